@@ -1,0 +1,3 @@
+from psij_ext.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,25 @@
+"""What PSI/J's descriptors point at.
+
+PSI/J loads a plugin's module from its file, as a second copy, in the middle of `import psij`.
+A stand-in that imports the real class later keeps `isinstance` true in any import order.
+"""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+
+@cache
+def stand_in(scheduler: str) -> type:
+    from psij import JobExecutor
+
+    def real_executor(_: type, url: Any = None, config: Any = None) -> Any:
+        return import_module(f"psij_ext.schedulers.{scheduler}.executor").Executor(url=url, config=config)
+
+    return type("StandIn", (JobExecutor,), {"__new__": real_executor})
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return import_module("psij_ext._plugin").stand_in(name)

@@ -1,0 +1,102 @@
+"""Between PSI/J's objects and our plain values."""
+
+from __future__ import annotations
+
+from copy import copy
+from datetime import timedelta
+from typing import Any
+
+from psij import Job, JobAttributes, JobExecutorConfig, JobSpec, JobState, JobStatus, Launcher, ResourceSpecV1
+
+from psij_ext import attributes, jobscript
+from psij_ext.errors import BadInput, Unsupported
+from psij_ext.model import Record, Request, State
+from psij_ext.scheduler import Scheduler
+from psij_ext.spec import STAGING_FIELDS, read_spec
+
+_SPEC = (
+    *("executable", "arguments", "name", "directory", "environment", "inherit_environment", "launcher"),
+    *("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch"),
+)
+_RESOURCES = (
+    *("node_count", "process_count", "processes_per_node", "cpu_cores_per_process", "gpu_cores_per_process"),
+    *("exclusive_node_use", "memory"),
+)
+_ATTRIBUTES = ("duration", "queue_name", "account", "reservation_id")
+
+
+def _given(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(source, name, None)) is not None}
+
+
+def request_of(spec: JobSpec | None, scheduler: Scheduler, config: JobExecutorConfig) -> Request:
+    if spec is None:
+        raise BadInput("the job has no spec")
+    if not spec.executable:
+        raise BadInput("the spec has no executable")
+    document = _given(spec, _SPEC + STAGING_FIELDS)
+    document["resources"] = _given(spec.resources, _RESOURCES)
+    document["attributes"] = _given(spec.attributes, _ATTRIBUTES)
+    if custom := spec.attributes and spec.attributes.custom_attributes:
+        ours = attributes.for_scheduler(custom, scheduler.settings.scheduler, need_prefix=True)
+        # With the prefix back on, a key that has a dot of its own is not taken for another scheduler's.
+        document["attributes"]["custom_attributes"] = {
+            f"{scheduler.settings.scheduler}.{k}": v for k, v in ours.items()
+        }
+    request = read_spec(document, scheduler.settings)
+    if request.launcher in jobscript.LAUNCHERS:
+        return request
+    if scheduler.host.remote:
+        raise Unsupported(f"launcher {request.launcher} is a script on this machine, so it cannot run over ssh")
+    return request._replace(launch_command=_launch_command(spec, request.launcher, config))
+
+
+def _launch_command(spec: JobSpec, name: str, config: JobExecutorConfig) -> tuple[str, ...]:
+    try:
+        launcher = Launcher.get_instance(name, config=config)
+    except ValueError as error:
+        raise BadInput(f"launcher: {error}") from None
+    # The wrapper opens the streams, as these launchers cannot take every path.
+    spec = copy(spec)
+    spec.stdin_path, spec.stdout_path, spec.stderr_path = "/dev/stdin", "/dev/fd/7", "/dev/stderr"
+    spec.resources = spec.resources or ResourceSpecV1()
+    return tuple(map(str, launcher.get_launch_command(Job(spec))))
+
+
+def statuses(record: Record) -> list[JobStatus]:
+    """What a job goes through to reach this record. PSI/J drops the steps that it has made already."""
+    state = record.current_state
+    if state == State.UNKNOWN and not record.ended:
+        return []
+    ran = state in State.STARTED or bool(record.start_count) or record.exit_code is not None
+    steps = [JobStatus(JobState.QUEUED)] if record.native_state or not record.ended else []
+    if ran:
+        steps.append(JobStatus(JobState.ACTIVE))
+    if record.ended:
+        final = {State.COMPLETED: JobState.COMPLETED, State.CANCELED: JobState.CANCELED}.get(state, JobState.FAILED)
+        steps.append(JobStatus(final, message=record.reason, exit_code=record.exit_code))
+    return steps
+
+
+def spec_of(record: Record) -> JobSpec:
+    """As much of the spec as the record tells."""
+    job_attributes = JobAttributes(queue_name=record.queue_name, account=record.account)
+    if record.duration:
+        job_attributes.duration = timedelta(seconds=record.duration)
+    nodes, processes = record.node_count or 1, record.process_count
+    return JobSpec(
+        record.executable,
+        record.arguments,
+        record.directory,
+        record.name,
+        stdout_path=record.stdout_path,
+        stderr_path=record.stderr_path,
+        attributes=job_attributes,
+        resources=ResourceSpecV1(
+            node_count=nodes,
+            process_count=processes if processes and not processes % nodes else None,
+            cpu_cores_per_process=processes and (record.cpu_cores or 0) // processes or None,
+            gpu_cores_per_process=processes and (record.gpus or 0) // processes or None,
+            memory=record.memory,
+        ),
+    )

@@ -1,0 +1,52 @@
+"""Changes to PSI/J's Job objects. The private names that we need are used here and nowhere else."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+from psij import Job, JobExecutor, JobState
+
+from psij_ext.bridge import convert
+from psij_ext.errors import BadInput, warn
+from psij_ext.model import Record, State
+
+_claiming = threading.Lock()
+
+
+def claim(jobs: Sequence[Job], executor: JobExecutor) -> None:
+    """Binds all the jobs or none, so that two threads cannot both send one."""
+    with _claiming:
+        if len(set(jobs)) < len(jobs):
+            raise BadInput("the same Job is given twice")
+        for job in jobs:
+            if job.status.state != JobState.NEW or job.executor is not None:
+                raise BadInput("the job was submitted or attached already: make a new Job from its spec")
+        for job in jobs:
+            job.executor = executor
+
+
+def set_native_id(job: Job, native_id: str) -> None:
+    job._native_id = native_id
+
+
+def set_info(job: Job, record: Record) -> None:
+    job.current_info = record  # type: ignore[attr-defined]
+
+
+def update(job: Job, record: Record) -> None:
+    """Only the tracker's thread calls this once a job is watched, so no final state is overwritten."""
+    if job.status.final:
+        return
+    before: Record | None = getattr(job, "current_info", None)
+    if record.ended and before and record.arguments is None:
+        record = record._replace(
+            arguments=before.arguments, stdout_path=before.stdout_path, stderr_path=before.stderr_path
+        )
+    set_info(job, record)
+    if record.current_state == State.HELD and record.reason and before and before.current_state != State.HELD:
+        warn(f"job {record.native_id}: {record.reason}")
+    for status in convert.statuses(record):
+        job.status = status
+    if not record.ended:
+        job.status.message = record.reason  # PSI/J has no state for a hold, and drops a repeated one

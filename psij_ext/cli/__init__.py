@@ -1,0 +1,1 @@
+"""The command line, and the front doors for Open OnDemand and for restricted ssh keys."""

@@ -1,0 +1,52 @@
+"""The verbs hold, release and delete."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+from psij_ext import control
+from psij_ext.cli import output
+from psij_ext.cli.selection import Selection
+from psij_ext.errors import UNKNOWN_ID
+from psij_ext.model import Outcome
+from psij_ext.scheduler import Scheduler
+
+
+def targets_of(scheduler: Scheduler, selection: Selection) -> list[control.Target]:
+    if selection.ids is None:
+        targets = [control.Target(record.native_id, record) for record in scheduler.unfinished(selection.owner)]
+    else:
+        targets = control.survey(scheduler, selection.ids, brief=not selection.owner)
+    return [target for target in targets if not target.record or selection.admits(target.record)]
+
+
+def say_unknown(ids: Sequence[str | None]) -> None:
+    if ids:
+        more = f" and {len(ids) - 10} more" if len(ids) > 10 else ""
+        output.say(f"{UNKNOWN_ID}: {', '.join(map(str, ids[:10]))}{more}")
+
+
+def report(options: Namespace, outcomes: Sequence[Outcome]) -> int:
+    output.result(options, [outcome._asdict() for outcome in outcomes])
+    say_unknown([outcome.native_id for outcome in outcomes if outcome.outcome == "unknown"])
+    if left := [outcome for outcome in outcomes if outcome.outcome in ("denied", "failed")]:
+        output.say(f"cannot {options.verb} job {left[0].native_id}: {left[0].message}")
+    return 0 if all(outcome.ok or outcome.outcome == "planned" for outcome in outcomes) else 1
+
+
+def _act(scheduler: Scheduler, options: Namespace) -> int:
+    targets = targets_of(scheduler, Selection(options, scheduler.check_id))
+    if len(targets) > 1 and not options.quiet:
+        output.say(control.summary(targets))
+    if options.dry_run:
+        return report(options, control.preview(options.verb, targets, force=options.force))
+    with output.Progress(options) as progress:
+        outcomes = control.apply(scheduler, options.verb, targets, force=options.force, progress=progress.bar)
+    code = report(options, outcomes)
+    if survivors := control.save_survivors(scheduler, outcomes):
+        output.say(survivors)
+    return code
+
+
+hold = release = delete = _act

@@ -1,0 +1,80 @@
+"""`psij-ext VERB ...`: chooses the executor and the verb, and turns errors into JSON and exit codes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Callable
+
+from psij_ext import scheduler_names
+from psij_ext.cli import arguments, output
+from psij_ext.errors import BadInput, Error
+from psij_ext.host.local import LocalHost
+from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers import open_scheduler, scheduler_class
+from psij_ext.settings import read_files
+
+#: The module that has each verb's function. Only that one is imported.
+_HOMES = {"submit": "submit", "wait": "wait", "usage": "usage", **dict.fromkeys(arguments.ACTIONS, "actions")}
+
+
+def default_executor(config_file: str | None) -> str:
+    """The only one that the settings speak of, or else the only one that is installed."""
+    configured = sorted({name for sections in read_files(config_file).values() for name in sections})
+    if len(configured) == 1:
+        return configured[0]
+    host, names = LocalHost(), scheduler_names()
+    installed = [name for name in names if host.which(scheduler_class(name).settings_class.submit_tool)]
+    if len(installed) == 1:
+        return installed[0]
+    raise BadInput(f"say which scheduler with --executor: {' or '.join(names)}")
+
+
+def connect(options: Namespace) -> Scheduler:
+    return open_scheduler(options.executor, {"submit_host": options.url or None}, options.config)
+
+
+def run(options: Namespace) -> int:
+    options.executor = (options.executor or default_executor(options.config)).lower()
+    if options.executor not in scheduler_names():
+        from psij_ext.cli import stock
+
+        return stock.run(options)
+    if options.verb == "doctor":
+        from psij_ext.cli.doctor import doctor
+
+        return doctor(lambda: connect(options), options)
+    module = import_module(f"psij_ext.cli.{_HOMES.get(options.verb, 'queries')}")
+    verb: Callable[[Scheduler, Namespace], int] = getattr(module, options.verb)
+    return verb(connect(options), options)
+
+
+def guarded(work: Callable[[], int]) -> int:
+    """Whatever happens, the caller gets one line and an exit code, never a traceback."""
+    try:
+        try:
+            code = work()
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            if os.environ.get("PSIJ_EXT_DEBUG"):
+                raise
+            failure = error if isinstance(error, Error) else Error(f"{error!r}; PSIJ_EXT_DEBUG=1 shows where")
+            output.failure(failure)
+            code = failure.exit_code
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough, as with `| head`. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        output.say("interrupted")
+        return 130
+    return code
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return guarded(lambda: run(arguments.parse(sys.argv[1:] if argv is None else argv)))

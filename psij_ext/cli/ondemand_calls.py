@@ -1,0 +1,72 @@
+"""Answers the five calls of Open OnDemand's psij adapter, in its own dialect."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from psij_ext import __version__, scheduler_names
+from psij_ext.cli import output
+from psij_ext.cli.arguments import Parser
+from psij_ext.errors import BadInput, Refused, Unsupported
+from psij_ext.model import Record, State
+from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers import open_scheduler
+
+_VERBS = ("submit", "get_info", "hold", "release", "delete")
+
+
+def _portal_record(record: Record) -> dict[str, Any]:
+    """To the adapter, any state but four is "undetermined", and a card in that state never ends."""
+    state = State.COMPLETED if record.ended else State.HELD if record.current_state == State.SUSPENDED else None
+    return {
+        **record.to_json(),
+        "current_state": state or record.current_state,
+        "real_state": record.current_state,
+        "process_count": record.cpu_cores or record.process_count,  # shown as the number of processors
+    }
+
+
+def _get_info(scheduler: Scheduler, ids: list[str]) -> int:
+    owner = scheduler.host.identity.user if scheduler.settings.portal_listing == "own" else None
+    output.json_line([_portal_record(r) for r in (scheduler.describe(ids) if ids else scheduler.unfinished(owner))])
+    return 0
+
+
+def _act(scheduler: Scheduler, verb: str, ids: list[str]) -> int:
+    from psij_ext import control
+
+    for outcome in control.apply(scheduler, verb, control.survey(scheduler, ids)):
+        # A delete that fails would keep the card of a job that is long gone.
+        if not outcome.ok and (verb, outcome.outcome) != ("delete", "unknown"):
+            raise Refused(f"cannot {verb} job {outcome.native_id}: {outcome.message}")
+    return 0
+
+
+def _submit(scheduler: Scheduler, script: str | None) -> int:
+    from psij_ext.cli import ondemand_spec, submit
+
+    print(submit.send(scheduler, [ondemand_spec.read(scheduler, script)])[0].native_id, end="")
+    submit.tidy(scheduler)
+    return 0
+
+
+def answer(argv: Sequence[str], script: str | None) -> int:
+    parser = Parser(prog="psij-ext-ood", description="Name this program as python3 under bin_overrides.")
+    parser.add_argument("--version", action="version", version=f"psij-ext {__version__}")
+    parser.add_argument("script", help="one of the adapter's scripts; only its name matters")
+    parser.add_argument("name", nargs="?", help="the executor, for submit.py")
+    parser.add_argument("--executor")
+    parser.add_argument("--id", default="")
+    options = parser.parse_args(argv)
+    verb, executor = os.path.basename(options.script).removesuffix(".py"), options.name or options.executor
+    if verb not in _VERBS:
+        raise BadInput(f"psij-ext-ood only stands in for these scripts: {', '.join(f'{v}.py' for v in _VERBS)}")
+    if executor not in scheduler_names():
+        raise Unsupported(f"the cluster file's executor must be {' or '.join(scheduler_names())}")
+    scheduler = open_scheduler(executor, {})
+    if verb == "submit":
+        return _submit(scheduler, script)
+    ids = [scheduler.check_id(word) for word in options.id.split()]
+    return _get_info(scheduler, ids) if verb == "get_info" else _act(scheduler, verb, ids)

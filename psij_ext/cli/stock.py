@@ -1,0 +1,51 @@
+"""The verbs that PSI/J's own executors, such as `slurm`, can serve."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from psij_ext import values
+from psij_ext.cli import actions, output
+from psij_ext.cli.selection import Selection
+from psij_ext.cli.submit import read_requests
+from psij_ext.errors import Unsupported
+from psij_ext.model import State
+from psij_ext.settings import Settings
+
+_VERBS = ("submit", "get_info", "delete")
+_NOT_OFFERED = ("url", "config", "token", "array", "dry_run", "owner")
+
+
+def _check_id(text: str) -> str:
+    return values.matching(text, "a job id", r"[0-9A-Za-z][\w.\[\]@:+-]{0,254}", "an id that the executor gave")
+
+
+def run(options: Namespace) -> int:
+    name = options.executor
+    try:
+        from psij_ext.bridge.stock import StockExecutor
+    except ImportError:
+        raise Unsupported(f"--executor {name} needs PSI/J itself: pip install psij-python") from None
+    executor = StockExecutor(name)
+    asked = [options.verb] if options.verb not in _VERBS else []
+    asked += [f"--{option.replace('_', '-')}" for option in _NOT_OFFERED if getattr(options, option, None)]
+    if asked:
+        raise Unsupported(f"{asked[0]} is not supported by the {name} executor")
+
+    if options.verb == "submit":
+        settings = type("StockSettings", (Settings,), {"scheduler": name})()
+        records = executor.submit(read_requests(options, settings), wait=options.wait)
+        if not options.wait:
+            output.result(options, [{"native_id": record.native_id} for record in records])
+            return 0
+        output.records(options, records)
+        return 0 if all(record.current_state == State.COMPLETED for record in records) else 1
+
+    selection = Selection(options, _check_id)
+    if options.verb == "get_info":
+        ids = selection.ids if selection.ids or options.ids_from else executor.list_ids()
+        output.records(options, [record for record in executor.records(ids or []).values() if selection.admits(record)])
+        return 0
+    if selection.states:
+        raise Unsupported(f"--state is not supported for delete by the {name} executor")
+    return actions.report(options, executor.delete(selection.ids or []))

@@ -1,0 +1,149 @@
+"""What every host can do."""
+
+from __future__ import annotations
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from psij_ext.errors import Interrupted, Misconfigured, Unreachable
+
+FILE_TIMEOUT = 60
+
+
+class Command(NamedTuple):
+    argv: Sequence[str]
+    timeout: float = FILE_TIMEOUT
+    environment: Mapping[str, str] = {}
+    directory: str | None = None
+    #: The program takes another user's identity, so our signals cannot reach it.
+    setuid: bool = False
+    #: Running it twice does no harm, so it may be sent again when a connection breaks.
+    repeatable: bool = True
+    #: The time-out is for a silence, not for the whole run.
+    streaming: bool = False
+
+    @property
+    def tool(self) -> str:
+        return os.path.basename(self.argv[0])
+
+    def timed_out(self) -> Interrupted:
+        return Interrupted(f"{self.tool} gave no answer within {self.timeout:g} s (command_timeout)")
+
+    def missing(self) -> Misconfigured:
+        return Misconfigured(f"cannot run {self.argv[0]}: put it on PATH, or name its folder in the bin setting")
+
+
+class Result(NamedTuple):
+    tool: str
+    code: int
+    output: bytes
+    stderr: str
+
+    @property
+    def stdout(self) -> str:
+        return self.output.decode(errors="replace")
+
+    @property
+    def complaint(self) -> str:
+        words = " ".join((self.stderr.strip() or self.stdout).split())
+        return f"{self.tool} exited with {self.code}: {words[:1000] or 'no output'}"
+
+    def checked(self) -> Result:
+        """For queries: a failure says nothing about any job."""
+        if self.code:
+            raise Unreachable(self.complaint)
+        return self
+
+
+class Identity(NamedTuple):
+    user: str
+    home: str
+    hostname: str
+
+
+#: Yields a command's output as it comes, then returns its exit code and error output.
+Execution = Generator[bytes, None, tuple[int, bytes]]
+
+
+class Host(ABC):
+    remote: bool
+
+    @property
+    @abstractmethod
+    def identity(self) -> Identity: ...
+
+    @abstractmethod
+    def current_directory(self) -> str: ...
+
+    @abstractmethod
+    def environment(self) -> Mapping[str, str]: ...
+
+    @abstractmethod
+    def which(self, program: str) -> str | None: ...
+
+    @abstractmethod
+    def execute(self, command: Command) -> Execution: ...
+
+    @abstractmethod
+    def write(self, folder: str, files: Mapping[str, bytes], *, atomic: bool = False) -> None:
+        """Writes private files, making private folders on the way. Raises StorageError."""
+
+    @abstractmethod
+    def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
+        """None if there is no regular file to read."""
+
+    @abstractmethod
+    def sizes(self, paths: Sequence[str]) -> list[int]:
+        """-1 for a file that is not there."""
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]: ...
+
+    def run(self, command: Command) -> Result:
+        return self._collect(command.tool, self.execute(command))
+
+    @staticmethod
+    def _collect(tool: str, execution: Execution) -> Result:
+        pieces = []
+        try:
+            while True:
+                pieces.append(next(execution))
+        except StopIteration as end:
+            code, stderr = end.value
+        finally:
+            execution.close()
+        return Result(tool, code, b"".join(pieces), stderr.decode(errors="replace"))
+
+    def stream(self, command: Command) -> Iterator[bytes]:
+        code, stderr = yield from self.execute(command._replace(streaming=True))
+        Result(command.tool, code, b"", stderr.decode(errors="replace")).checked()
+
+    def shell(self, script: str, *arguments: str) -> Result:
+        return self.run(Command(["bash", "--norc", "-c", script, "bash", *arguments]))
+
+    def remove(self, paths: Sequence[str]) -> None:
+        if paths:
+            self.run(Command(["rm", "-rf", "--", *paths]))
+
+    def is_running(self, word: str) -> bool:
+        """Whether some process has this word in its command line."""
+        # Passed in two halves, or the search would find itself.
+        script = 'printf %s%s "$1" "$2" | grep -qsaFf - /proc/[0-9]*/cmdline'
+        return self.shell(script, word[:4], word[4:]).code == 0
+
+    def absolute(self, path: str, start: str) -> str:
+        if path == "~" or path.startswith("~/"):
+            return self.identity.home + path[1:]
+        return os.path.join(start, path)
+
+    def self_limiting(self, command: Command) -> Sequence[str]:
+        """The command line, with an alarm where we could not kill it: an alarm outlasts exec and setuid."""
+        if not command.setuid or command.streaming or not (perl := self.which("perl")):
+            return command.argv
+        if not self.which(command.argv[0]):
+            raise command.missing()
+        start = "alarm shift; exec {$ARGV[0]} @ARGV; exit 127"
+        return [perl, "-e", start, str(math.ceil(command.timeout)), *command.argv]

@@ -1,0 +1,116 @@
+"""This machine."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import signal
+import stat
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable
+from psij_ext.host.base import Command, Execution, Host, Identity
+from psij_ext.host.process import Child
+
+
+class LocalHost(Host):
+    remote = False
+
+    @cached_property
+    def identity(self) -> Identity:
+        try:
+            user = pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            user = os.environ.get("USER", str(os.getuid()))
+        return Identity(user, os.path.expanduser("~"), os.uname().nodename)
+
+    def current_directory(self) -> str:
+        try:
+            return os.getcwd()
+        except FileNotFoundError:
+            raise BadInput("the current directory no longer exists") from None
+
+    def environment(self) -> Mapping[str, str]:
+        return os.environ
+
+    def which(self, program: str) -> str | None:
+        paths = [program] if "/" in program else [f"{folder}/{program}" for folder in os.get_exec_path()]
+        return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+
+    def execute(self, command: Command) -> Execution:
+        environment = {**os.environ, **command.environment} if command.environment else None
+        try:
+            child = Child(self.self_limiting(command), environment, command.directory)
+        except (FileNotFoundError, PermissionError, NotADirectoryError):
+            raise command.missing() from None
+        except OSError as error:
+            raise Unreachable(f"cannot start {command.tool}: {error.strerror}") from None
+        complaints = []
+        try:
+            for output, complaint in child.exchange(command.timeout, renew=command.streaming):
+                complaints.append(complaint)
+                yield output
+            code = child.wait(command.timeout)
+        except TimeoutError:
+            child.kill()
+            raise command.timed_out() from None
+        finally:
+            child.close()
+        if code == -signal.SIGALRM:
+            child.kill()
+            raise command.timed_out()
+        if code < 0:
+            raise Interrupted(f"{command.tool} was killed by signal {-code}")
+        return code, b"".join(complaints)
+
+    def write(self, folder: str, files: Mapping[str, bytes], *, atomic: bool = False) -> None:
+        path = folder
+        try:
+            _make_private_folder(folder)
+            for name, content in files.items():
+                path = f"{folder}/{name}"
+                draft = f"{path}.{os.urandom(4).hex()}.tmp" if atomic else path
+                with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+                    file.write(content)
+                    if atomic:
+                        file.flush()
+                        os.fsync(file.fileno())
+                if atomic:
+                    os.replace(draft, path)
+        except OSError as error:
+            raise StorageError(f"cannot write {path}: {error.strerror}") from None
+
+    def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
+        try:
+            if not stat.S_ISREG(os.stat(path).st_mode):
+                return None
+            with open(path, "rb") as file:
+                file.seek(offset)
+                return file.read(limit)
+        except (OSError, ValueError):
+            return None
+
+    def sizes(self, paths: Sequence[str]) -> list[int]:
+        sizes = []
+        for path in paths:
+            try:
+                sizes.append(os.stat(path).st_size)
+            except (OSError, ValueError):
+                sizes.append(-1)
+        return sizes
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(folder)
+        except OSError:
+            return []
+
+
+def _make_private_folder(folder: str) -> None:
+    # os.makedirs gives its mode to the last folder only.
+    if not os.path.isdir(folder):
+        _make_private_folder(os.path.dirname(folder))
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)

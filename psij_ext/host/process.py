@@ -1,0 +1,124 @@
+"""Child processes that never outlive their use."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import select
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+_children: set[Child] = set()
+# A fork in the middle of a start would inherit the child's ends of its pipes and keep them open.
+_starting = threading.RLock()
+
+
+def _after_fork() -> None:
+    global _starting
+    _starting = threading.RLock()
+    for child in list(_children):
+        child.disown()
+
+
+os.register_at_fork(
+    before=lambda: _starting.acquire(), after_in_parent=lambda: _starting.release(), after_in_child=_after_fork
+)
+
+
+@atexit.register
+def _stop_all() -> None:
+    for child in list(_children):
+        child.kill()
+
+
+class Child:
+    """A process in a session of its own: it cannot prompt, and its whole group can be killed."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        environment: Mapping[str, str] | None = None,
+        directory: str | None = None,
+        *,
+        takes_input: bool = False,
+    ) -> None:
+        with _starting:
+            self.process = subprocess.Popen(
+                argv,
+                stdin=subprocess.PIPE if takes_input else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                bufsize=0,
+                env=environment,
+                cwd=directory,
+                start_new_session=True,
+            )
+            _children.add(self)
+
+    @property
+    def alive(self) -> bool:
+        return self in _children and self.process.poll() is None
+
+    def exchange(self, timeout: float, *, renew: bool = False, send: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """Pieces of (stdout, stderr) until both end. Raises TimeoutError; `renew` times silences only."""
+        stdin, stdout, stderr = self.process.stdin, self.process.stdout, self.process.stderr
+        assert stdout and stderr
+        pipes, reading, unsent = select.poll(), 2, memoryview(send)
+        pipes.register(stdout, select.POLLIN)
+        pipes.register(stderr, select.POLLIN)
+        if stdin and send:
+            os.set_blocking(stdin.fileno(), False)
+            pipes.register(stdin, select.POLLOUT)
+        deadline = time.monotonic() + timeout
+        while reading:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            gone = self.process.poll() is not None
+            ready = pipes.poll(0 if gone else min(left, 0.5) * 1000)
+            if gone and not ready:
+                return  # something that it left behind holds the pipes
+            for pipe, _ in ready:
+                if stdin and pipe == stdin.fileno():
+                    try:
+                        unsent = unsent[os.write(pipe, unsent) :]
+                    except BrokenPipeError:
+                        unsent = unsent[:0]
+                    if not unsent:
+                        pipes.unregister(pipe)
+                elif data := os.read(pipe, 1 << 16):
+                    yield (data, b"") if pipe == stdout.fileno() else (b"", data)
+                    if renew:
+                        deadline = time.monotonic() + timeout
+                else:
+                    pipes.unregister(pipe)
+                    reading -= 1
+
+    def wait(self, timeout: float) -> int:
+        # Popen.wait with a time-out sleeps for longer than most commands take to exit.
+        deadline, pause = time.monotonic() + timeout, 0.00005
+        while (code := self.process.poll()) is None:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            time.sleep(pause := min(pause * 1.5, 0.05))
+        return code
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        if self.alive:
+            self.kill()
+        self.disown()
+        with suppress(TimeoutError):
+            self.wait(1.5)
+
+    def disown(self) -> None:
+        _children.discard(self)
+        for pipe in (self.process.stdin, self.process.stdout, self.process.stderr):
+            if pipe:
+                pipe.close()

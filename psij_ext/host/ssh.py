@@ -1,0 +1,179 @@
+"""Another machine, reached with the system's ssh. It needs bash and coreutils, and no Python."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import time
+import zlib
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from functools import cache, cached_property
+from threading import BoundedSemaphore
+from typing import Callable
+
+from psij_ext import values
+from psij_ext.errors import Interrupted, StorageError
+from psij_ext.host.base import Command, Execution, Host, Identity, Result
+from psij_ext.host.channel import Channel, LinkLost
+from psij_ext.text import chunks, quote, quote_all
+
+_ADDRESS = re.compile(
+    r"(?:ssh://)?(?P<user>[A-Za-z0-9_][A-Za-z0-9_.@-]*@)?"
+    r"(?:(?P<host>[A-Za-z0-9_][A-Za-z0-9_.-]*)|\[(?P<ipv6>[0-9A-Fa-f:.]+)\])(?::(?P<port>[0-9]{1,5}))?/?"
+)
+#: sshd allows ten sessions on a connection, and other processes share ours.
+_MAX_CHANNELS = 4
+
+
+@cache
+def shared_host(address: str, ssh_command: tuple[str, ...], strict: bool) -> SshHost:
+    return SshHost(address, ssh_command, strict)
+
+
+class SshHost(Host):
+    remote = True
+
+    def __init__(self, address: str, ssh_command: tuple[str, ...], strict: bool) -> None:
+        parts = _ADDRESS.fullmatch(address)
+        if not parts:
+            raise values.wrong("url", "ssh://[user@]host[:port]", address)
+        self._destination = (parts["user"] or "") + (parts["host"] or parts["ipv6"])
+        options = [
+            "BatchMode=yes",
+            f"StrictHostKeyChecking={'yes' if strict else 'no'}",
+            "ConnectTimeout=20",
+            "ServerAliveInterval=10",
+            "ClearAllForwardings=yes",
+            "RemoteCommand=none",
+            *_sharing_options(repr((ssh_command, strict))),
+        ]
+        port = ["-p", parts["port"]] if parts["port"] else []
+        self._ssh = [*ssh_command, "-T", *port, *(f"-o{option}" for option in options)]
+        self._programs: dict[str, str] = {}
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._idle: list[Channel] = []
+        self._places = BoundedSemaphore(_MAX_CHANNELS)
+
+    def _channel(self) -> Channel:
+        with suppress(IndexError):
+            while not (channel := self._idle.pop()).alive:
+                channel.close()
+            return channel
+        return Channel(self._ssh, self._destination)
+
+    def _execute_script(self, script: str, command: Command) -> Execution:
+        # A stream is read at its caller's pace, so it must not keep others waiting for a place.
+        with nullcontext() if command.streaming else self._places:
+            channel, started = self._channel(), time.monotonic()
+            try:
+                code, stderr = yield from channel.execute(script, command.timeout + 2, command.streaming)
+                if code > 128 and not command.streaming and time.monotonic() - started >= command.timeout:
+                    raise TimeoutError
+            except BaseException as error:
+                channel.close()
+                if isinstance(error, TimeoutError):
+                    raise command.timed_out() from None
+                raise
+            self._idle.append(channel)
+        return code, stderr
+
+    def execute(self, command: Command) -> Execution:
+        steps = [f"export {name}={quote(value)}" for name, value in command.environment.items()]
+        if command.directory:
+            steps.append(f"cd -- {quote(command.directory)}")
+        limit = "" if command.streaming else f"timeout -s KILL {command.timeout:f} "
+        steps.append(f"exec {limit}{quote_all(self.self_limiting(command))}")
+        code, stderr = yield from self._execute_script(f"({' && '.join(steps)})", command)
+        if code in (126, 127) and not self.which(command.argv[0]):
+            raise command.missing()
+        if code in (129, 137, 143):
+            raise Interrupted(f"{command.tool} was killed by signal {code - 128}")
+        return code, stderr
+
+    def _reconnecting(self, command: Command, start: Callable[[], Execution]) -> Result:
+        try:
+            return self._collect(command.tool, start())
+        except LinkLost:
+            # The idle sessions shared that connection, though their clients may not know yet.
+            with suppress(IndexError):
+                while True:
+                    self._idle.pop().close()
+            if not command.repeatable:
+                raise
+        return self._collect(command.tool, start())
+
+    def run(self, command: Command) -> Result:
+        return self._reconnecting(command, lambda: self.execute(command))
+
+    def _builtin(self, script: str) -> Result:
+        """Runs in the session's own bash, which saves starting a program."""
+        command = Command(["ssh"])
+        return self._reconnecting(command, lambda: self._execute_script(script, command))
+
+    def _fields(self, script: str) -> list[str]:
+        return os.fsdecode(self._builtin(script).output).split("\0")[:-1]
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity(*self._fields('printf "%s\\0" "${USER:-$(id -un)}" "$HOME" "$HOSTNAME"'))
+
+    def current_directory(self) -> str:
+        return self.identity.home
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self._fields("env -0"))
+
+    def environment(self) -> Mapping[str, str]:
+        return self._environment
+
+    def which(self, program: str) -> str | None:
+        if not self._programs.get(program):
+            self._programs[program] = self._builtin(f"type -P -- {quote(program)}").stdout.strip()
+        return self._programs[program] or None
+
+    def write(self, folder: str, files: Mapping[str, bytes], *, atomic: bool = False) -> None:
+        steps = ["umask 077", f"{{ [[ -d {quote(folder)} ]] || mkdir -p -- {quote(folder)}; }}"]
+        for name, content in files.items():
+            path = quote(f"{folder}/{name}")
+            draft = f"{path}.{os.urandom(4).hex()}.tmp" if atomic else path
+            steps.append(f"printf %s {quote(os.fsdecode(content))} >{draft}")
+            if atomic:
+                steps.append(f"mv -f -- {draft} {path}")
+        result = self._builtin(f"({' && '.join(steps)})")
+        if result.code:
+            raise StorageError(f"cannot write in {folder}: {result.stderr.strip().rpartition(': ')[2]}")
+
+    def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
+        file, cut = quote(path), "" if limit is None else f" | head -c {limit}"
+        result = self._builtin(f"[[ -f {file} && -r {file} ]] && tail -c +{offset + 1} -- {file}{cut}")
+        return None if result.code else result.output
+
+    def sizes(self, paths: Sequence[str]) -> list[int]:
+        found: dict[str, str] = {}
+        for some in chunks(paths, 2000):
+            fields = self._fields(f"stat -L --printf '%n\\0%s\\0' -- {quote_all(some)}")
+            found.update(zip(fields[::2], fields[1::2]))
+        return [int(found.get(path, -1)) for path in paths]
+
+    def names(self, folder: str) -> list[str]:
+        script = f'for psij_name in {quote(folder)}/*; do [[ -e $psij_name ]] && printf "%s\\0" "$psij_name"; done'
+        return [os.path.basename(path) for path in self._fields(script)]
+
+
+def _sharing_options(flavour: str) -> list[str]:
+    """Lets later processes use this connection, through a socket in a folder that is ours alone."""
+    folder = f"/tmp/psij-ext-{os.getuid()}"
+    with suppress(OSError):
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+        found = os.lstat(folder)
+        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077:
+            socket = f"{folder}/{zlib.crc32(os.fsencode(flavour)):08x}-%C"
+            return ["ControlMaster=auto", f"ControlPath={socket}", "ControlPersist=60"]
+    return []

@@ -1,0 +1,181 @@
+"""Writes the bash that runs jobs. All of the user's text lives here and nowhere else."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache
+
+from psij_ext.model import Request
+from psij_ext.spec import SHELL_VARIABLE, VARIABLE_NAME
+from psij_ext.text import chunks, quote, quote_all
+
+#: A member parses only its own file, so its start is as quick in a batch of any size.
+MEMBERS_PER_FILE = 100
+LAUNCHERS = ("single", "multiple", "mpirun")
+#: As `stderr_path`: wherever stdout goes.
+SAME_AS_STDOUT = "&1"
+
+# These would describe the submitter's own allocation, not the job's.
+_NEVER_INHERITED = re.compile(
+    r"(?i:_CONDOR_).*|_CHIRP_.*|OAR(DO)?_.*|PSIJ_(NODEFILE|ARRAY_INDEX|RANK|GPUS)|_PSI_J_.*|HOSTNAME|BATCH_SYSTEM"
+    r"|(CUDA|NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+).fullmatch
+_SCHEDULER_FIRST = re.compile(
+    r"TMPDIR|TE?MP|\w+_NUM_THREADS|OMP_THREAD_LIMIT|ROOT_MAX_THREADS|GOMAXPROCS|CUBACORES|PYTHON_CPU_COUNT"
+    r"|TF_LOOP_PARALLEL_ITERATIONS|(SINGULARITY|APPTAINER)_CACHEDIR"
+).fullmatch
+_FUNCTION = re.compile(rf"BASH_FUNC_({VARIABLE_NAME})(?:%%|\(\))").fullmatch
+_REFERENCE = re.compile(rf"\$(\$?)\{{({VARIABLE_NAME})\}}")
+
+
+@cache
+def shell_source(path: str) -> str:
+    """One of the package's bash files, without its comment lines."""
+    with open(os.path.join(os.path.dirname(__file__), path), encoding="ascii") as file:
+        return "".join(line for line in file if line.strip() and not line.lstrip().startswith("#"))
+
+
+def file_name(member: int) -> str:
+    return f"job-{member // MEMBERS_PER_FILE}.sh"
+
+
+def literal(value: str) -> str:
+    """An environment value in which no `${NAME}` is expanded."""
+    return _REFERENCE.sub(r"$\g<0>", value)
+
+
+def assignments(variables: Mapping[str, object]) -> str:
+    def bash(value: object) -> str:
+        if isinstance(value, (list, tuple)):
+            return f"({quote_all(value)})"
+        return quote("" if value is None else str(value))
+
+    return " ".join(f"{name}={bash(value)}" for name, value in variables.items()) + "\n"
+
+
+def _expanding(value: str) -> str:
+    pieces = _REFERENCE.split(value)
+    words = [quote(pieces[0])]
+    for escaped, name, text in zip(pieces[1::3], pieces[2::3], pieces[3::3]):
+        words += [quote(f"${{{name}}}") if escaped else f'"${{{name}}}"', quote(text)]
+    return "".join(words)
+
+
+@lru_cache(maxsize=4)
+def _inheritance(environment: tuple[tuple[str, str], ...], in_image: bool) -> str:
+    lines = []
+    for name, value in environment:
+        if function := _FUNCTION(name):  # such as `module`, which a pre_launch script will want
+            lines.append(f"eval {quote(f'{function[1]} {value}')} 2>/dev/null && export -f {function[1]}")
+        elif name.isidentifier() and name.isascii() and not (SHELL_VARIABLE(name) or _NEVER_INHERITED(name)):
+            keep = in_image or _SCHEDULER_FIRST(name)
+            lines.append(f"_psij_default {name} {quote(value)}" if keep else f"export {name}={quote(value)}")
+    return "_psij_inherit() {\n" + "".join(f"{line}\n" for line in lines) + ":\n}\n"
+
+
+def _interpreter(request: Request) -> list[str]:
+    """The script is passed to this, so that it need not be executable."""
+    if request.shell:
+        return [request.shell]
+    first_line = (request.script or "").partition("\n")[0]
+    return (first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []) or ["/bin/bash"]
+
+
+def _setup(request: Request) -> str:
+    """What many members of a batch are likely to share."""
+    own_hooks = not request.launch_command
+    text = assignments(
+        {
+            "_psij_directory": request.directory,
+            "_psij_stdin": request.stdin_path,
+            "_psij_launcher": request.launcher if own_hooks else "psij",
+            "_psij_pre_launch": request.pre_launch if own_hooks else None,
+            "_psij_post_launch": request.post_launch if own_hooks else None,
+            "_psij_per_node": request.processes_per_node,
+            "_psij_once": "1" if request.rerunnable is False else None,
+        }
+    )
+    if request.inherit_environment:
+        text += "_psij_inherit\n"
+    return text + "".join(f"export {name}={_expanding(value)}\n" for name, value in request.environment.items())
+
+
+def _numbered(texts: dict[str, int], text: str) -> int:
+    return texts.setdefault(text, len(texts))
+
+
+def _members(requests: Iterable[tuple[int, Request]]) -> str:
+    setups: dict[str, int] = {}
+    scripts: dict[str, int] = {}
+    cases = []
+    for member, request in requests:
+        steps = [f"_psij_setup_{_numbered(setups, _setup(request))}"]
+        if request.array_index is not None:
+            steps.insert(0, f"export PSIJ_ARRAY_INDEX={request.array_index}")
+        if request.script is not None:
+            steps.append(f"_psij_script_{_numbered(scripts, request.script)}")
+            argv = f'{quote_all(_interpreter(request))} "$_psij_script" {quote_all(request.arguments)}'
+        else:
+            argv = quote_all(request.launch_command or (request.executable or "", *request.arguments))
+        streams = f"_psij_stdout={quote(request.stdout_path or '')} _psij_stderr={quote(request.stderr_path or '')}"
+        cases.append(f"{member}) {'; '.join(steps)}; {streams} _psij_argv=({argv}) ;;\n")
+    return "".join(
+        [
+            *(f"_psij_setup_{number}() {{\n{text}}}\n" for text, number in setups.items()),
+            *(
+                f'_psij_script_{number}() {{ _psij_save_script "${{0##*/}}.script{number}" {quote(text)}; }}\n'
+                for text, number in scripts.items()
+            ),
+            "case $_psij_member in\n",
+            *cases,
+            '*) _psij_fail 1 "The batch has no member $_psij_member." ;;\nesac\n',
+        ]
+    )
+
+
+def wrappers(
+    requests: Sequence[Request],
+    folder: str,
+    scheduler_part: str,
+    inherited: Mapping[str, str],
+    *,
+    in_image: bool = False,
+) -> dict[str, str]:
+    """The files of a batch by name. Any of them starts any member: `bash FILE MEMBER`.
+
+    `scheduler_part` is bash that defines `_psij_main` and the ways to reach other nodes.
+    """
+    shared = assignments({"_psij_batch": folder}) + shell_source("shell/job.sh") + scheduler_part
+    if any(request.inherit_environment for request in requests):
+        shared += _inheritance(tuple(inherited.items()), in_image)
+    files = {}
+    for number, members in enumerate(chunks(list(enumerate(requests)), MEMBERS_PER_FILE)):
+        own_file = f"$(($1 / {MEMBERS_PER_FILE}))"
+        files[file_name(members[0][0])] = (
+            f'#!/bin/bash\n[[ {own_file} == {number} ]] || exec /bin/bash "${{0%/*}}/job-{own_file}.sh" "$@"\n'
+            f'_psij_member=$1\n{shared}{_members(members)}_psij_main "${{@:2}}"\n'
+        )
+    return files
+
+
+def watcher(
+    request: Request,
+    scheduler: str,
+    variables: Mapping[str, object],
+    environment: Mapping[str, str],
+    tools: Mapping[str, str],
+) -> str:
+    """The script of the job that decides when a batch with dependencies may run. `tools` has each one's path."""
+    conditions = [f"{kind}:{parent}" for kind, parent in request.dependencies]
+    return "".join(
+        [
+            "#!/bin/bash\n",
+            assignments({**variables, "conditions": conditions, "tool_paths": list(tools.values())}),
+            *(f"export {name}={quote(value)}\n" for name, value in environment.items()),
+            *(f'{tool}() {{ command {quote(path)} "$@"; }}\n' for tool, path in tools.items()),
+            shell_source(f"schedulers/{scheduler}/watch.sh"),
+            shell_source("shell/watch.sh"),
+        ]
+    )

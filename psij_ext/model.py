@@ -1,0 +1,252 @@
+"""The plain values that pass between the layers.
+
+They are named tuples because `dataclasses` is too slow to import for the scripts.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
+class State:
+    QUEUED = "QUEUED"
+    HELD = "HELD"
+    ACTIVE = "ACTIVE"
+    SUSPENDED = "SUSPENDED"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELED = "CANCELED"
+    UNKNOWN = "UNKNOWN"
+
+    WAITING = (QUEUED, HELD)
+    STARTED = (ACTIVE, SUSPENDED)
+    FINAL = (COMPLETED, FAILED, CANCELED)
+    ALL = (*WAITING, *STARTED, *FINAL, UNKNOWN)
+
+
+class Request(NamedTuple):
+    """One job to submit, checked, in no scheduler's terms."""
+
+    executable: str | None = None
+    script: str | None = None
+    shell: str | None = None
+    arguments: tuple[str, ...] = ()
+    name: str | None = None
+    directory: str | None = None
+    environment: Mapping[str, str] = _EMPTY
+    inherit_environment: bool = True
+    stdin_path: str | None = None
+    stdout_path: str | None = None
+    stderr_path: str | None = None
+    pre_launch: str | None = None
+    post_launch: str | None = None
+    launcher: str = "single"
+    #: The command line of one of PSI/J's own launchers, which then starts the program.
+    launch_command: tuple[str, ...] = ()
+
+    node_count: int = 1
+    processes_per_node: int = 1
+    cpu_cores_per_process: int | None = None
+    gpu_cores_per_process: int = 0
+    exclusive_node_use: bool = False
+    #: Bytes, for the whole job.
+    memory: int | None = None
+
+    duration: int | None = None
+    queue_name: str | None = None
+    account: str | None = None
+    reservation_id: str | None = None
+    hold: bool = False
+    #: Pairs of a condition, such as `after_ok`, and a parent's id.
+    dependencies: tuple[tuple[str, str], ...] = ()
+    start_time: int | None = None
+    priority: int | None = None
+    rerunnable: bool | None = None
+    email: str | None = None
+    email_on: tuple[str, ...] = ()
+    comment: str | None = None
+    array_index: int | None = None
+    #: Custom attributes that only the scheduler understands.
+    native: Mapping[str, tuple[str, ...]] = _EMPTY
+
+    @property
+    def cores_per_node(self) -> int:
+        return self.processes_per_node * (self.cpu_cores_per_process or 1)
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.processes_per_node * self.gpu_cores_per_process
+
+    @property
+    def mebibytes_per_node(self) -> int | None:
+        return None if self.memory is None else -(-self.memory // (self.node_count * 2**20))
+
+
+class Record(NamedTuple):
+    """What is known of one job. docs/scripts.md describes each key."""
+
+    native_id: str
+    current_state: str
+    native_state: str | None = None
+    reason: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    name: str | None = None
+    owner: str | None = None
+    account: str | None = None
+    queue_name: str | None = None
+    submit_host: str | None = None
+    executable: str | None = None
+    arguments: list[str] | None = None
+    directory: str | None = None
+    stdout_path: str | None = None
+    stderr_path: str | None = None
+    node_count: int | None = None
+    process_count: int | None = None
+    cpu_cores: int | None = None
+    gpus: int | None = None
+    memory: int | None = None
+    array_index: int | None = None
+    start_count: int | None = None
+    resourcelist: list[dict[str, Any]] | None = None
+    wall_time: int | None = None
+    duration: int | None = None
+    cpu_time: int | None = None
+    submission_time: str | None = None
+    dispatch_time: str | None = None
+    end_time: str | None = None
+    native: Mapping[str, Any] = _EMPTY
+
+    @property
+    def ended(self) -> bool:
+        """True too of a job that is over with a result that the scheduler did not keep."""
+        return self.current_state in State.FINAL or self.end_time is not None
+
+    @property
+    def batch(self) -> str | None:
+        """The job's folder in the work directory, if we submitted it."""
+        return self.native.get("psij_batch")
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self), native=dict(self.native))
+
+
+class Status(NamedTuple):
+    """The part of a record that says how the job stands."""
+
+    current_state: str
+    reason: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+
+
+class Outcome(NamedTuple):
+    """What a hold, release or delete did to one job."""
+
+    native_id: str | None
+    #: One of done, already, finished, unknown, denied and failed.
+    outcome: str
+    message: str
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in ("done", "already", "finished")
+
+
+NODE_STATES = ("alive", "draining", "suspected", "absent", "dead")
+
+
+class Node(NamedTuple):
+    name: str
+    state: str
+    native_state: str
+    processors: int
+    active_processors: int
+    gpus: int
+    active_gpus: int
+
+
+class UsageRow(NamedTuple):
+    """One ended job. docs/usage.md gives each column's unit and source."""
+
+    Owner: str | None = None
+    AcctGroup: str | None = None
+    JobUniverse: int | None = None
+    ClusterId: int | None = None
+    ProcId: int | None = None
+    QDate: int | None = None
+    JobStartDate: int | None = None
+    CompletionDate: int | None = None
+    RequestCpus: int | None = None
+    RequestMemory: int | None = None
+    MemoryUsage: int | None = None
+    RequestDisk: int | None = None
+    DiskUsage_RAW: int | None = None
+    ExitCode: int | None = None
+    ExitBySignal: bool | None = None
+    ExitSignal: int | None = None
+    RequestWalltime: int | None = None
+    RemoteWallClockTime: float | None = None
+    RemoteSysCpu: float | None = None
+    RemoteUserCpu: float | None = None
+    Cmd: str | None = None
+    TransferOutput: str | None = None
+    Iwd: str | None = None
+    State: str | None = None
+    RequestGpus: int | None = None
+
+
+class HistoryEntry(NamedTuple):
+    """A row with the record's own values, and what the export needs besides."""
+
+    row: UsageRow
+    ended_at: int | None
+    time_limit: int | None
+    #: The scheduler ended the job, so an exit code in its record is not the job's result.
+    removed: bool
+
+
+def iso_time(epoch: float | None) -> str | None:
+    """Both schedulers write 0 for a time that has not come."""
+    if not epoch or not 0 < epoch < 253402300800:
+        return None
+    return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(epoch))
+
+
+_SHELL_CODES = {
+    126: " (the shell's code for a program that cannot be run)",
+    127: " (the shell's code for a program or file that was not found)",
+}
+
+
+def _signal_name(number: int) -> str:
+    from signal import Signals
+
+    try:
+        return f"signal {number} ({Signals(number).name})"
+    except ValueError:
+        return f"signal {number}"
+
+
+def exited(code: int | None, signal: int | None = None) -> Status:
+    """The status of a job whose program came to an end."""
+    if signal:
+        return Status(State.FAILED, f"The job was killed by {_signal_name(signal)}.", 128 + signal, signal)
+    if code is None:
+        return Status(State.UNKNOWN, "The job ended, but the scheduler has no exit code for it.")
+    if code == 0:
+        return Status(State.COMPLETED, None, 0)
+    hint = _SHELL_CODES.get(code, "")
+    if 128 < code < 160:
+        hint = f" (the shell's code for a program killed by {_signal_name(code - 128)})"
+    return Status(State.FAILED, f"The job exited with code {code}{hint}.", code)
+
+
+def out_of_time(limit: int | None) -> Status:
+    length = f" of {limit} s" if limit else ""
+    return Status(State.FAILED, f"The job ran past its time limit{length}: raise attributes.duration.")

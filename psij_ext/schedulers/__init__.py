@@ -1,0 +1,18 @@
+"""One folder for each scheduler. Nothing outside a folder knows its name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib import import_module
+
+from psij_ext.scheduler import Scheduler
+
+
+def scheduler_class(name: str) -> type[Scheduler]:
+    client: type[Scheduler] = import_module(f"psij_ext.schedulers.{name}.client").Client
+    return client
+
+
+def open_scheduler(name: str, arguments: Mapping[str, object], config_file: str | None = None) -> Scheduler:
+    client = scheduler_class(name)
+    return client(client.settings_class.load(arguments, config_file))

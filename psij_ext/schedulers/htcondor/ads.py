@@ -1,0 +1,195 @@
+"""Reads job ClassAds, as `condor_q -json` and `condor_history -json` print them."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Any
+
+from psij_ext import label
+from psij_ext.errors import Unreachable
+from psij_ext.model import Record, State, Status, exited, iso_time
+from psij_ext.schedulers.htcondor import ids, states
+from psij_ext.text import brief
+
+Ad = dict[str, Any]
+
+BRIEF = ("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "PsijReady", "NumJobStarts")
+_NATIVE = ("JobUniverse", "JobPrio", "GlobalJobId", "HoldReasonCode", "HoldReasonSubCode", "UserLog")
+FULL = (
+    *{*BRIEF, *_NATIVE},
+    *("Owner", "AcctGroup", "JobBatchName", "Cmd", "Args", "Arguments", "Iwd", "Out", "Err"),
+    *("QDate", "JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus"),
+    *("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "AllowedJobDuration", "AllowedExecuteDuration"),
+    *("RequestCpus", "RequestGPUs", "RequestMemory", "CpusProvisioned", "MaxHosts"),
+    *("RemoteHost", "AllRemoteHosts", "LastRemoteHost", "LastRejMatchReason"),
+    *("ExitCode", "ExitBySignal", "ExitSignal", "TerminationPending", "StageOutFinish"),
+    *("LastJobStatus", "LastHoldReason", "LastHoldReasonCode", "RemoveReason"),
+    *("PsijLabel", "PsijBatch", "PsijNotBefore", "PsijSpooled"),
+)
+_PLAIN = {
+    states.IDLE: State.QUEUED,
+    states.RUNNING: State.ACTIVE,
+    states.TRANSFERRING: State.ACTIVE,
+    states.SUSPENDED: State.SUSPENDED,
+}
+
+
+def parse(text: str) -> list[Ad]:
+    """No match prints nothing at all. What a site's wrapper prints first is passed over."""
+    start = 0 if text.startswith("[\n") else text.find("\n[\n")
+    if not text.strip() or (start < 0 and "{" not in text and not text.rstrip().endswith("[")):
+        return []
+    try:
+        found = json.JSONDecoder(strict=False).raw_decode(text[max(start, 0) :].lstrip())[0]
+    except (ValueError, RecursionError):
+        found = None
+    if not isinstance(found, list) or not all(isinstance(ad, dict) for ad in found):
+        raise Unreachable(f"HTCondor's answer is cut short or garbled: {brief(text)}")
+    return found
+
+
+def parse_jobs(text: str) -> dict[str, Ad]:
+    """By `CLUSTER.PROC`. The history lists the newest first, and it wins if an id was used twice."""
+    return {
+        f"{ad['ClusterId']}.{ad['ProcId']}": ad
+        for ad in reversed(parse(text))
+        if type(ad.get("ClusterId")) is type(ad.get("ProcId")) is type(ad.get("JobStatus")) is int
+    }
+
+
+def whole(ad: Ad, name: str) -> int | None:
+    """JSON leaves an expression unevaluated, as text, and then its value is not known."""
+    value = ad.get(name)
+    return int(value) if type(value) in (int, float) and abs(value) < 2**63 else None  # type: ignore[arg-type]
+
+
+def _text(ad: Ad, name: str) -> str | None:
+    value = ad.get(name)
+    return value if value and isinstance(value, str) else None
+
+
+def _time_limit(ad: Ad) -> int | None:
+    return whole(ad, "AllowedJobDuration") or whole(ad, "AllowedExecuteDuration")
+
+
+def _why_idle(ad: Ad) -> str | None:
+    if ad.get("PsijReady") is False:
+        return "It waits for its dependencies."
+    if (start := whole(ad, "PsijNotBefore")) and start > time.time():
+        return f"It waits for its start time, {iso_time(start)}."
+    refusal = _text(ad, "LastRejMatchReason")
+    return refusal and f"It was not matched to a slot: {refusal.strip()}."
+
+
+def status(ad: Ad) -> Status:
+    """JobStatus decides first: removed and held jobs can carry an exit code."""
+    code = ad["JobStatus"]
+    if code in _PLAIN:
+        return Status(_PLAIN[code], _why_idle(ad) if code == states.IDLE else None)
+    if code == states.HELD:
+        return states.held(whole(ad, "HoldReasonCode"), _text(ad, "HoldReason"))
+    if code == states.COMPLETED:
+        if ad.get("ExitBySignal") is True:
+            return exited(None, whole(ad, "ExitSignal"))
+        return exited(whole(ad, "ExitCode"))
+    if code == states.REMOVED:
+        last = "" if "HoldReasonCode" in ad else "Last"
+        hold = (whole(ad, f"{last}HoldReasonCode"), _text(ad, f"{last}HoldReason"))
+        was_held = ad.get("LastJobStatus") == states.HELD
+        return states.removed(_text(ad, "RemoveReason"), hold if was_held else None, _time_limit(ad))
+    return Status(State.UNKNOWN, f"HTCondor reports a JobStatus of {code}.")
+
+
+def is_over(ad: Ad) -> bool:
+    return ad["JobStatus"] in (states.REMOVED, states.COMPLETED)
+
+
+def output_is_spooled(ad: Ad) -> bool:
+    return ad["JobStatus"] == states.COMPLETED and ad.get("PsijSpooled") is True and not ad.get("StageOutFinish")
+
+
+def _word(ad: Ad) -> str:
+    return states.WORDS.get(ad["JobStatus"]) or str(ad["JobStatus"])
+
+
+def brief_record(native_id: str, ad: Ad) -> Record:
+    state, reason, _, _ = status(ad)
+    return Record(native_id, state, _word(ad), reason, start_count=whole(ad, "NumJobStarts"))
+
+
+def _arguments(ad: Ad) -> list[str]:
+    """The newer syntax groups words in single quotes, and doubles a quote inside them."""
+    if (text := _text(ad, "Arguments")) is None or "'" not in text:
+        return (text or _text(ad, "Args") or "").split()
+    import re
+
+    return [
+        re.sub(r"'((?:[^']|'')*)'", lambda quoted: quoted[1].replace("''", "'"), word)
+        for word in re.findall(r"(?:'(?:[^']|'')*'|[^\s'])+", text)
+    ]
+
+
+def _program(ad: Ad) -> dict[str, Any]:
+    """Of a job that we did not submit."""
+    directory, command = _text(ad, "Iwd"), _text(ad, "Cmd")
+    streams = [_text(ad, "Out"), _text(ad, "Err")]
+    stdout, stderr = [path and os.path.join(directory or "", path) for path in streams]
+    return {
+        "name": _text(ad, "JobBatchName") or (command and command.rpartition("/")[2]),
+        "executable": command,
+        "arguments": _arguments(ad),
+        "directory": directory,
+        "stdout_path": stdout,
+        "stderr_path": stderr,
+    }
+
+
+def _hosts(ad: Ad, cores: int | None) -> list[dict[str, Any]]:
+    slots = _text(ad, "AllRemoteHosts") or _text(ad, "RemoteHost") or _text(ad, "LastRemoteHost") or ""
+    hosts = [slot.rpartition("@")[2] for slot in slots.split(",") if slot]
+    return [{"name": host, "procs": cores and cores * hosts.count(host)} for host in dict.fromkeys(hosts)]
+
+
+def record(job: str, schedd: str | None, ad: Ad) -> Record:
+    state, reason, exit_code, signal = status(ad)
+    running, over = state in State.STARTED, is_over(ad)
+    nodes, cores = whole(ad, "MaxHosts") or 1, whole(ad, "RequestCpus") or whole(ad, "CpusProvisioned")
+    started, mebibytes = whole(ad, "JobCurrentStartDate"), whole(ad, "RequestMemory")
+    wall_time, cpu_time = whole(ad, "RemoteWallClockTime"), whole(ad, "RemoteUserCpu")
+    if running and started:
+        wall_time = max(0, int(time.time()) - started)
+    origin = (_text(ad, "GlobalJobId") or "").partition("#")[0]
+    native = {name: ad[name] for name in _NATIVE if name in ad}
+    fields: dict[str, Any] = {"process_count": cores and cores * nodes, "memory": mebibytes and mebibytes * nodes << 20}
+    ours = label.decode(ad.get("PsijLabel"))
+    if ours and (batch := _text(ad, "PsijBatch")):
+        fields = {**ours.record_fields(), "memory": ours.memory or fields["memory"]}
+        native.update(psij_batch=label.unescape(batch), psij_member=ad["ProcId"], comment=ours.comment)
+    else:
+        fields.update(_program(ad))
+    fields.update(cpu_cores=cores and cores * nodes, gpus=(whole(ad, "RequestGPUs") or 0) * nodes)
+    return Record(
+        ids.join(job, schedd),
+        state,
+        _word(ad),
+        reason,
+        exit_code,
+        signal,
+        owner=_text(ad, "Owner"),
+        account=_text(ad, "AcctGroup"),
+        queue_name=schedd or origin or None,
+        submit_host=origin.rpartition("@")[2] or None,
+        node_count=nodes,
+        start_count=max(whole(ad, "NumJobStarts") or 0, running),
+        resourcelist=_hosts(ad, cores) if running or over else [],
+        wall_time=wall_time,
+        duration=_time_limit(ad),
+        cpu_time=None if cpu_time is None else cpu_time + (whole(ad, "RemoteSysCpu") or 0),
+        submission_time=iso_time(whole(ad, "QDate")),
+        dispatch_time=iso_time(started),
+        end_time=iso_time(whole(ad, "CompletionDate") or whole(ad, "EnteredCurrentStatus")) if over else None,
+        native=native,
+        **fields,
+    )

@@ -1,0 +1,122 @@
+"""Reads the job event log of one batch."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime, timedelta
+
+from psij_ext.model import Record, State, Status, exited
+from psij_ext.schedulers.htcondor import states
+
+FILE = "events.log"
+#: A spooled job's log arrives among its output, so it must not be taken as the news of its end.
+SPOOLED_FILE = "spooled-events.log"
+TERMINATOR = b"\n...\n"
+
+_HEADER = re.compile(
+    r"([0-9]{3}) \(([0-9]{1,10})\.([0-9]{1,10})\.[0-9]+\) (?:([0-9]{4})-)?([0-9]{2})[-/]([0-9]{2})[ T]"
+    r"([0-9]{2}):([0-9]{2}):([0-9]{2})\S* (.*)"
+).fullmatch
+_END = re.compile(
+    r"\t(?:\(1\) Normal termination \(return value ([0-9]{1,3})\)|\(0\) Abnormal termination \(signal ([0-9]{1,3})\))"
+).fullmatch
+_SUBMITTED, _EXECUTING, _EVICTED, _TERMINATED, _SHADOW_FAILED, _ABORTED = 0, 1, 4, 5, 7, 9
+_SUSPENDED, _CONTINUED, _HELD, _RELEASED, _NODE_EXECUTING, _NOT_RECONNECTED = 10, 11, 12, 13, 14, 24
+
+#: Year (0 if the log has none), month, day, hour, minute and second, in the daemons' unknown time zone.
+Stamp = tuple[int, ...]
+
+
+def _moment(year: int, stamp: Stamp) -> datetime:
+    _, month, day, hour, minute, second = stamp
+    return datetime(year, month, day, hour, minute, second)
+
+
+class Story:
+    """One job's events, added up."""
+
+    __slots__ = ("code", "status", "hold", "removal", "starts", "submitted", "started", "ended")
+
+    def __init__(self) -> None:
+        #: None until an event says more than that the job exists: one that is submitted held has no event for it.
+        self.code: int | None = None
+        self.status = Status(State.UNKNOWN)
+        self.hold: tuple[int | None, str | None] | None = None
+        self.removal: str | None = None
+        self.starts = 0
+        self.submitted: Stamp | None = None
+        self.started: Stamp | None = None
+        self.ended: Stamp | None = None
+
+    def _become(self, code: int, state: str) -> None:
+        self.code, self.status, self.hold = code, Status(state), None
+
+    def hear(self, event: int, stamp: Stamp, title: str, body: list[str]) -> None:
+        running = self.code in (states.RUNNING, states.SUSPENDED)
+        detail = body[0].strip() if body else None
+        if self.ended:
+            return
+        if event == _SUBMITTED:
+            self.submitted = stamp
+        elif event in (_EXECUTING, _NODE_EXECUTING) and not running:
+            self.starts, self.started = self.starts + 1, stamp
+            self._become(states.RUNNING, State.ACTIVE)
+        elif event == _RELEASED or (running and event in (_EVICTED, _SHADOW_FAILED, _NOT_RECONNECTED)):
+            self._become(states.IDLE, State.QUEUED)
+        elif event == _SUSPENDED:
+            self._become(states.SUSPENDED, State.SUSPENDED)
+        elif event == _CONTINUED:
+            self._become(states.RUNNING, State.ACTIVE)
+        elif event == _HELD:
+            code = re.match(r"\tCode ([0-9]{1,10}) ", body[1]) if len(body) > 1 else None
+            self.hold = (int(code[1]) if code else None, detail)
+            self.code, self.status = states.HELD, states.held(*self.hold)
+        # An end needs its exact words: a cut event may have the start of another glued on.
+        elif event == _TERMINATED and title == "Job terminated." and body and (end := _END(body[0])):
+            self.code, self.ended = states.COMPLETED, stamp
+            self.status = exited(int(end[1])) if end[1] else exited(None, int(end[2]))
+        elif event == _ABORTED and title.startswith("Job was aborted") and title.endswith("."):
+            self.code, self.ended, self.removal = states.REMOVED, stamp, detail
+
+    def _when(self, stamp: Stamp | None, submitted: str | None) -> datetime | None:
+        """Counted from the submission, whose true time we know, since the log has no zone and maybe no year."""
+        if not (stamp and self.submitted and submitted):
+            return None
+        anchor = datetime.fromisoformat(submitted)
+        try:
+            # Around New Year, the daemons may be in another year than UTC.
+            year = self.submitted[0] or anchor.year + {11: 1, -11: -1}.get(anchor.month - self.submitted[1], 0)
+            later_year = stamp[0] or year + (stamp[1] < self.submitted[1])
+            return anchor + (_moment(later_year, stamp) - _moment(year, self.submitted))
+        except (ValueError, OverflowError):
+            return None
+
+    def told_of(self, record: Record) -> Record:
+        """The record, brought up to date."""
+        if self.code is None:
+            return record
+        status = self.status
+        if self.code == states.REMOVED:
+            status = states.removed(self.removal, self.hold, record.duration)
+        started, ended = (self._when(stamp, record.submission_time) for stamp in (self.started, self.ended))
+        return record._replace(
+            **status._asdict(),
+            native_state=states.WORDS[self.code],
+            start_count=self.starts,
+            dispatch_time=started.isoformat() if started else record.dispatch_time,
+            end_time=ended.isoformat() if ended else None,
+            wall_time=max(0, (ended - started) // timedelta(seconds=1)) if started and ended else record.wall_time,
+        )
+
+
+def read(content: bytes, stories: dict[str, Story]) -> set[str]:
+    """Adds closed events to the stories, which go by `CLUSTER.PROC`, and names the jobs that had one."""
+    heard = set()
+    for entry in content.split(TERMINATOR)[:-1]:
+        first, *body = entry.decode(errors="replace").split("\n", 3)
+        if header := _HEADER(first):
+            event, cluster, proc, *stamp = [int(part or 0) for part in header.groups()[:-1]]
+            job = f"{cluster}.{proc}"
+            (stories.get(job) or stories.setdefault(job, Story())).hear(event, tuple(stamp), header[10], body)
+            heard.add(job)
+    return heard

@@ -1,0 +1,21 @@
+"""The PSI/J executor `htcondor`."""
+
+from psij_ext.bridge.config import Config
+from psij_ext.bridge.executor import SchedulerExecutor
+from psij_ext.schedulers.htcondor.client import Client
+
+
+class HTCondorConfig(Config):
+    """Takes the settings of docs/settings.md as keyword arguments."""
+
+    client = Client
+
+
+class HTCondorExecutor(SchedulerExecutor):
+    """Runs jobs on an HTCondor pool."""
+
+    _NAME_ = "htcondor"
+    config_class = HTCondorConfig
+
+
+Executor = HTCondorExecutor

@@ -1,0 +1,113 @@
+"""Streams the job history for the usage export."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from psij_ext import label
+from psij_ext.errors import BadInput, Refused
+from psij_ext.model import HistoryEntry, UsageRow
+from psij_ext.schedulers.htcondor import ads, states
+
+if TYPE_CHECKING:
+    from psij_ext.schedulers.htcondor.client import Client
+
+_VALUES = (
+    *UsageRow._fields[2:20],
+    *("RequestGPUs", "JobStatus", "LastJobStatus", "LastHoldReasonCode", "EnteredCurrentStatus", "PsijWatcher"),
+    "AllowedJobDuration ?: AllowedExecuteDuration",
+)
+_EXIT_FIELDS = slice(_VALUES.index("ExitCode"), _VALUES.index("ExitSignal") + 1)
+_TEXTS = ("Owner", "AcctGroup", "Cmd", "TransferOutput", "Iwd", "PsijLabel", "RemoveReason")
+_WORDS = {"undefined": None, "error": None, "true": True, "false": False}
+#: The defaults of HISTORY_HELPER_MAX_HISTORY, old and new, for a schedd that will not tell its own.
+_USUAL_CAPS = (10_000, 50_000)
+
+
+def columns(mark: str) -> list[str]:
+    """No quoting of condor_history's is sound for every path, so a random mark parts the texts and ends the row."""
+    texts = f', "{mark}", '.join(f'{name} ?: "!{mark[::-1]}"' for name in _TEXTS)
+    return ["-af:t", *_VALUES, f"strcat({texts})", f'"{mark}."']
+
+
+def _value(word: str) -> Any:
+    if word in _WORDS:
+        return _WORDS[word]
+    try:
+        return int(word)
+    except ValueError:
+        try:
+            return float(word)
+        except ValueError:
+            return None
+
+
+def _entry(line: str, mark: str) -> HistoryEntry | None:
+    """None for what is no user's job."""
+    *words, joined = line.split("\t", len(_VALUES))
+    nothing = f"!{mark[::-1]}"
+    texts = [None if text == nothing else text for text in joined.split(mark)]
+    if len(words) != len(_VALUES) or len(texts) != len(_TEXTS):
+        raise Refused("the export is incomplete: the history holds a record that cannot be read")
+    *numbers, gpus, status, before, hold, changed, watcher, limit = map(_value, words)
+    if watcher or status not in (states.COMPLETED, states.REMOVED):
+        return None
+    owner, group, command, outputs, directory, ours, removal = texts
+    if described := label.decode(ours):
+        command, directory = described.executable, described.directory
+    exit_code, by_signal, signal = numbers[_EXIT_FIELDS]
+    ending = {
+        "JobStatus": status,
+        "ExitCode": exit_code,
+        "ExitBySignal": by_signal,
+        "ExitSignal": signal,
+        "LastJobStatus": before,
+        "LastHoldReasonCode": hold,
+        "RemoveReason": removal,
+    }
+    state = ads.status(ending).current_state
+    row = UsageRow._make((owner, group, *numbers, command, outputs, directory, state, gpus))
+    return HistoryEntry(row, row.CompletionDate or changed, limit, status == states.REMOVED)
+
+
+def parse(output: Iterable[bytes], mark: str) -> Iterator[HistoryEntry | None]:
+    end, rest = f"\t{mark}.\n".encode(), b""
+    for piece in output:
+        *lines, rest = (rest + piece).split(end)
+        for line in lines:
+            yield _entry(line.decode(errors="surrogateescape").lstrip("\t"), mark)
+    if rest.strip():
+        raise Refused("the export is incomplete: condor_history stopped in the middle of a record")
+
+
+def _caps(client: Client) -> Sequence[int]:
+    """A schedd stops at its cap without a word. The tool reads the files itself unless a schedd is named."""
+    schedd = client.settings.schedd
+    if not schedd and client.run("condor_config_val", "SCHEDD_HOST").code:
+        return ()
+    answer = client.ask("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
+    return [int(answer[-1])] if answer and answer[-1].isdecimal() else _USUAL_CAPS
+
+
+def entries(client: Client, files: Sequence[str]) -> Iterator[HistoryEntry]:
+    host, mark = client.host, os.urandom(4).hex() + "~"
+    paths = [host.absolute(file, host.current_directory()) for file in files]
+    for path in paths:
+        if (start := host.read(path, 0, 4096)) is None:
+            raise BadInput(f"cannot read the history file {path}")
+        if start and (b"\0" in start or b"=" not in start):
+            raise BadInput(f"{path} is not an HTCondor history file; unpack it if it is compressed")
+    caps = () if files else _caps(client)
+    for source in [["-file", path] for path in paths] or [client.schedd_options(client.settings.schedd)]:
+        count = 0
+        for entry in parse(host.stream(client.command("condor_history", *source, *columns(mark))), mark):
+            count += 1
+            if entry:
+                yield entry
+        if count in caps:
+            raise Refused(
+                f"the export is incomplete: the schedd sends at most {count} records (HISTORY_HELPER_MAX_HISTORY); "
+                "run it on the schedd's machine without the schedd setting, or use --file"
+            )

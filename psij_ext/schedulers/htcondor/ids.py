@@ -1,0 +1,56 @@
+"""Job ids, `CLUSTER[.PROC][@SCHEDD]`, and the ways to name many of them to a tool."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from psij_ext import values
+from psij_ext.schedulers.htcondor.settings import DAEMON_NAME
+
+_ID = re.compile(rf"0*([1-9][0-9]{{0,9}})(?:\.0*([0-9]{{1,9}}))?(?:@({DAEMON_NAME}))?").fullmatch
+
+
+def check(text: str, default_schedd: str | None) -> str:
+    """Strict, because condor_rm takes any other word for a user, and removes all of that user's jobs."""
+    found = _ID(text)
+    if not found or int(found[1]) > values.MAX_INTEGER:
+        raise values.wrong("a job id", "like 12.0, 12 or 12.0@schedd", text)
+    return join(f"{found[1]}.{found[2]}" if found[2] else found[1], found[3] or default_schedd)
+
+
+def join(job: str, schedd: str | None) -> str:
+    return f"{job}@{schedd}" if schedd else job
+
+
+def by_schedd(ids: Iterable[str]) -> dict[str | None, list[str]]:
+    groups: dict[str | None, list[str]] = {}
+    for native_id in ids:
+        job, _, schedd = native_id.partition("@")
+        groups.setdefault(schedd or None, []).append(job)
+    return groups
+
+
+def cluster_of(job: str) -> str:
+    return job.partition(".")[0]
+
+
+def covering(jobs: Sequence[str]) -> list[str]:
+    """Arguments of condor_q that select these jobs and maybe more: it is slow with a long list."""
+    if len(jobs) <= 20:
+        return list(jobs)
+    clusters = {cluster_of(job) for job in jobs}
+    if len(clusters) <= 20:
+        return sorted(clusters)
+    numbers = [int(cluster) for cluster in clusters]
+    return ["-constraint", f"ClusterId >= {min(numbers)} && ClusterId <= {max(numbers)}"]
+
+
+def exact_constraint(jobs: Iterable[str]) -> str:
+    runs: list[list[int]] = []
+    for cluster, proc in sorted(tuple(map(int, job.split("."))) for job in jobs):
+        if runs and runs[-1][0] == cluster and runs[-1][2] == proc - 1:
+            runs[-1][2] = proc
+        else:
+            runs.append([cluster, proc, proc])
+    return " || ".join(f"(ClusterId == {c} && ProcId >= {first} && ProcId <= {last})" for c, first, last in runs)

@@ -1,0 +1,69 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# HTCondor's part of the wrapper. In the parallel universe it starts this script in every slot.
+
+if [[ $_psij_transferred ]]; then
+    # The work directory is out of reach. A folder is not sent back as output.
+    _psij_batch=$PWD/.psij
+    command -p mkdir -p "$_psij_batch"
+fi
+
+_psij_read_job_ad() {
+    local name value slots
+    while read -r name _ value; do
+        case $name in
+            ClusterId) _psij_cluster=$value ;;
+            NumShadowStarts) _psij_attempt=$value ;;
+            AllRemoteHosts) IFS=, read -ra slots <<<"${value//\"/}" ;;
+        esac
+    done <"$_CONDOR_JOB_AD"
+    _psij_hosts=("${slots[@]##*@}")
+}
+
+_psij_start_other_nodes() { :; }  # they are up, and wait for the file of exports
+_psij_signal_other_nodes() { :; } # HTCondor signals each of them
+
+# HTCondor takes the job's exit code from the first node, so that node answers for them all.
+# The event log is the one place that tells of a node that was killed.
+_psij_await_other_nodes() {
+    local line node='' codes
+    local event="^01([45]) \\(0*$_psij_cluster\\.0+\\.0*([0-9]+)\\)"
+    while :; do
+        codes=()
+        while IFS= read -r line; do
+            if [[ $line =~ $event ]]; then
+                node=${BASH_REMATCH[2]}
+                [[ ${BASH_REMATCH[1]} == 5 ]] || { unset "codes[$node]"; node=''; }
+            elif [[ $node && $line =~ \((return value|signal)\ ([0-9]+)\) ]]; then
+                codes[node]=${BASH_REMATCH[2]}
+                [[ ${BASH_REMATCH[1]} == signal ]] && ((codes[node] += 128))
+                node=''
+            fi
+        done <"$_psij_batch/events.log"
+        ((${#codes[@]} >= ${#_psij_hosts[@]} - 1)) && break
+        command -p sleep 0.5
+    done
+    for node in "${!codes[@]}"; do ((_psij_status)) || _psij_status=${codes[node]}; done
+}
+
+_psij_main() {
+    _psij_hosts=("$HOSTNAME") _psij_attempt=0
+    ((${_CONDOR_NPROCS:-1} == 1)) || _psij_read_job_ad
+    [[ ! ${_CONDOR_AssignedGPUs#10000} ]] || export PSIJ_GPUS=$_CONDOR_AssignedGPUs
+    if ((${_CONDOR_NPROCS:-1} > 1 && _CONDOR_PROCNO > 0)); then
+        # With one process, the other slots are only kept until the first node's exit ends the job.
+        [[ $_psij_launcher == multiple ]] || while :; do command -p sleep 3600; done
+        _psij_status=0
+        _psij_other_node "$_CONDOR_PROCNO"
+        _psij_wait "${_psij_rank_pids[@]}"
+        exit "$_psij_status"
+    fi
+    if [[ $_psij_transferred ]]; then
+        [[ ${_psij_argv[0]} != ./* ]] || command -p chmod u+x -- "${_psij_argv[0]}" 2>/dev/null
+    elif [[ $_psij_once ]]; then
+        # The schedd can miss a start, when the shadow dies before it reports it.
+        [[ ! -e $_psij_batch/$_psij_member.started ]] ||
+            _psij_fail 1 "It was stopped before its end, and it is not rerunnable."
+        _psij_write_once "$_psij_batch/$_psij_member.started" ''
+    fi
+    _psij_first_node
+}

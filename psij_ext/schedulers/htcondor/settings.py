@@ -1,0 +1,64 @@
+from __future__ import annotations
+
+import re
+
+from psij_ext import values
+from psij_ext.settings import Settings
+from psij_ext.text import unknown
+
+DAEMON_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,254}"
+UNIVERSES = ("vanilla", "docker", "container", "parallel", "local")
+
+
+def schedd_name(value: object, field: str) -> str:
+    return values.matching(value, field, DAEMON_NAME, "a schedd's name")
+
+
+def universe(value: object, field: str) -> str:
+    name = values.word(value, field).strip().lower()
+    if name not in UNIVERSES:
+        raise unknown(field, name, UNIVERSES)
+    return name
+
+
+def transfer_mode(value: object, field: str) -> str:
+    mode = values.word(value, field).strip().lower()
+    mode = {"true": "yes", "false": "no"}.get(mode, mode)
+    if mode not in ("no", "yes", "spool"):
+        raise values.wrong(field, "no, yes or spool", value)
+    return mode
+
+
+def _memory(value: object, field: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,15})\s*(?:([MG])(?:i?B)?)?", values.word(value, field).strip(), re.I)
+    size = int(found[1]) * {"": 1, "M": 2**20, "G": 2**30}[(found[2] or "").upper()] if found else 0
+    if size < 2**20:
+        raise values.wrong(field, "bytes (at least 1 MiB), or a size such as 512M or 2G", value)
+    return size
+
+
+class HTCondorSettings(Settings):
+    scheduler = "htcondor"
+    submit_tool = "condor_submit"
+
+    poll_interval: float = 35
+    schedd: str | None = None
+    pool: str | None = None
+    default_universe: str = "vanilla"
+    default_docker_image: str | None = None
+    user_group_map: str | None = None
+    memory_per_core: int = 2**30
+    file_transfer: str = "no"
+    hold_grace: float = 60
+
+    readers = {
+        **Settings.readers,
+        "schedd": schedd_name,
+        "pool": lambda value, field: values.matching(value, field, r"[^-\s]\S*", "a collector's host[:port]"),
+        "default_universe": universe,
+        "default_docker_image": values.short,
+        "user_group_map": values.short,
+        "memory_per_core": _memory,
+        "file_transfer": transfer_mode,
+        "hold_grace": values.number,
+    }

@@ -1,0 +1,21 @@
+"""The PSI/J executor `oar`."""
+
+from psij_ext.bridge.config import Config
+from psij_ext.bridge.executor import SchedulerExecutor
+from psij_ext.schedulers.oar.client import Client
+
+
+class OARConfig(Config):
+    """Takes the settings of docs/settings.md as keyword arguments."""
+
+    client = Client
+
+
+class OARExecutor(SchedulerExecutor):
+    """Runs jobs on an OAR cluster."""
+
+    _NAME_ = "oar"
+    config_class = OARConfig
+
+
+Executor = OARExecutor

@@ -1,0 +1,131 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# OAR's part of the wrapper. OAR starts it on the first node, and it reaches the others with remote_shell.
+
+_psij_node_pids=() _psij_node_inputs=()
+
+_psij_resource_lines() { # HOST
+    command -p grep -F " network_address = '$1'" "$OAR_RESOURCE_PROPERTIES_FILE"
+}
+
+_psij_read_hosts() {
+    local host own='' line
+    local -A seen
+    _psij_hosts=()
+    while read -r host; do
+        [[ ${seen[$host]} ]] || _psij_hosts+=("$host")
+        seen[$host]=1
+        [[ $host != "$HOSTNAME" && ${host%%.*} != "${HOSTNAME%%.*}" ]] || own=$host
+    done <"$OAR_NODEFILE"
+    ((${#_psij_hosts[@]})) || _psij_hosts=("$HOSTNAME")
+    ((${#_psij_hosts[@]} > 1)) || return 0
+    # The file is sorted by name, but the job starts on the node of its first resource.
+    if [[ ! $own ]] && read -r line <"$OAR_RESOURCE_PROPERTIES_FILE" && [[ $line =~ network_address\ =\ \'([^\']+) ]]; then
+        own=${BASH_REMATCH[1]}
+    fi
+    [[ $own && ${seen[$own]} ]] || return 0
+    local others=()
+    for host in "${_psij_hosts[@]}"; do [[ $host == "$own" ]] || others+=("$host"); done
+    _psij_hosts=("$own" "${others[@]}")
+}
+
+# Sets _psij_gpu_words to the assignments that tell a node which GPUs are the job's.
+_psij_find_gpus() { # HOST
+    local entry gpu ids='' devices='' lines
+    _psij_gpu_words=()
+    ((${#_psij_gpu_devices[@]})) || return 0
+    lines=$(_psij_resource_lines "$1")
+    for entry in "${_psij_gpu_devices[@]}"; do
+        [[ $entry == "$1"/* ]] || continue
+        gpu=${entry#*/}
+        [[ $lines == *" $_psij_gpu_property = '${gpu%=*}'"* ]] && ids+=,${gpu%=*} devices+=,${gpu##*=}
+    done
+    # Where OAR hides the other GPUs, CUDA counts the job's own from 0.
+    local device count=0 given=${ids//[^,]/} renumbered=''
+    for device in /dev/nvidia[0-9]*; do { true <"$device"; } 2>/dev/null && renumbered+=,$((count++)); done
+    ((count == ${#given})) && devices=$renumbered
+    _psij_gpu_words=("PSIJ_GPUS=${ids#,}" "CUDA_VISIBLE_DEVICES=${devices#,}")
+}
+
+_psij_take_gpus() { # NAME=VALUE...
+    local word
+    for word; do _psij_default "${word%%=*}" "${word#*=}"; done
+}
+
+_psij_start_other_nodes() {
+    local node input pipe start
+    for ((node = 1; node < ${#_psij_hosts[@]}; node++)); do
+        _psij_find_gpus "${_psij_hosts[node]}"
+        printf -v start '%q ' /bin/bash "$0" "$_psij_member" node "$node" "${#_psij_hosts[@]}" "$OAR_JOB_ID" "${_psij_gpu_words[@]}"
+        pipe=$_psij_batch/$_psij_member.$OAR_JOB_ID.$node.pipe
+        command -p mkfifo -m 600 "$pipe" || _psij_fail 1 "Cannot make $pipe."
+        "${_psij_remote_shell[@]}" "${_psij_hosts[node]}" "$start" <"$pipe" &
+        _psij_node_pids+=($!)
+        exec {input}>"$pipe"
+        _psij_node_inputs+=("$input")
+        command -p rm -f "$pipe"
+    done
+}
+
+_psij_signal_other_nodes() { # SIGNAL
+    local input
+    for input in "${_psij_node_inputs[@]}"; do (echo "$1" >&"$input") 2>/dev/null; done
+}
+
+_psij_await_other_nodes() { _psij_wait "${_psij_node_pids[@]}"; }
+
+_psij_spread_mpi() {
+    local host segments=()
+    export HYDRA_LAUNCHER=ssh HYDRA_LAUNCHER_EXEC
+    HYDRA_LAUNCHER_EXEC=$(type -P -- "${_psij_remote_shell[0]}")
+    [[ ! ${_psij_remote_shell[1]} ]] || export HYDRA_LAUNCHER_EXTRA_ARGS="${_psij_remote_shell[*]:1}"
+    export OMPI_MCA_plm_rsh_agent="${_psij_remote_shell[*]}" PRTE_MCA_plm_ssh_agent="${_psij_remote_shell[*]}"
+    # A segment for each node, as each has its own GPUs.
+    for host in "${_psij_hosts[@]}"; do
+        _psij_find_gpus "$host"
+        segments+=(: -n "$_psij_per_node" ${_psij_gpu_words[0]:+env} "${_psij_gpu_words[@]}" "${_psij_argv[@]}")
+    done
+    _psij_argv=(mpirun -machinefile "$PSIJ_NODEFILE" "${segments[@]:1}")
+}
+
+_psij_run_other_node() { # NODE NODES JOB_ID NAME=VALUE...
+    local signal node input
+    for ((node = 0; node < $2; node++)); do _psij_hosts[node]=''; done
+    export OAR_JOB_ID=$3
+    _psij_attempt=$3 _psij_status=0
+    _psij_take_gpus "${@:4}"
+    exec {input}<&0 </dev/null
+    _psij_other_node "$1"
+    # The first node sends signals by name. When it is gone, so must these processes be.
+    {
+        while read -r signal; do kill -s "$signal" "${_psij_rank_pids[@]}"; done
+        kill -s KILL "${_psij_rank_pids[@]}"
+    } <&"$input" >/dev/null 2>&1 &
+    local relay=$!
+    disown
+    _psij_wait "${_psij_rank_pids[@]}"
+    kill -s KILL "$relay" 2>/dev/null
+    exit "$_psij_status"
+}
+
+_psij_pass_gate() {
+    local tries
+    for ((tries = 0; tries < 60; tries++)); do
+        [[ -e $_psij_batch/go ]] && return
+        command -p sleep 1 # a shared disk can be slow to show a new file
+    done
+    _psij_fail 1 "It was released before its dependencies were met."
+}
+
+_psij_main() {
+    [[ $1 != node ]] || _psij_run_other_node "${@:2}"
+    _psij_attempt=$OAR_JOB_ID
+    # The program inherits this pipe, so the reader at its other end learns at once of the job's end.
+    local progress=$_psij_batch/progress lifeline
+    echo "$_psij_member start" >>"$progress"
+    exec {lifeline}> >( (read -r _; echo "$_psij_member end" >>"$progress") <&0 >/dev/null 2>&1 &)
+    [[ ! $_psij_gated ]] || _psij_pass_gate
+    _psij_read_hosts
+    _psij_find_gpus "${_psij_hosts[0]}"
+    _psij_take_gpus "${_psij_gpu_words[@]}"
+    _psij_first_node
+}

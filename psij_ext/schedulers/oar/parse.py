@@ -1,0 +1,257 @@
+"""Reads what the OAR tools print, in any of their versions."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from typing import Any
+
+from psij_ext import label
+from psij_ext.errors import Unreachable
+from psij_ext.model import Record, State, Status, exited, iso_time, out_of_time
+from psij_ext.text import brief
+
+Job = dict[str, Any]
+
+WATCHER_NAME = "psij-ext-watcher"
+FINAL_WORDS = ("Terminated", "Error")
+
+_KEYS = {
+    "submissionTime": "submission_time",
+    "startTime": "start_time",
+    "stopTime": "stop_time",
+    "launchingDirectory": "launching_directory",
+    "scheduledStart": "scheduled_start",
+    "jobType": "type",
+    "queue_name": "queue",
+    "user": "owner",
+    "job_user": "owner",
+    "Job_Id": "id",
+}
+_PORTABLE = {"state", "owner", "queue", "launching_directory", "submission_time", "start_time", "stop_time"}
+_STATES = {
+    **dict.fromkeys(("Waiting", "toLaunch", "toAckReservation"), State.QUEUED),
+    **dict.fromkeys(("Launching", "Running", "Finishing"), State.ACTIVE),
+    **dict.fromkeys(("Suspended", "Resuming"), State.SUSPENDED),
+    "toError": State.QUEUED,  # only a job that never started goes that way
+    "Hold": State.HELD,
+}
+_NODE_FAILURE = re.compile(
+    r"EXIT_VALUE_OAREXEC|PING_CHECKER_NODE_SUSPECTED.*|(SERVER_)?PROLOGUE_.*|CPUSET_ERROR|CANNOT_(WRITE|CREATE)_.*"
+    r"|USER_SHELL|LAUNCHING_OAREXEC_TIMEOUT|SSH_TRANSFER_TIMEOUT|BAD_HASHTABLE_DUMP|RESERVATION_NO_NODE"
+).fullmatch
+_OUR_COMMAND = re.compile(r"exec /bin/bash '(.*)/job-0\.sh' ([0-9]{1,9}) (\S+)\s*", re.S).fullmatch
+
+
+def document(text: str) -> Any:
+    """Nothing found is no output at all. What a site's wrapper prints first is passed over."""
+    start = re.search(r"(?m)^(\{|\[\s*[{\]])", text)
+    if not start and not re.search(r'[{}"]', text):
+        return {}
+    try:
+        return json.JSONDecoder(strict=False).raw_decode(text, start.start() if start else 0)[0]
+    except (ValueError, RecursionError):
+        raise _garbled(text) from None
+
+
+def _garbled(text: str) -> Unreachable:
+    return Unreachable(f"OAR's answer is cut short or garbled: {brief(text)}")
+
+
+def by_id(text: str, kind: type) -> dict[str, Any]:
+    """An answer that maps job ids to values of one kind."""
+    found = document(text)
+    if not isinstance(found, dict) or not all(key.isdecimal() and isinstance(v, kind) for key, v in found.items()):
+        raise _garbled(text)
+    return found
+
+
+def jobs(text: str) -> dict[str, Job]:
+    """With the same keys whatever the version."""
+    return {
+        job_id: {_KEYS.get(key, key): value for key, value in job.items()}
+        for job_id, job in by_id(text, dict).items()
+        if isinstance(job.get("state"), str)
+    }
+
+
+def whole(value: object) -> int | None:
+    """Some database drivers give numbers as text."""
+    return int(str(value)) if re.fullmatch("[0-9]{1,18}", str(value)) else None
+
+
+def _text(job: Job, key: str) -> str | None:
+    return None if job.get(key) in (None, "") else str(job[key])
+
+
+def _items(job: Job, key: str) -> list[Any]:
+    return job[key] if isinstance(job.get(key), list) else []
+
+
+def _events(job: Job) -> list[tuple[str, str]]:
+    events = [event for event in _items(job, "events") if isinstance(event, dict)]
+    return [(str(event.get("type")), " ".join(str(event.get("description")).split())) for event in events]
+
+
+def walltime(job: Job) -> int | None:
+    """`walltime` is null until the job is scheduled, and OAR 3 has none."""
+    found = re.search(
+        r"(?:walltime|\bW)=([0-9]+):([0-9]+):([0-9]+)", f"{job.get('wanted_resources')} {job.get('message')}"
+    )
+    return whole(job.get("walltime")) or (int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else None)
+
+
+def successor(job: Job) -> str | None:
+    """The id under which OAR submitted the job again."""
+    for kind, description in _events(job):
+        if kind == "RESUBMIT_JOB_AUTOMATICALLY" and (found := re.search(r"(?:new id =|=>) ([0-9]+)", description)):
+            return found[1]
+    return None
+
+
+def may_get_successor(job: Job) -> bool:
+    """OAR marks a job as ended a moment before it notes the resubmission."""
+    if job["state"] not in FINAL_WORDS or successor(job) or time.time() - (whole(job.get("stop_time")) or 0) > 60:
+        return False
+    kinds = [kind for kind, _ in _events(job)]
+    again = whole(job.get("exit_code")) == 99 << 8 or "BESTEFFORT_KILL" in kinds
+    return (again and "idempotent" in f"{job.get('types')} {job.get('message')}") or any(map(_NODE_FAILURE, kinds))
+
+
+def _error(job: Job) -> Status:
+    """Each of these causes also files a request to kill the job, so that one is looked at last."""
+    events = _events(job)
+    said = dict(events)
+    if any(kind == "WALLTIME" and "Elapsed" in description for kind, description in events):
+        return out_of_time(walltime(job))
+    if "BESTEFFORT_KILL" in said:
+        return Status(State.FAILED, "The besteffort job was pre-empted to make room for another.")
+    for kind, what in (("WORKING_DIRECTORY", "enter the job's directory"), ("OUTPUT_FILES", "write its output files")):
+        if kind in said:
+            return Status(State.FAILED, f"OAR could not {what}: {said[kind]}")
+    for kind in filter(_NODE_FAILURE, said):
+        return Status(State.FAILED, f"A node failure ended the job ({kind}): {said[kind]}")
+    if "FRAG_JOB_REQUEST" in said:
+        return Status(State.CANCELED, f"Removed: {said['FRAG_JOB_REQUEST']}")
+    return Status(State.FAILED, f"OAR ended the job with an error: {job.get('message') or 'it gives no reason'}")
+
+
+def live_status(word: str) -> Status:
+    if word not in _STATES:
+        return Status(State.UNKNOWN, f"OAR reports the state {word}.")
+    return Status(_STATES[word], "Held until it is released." if word == "Hold" else None)
+
+
+def _why_waiting(job: Job) -> str | None:
+    if start := iso_time(whole(job.get("scheduled_start"))):
+        return f"OAR expects to start it at {start}."
+    if parents := _items(job, "dependencies"):
+        return f"It waits for job {', '.join(map(str, parents))}."
+    message = _text(job, "message")
+    return f"OAR says: {message}" if message and not message.startswith("R=") else None
+
+
+def status(job: Job) -> Status:
+    if job["state"] == "Terminated":
+        wait_status = whole(job.get("exit_code"))
+        return exited(None) if wait_status is None else exited(wait_status >> 8, wait_status & 0x7F)
+    if job["state"] == "Error":
+        return _error(job)
+    return Status(State.QUEUED, _why_waiting(job)) if job["state"] == "Waiting" else live_status(job["state"])
+
+
+def our_command(folder: str) -> str:
+    """The member's number and its label follow. Single quotes, as the user's shell may not be bash."""
+    return "exec /bin/bash '" + folder.replace("'", "'\\''") + "/job-0.sh'"
+
+
+def origin(job: Job) -> tuple[str, int, label.Label] | None:
+    """The batch, member and label of a job that we submitted."""
+    found = _OUR_COMMAND(str(job.get("command")))
+    described = found and label.decode(found[3])
+    return (found[1].replace("'\\''", "'"), int(found[2]), described) if found and described else None
+
+
+def is_watcher(job: Job) -> bool:
+    return job.get("name") == WATCHER_NAME and "/watch.sh" in str(job.get("command"))
+
+
+def _wanted(job: Job, level: str) -> int | None:
+    found = re.search(rf"/(?:{level})=([0-9]+)", str(job.get("wanted_resources")))
+    return int(found[1]) if found else None
+
+
+def _program(job: Job, job_id: str) -> dict[str, Any]:
+    """Of a job that we did not submit. Its command is shell text, so it is not split into arguments."""
+    directory = _text(job, "launching_directory")
+
+    def stream(key: str) -> str | None:
+        path = (_text(job, key) or "").replace("%jobid%", job_id).replace("%jobname%", _text(job, "name") or "")
+        return None if not path else path if path.startswith("/") else f"{directory}/{path}"
+
+    return {
+        "name": _text(job, "name"),
+        "executable": _text(job, "command"),
+        "directory": directory,
+        "stdout_path": stream("stdout_file"),
+        "stderr_path": stream("stderr_file"),
+    }
+
+
+def ended_at(job: Job) -> int | None:
+    """A job that never started has no stop time, only events."""
+    dates = [whole(event.get("date")) or 0 for event in _items(job, "events") if isinstance(event, dict)]
+    return whole(job.get("stop_time")) or max(dates, default=0) or whole(job.get("submission_time"))
+
+
+def record(native_id: str, job: Job) -> Record:
+    state, reason, exit_code, signal = status(job)
+    over = job["state"] in FINAL_WORDS
+    submitted, started, stopped = (whole(job.get(key)) for key in ("submission_time", "start_time", "stop_time"))
+    if state in State.WAITING or (over and not stopped):
+        started = None  # a reservation has its start time long before it starts
+    hosts, cores = _items(job, "assigned_network_address"), len(_items(job, "assigned_resources"))
+    native = {key: value for key, value in job.items() if key not in _PORTABLE}
+    if ours := origin(job):
+        fields = ours[2].record_fields()
+        native.update(psij_batch=ours[0], psij_member=ours[1], comment=ours[2].comment)
+    else:
+        fields = {**_program(job, str(job.get("id", native_id))), "process_count": cores or None}
+    if cores or not ours:
+        fields["cpu_cores"] = cores or whole((re.findall(r"^R=([0-9]+)", str(job.get("message"))) or [None])[0])
+    return Record(
+        native_id,
+        state,
+        job["state"],
+        reason,
+        exit_code,
+        signal,
+        owner=_text(job, "owner"),
+        account=_text(job, "project"),
+        queue_name=_text(job, "queue"),
+        submit_host=(_text(job, "info_type") or "").partition(":")[0] or None,
+        node_count=len(hosts) or _wanted(job, "network_address|nodes|host"),
+        start_count=1 if started else 0,
+        # OAR does not say how the cores are spread, so an uneven share is left open.
+        resourcelist=[
+            {"name": str(h), "procs": None if cores % len(hosts) else cores // len(hosts) or None} for h in hosts
+        ],
+        wall_time=max(0, (stopped if over and stopped else int(time.time())) - started) if started else None,
+        duration=walltime(job),
+        submission_time=iso_time(submitted),
+        dispatch_time=iso_time(started),
+        end_time=iso_time(ended_at(job)) if over else None,
+        native=native,
+        **fields,
+    )
+
+
+def submitted_ids(stdout: str) -> list[str]:
+    """A refusal can print `OAR_JOB_ID=-5`, or the name alone."""
+    return re.findall(r"(?m)^OAR_JOB_ID= ?([1-9][0-9]*)\s*$", stdout)
+
+
+def version(text: str) -> str | None:
+    found = re.search(r"OAR version ?: (\d+\.\d+\S*)", text)
+    return found[1] if found else None

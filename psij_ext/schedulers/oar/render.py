@@ -1,0 +1,143 @@
+"""Turns a request into options of oarsub."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from psij_ext import values
+from psij_ext.errors import BadInput, Unsupported
+from psij_ext.model import Request
+from psij_ext.schedulers.oar.settings import OARSettings
+from psij_ext.text import brief
+
+_LONG_NAMES = {
+    **{"l": "resource", "p": "property", "t": "type", "q": "queue", "r": "reservation", "n": "name"},
+    **{"a": "anterior", "after": "anterior", "d": "directory", "O": "stdout", "E": "stderr", "I": "interactive"},
+    **{
+        "C": "connect",
+        "S": "scanscript",
+        "J": "json",
+        "X": "xml",
+        "Y": "yaml",
+        "D": "dumper",
+        "h": "help",
+        "V": "version",
+    },
+}
+_OWNED = (
+    *("directory", "stdout", "stderr", "array", "array-param-file", "interactive", "connect", "resubmit"),
+    *("scanscript", "json", "xml", "yaml", "dumper", "help", "version"),
+)
+_READ_BY_US = ("resource", "property", "type", "queue", "reservation", "name", "anterior", "project", "hold", "notify")
+_AS_FIELDS = {"name": "name", "project": "account", "queue": "queue_name"}
+_MAIL_TAGS = {"start": "RUNNING", "end": "END,ERROR"}
+
+
+def normalised(request: Request) -> Request:
+    """With long option names, and with the options that are also fields of a spec moved there."""
+    native: dict[str, tuple[str, ...]] = {}
+    for given, items in request.native.items():
+        key = given.lstrip("-")
+        if not re.fullmatch("[A-Za-z][A-Za-z0-9-]*", key):
+            raise BadInput(f"custom attribute {brief(given)} is not an option of oarsub")
+        key = _LONG_NAMES.get(key) or (key.lower() if key[1:] else key)
+        # oarsub takes any beginning of an option for the whole.
+        meant = [name for name in (*_OWNED, *_READ_BY_US) if key[1:] and name.startswith(key)]
+        if meant and key not in _READ_BY_US:
+            problem = "is ours to set" if meant[0] in _OWNED else f"must be spelt out, as {meant[0]}"
+            raise Unsupported(f"custom attribute {given} {problem}")
+        native[key] = (*native.get(key, ()), *items)
+    fields = {field: native.pop(key)[-1] for key, field in _AS_FIELDS.items() if key in native}
+    # An array would drop `-a` without a word.
+    parents = [
+        ("after_any", values.matching(i, "anterior", "[1-9][0-9]{0,8}", "a job id")) for i in native.pop("anterior", ())
+    ]
+    return request._replace(native=native, dependencies=(*request.dependencies, *parents), **fields)  # type: ignore[arg-type]
+
+
+def clock(seconds: int) -> str:
+    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def _hierarchy(request: Request, site: OARSettings) -> str:
+    nodes, gpus = f"/nodes={request.node_count}", request.gpus_per_node
+    if request.exclusive_node_use:
+        return nodes
+    if not gpus:
+        return f"{nodes}/{site.core_property}={request.cores_per_node}"
+    if request.cpu_cores_per_process is None:
+        return f"{nodes}/{site.gpu_property}={gpus}"
+    return f"{nodes}/{site.gpu_property}={gpus}/{site.core_property}={-(-request.cores_per_node // gpus)}"
+
+
+def resources(request: Request, site: OARSettings) -> list[str]:
+    """The value of each `-l`. Several are alternatives, and each needs its own walltime."""
+    choices = list(request.native.get("resource", ()))
+    if all(choice.startswith("walltime=") for choice in choices):
+        choices = [",".join([_hierarchy(request, site), *choices[-1:]])]
+    elif request.node_count > 1 or request.cpu_cores_per_process or request.gpus_per_node or request.exclusive_node_use:
+        raise BadInput("custom attribute resource replaces the nodes, cores and GPUs in resources: give only one")
+    walltime = f",walltime={clock(request.duration)}" if request.duration else ""
+    return [choice if "walltime=" in choice else choice + walltime for choice in choices]
+
+
+def _types(request: Request, start: str | None) -> list[str]:
+    types = list(request.native.get("type", ()))
+    if request.rerunnable is False and "idempotent" in types:
+        raise BadInput("rerunnable = false does not go with the type idempotent")
+    if request.rerunnable:
+        types.append("idempotent")
+    if request.reservation_id:
+        container = values.matching(
+            request.reservation_id, "attributes.reservation_id", "[0-9]+", "a container job's id"
+        )
+        types.append(f"inner={container}")
+    if start:
+        types.append(f"postpone={start}")
+    return list(dict.fromkeys(types))
+
+
+def billing(request: Request) -> list[str]:
+    """OAR pastes both into SQL and into shell commands."""
+    pattern, expected = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", "up to 100 letters, digits, _, . and -"
+    return [
+        f"--{option}={values.matching(value, f'attributes.{field}', pattern, expected)}"
+        for option, field in (("project", "account"), ("queue", "queue_name"))
+        if (value := getattr(request, field))
+    ]
+
+
+def options(request: Request, site: OARSettings, start: str | None, hosts: Sequence[str] | None) -> tuple[str, ...]:
+    """`start` is the start time on the cluster's clock, and `hosts` the only ones that may be given."""
+    if request.priority is not None:
+        raise Unsupported("priority: OAR has no priority for a single job; choose a queue instead")
+    words = billing(request)
+    for value in resources(request, site):
+        words += ["-l", value]
+    filters = list(request.native.get("property", ()))
+    if request.memory and site.memory_property:
+        filters.append(f"{site.memory_property}>={request.mebibytes_per_node}")
+    if hosts:
+        filters.append("network_address IN ({})".format(",".join(f"'{host}'" for host in hosts)))
+    if filters:
+        words += ["-p", filters[0] if len(filters) == 1 else " AND ".join(f"({term})" for term in filters)]
+    for value in _types(request, start):
+        words += ["-t", value]
+    if request.email_on:
+        if not request.email or "notify" in request.native:
+            raise BadInput("email_on needs email, and OAR cannot take notify as well")
+        words.append(
+            f"--notify=[{','.join(_MAIL_TAGS[event] for event in request.email_on[::-1])}]mail:{request.email}"
+        )
+    if request.hold or request.dependencies:
+        if "reservation" in request.native:
+            raise Unsupported("reservation: OAR cannot hold an advance reservation or make it wait for a job")
+        words.append("--hold")
+    for key, items in request.native.items():
+        for item in items if key not in ("resource", "property", "type") else ():
+            if item in ("", "true"):
+                words.append(f"--{key}" if key[1:] else f"-{key}")
+            elif item != "false":
+                words += [f"--{key}={item}"] if key[1:] else [f"-{key}", item]
+    return tuple(words)

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+from psij_ext import values
+from psij_ext.settings import Settings, command_line
+
+
+def _property_name(value: object, field: str) -> str:
+    return values.matching(value, field, "[A-Za-z_][A-Za-z0-9_]*", "the name of a resource property")
+
+
+class OARSettings(Settings):
+    scheduler = "oar"
+    submit_tool = "oarsub"
+
+    poll_interval: float = 6
+    core_property: str = "core"
+    gpu_property: str = "gpu"
+    memory_property: str | None = None
+    remote_shell: tuple[str, ...] = ("oarsh",)
+    queues: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+
+    readers = {
+        **Settings.readers,
+        **dict.fromkeys(("core_property", "gpu_property", "memory_property"), _property_name),
+        "remote_shell": command_line,
+        "queues": values.words,
+        "accounts": values.words,
+    }

@@ -1,0 +1,200 @@
+"""Reads a job spec, as JSON or as the bridge gives it, into a request."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Callable
+
+from psij_ext import attributes, values
+from psij_ext.errors import BadInput, Unsupported
+from psij_ext.model import Request
+from psij_ext.text import brief, unknown
+
+if TYPE_CHECKING:
+    from psij_ext.settings import Settings
+
+MAX_JOBS = 100_000
+MAX_NESTING = 16
+MAX_SCRIPT_BYTES = 8 * 2**20
+STAGING_FIELDS = ("stage_in", "stage_out", "cleanup")
+
+#: Bash owns these names, so the wrapper could not pass their values on unchanged.
+SHELL_VARIABLE = re.compile(
+    r"_|_psij_.*|BASH(|OPTS|PID|_(?!ENV$).*)|SHELLOPTS|E?UID|PPID|GROUPS|S?RANDOM|SECONDS|LINENO|EPOCH"
+    r"(SECONDS|REALTIME)|FUNCNAME|FUNCNEST|HISTCMD|DIRSTACK|PIPESTATUS|OPTIND|IFS|SHLVL|(OLD)?PWD|EXECIGNORE"
+).fullmatch
+VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
+
+
+def _arguments(value: object, field: str) -> tuple[str, ...]:
+    if not isinstance(value, (list, tuple)):
+        raise values.wrong(field, "a list", value)
+    return tuple([values.word(item, field) for item in value])
+
+
+def _environment(value: object, field: str) -> dict[str, str]:
+    variables = {}
+    for name, item in values.mapping(value, field).items():
+        if not re.fullmatch(VARIABLE_NAME, name):
+            raise BadInput(f"{field}: {brief(name)} is not a valid variable name")
+        if SHELL_VARIABLE(name):
+            raise BadInput(f"{field}: {name} belongs to the shell that starts the job, and cannot be set")
+        where = f"{field}[{name}]"
+        variables[name] = values.string(values.word(item, where), where, values.MAX_WORD_BYTES - len(name) - 1)
+    return variables
+
+
+def _identifier(value: object, field: str) -> str | None:
+    return values.word(value, field) or None
+
+
+_Readers = Mapping[str, Callable[[object, str], object]]
+_SPEC: _Readers = {
+    **dict.fromkeys(("executable", "shell", "directory", "launcher"), values.short),
+    **dict.fromkeys(("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch"), values.short),
+    "name": lambda value, field: values.string(value, field, 4095),
+    "script": lambda value, field: values.string(value, field, MAX_SCRIPT_BYTES),
+    "arguments": _arguments,
+    "environment": _environment,
+    "inherit_environment": values.boolean,
+    "resources": values.mapping,
+    "attributes": values.mapping,
+}
+_RESOURCES: _Readers = {
+    **dict.fromkeys(("node_count", "process_count", "processes_per_node"), values.integer),
+    "cpu_cores_per_process": values.integer,
+    "gpu_cores_per_process": lambda value, field: values.integer(value, field, 0),
+    "exclusive_node_use": values.boolean,
+    "memory": values.size_in_bytes,
+}
+_ATTRIBUTES: _Readers = {
+    **dict.fromkeys(("queue_name", "account", "project_name", "reservation_id"), _identifier),
+    "duration": values.duration,
+    "custom_attributes": values.mapping,
+}
+
+
+def _read(given: Mapping[str, object], readers: _Readers, where: str) -> dict[str, Any]:
+    fields = {}
+    for key, value in given.items():
+        name = key if key in readers else key.strip().lower()
+        if name in STAGING_FIELDS:
+            if value:
+                raise Unsupported(f"{name}: PSI/J's file staging is not supported")
+        elif name in readers:
+            if name in fields:
+                raise BadInput(f"{where}{name} is given twice")
+            if value is not None:
+                fields[name] = readers[name](value, where + name)
+        elif name not in ("__version", "cleanup_flags"):
+            raise _misplaced(name, where) or unknown(f"key in {where.rstrip('.') or 'the spec'}", key, readers)
+    return fields
+
+
+def _misplaced(name: str, where: str) -> BadInput | None:
+    for home, readers in (("", _SPEC), ("resources.", _RESOURCES), ("attributes.", _ATTRIBUTES)):
+        if name in readers:
+            return BadInput(f"unknown key {where + name!r}: did you mean {home + name!r}?")
+    return None
+
+
+def _resources(given: Mapping[str, object]) -> dict[str, Any]:
+    fields = _read(given, _RESOURCES, "resources.")
+    total = fields.pop("process_count", None)
+    if total is not None:
+        nodes = fields.setdefault("node_count", max(1, total // fields.get("processes_per_node", total)))
+        if nodes * fields.setdefault("processes_per_node", total // nodes) != total:
+            raise BadInput("resources.process_count must be node_count times processes_per_node")
+    return fields
+
+
+def read_spec(given: object, settings: Settings) -> Request:
+    fields = _read(values.mapping(given, "a job spec"), _SPEC, "")
+    fields.update(_resources(fields.pop("resources", {})))
+    fields.update(_read(fields.pop("attributes", {}), _ATTRIBUTES, "attributes."))
+    if "project_name" in fields:
+        fields.setdefault("account", fields.pop("project_name"))
+    custom: dict[str, object] = {}
+    for source in (settings.additional_attributes, fields.pop("custom_attributes", {})):
+        custom.update(attributes.for_scheduler(source, settings.scheduler, need_prefix=False))
+    fields.update(attributes.request_fields(custom))
+    fields.setdefault("duration", settings.default_duration)
+
+    if ("executable" in fields) == ("script" in fields):
+        raise BadInput("a job spec needs either executable or script, and not both")
+    if "shell" in fields and "script" not in fields:
+        raise BadInput("shell only goes with script")
+    return Request(**fields)
+
+
+def parse_json(text: str) -> object:
+    def refuse_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if len(result := dict(pairs)) < len(pairs):
+            from collections import Counter
+
+            raise BadInput(f"the spec gives {brief(Counter(k for k, _ in pairs).most_common(1)[0][0])} twice")
+        return result
+
+    if not text.strip():
+        raise BadInput("no job spec on standard input")
+    too_deep = BadInput(f"the spec is nested deeper than the limit of {MAX_NESTING} levels")
+    try:
+        document = json.loads(text, object_pairs_hook=refuse_repeats)
+    except RecursionError:
+        raise too_deep from None
+    except BadInput:
+        raise
+    except ValueError as error:
+        raise BadInput(f"the spec is not valid JSON: {error}") from None
+    level = [document]
+    for _ in range(MAX_NESTING):
+        containers = [item for item in level if isinstance(item, (dict, list))]
+        level = [inner for item in containers for inner in (item.values() if isinstance(item, dict) else item)]
+    if level:
+        raise too_deep
+    return document
+
+
+def read_specs(document: object, settings: Settings) -> list[Request]:
+    """One spec, or a list of them."""
+    if not isinstance(document, list):
+        return [read_spec(document, settings)]
+    check_job_count(len(document))
+    requests = []
+    for position, given in enumerate(document):
+        try:
+            requests.append(read_spec(given, settings))
+        except (BadInput, Unsupported) as error:
+            raise type(error)(f"spec {position}: {error}") from None
+    return requests
+
+
+def check_job_count(count: int) -> None:
+    if count > MAX_JOBS:
+        raise BadInput(f"{count} jobs are more than the limit of {MAX_JOBS} for one call")
+
+
+def expand_array(requests: list[Request], array: str) -> list[Request]:
+    """A copy of each request for each index of `1-9:2,20`."""
+    ranges = []
+    for piece in array.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?\s*", piece)
+        first, last, step = (int(found[1]), int(found[2] or found[1]), int(found[3] or 1)) if found else (1, 0, 0)
+        if last < first or not step:
+            raise values.wrong("array", "rising ranges or numbers, such as 1-10 or 1-9:2,20", array)
+        ranges.append(range(first, last + 1, step))
+    check_job_count(sum(map(len, ranges)) * len(requests))
+    indices = [index for span in ranges for index in span]
+    if len(set(indices)) < len(indices):
+        raise BadInput(f"array {brief(array)} names an index twice")
+    return [
+        request._replace(
+            array_index=index,
+            stdout_path=request.stdout_path and request.stdout_path.replace("%a", str(index)),
+            stderr_path=request.stderr_path and request.stderr_path.replace("%a", str(index)),
+        )
+        for request in requests
+        for index in indices
+    ]

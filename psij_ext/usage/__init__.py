@@ -1,0 +1,1 @@
+"""The anonymised usage export."""

@@ -1,0 +1,103 @@
+"""Replaces the names of people and groups."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import os
+import re
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from functools import lru_cache
+
+from psij_ext.errors import BadInput, StorageError, warn
+from psij_ext.host.local import LocalHost
+from psij_ext.model import UsageRow
+from psij_ext.settings import config_folder
+from psij_ext.text import unknown
+
+PATH_MODES = ("owner", "hash", "drop")
+_REMEMBERED = 4096
+
+
+def given_salt() -> bytes | None:
+    return os.environb.get(b"ANON_SALT") or None
+
+
+def load_salt() -> bytes:
+    if salt := given_salt():
+        return salt
+    host, path = LocalHost(), f"{config_folder()}/salt"
+    if not os.path.exists(path):
+        draft = f"salt.{os.urandom(4).hex()}"
+        host.write(config_folder(), {draft: os.urandom(32).hex().encode() + b"\n"}, atomic=True)
+        try:
+            with suppress(FileExistsError):  # of two exports that start together, both use the first one's
+                os.link(f"{config_folder()}/{draft}", path)
+                warn(f"ANON_SALT is not set, so a random salt was made in {path}: keep it, and keep it private")
+        except OSError as error:
+            raise StorageError(f"cannot write {path}: {error.strerror}") from None
+        finally:
+            os.remove(f"{config_folder()}/{draft}")
+    if salt := (host.read(path) or b"").strip():
+        return salt
+    raise BadInput(f"the salt in {path} is empty or cannot be read: restore it, or set ANON_SALT")
+
+
+class Pseudonyms(ABC):
+    def __init__(self, salt: bytes, paths: str) -> None:
+        if paths not in PATH_MODES:
+            raise unknown("paths mode", paths, PATH_MODES)
+        self._salt, self._paths = salt, paths
+        # Bounded, so that memory does not grow with the history.
+        self._piece = lru_cache(_REMEMBERED)(lambda text: self.digest(text.encode(errors="surrogateescape")))
+        self.name = lru_cache(_REMEMBERED)(lambda text: ".".join(map(self._piece, text.split("."))))
+
+    @abstractmethod
+    def digest(self, piece: bytes) -> str: ...
+
+    @abstractmethod
+    def without_owner(self, path: str, owner: str) -> str: ...
+
+    def _path(self, path: str | None, owner: str | None) -> str | None:
+        if self._paths == "drop":
+            return None
+        if path and self._paths == "hash":
+            return re.sub("[^/,]+", lambda piece: self._piece(piece[0].strip()), path)
+        return self.without_owner(path, owner) if path and owner else path
+
+    def apply(self, row: UsageRow) -> UsageRow:
+        owner, group = row.Owner, row.AcctGroup
+        return row._replace(
+            Owner=owner and self.name(owner),
+            AcctGroup=group and self.name(group),
+            Cmd=self._path(row.Cmd, owner),
+            TransferOutput=self._path(row.TransferOutput, owner),
+            Iwd=self._path(row.Iwd, owner),
+        )
+
+
+class Keyed(Pseudonyms):
+    def digest(self, piece: bytes) -> str:
+        # 64 bits: 100,000 names collide once in four billion salts. The letter keeps it from looking like a number.
+        return "p" + hmac.digest(self._salt, piece, "sha256")[:8].hex()
+
+    def without_owner(self, path: str, owner: str) -> str:
+        if path.isascii() and owner.isascii() and owner.lower() not in path.lower():
+            return path
+        return _any_case(owner).sub(self.name(owner), path)
+
+
+@lru_cache(_REMEMBERED)
+def _any_case(name: str) -> re.Pattern[str]:
+    return re.compile(re.escape(name), re.IGNORECASE)
+
+
+class Legacy(Pseudonyms):
+    """Weak, and only here so that an existing data set can be continued."""
+
+    def digest(self, piece: bytes) -> str:
+        return hashlib.sha1(self._salt[0::2] + piece + self._salt[1::2], usedforsecurity=False).hexdigest()[:6]
+
+    def without_owner(self, path: str, owner: str) -> str:
+        return path.replace(owner, self.name(owner))

@@ -1,0 +1,114 @@
+#!/bin/bash
+# Installs what the tests need, starts the real schedulers, and runs tox.
+#   scripts/test.sh [--full] [PYTEST_ARGUMENT...]     --full adds the long runs, HTCondor 25 and Python 3.9
+#   scripts/test.sh --benchmarks [ARGUMENT...]        runs benchmarks/run.py on the same test bed
+set -euo pipefail
+CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=tests/testbed/common.sh
+. "$CHECKOUT/tests/testbed/common.sh"
+OTHER_USER=psijother
+PACKAGES=(python3-venv git patchelf openssh-client openssh-server mpich libmpich-dev gcc libc6-dev)
+command -v node >/dev/null || PACKAGES+=(nodejs)
+
+mode=
+case ${1:-} in
+    --full | --benchmarks) mode=$1 && shift ;;
+    -h | --help) sed -n '2,4s/^# //p' "$0" && exit ;;
+esac
+
+left_out=()
+leave_out() {
+    [ "${CI:-}" != true ] || die "Cannot test $1"
+    left_out+=("$1")
+}
+
+announce() {
+    say "This run will change the machine"
+    echo "- keep HTCondor, Python environments and a copy of the checkout in $STATE"
+    is_root || return 0
+    echo "- install Debian packages: ${PACKAGES[*]}, PostgreSQL and OAR"
+    echo "- add the users $TEST_USER and $OTHER_USER"
+    echo "- rewrite /etc/oar, make OAR's database, and start and stop PostgreSQL and OAR, on loopback"
+    echo "Use root on a throwaway machine only."
+    if [ -t 0 ] && [ "${CI:-}" != true ]; then echo "Ctrl-C within 5 s to stop." && sleep 5; fi
+}
+
+start_oar() {
+    local cluster=$CHECKOUT/tests/testbed/oar-cluster
+    if [ -e /etc/oar/oar.conf ] && ! grep -qs '^ListenAddress 127.0.0.3' /etc/oar/sshd_config; then
+        echo "This machine has an OAR set-up that is not the test bed's." >"$STATE/oar.log" && return 1
+    fi
+    [ -x /usr/sbin/oar-server ] || apt-get update -qq
+    kill -0 "$(cat /run/oar-server.pid 2>/dev/null)" 2>/dev/null || oar_is_ours=1
+    "$cluster" up </dev/null >"$STATE/oar.log" 2>&1 || return
+    "$cluster" serve "$STATE/oar-faults" "$TEST_USER" "$OTHER_USER" </dev/null >>"$STATE/oar.log" 2>&1 &
+    fault_server=$!
+}
+
+stop_oar() {
+    [ -z "${fault_server:-}" ] || kill "$fault_server"
+    [ -z "${oar_is_ours:-}" ] || "$CHECKOUT/tests/testbed/oar-cluster" down >>"$STATE/oar.log" 2>&1 || true
+}
+
+oldest_python() {
+    if as_user python3.9 -c '' 2>/dev/null; then
+        as_user sh -c 'command -v python3.9'
+    elif [ -x "$STATE/python3.9/bin/python3.9" ] ||
+        micromamba create -q -y --always-copy -p "$STATE/python3.9" -c conda-forge python=3.9 pip >&2; then
+        echo "$STATE/python3.9/bin/python3.9"
+    else
+        return 1
+    fi
+}
+
+announce
+make_state
+trap stop_oar EXIT
+if is_root; then
+    add_user "$TEST_USER"
+    add_user "$OTHER_USER"
+    ! command -v apt-get >/dev/null || install_packages "${PACKAGES[@]}"
+fi
+
+say "Starting the schedulers"
+htcondor=$(fetch_htcondor trixie) || leave_out "HTCondor: apt could not fetch it"
+oar=
+if ! is_root; then
+    leave_out "OAR: its server needs root"
+elif start_oar; then
+    oar=$STATE/oar-faults
+else
+    leave_out "OAR: it did not start; see $STATE/oar.log"
+fi
+[ -x /usr/sbin/sshd ] || leave_out "ssh: openssh-server is not installed"
+
+copy_checkout "$STATE/checkout"
+make_venv "$STATE/tox" tox
+cd "$STATE/checkout"
+user_folder "$STATE/environments"
+tox() { # HTCONDOR OAR ARGUMENT...
+    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
+}
+
+status=0
+if [ "$mode" = --benchmarks ]; then
+    tox "$htcondor" "$oar" -e benchmarks -- "$@" || status=1
+elif [ "$mode" = --full ]; then
+    tox "$htcondor" "$oar" -e lint,tests -- --full "$@" || status=1
+    # The second pass crosses the two other versions, and leaves out the long runs.
+    newest=$(fetch_htcondor forky) || { leave_out "HTCondor 25: apt could not fetch it" && newest=$htcondor; }
+    if python=$(oldest_python); then
+        tox "$newest" "$oar" -e py39 --discover "$python" -- "$@" || status=1
+    else
+        leave_out "Python 3.9: install python3.9 or micromamba"
+        tox "$newest" "" -e tests -- "$@" || status=1
+    fi
+else
+    tox "$htcondor" "$oar" -e lint,tests -- "$@" || status=1
+fi
+
+if ((${#left_out[@]})); then
+    say "Left out"
+    printf -- '- %s\n' "${left_out[@]}"
+fi
+exit "$status"

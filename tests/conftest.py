@@ -1,0 +1,145 @@
+"""The live schedulers come from scripts/test.sh, through TESTBED_HTCONDOR and TESTBED_OAR."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import DATA
+from support.bed import Bed
+from support.clusters import HTCondorPool, OarCluster, Sshd
+
+SCHEDULERS = ("htcondor", "oar")
+
+for profile, examples in (("quick", 60), ("full", 1500)):
+    settings.register_profile(
+        profile, max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="add the long runs")
+
+
+def pytest_configure(config):
+    settings.load_profile("full" if config.getoption("--full") else "quick")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `bed` runs on every scheduler, unless it lies in the folder of one."""
+    if "cluster" in metafunc.fixturenames:
+        home = metafunc.definition.path.parent.name
+        metafunc.parametrize("cluster", [home] if home in SCHEDULERS else SCHEDULERS, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_itemcollected(item):
+    # Each worker has an HTCondor pool of its own, but all share the OAR cluster.
+    cluster = getattr(item, "callspec", None) and item.callspec.params.get("cluster")
+    if item.get_closest_marker("whole_cluster") and cluster == "oar":
+        item.add_marker("alone")
+
+
+def need(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is not here: see scripts/test.sh")
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    """Short, since daemons put sockets in it."""
+    folder = Path(tempfile.mkdtemp(prefix="psij-"))
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def folder(scratch, monkeypatch):
+    """The current and home directory of one test."""
+    own = Path(tempfile.mkdtemp(dir=scratch))
+    monkeypatch.chdir(own)
+    monkeypatch.setenv("HOME", str(own))
+    for name in ("PSIJ_EXT_CONFIG", "ANON_SALT"):
+        monkeypatch.delenv(name, raising=False)
+    return own
+
+
+@pytest.fixture(scope="session")
+def sshd(scratch):
+    need(os.path.exists("/usr/sbin/sshd") and os.getuid(), "sshd, for an ordinary user,")
+    server = Sshd(scratch / "sshd")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def own_sshd(sshd, folder):
+    """Starts an sshd that the test may stop, with options of its own."""
+    servers = []
+    yield lambda *options: servers.append(Sshd(folder / f"sshd{len(servers)}", *options)) or servers[-1]
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def htcondor(scratch):
+    need(os.environ.get("TESTBED_HTCONDOR"), "HTCondor")
+    pool = HTCondorPool(scratch / "pool")
+    yield pool
+    pool.stop()
+
+
+@pytest.fixture(scope="session")
+def oar(request):
+    need(os.environ.get("TESTBED_OAR"), "OAR")
+    return OarCluster(request.getfixturevalue("sshd"))
+
+
+@pytest.fixture
+def cluster(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def bed(cluster, folder, monkeypatch, request):
+    own = Bed(cluster, folder)
+    monkeypatch.setenv("PSIJ_EXT_CONFIG", str(own.ini))
+    if request.node.get_closest_marker("alone"):
+        cluster.wait_until_idle()
+    yield own
+    cluster.clear(folder)
+
+
+@pytest.fixture
+def own_pool(folder, monkeypatch):
+    """Starts an HTCondor pool with settings of the test's own, and gives its bed."""
+    need(os.environ.get("TESTBED_HTCONDOR"), "HTCondor")
+    pools = []
+
+    def start(extra_config):
+        pools.append(HTCondorPool(folder / "pool", extra_config))
+        own = Bed(pools[-1], folder)
+        monkeypatch.setenv("PSIJ_EXT_CONFIG", str(own.ini))
+        return own
+
+    yield start
+    for pool in pools:
+        pool.stop()
+
+
+@pytest.fixture
+def mpi_program(folder):
+    """The fields of a spec that runs a real MPI program, whose ranks print RANK/SIZE/SUM_OF_RANKS."""
+    need(shutil.which("mpicc"), "MPICH")
+    subprocess.run(["mpicc", DATA / "sum.c", "-o", "sum"], check=True)
+    return {"executable": "./sum", "launcher": "mpirun", "environment": {"UCX_TLS": "sm,self", "HYDRA_IFACE": "lo"}}

@@ -1,0 +1,43 @@
+"""What the tests share."""
+
+import time
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+DATA = CHECKOUT / "tests/data"
+TESTBED = CHECKOUT / "tests/testbed"
+
+
+def eventually(probe, timeout=90, pause=0.3):
+    """The first true value that `probe` gives."""
+    deadline = time.monotonic() + timeout
+    while not (value := probe()):
+        assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
+        time.sleep(pause)
+    return value
+
+
+def processes_with(word):
+    """The ids of the processes that have this in their command line."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if str(word).encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+        except OSError:
+            continue
+    return found
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def children_of(pid):
+    return [int(n) for path in Path(f"/proc/{pid}/task").glob("*/children") for n in path.read_text().split()]
+
+
+def write_program(path, text):
+    path.write_text(text)
+    path.chmod(0o755)
+    return path

@@ -1,0 +1,191 @@
+"""The live schedulers, each as the contract tests need it, and driven with its own commands alone."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from support import TESTBED, children_of, eventually
+
+
+class Sshd:
+    def __init__(self, folder, *options):
+        self.folder, self._options = folder, options
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.url = f"ssh://127.0.0.1:{self.port}"
+        self.ssh = ["/usr/bin/ssh", "-F", f"{folder}/ssh_config"]
+        self.start()
+
+    def start(self):
+        subprocess.run([TESTBED / "login-sshd", "up", self.folder, str(self.port), *self._options], check=True)
+        eventually((self.folder / "pid").exists, pause=0.05)
+
+    def drop_connections(self):
+        """Kills the sessions of this sshd, which we started."""
+        for session in children_of(int((self.folder / "pid").read_text())):
+            for pid in (*children_of(session), session):
+                os.kill(pid, signal.SIGKILL)
+
+    def stop(self):
+        if (self.folder / "pid").exists():
+            self.drop_connections()
+            subprocess.run([TESTBED / "login-sshd", "down", self.folder], check=True)
+            eventually(lambda: not (self.folder / "pid").exists(), pause=0.05)
+
+
+class HTCondorPool:
+    name = "htcondor"
+    submit_tool, query_tool, delete_tool = "condor_submit", "condor_q", "condor_rm"
+    unknown_id = "999999.0"
+    totals = {"total_nodes": 1, "total_processors": 16, "total_gpus": 4}
+    outages = ("killed", "frozen")
+    #: A minute, when all is quiet.
+    quiet_queries = 2
+
+    def __init__(self, folder, extra_config=""):
+        self.folder, prefix = folder, os.environ["TESTBED_HTCONDOR"]
+        folder.mkdir(exist_ok=True)
+        (folder / "condor_config.local").write_text(extra_config)
+        self.bin = f"{prefix}/usr/bin"
+        self.environment = {"CONDOR_CONFIG": str(folder / "condor_config")}
+        self.start()
+
+    def _control(self, verb):
+        with open(self.folder / "start.log", "a") as log:
+            environment = {**os.environ, "PREFIX": os.environ["TESTBED_HTCONDOR"]}
+            command = [TESTBED / "htcondor-pool", verb, self.folder]
+            subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, check=True)
+
+    def start(self):
+        self._control("up")
+
+    def stop(self):
+        self._control("down")
+
+    def settings(self):
+        return {"bin": self.bin, "environment": self.environment}
+
+    def run(self, tool, *arguments, stdin=None, check=True):
+        environment = {**os.environ, **self.environment}
+        command = [f"{self.bin}/{tool}", *arguments]
+        options = {"capture_output": True, "text": True, "errors": "surrogateescape"}
+        return subprocess.run(command, input=stdin, env=environment, check=check, **options).stdout
+
+    def submit_natively(self, folder, script, *, hold=False, name="foreign", extra="", count=1):
+        (folder / f"{name}.sh").write_text(script)
+        description = (
+            f"executable = /bin/bash\narguments = {name}.sh\ninitialdir = {folder}\ntransfer_executable = false\n"
+            f"should_transfer_files = NO\noutput = {name}.out\nbatch_name = {name}\nhold = {hold}\n{extra}\n"
+        )
+        return self.run("condor_submit", "-terse", "-", stdin=f"{description}queue {count}\n").split()[0]
+
+    def remove_natively(self, native_id):
+        self.run("condor_rm", native_id)
+
+    def raw(self, native_id):
+        found = self.run("condor_q", "-json", native_id) or self.run(
+            "condor_history", "-json", native_id, "-match", "1"
+        )
+        return json.loads(found)[0]
+
+    def _ids(self, folder, tools):
+        constraint = f'regexp("^{folder}/", Iwd) || regexp("^{folder}/", PsijBatch ?: "")'
+        found = [self.run(tool, "-constraint", constraint, "-af:j") for tool in tools]
+        return sorted(set(" ".join(found).split()))
+
+    def jobs_from(self, folder):
+        """Every job, watchers too, that was ever submitted from this test's folder."""
+        return self._ids(folder, ("condor_q", "condor_history"))
+
+    def unfinished_from(self, folder):
+        return self._ids(folder, ("condor_q",))
+
+    def clear(self, folder):
+        self.run("condor_rm", "-all", check=False)
+
+    def daemon(self, name):
+        master = int((self.folder / "run/master.pid").read_text())
+        (pid,) = [pid for pid in children_of(master) if name in Path(f"/proc/{pid}/cmdline").read_text()]
+        return pid
+
+    @contextmanager
+    def outage(self, kind):
+        """The master is frozen too, or it would restart the schedd."""
+        master, schedd = int((self.folder / "run/master.pid").read_text()), self.daemon("condor_schedd")
+        os.kill(master, signal.SIGSTOP)
+        os.kill(schedd, signal.SIGKILL if kind == "killed" else signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            if kind == "frozen":
+                os.kill(schedd, signal.SIGCONT)
+            os.kill(master, signal.SIGCONT)
+            eventually(lambda: self.run("condor_q", check=False))
+
+
+class OarCluster:
+    name = "oar"
+    submit_tool, query_tool, delete_tool = "oarsub", "oarstat", "oardel"
+    unknown_id = "99999999"
+    totals = {"total_nodes": 2, "total_processors": 16, "total_gpus": 4}
+    outages = ("database", "server")
+    quiet_queries = 12
+    bin = "/usr/bin"
+    environment = {}
+
+    def __init__(self, sshd):
+        self._sshd = sshd
+
+    def settings(self):
+        return {"remote_shell": " ".join(self._sshd.ssh)}
+
+    def run(self, tool, *arguments, check=True):
+        options = {"capture_output": True, "text": True, "errors": "replace"}
+        return subprocess.run([tool, *arguments], check=check, **options).stdout
+
+    def submit_natively(self, folder, script, *, hold=False, name="foreign", extra=""):
+        (folder / f"{name}.sh").write_text(script)
+        options = ["-d", str(folder), "-O", f"{name}.out", "-n", name, *(["--hold"] if hold else []), *extra.split()]
+        return re.search(r"OAR_JOB_ID=(\d+)", self.run("oarsub", *options, f"bash {folder}/{name}.sh"))[1]
+
+    def remove_natively(self, native_id):
+        self.run("oardel", native_id)
+
+    def raw(self, native_id):
+        return json.loads(self.run("oarstat", "-f", "-J", "-j", native_id))[native_id]
+
+    def jobs_from(self, folder, also="true"):
+        found = self.run("oarstat", "-J", "--sql", f"command LIKE '%{folder}/%' AND {also}")
+        return sorted(json.loads(found or "{}"), key=int)
+
+    def unfinished_from(self, folder):
+        return self.jobs_from(folder, "state NOT IN ('Terminated', 'Error')")
+
+    def clear(self, folder):
+        self.run("oardel", "--sql", f"command LIKE '%{folder}/%' AND state NOT IN ('Terminated', 'Error')", check=False)
+
+    def fault(self, name):
+        """Asks the root process of `oar-cluster serve`."""
+        pipes = Path(os.environ["TESTBED_OAR"])
+        (pipes / "request").write_text(f"{name}\n")
+        with open(pipes / "reply") as reply:
+            assert reply.readline() == "ok\n", (pipes / "output").read_text()
+        return (pipes / "output").read_text(errors="replace")
+
+    def wait_until_idle(self):
+        eventually(lambda: '"jobs"' not in self.run("oarnodes", "-J"))
+
+    @contextmanager
+    def outage(self, kind):
+        self.fault(f"{kind}-stop")
+        try:
+            yield
+        finally:
+            self.fault(f"{kind}-start")
+            eventually(lambda: self.run("oarnodes", "-l", check=False))
