@@ -115,11 +115,14 @@ class Scheduler(ABC):
     settings_class: ClassVar[type[Settings]]
     oldest_version: ClassVar[str]
     tools: ClassVar[tuple[str, ...]]
+    occasional_tools: ClassVar[tuple[str, ...]] = ()
     tools_are_setuid: ClassVar[bool] = False
     #: How many ids go into one hold, release or delete command.
     ids_per_action: ClassVar[int]
 
     def __init__(self, settings: Settings) -> None:
+        for tool in settings.bin_overrides.keys() - {*self.tools, *self.occasional_tools}:
+            raise unknown("command in bin_overrides", tool, (*self.tools, *self.occasional_tools))
         self.settings = settings
         self.host = connect(settings)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any, Callable, ClassVar, TypeVar
 
 from psij_ext import scheduler_names, values
@@ -103,7 +104,7 @@ class Settings:
     @classmethod
     def load(cls: type[S], arguments: Mapping[str, object], config_file: str | None = None) -> S:
         settings = cls()
-        for path, sections in read_files(config_file).items():
+        for path, sections in read_files(config_file, cls.readers).items():
             try:
                 settings.update(sections.get(cls.scheduler, {}))
             except BadInput as error:
@@ -116,18 +117,22 @@ def config_folder() -> str:
     return os.path.expanduser("~/.config/psij-ext")
 
 
-def read_files(config_file: str | None) -> dict[str, dict[str, dict[str, str]]]:
+def read_files(
+    config_file: str | None, names: Iterable[str] = tuple(Settings.readers)
+) -> dict[str, dict[str, dict[str, str]]]:
     """The sections of each settings file, weakest file first."""
     paths = [path for path in ("/etc/psij-ext.ini", config_folder() + "/config.ini") if os.path.exists(path)]
     if named := config_file or os.environ.get("PSIJ_EXT_CONFIG"):
         paths.append(named)
-    return {path: _parse_ini(read_text(path, f"the settings file {path}"), path) for path in paths}
+    return {path: _parse_ini(read_text(path, f"the settings file {path}"), path, names) for path in paths}
 
 
-def _parse_ini(text: str, path: str) -> dict[str, dict[str, str]]:
+def _parse_ini(text: str, path: str, names: Iterable[str]) -> dict[str, dict[str, str]]:
     import configparser
 
-    parser = configparser.ConfigParser(interpolation=None)
+    # A stray space would make a setting part of the value above it.
+    text = re.sub(rf"(?m)^[ \t]+(?=\[[\w ]+\]|({'|'.join(names)})\s*=)", "", text)
+    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     try:
         parser.read_string(text, path)
     except configparser.Error as error:

@@ -59,7 +59,7 @@ class Tracker:
         self._wake.set()
 
     def _run(self) -> None:
-        self._next_ask = time.monotonic() + self._slowest
+        self._next_ask, self._retry_pause = time.monotonic() + self._slowest, 0
         while True:
             self._wake.clear()
             with self._lock:

@@ -39,7 +39,7 @@ def update(job: Job, record: Record) -> None:
     if job.status.final:
         return
     before: Record | None = getattr(job, "current_info", None)
-    if record.ended and before and record.arguments is None:
+    if before and record.arguments is None:  # the scheduler never saw these
         record = record._replace(
             arguments=before.arguments, stdout_path=before.stdout_path, stderr_path=before.stderr_path
         )

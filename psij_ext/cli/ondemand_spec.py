@@ -15,21 +15,26 @@ from psij_ext.scheduler import Scheduler
 from psij_ext.text import read_text
 
 
-def unmangled(attributes: Mapping[str, object]) -> dict[str, list[object]]:
-    """The adapter makes a key with no value of `--k=v`, of a flag, and of both words of `--k -5`."""
+def unmangled(attributes: Mapping[str, object]) -> dict[str, object]:
+    """The adapter makes a key of `--k=v`, of a flag, and of each word of `--k -5`, with any bare word that
+    follows as its value."""
     mended: dict[str, list[object]] = {}
-    flag = None
-    for key, value in attributes.items():
-        if flag and value == "" and re.fullmatch(r"[0-9.]+", key):
-            mended[flag][-1], flag = f"-{key}", None
+    pairs, flag = list(attributes.items()), None
+    while pairs:
+        key, value = pairs.pop(0)
+        name, equals, attached = (part.strip() for part in key.partition("="))
+        if flag and re.fullmatch(r"[0-9.]+", key):
+            mended[flag][-1] = f"-{key}"
+        elif equals:
+            mended.setdefault(name, []).append(attached)
+        else:
+            mended.setdefault(name, []).append("true" if value == "" else value)
+            flag = name if value == "" else None
             continue
-        name, equals, attached = key.partition("=")
-        name = name.strip()
-        if equals and value != "":
-            raise BadInput(f"the native option --{key} is followed by {value}, a word that belongs to no option")
-        flag = name if value == "" and not equals else None
-        mended.setdefault(name, []).append("true" if flag else attached.strip() if equals else value)
-    return mended
+        flag = None
+        if value != "":
+            pairs.insert(0, (str(value), ""))
+    return {name: items if items[1:] else items[0] for name, items in mended.items()}
 
 
 def without_native_words(script: str, attributes: Mapping[str, object]) -> str:
@@ -59,7 +64,7 @@ def read(scheduler: Scheduler, script: str | None) -> Request:
     document = values.mapping(spec.parse_json(read_text("-", "the spec")), "the spec")
     attributes = values.mapping(document.setdefault("attributes", {}), "attributes")
     custom = values.mapping(attributes.get("custom_attributes", {}), "custom_attributes")
-    attributes["custom_attributes"] = {k: items if items[1:] else items[0] for k, items in unmangled(custom).items()}
+    attributes["custom_attributes"] = unmangled(custom)
     if document.get("executable") == SHARED_SCRIPT:
         if script is None:
             raise BadInput(f"cannot read {SHARED_SCRIPT}: the portal and this host must share the home directory")

@@ -155,7 +155,8 @@ def test_an_exclusive_node(bed):
 
 @pytest.mark.whole_cluster
 def test_jobs_are_told_their_own_gpus(bed):
-    script = "echo $PSIJ_GPUS $CUDA_VISIBLE_DEVICES; touch started.$$; until [ $(ls started.* | wc -l) = 2 ]; do sleep .2; done"
+    both_run = "touch started.$$; until [ $(ls started.* | wc -l) = 2 ]; do sleep .2; done"
+    script = f"echo $PSIJ_GPUS $CUDA_VISIBLE_DEVICES; {both_run}"
     jobs = [bed.start(script, resources={"gpu_cores_per_process": 2}) for _ in range(2)]
     told = [[words.split(",") for words in bed.output(job).split()] for job in jobs]
     assert [len(set(ids)) for own in told for ids in own] == [2, 2, 2, 2]

@@ -73,7 +73,10 @@ def test_wait(bed):
 
 
 def test_ctrl_c_prints_no_traceback(bed):
-    with bed.spawn("wait", "--id", bed.submit(hold=True), "--follow") as follower:
+    def as_in_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with bed.spawn("wait", "--id", bed.submit(hold=True), "--follow", preexec_fn=as_in_a_terminal) as follower:
         follower.stdout.readline()
         follower.send_signal(signal.SIGINT)
         assert follower.stderr.read() == "psij-ext: interrupted\n"

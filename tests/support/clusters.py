@@ -6,7 +6,7 @@ import re
 import signal
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from support import TESTBED, children_of, eventually
@@ -29,8 +29,9 @@ class Sshd:
     def drop_connections(self):
         """Kills the sessions of this sshd, which we started."""
         for session in children_of(int((self.folder / "pid").read_text())):
-            for pid in (*children_of(session), session):
-                os.kill(pid, signal.SIGKILL)
+            with suppress(OSError):  # it may be leaving by itself
+                for pid in (*children_of(session), session):
+                    os.kill(pid, signal.SIGKILL)
 
     def stop(self):
         if (self.folder / "pid").exists():
@@ -47,6 +48,8 @@ class HTCondorPool:
     outages = ("killed", "frozen")
     #: A minute, when all is quiet.
     quiet_queries = 2
+    campaign = 1000
+    traces_of_native_options = ('"RequestDisk": 1024', '"JobPrio": -5', '"Portal": 1')
 
     def __init__(self, folder, extra_config=""):
         self.folder, prefix = folder, os.environ["TESTBED_HTCONDOR"]
@@ -96,7 +99,7 @@ class HTCondorPool:
 
     def _ids(self, folder, tools):
         constraint = f'regexp("^{folder}/", Iwd) || regexp("^{folder}/", PsijBatch ?: "")'
-        found = [self.run(tool, "-constraint", constraint, "-af:j") for tool in tools]
+        found = [self.run(tool, "-constraint", constraint, "-af", 'strcat(ClusterId, ".", ProcId)') for tool in tools]
         return sorted(set(" ".join(found).split()))
 
     def jobs_from(self, folder):
@@ -136,6 +139,8 @@ class OarCluster:
     totals = {"total_nodes": 2, "total_processors": 16, "total_gpus": 4}
     outages = ("database", "server")
     quiet_queries = 12
+    campaign = 100
+    traces_of_native_options = ('"queue": "besteffort"', "--checkpoint=1", "core>0")
     bin = "/usr/bin"
     environment = {}
 

@@ -182,7 +182,7 @@ def record(job: str, schedd: str | None, ad: Ad) -> Record:
         queue_name=schedd or origin or None,
         submit_host=origin.rpartition("@")[2] or None,
         node_count=nodes,
-        start_count=max(whole(ad, "NumJobStarts") or 0, running),
+        start_count=max(whole(ad, "NumJobStarts") or 0, int(running)),
         resourcelist=_hosts(ad, cores) if running or over else [],
         wall_time=wall_time,
         duration=_time_limit(ad),

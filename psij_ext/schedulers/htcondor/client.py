@@ -30,6 +30,13 @@ class Client(Scheduler):
     settings: HTCondorSettings
     oldest_version = "23.0"
     tools = ("condor_submit", "condor_q", "condor_history", "condor_status", *_ACTIONS.values())
+    occasional_tools = (
+        "condor_config_val",
+        "condor_continue",
+        "condor_qedit",
+        "condor_reschedule",
+        "condor_transfer_data",
+    )
     ids_per_action = 10_000
 
     def check_id(self, text: str) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from psij_ext import values
 from psij_ext.errors import Unreachable
+from psij_ext.host import Command
 from psij_ext.model import HistoryEntry, Outcome, Record
 from psij_ext.scheduler import Scheduler, Site, Submitter
 from psij_ext.schedulers.oar import gates, parse
@@ -82,7 +83,13 @@ class Client(Scheduler):
         return {job_id: job for text in answers for job_id, job in parse.jobs(text).items()}
 
     def completed(self, jobs: dict[str, Job]) -> dict[str, Job]:
-        """Adds what OAR 3 leaves out of a full record."""
+        """Adds what a full record leaves out: in OAR 3 events and nodes, and in OAR 2 the loss of a node."""
+        charts: dict[int, str] = {}
+        for job in jobs.values():
+            if killed_at := parse.killed_by_oar_at(job):
+                minute = killed_at - killed_at % 60
+                charts[minute] = charts.get(minute) or self._gantt(minute - 15, minute + 65)
+                job["lost_node"] = parse.lost_node_state(job, killed_at, charts[minute])
         lacking = [job_id for job_id, job in jobs.items() if "events" not in job]
         over = [job_id for job_id in lacking if jobs[job_id]["state"] in parse.FINAL_WORDS]
         for job_id, events in self._each(over, "-e", list).items():
@@ -95,6 +102,15 @@ class Client(Scheduler):
                     assigned_resources=[resource.get("id") for resource in given],
                 )
         return jobs
+
+    def local_time(self, epoch: int) -> str:
+        """As OAR reads dates: on the cluster's clock, whatever the user's TZ."""
+        return self.host.run(Command(["env", "-u", "TZ", "date", "-d", f"@{epoch}", "+%F %T"])).checked().stdout.strip()
+
+    def _gantt(self, start: int, end: int) -> str:
+        answer = self.run("oarstat", "-J", "-g", f"{self.local_time(start)}, {self.local_time(end)}")
+        # OAR 2.6 without cpusets crashes here, with 255, however often it is asked.
+        return "{}" if answer.code == 255 else answer.checked().stdout
 
     def select(self, *options: str) -> dict[str, Job]:
         return parse.jobs(self.run("oarstat", "-J", *options).checked().stdout)

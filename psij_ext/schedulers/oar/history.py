@@ -57,7 +57,7 @@ def _pages(client: Client, owner: str | None, since: int | None) -> Iterator[dic
         where = " AND ".join([*terms, f"job_id < {below}"])
         newest = f"SELECT job_id FROM jobs WHERE {where} ORDER BY job_id DESC LIMIT {PAGE_SIZE}"
         page = client.select("-f", "--sql", f"job_id IN (SELECT job_id FROM ({newest}) AS page)")
-        yield page
+        yield client.completed(page)
         if len(page) < PAGE_SIZE:
             return
         below = min(map(int, page))

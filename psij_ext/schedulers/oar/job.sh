@@ -1,6 +1,9 @@
 # shellcheck shell=bash disable=SC2154,SC2034
 # OAR's part of the wrapper. OAR starts it on the first node, and it reaches the others with remote_shell.
 
+# OAR sets this, and every bash of the job would then read ~/.bashrc over the job's own environment.
+unset BASH_ENV
+
 _psij_node_pids=() _psij_node_inputs=()
 
 _psij_resource_lines() { # HOST
@@ -119,6 +122,7 @@ _psij_pass_gate() {
 _psij_main() {
     [[ $1 != node ]] || _psij_run_other_node "${@:2}"
     _psij_attempt=$OAR_JOB_ID
+    exec </dev/null # OAR's is a spent pipe that belongs to another user
     # The program inherits this pipe, so the reader at its other end learns at once of the job's end.
     local progress=$_psij_batch/progress lifeline
     echo "$_psij_member start" >>"$progress"

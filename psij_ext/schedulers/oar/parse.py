@@ -94,6 +94,28 @@ def _events(job: Job) -> list[tuple[str, str]]:
     return [(str(event.get("type")), " ".join(str(event.get("description")).split())) for event in events]
 
 
+def _event_order(event: object) -> tuple[str, int]:
+    """OAR lists them in no fixed order."""
+    return (str(event.get("date")), whole(event.get("event_id")) or 0) if isinstance(event, dict) else ("", 0)
+
+
+def killed_by_oar_at(job: Job) -> int | None:
+    """When OAR's own account killed a running job, giving no cause. An administrator and a lost node look alike."""
+    if job["state"] != "Error" or not _items(job, "assigned_resources") or _error(job).current_state != State.CANCELED:
+        return None
+    requests = [e for e in _items(job, "events") if isinstance(e, dict) and e.get("type") == "FRAG_JOB_REQUEST"]
+    first = min(requests, key=_event_order)
+    return whole(first.get("date")) if re.match("User (root|oar)? ", str(first.get("description"))) else None
+
+
+def lost_node_state(job: Job, killed_at: int, gantt: str) -> str | None:
+    """The state that one of the job's nodes fell into at that moment, from the output of `oarstat -J -g`."""
+    chart = document(gantt)
+    outages = chart.get("dead_resources") or {} if isinstance(chart, dict) else {}
+    spans = [span for resource in job["assigned_resources"] for span in outages.get(str(resource), ())]
+    return next((state for start, _, state in spans if -2 <= killed_at - (whole(start) or 0) <= 10), None)
+
+
 def walltime(job: Job) -> int | None:
     """`walltime` is null until the job is scheduled, and OAR 3 has none."""
     found = re.search(
@@ -132,6 +154,8 @@ def _error(job: Job) -> Status:
             return Status(State.FAILED, f"OAR could not {what}: {said[kind]}")
     for kind in filter(_NODE_FAILURE, said):
         return Status(State.FAILED, f"A node failure ended the job ({kind}): {said[kind]}")
+    if job.get("lost_node"):
+        return Status(State.FAILED, f"A node failure ended the job: one of its nodes was set {job['lost_node']}.")
     if "FRAG_JOB_REQUEST" in said:
         return Status(State.CANCELED, f"Removed: {said['FRAG_JOB_REQUEST']}")
     return Status(State.FAILED, f"OAR ended the job with an error: {job.get('message') or 'it gives no reason'}")
@@ -213,6 +237,8 @@ def record(native_id: str, job: Job) -> Record:
         started = None  # a reservation has its start time long before it starts
     hosts, cores = _items(job, "assigned_network_address"), len(_items(job, "assigned_resources"))
     native = {key: value for key, value in job.items() if key not in _PORTABLE}
+    if "events" in native:
+        native["events"] = sorted(_items(job, "events"), key=_event_order)
     if ours := origin(job):
         fields = ours[2].record_fields()
         native.update(psij_batch=ours[0], psij_member=ours[1], comment=ours[2].comment)

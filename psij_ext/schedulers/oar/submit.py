@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from psij_ext import jobscript, label
@@ -36,7 +36,7 @@ class OarSubmitter(Submitter):
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._local_times: dict[int, str] = {}
+        self._cluster_time = cache(client.local_time)
         self._warned_of_memory = False
 
     @cached_property
@@ -44,12 +44,6 @@ class OarSubmitter(Submitter):
         from psij_ext.schedulers.oar.site import Cluster
 
         return Cluster(self._client).gpu_devices()
-
-    def _cluster_time(self, epoch: int) -> str:
-        if epoch not in self._local_times:
-            answer = self._client.host.run(Command(["env", "-u", "TZ", "date", "-d", f"@{epoch}", "+%F %T"]))
-            self._local_times[epoch] = answer.checked().stdout.strip()
-        return self._local_times[epoch]
 
     def plan(self, request: Request) -> Plan:
         request, site = render.normalised(request), self._client.settings

@@ -1,0 +1,153 @@
+"""Remote executors, the gate and a client in another language, all through a real sshd."""
+
+import getpass
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from psij import JobState, SubmitException
+
+from support import CHECKOUT, eventually, processes_with
+
+LOGIN_HOME = os.path.expanduser(f"~{getpass.getuser()}")
+
+
+def over(bed, server, **settings):
+    bed.configure(ssh_command=" ".join(server.ssh), **settings)
+    return bed.executor(url=server.url)
+
+
+def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
+    Path("banner").write_text("Maintenance on 12.05\n")
+    # The far side has no Python, and a login script that talks on both streams.
+    Path("bin").mkdir()
+    for program in Path("/usr/bin").iterdir():
+        if not program.name.startswith("python"):
+            Path("bin", program.name).symlink_to(program)
+    talk = 'echo "Quota 97.5 %"; printf [; echo oh >&2'
+    login = f'{talk}; PATH={bed.folder}/bin; export FAR=yes; eval "$SSH_ORIGINAL_COMMAND"'
+    server = own_sshd(f"-oBanner={bed.folder}/banner", f"-oForceCommand={login}")
+    monkeypatch.setenv("NEAR", "yes")
+    executor = over(bed, server)
+    jobs = [
+        bed.job(executable="bash", arguments=["-c", 'echo "$PWD $FAR ${NEAR-no} $0"', "é'\n\udcff"]),
+        bed.job(executable="no-such-program"),
+        bed.job("true", custom={"hold": True}),
+    ]
+    executor.submit_many(jobs, token="over ssh")
+    assert jobs[2].native_id in executor.list()
+    executor.cancel(jobs[2])
+    assert bed.ends(*jobs) == [("COMPLETED", 0), ("FAILED", 127), ("CANCELED", None)]
+    assert bed.output(jobs[0]) == f"{LOGIN_HOME} yes no é'\n\udcff\n"
+    assert "no-such-program was not found" in jobs[1].status.message
+
+    remotely = ("--url", server.url)
+    assert bed.info(jobs[0].native_id, *remotely) == bed.info(jobs[0].native_id)
+    assert bed.cli("logs", "--id", jobs[0].native_id, *remotely).json == bed.logs(jobs[0].native_id)
+    assert all(bed.cli("doctor", *remotely).column("ok"))
+    assert str(jobs[1].spec.executable) in bed.cli("usage", *remotely).stdout
+    child = bed.submit("true", *remotely, after_ok=jobs[0].native_id)
+    assert bed.cli("wait", "--id", child, *remotely).column("current_state") == ["COMPLETED"]
+    assert (server.folder / "log").read_text().count("Accepted publickey") == 1
+
+
+@pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.full)])
+def test_a_dropped_link_is_reopened(bed, own_sshd, seconds, caplog):
+    server = own_sshd()
+    executor, (script, go) = over(bed, server), bed.gate()
+    executor.submit(job := bed.job(f"{script}; exit 3"))
+    job.wait(timedelta(seconds=90), JobState.ACTIVE)
+    server.drop_connections()
+    assert executor.info([job])[0].current_info.native_id == job.native_id
+
+    server.stop()
+    go.touch()
+    assert bed.cli("get_info", "--url", server.url, code=3).error["kind"] == "unreachable"
+    with pytest.raises(SubmitException) as raised:
+        executor.submit(bed.job("true"))
+    assert raised.value.transient
+    time.sleep(seconds)
+    assert job.status.state == JobState.ACTIVE
+    server.start()
+    assert bed.ends(job) == [("FAILED", 3)]
+    assert sum("cannot ask" in message for message in caplog.messages) == 1
+
+
+def test_a_link_that_drops_during_a_submit(bed, own_sshd):
+    server = own_sshd()
+    over(bed, server, submit_host=server.url)
+    bed.replace_tool(bed.cluster.submit_tool, 'touch $here/sending; sleep 2; real "$@" >/dev/null 2>&1')
+    with bed.spawn("submit", "--", "true") as submit:
+        eventually(Path("sending").exists, pause=0.05)
+        server.drop_connections()
+        (row,) = json.load(submit.stdout)
+    assert bed.cluster.jobs_from(bed.folder) == [row["native_id"]]
+
+
+def test_a_remote_command_that_hangs(bed, sshd):
+    over(bed, sshd, submit_host=sshd.url, command_timeout=1)
+    bed.replace_tool(bed.cluster.query_tool, "bash -c 'sleep 500; : $0' $here/hung & wait")
+    assert "within 1 s" in bed.cli("get_info", code=3).error["message"]
+    eventually(lambda: not processes_with(f"{bed.folder}/hung"), 3)
+
+
+def test_host_keys_are_checked(bed, own_sshd):
+    server = own_sshd()
+    (server.folder / "known_hosts").write_text("")
+    with pytest.raises(SubmitException, match="Host key verification failed") as raised:
+        over(bed, server).list()
+    assert not raised.value.transient
+    assert over(bed, server, strict_host_checking="no").cluster_info()["total_processors"] == 16
+    assert bed.cli("get_info", "--url", "ssh://-oProxyCommand=x", code=2).error["kind"] == "bad_input"
+
+
+@pytest.fixture
+def gate(bed, own_sshd):
+    """Starts an sshd whose one key has the gate as its forced command, and gives a way to call through it."""
+
+    def start(*options):
+        server = own_sshd()
+        command = " ".join([sys.executable, f"{CHECKOUT}/scripts/psij-ext-gate", f"--config={bed.ini}", *options])
+        keys = server.folder / "user.pub"
+        keys.write_text(f'restrict,command="{command}" {keys.read_text()}')
+
+        def call(line, stdin=""):
+            done = subprocess.run([*server.ssh, "login", line], input=stdin, capture_output=True, text=True)
+            return done.returncode, json.loads(done.stdout)
+
+        call.ssh = server.ssh
+        return call
+
+    return start
+
+
+def test_a_key_that_can_only_read(bed, gate):
+    call, native_id = gate("--allow", "get_info,cluster_info,usage"), bed.submit(hold=True)
+    get_info = f"psij-ext get_info --executor {bed.name}"
+    assert call(f"{get_info} --id '{native_id}'")[1][0]["current_state"] == "HELD"
+    assert call(f"{get_info} --ids-from -", native_id)[1][0]["native_id"] == native_id
+    for line in (
+        *("", "id", "bash -c id", f"psij-ext delete --id {native_id}", "psij-ext submit -- id"),
+        *(f"{get_info}; touch {bed.folder}/no", f"{get_info} | cat", f"{get_info} >{bed.folder}/no", f"{get_info} '"),
+        *(f"{get_info} --url ssh://127.0.0.1", f"{get_info} --config={bed.ini}", f"{get_info} --ids-from {bed.ini}"),
+        *("psij-ext get_info --executor local", f"psij-ext usage --file {bed.ini}", "psij-ext usage --plot no.png"),
+    ):
+        code, answer = call(line)
+        assert (code, answer["error"]["kind"]) == (1, "refused"), line
+    for line in (f"{get_info} --conf {bed.ini}", f"{get_info} --id '$(touch {bed.folder}/no)'"):
+        assert call(line)[0] == 2
+    assert not Path("no").exists() and bed.info(native_id)["current_state"] == "HELD"
+
+
+def test_the_node_client(bed, gate):
+    if not shutil.which("node") and os.environ.get("CI") != "true":
+        pytest.skip("Node.js is not installed")
+    command = ["node", CHECKOUT / "examples/client.mjs", bed.name, *gate().ssh[1:], "login"]
+    *changes, output = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert changes[-1].endswith(" COMPLETED") and output.startswith("Hello from ")

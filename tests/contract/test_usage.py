@@ -1,0 +1,53 @@
+"""The usage export of live jobs."""
+
+import csv
+import getpass
+import io
+from datetime import datetime, timedelta, timezone
+from pathlib import Path
+
+from support import eventually
+
+COLUMNS = (
+    "Owner AcctGroup JobUniverse ClusterId ProcId QDate JobStartDate CompletionDate RequestCpus RequestMemory "
+    "MemoryUsage RequestDisk DiskUsage_RAW ExitCode ExitBySignal ExitSignal RequestWalltime RemoteWallClockTime "
+    "RemoteSysCpu RemoteUserCpu Cmd TransferOutput Iwd State RequestGpus"
+)
+
+
+def test_rows_of_live_jobs(bed, monkeypatch):
+    me, start = getpass.getuser(), datetime.now(timezone.utc) - timedelta(seconds=1)
+    (where := bed.folder / f"{me.upper()} dir").mkdir()
+    resources = {"cpu_cores_per_process": 2, "memory": 2**29}
+    scripts = ("true", "exit 3", "kill -9 $$", bed.gate()[0])
+    jobs = [bed.start(s, directory=where, resources=resources, attributes={"account": f"g.{me}"}) for s in scripts]
+    bed.reached()
+    jobs[3].cancel()
+    bed.ends(*jobs)
+    assert "a random salt was made" in bed.cli("usage", "--since", start.isoformat()).stderr
+    assert Path(".config/psij-ext/salt").stat().st_mode & 0o777 == 0o600
+
+    def ours(**selection):
+        found = bed.executor().usage(**{"since": start, **selection})
+        return sorted((row for row in found if str(bed.folder) in (row.Iwd or "")), key=lambda row: row.ClusterId)
+
+    rows = eventually(lambda: len(found := ours(owner=me)) == 4 and found)
+    assert [(row.State, row.ExitCode, row.ExitBySignal, row.ExitSignal) for row in rows] == [
+        ("COMPLETED", 0, False, None),
+        ("FAILED", 3, False, None),
+        ("FAILED", None, True, 9),
+        ("CANCELED", None, None, None),
+    ]
+    first = rows[0]
+    assert (first.Cmd, first.Iwd) == ("/bin/bash", f"{bed.folder}/{first.Owner} dir")
+    assert (first.RequestCpus, first.RequestMemory, first.RequestWalltime) == (2, 512, 600)
+    assert first.AcctGroup.split(".")[1] == first.Owner
+    assert start.timestamp() <= first.QDate <= first.JobStartDate <= first.CompletionDate
+    assert ours(owner="nobody") == ours(since=start - timedelta(days=1), until=start) == ours(since="2037-01-01") == []
+
+    run = bed.cli("usage", "--since", start.isoformat())
+    table = list(csv.reader(io.StringIO(run.stdout)))
+    assert (" ".join(table[0]), run.stderr) == (COLUMNS, "")
+    assert first.Owner in {row[0] for row in table} and me not in run.stdout.lower()
+    monkeypatch.setenv("ANON_SALT", "another")
+    assert ours()[0].Owner != first.Owner

@@ -1,0 +1,50 @@
+"""Each way to install, tried in a fresh environment outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import CHECKOUT
+
+CHECK = """
+import {first}, {second}
+executor = psij.JobExecutor.get_instance("htcondor")
+assert isinstance(executor, psij_ext.HTCondorExecutor) and executor.name == "htcondor"
+assert isinstance(psij.JobExecutor.get_instance("oar"), psij_ext.OARExecutor)
+assert str(executor.version) == psij_ext.__version__ == str(psij.JobExecutor._executors["oar"][0].version)
+assert "_psij_main" in executor.render(psij.Job(psij.JobSpec("true")))
+"""
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git", "editable"])
+def test_install(folder, kind):
+    source = shutil.copytree(CHECKOUT, folder / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "build"))
+    target = ["-e", source]
+    if kind == "git":
+        for words in (["init"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-m."]):
+            run("git", *words, cwd=source)
+        target = [f"git+file://{source}"]
+    elif kind != "editable":
+        run(sys.executable, "-m", "build", f"--{kind}", source)
+        target = list((source / "dist").iterdir())
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-compile", *target)
+
+    for first, second in (("psij", "psij_ext"), ("psij_ext", "psij"), ("psij_ext.schedulers.oar.executor", "psij")):
+        assert run("venv/bin/python", "-c", CHECK.format(first=first, second=second)).stderr == ""
+    for program in ("psij-ext", "psij-ext-ood", "psij-ext-gate"):
+        assert run(f"venv/bin/{program}", "--version").stdout.startswith("psij-ext ")
+    run(
+        "venv/bin/python",
+        "-c",
+        "import importlib.resources as r; (r.files('psij_ext') / 'schemas/spec.json').read_text()",
+    )

@@ -1,0 +1,90 @@
+"""Property tests of the wrapper under real bash."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from psij_ext import jobscript, label, spec
+from psij_ext.errors import BadInput
+from psij_ext.model import Request
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+
+TRAPS = st.sampled_from([*"'\"\\$`\n\r\x01\x7f !*", "${A}", "$${A}", "$(id)", "é", "\udc81\\"])
+TEXT = st.lists(TRAPS | st.binary(max_size=4).map(lambda raw: os.fsdecode(raw.replace(b"\0", b"")))).map("".join)
+FILE_NAME = TEXT.map(lambda text: "f" + text.replace("/", "")[:50])
+NAMES = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,6}", fullmatch=True) | st.sampled_from(
+    [
+        "PATH",
+        "IFS",
+        "RANDOM",
+        "LC_ALL",
+        "POSIXLY_CORRECT",
+        "CDPATH",
+        "GLOBIGNORE",
+        "TMOUT",
+        "PS1",
+        "host",
+        "count",
+        "line",
+    ]
+)
+
+
+def run_wrapper(request, folder, inherited=None, environment=None, **options):
+    own_part = jobscript.shell_source("schedulers/htcondor/job.sh")
+    for name, text in jobscript.wrappers([request], folder, own_part, inherited or {}, **options).items():
+        with open(f"{folder}/{name}", "w", encoding="ascii") as file:
+            file.write(text)
+    return subprocess.run(["/bin/bash", f"{folder}/job-0.sh", "0"], env=environment or {}, capture_output=True)
+
+
+@given(st.lists(TEXT, max_size=4), FILE_NAME, FILE_NAME, st.sampled_from(["single", "multiple"]))
+def test_arguments_and_paths_arrive_byte_for_byte(arguments, directory, output, launcher):
+    with tempfile.TemporaryDirectory() as folder:
+        os.mkdir(where := f"{folder}/{directory}")
+        words = ("-c", 'printf "%s\\0" "$PWD" "$@"', "-", *arguments)
+        request = Request("bash", arguments=words, directory=where, stdout_path=f"{where}/{output}", launcher=launcher)
+        assert run_wrapper(request, folder).returncode == 0
+        with open(request.stdout_path, "rb") as file:
+            assert file.read().split(b"\0")[:-1] == [os.fsencode(word) for word in (where, *arguments)]
+
+
+@given(st.dictionaries(NAMES, TEXT, max_size=4), st.booleans(), st.sampled_from(["single", "multiple"]))
+def test_variables_arrive_byte_for_byte_or_are_refused_by_name(variables, by_inheritance, launcher):
+    literal = {name: jobscript.literal(value) for name, value in variables.items()}
+    document = {"executable": shutil.which("env"), "arguments": ["-0"], "environment": literal, "launcher": launcher}
+    try:
+        request = spec.read_spec(document, HTCondorSettings())
+    except BadInput as error:
+        assert any(name in str(error) for name in variables)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        done = run_wrapper(request._replace(environment={}) if by_inheritance else request, folder, variables)
+    seen = dict(entry.partition("=")[::2] for entry in os.fsdecode(done.stdout).split("\0"))
+    assert {name: seen.get(name) for name in variables} == {
+        k: os.fsdecode(os.fsencode(v)) for k, v in variables.items()
+    }
+
+
+@given(TEXT, TEXT)
+def test_a_label_is_one_harmless_word(name, directory):
+    word = label.encode(Request("x", name=f"n{name}", directory=f"/{directory}"))
+    assert set(word) <= set("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_./-%:")
+    decoded = label.decode(word)
+    assert [os.fsencode(decoded.name), os.fsencode(decoded.directory)] == [
+        os.fsencode(f"n{name}"),
+        os.fsencode(f"/{directory}"),
+    ]
+
+
+def test_the_allocation_and_an_image_keep_their_own_variables(tmp_path):
+    request = Request("/bin/bash", arguments=("-c", "echo $TMPDIR $OMP_NUM_THREADS $PATH $MINE; module load"))
+    inherited = dict.fromkeys(("TMPDIR", "OMP_NUM_THREADS", "PATH", "MINE"), "mine")
+    inherited["BASH_FUNC_module%%"] = '() { echo "module $1"; }'
+    node = {"TMPDIR": "node", "PATH": "node"}
+    assert run_wrapper(request, str(tmp_path), inherited, node).stdout == b"node mine mine mine\nmodule load\n"
+    assert run_wrapper(request, str(tmp_path), inherited, node, in_image=True).stdout.startswith(b"node mine node mine")
