@@ -75,7 +75,7 @@ class StockExecutor:
     def __init__(self, name: str) -> None:
         if name not in JobExecutor.get_executor_names():
             raise unknown("executor", name, JobExecutor.get_executor_names())
-        logging.getLogger("psij").setLevel(logging.ERROR)  # its warnings repeat our errors, with tracebacks
+        logging.getLogger("psij").setLevel(logging.CRITICAL)  # its messages repeat our errors, with tracebacks
         self._name = name
         try:
             config = JobExecutor.get_instance(name).config

@@ -10,7 +10,8 @@ from psij import Job, JobState
 from psij_ext import HTCondorConfig
 from support import eventually
 
-HOLD_ONCE = {"periodic_hold": "JobStatus == 2 && NumHolds =?= undefined", "periodic_hold_reason": '"caf\udce9 policy"'}
+RAN_A_WHILE = "JobStatus == 2 && time() - EnteredCurrentStatus > 2"
+HOLD_ONCE = {"periodic_hold": f"{RAN_A_WHILE} && NumHolds =?= undefined", "periodic_hold_reason": '"caf\udce9 policy"'}
 
 
 def test_a_pools_hold_ends_the_job_with_no_client(bed):

@@ -58,6 +58,7 @@ def test_native_values_may_differ_within_a_cluster(bed):
         ({"custom": {"file_transfer": "yes"}, "stdout_path": "a;b=c"}, "stdout_path"),
         ({"custom": {"file_transfer": "yes"}, "directory": "/tmp/$(x)"}, "directory"),
         ({"custom": {"file_transfer": "spool", "hold": True}}, "hold"),
+        ({"custom": {"file_transfer": "spool"}, "stderr_path": "a b"}, "stderr_path"),
         ({"custom": {"universe": "docker"}}, "docker_image"),
         ({"custom": {"rank": "1\nqueue 3"}}, "rank"),
         ({"custom": {"queue": "3"}}, "queue"),
@@ -105,13 +106,13 @@ def test_no_shared_disk(bed, mode):
     Path("in/stdin").write_text("pear\n")
     Path("in/pre").write_text("export FROM_PRE=pre")
     # The job takes the originals away before it reads anything, so what it reads can only be copies.
-    program = f'#!/bin/sh\nrm -r {bed.folder}/in; cat - data; echo $FROM_PRE "$0"; pwd >&2; echo made >result; exit 4'
+    program = f'#!/bin/sh\nrm -r {bed.folder}/in; cat - data; echo $FROM_PRE; echo "$0" >&2; echo made >result; exit 4'
     write_program(bed.folder / "in/program", program)
     custom = {"transfer_input_files": "in/data", "+FileSystemDomain": '"elsewhere"'}
-    streams = {"stdin_path": "in/stdin", "stdout_path": "out put", "stderr_path": bed.folder / "err"}
+    streams = {"stdin_path": "in/stdin", "stdout_path": "out", "stderr_path": bed.folder / "err"}
     job = bed.start(executable="in/program", pre_launch="in/pre", custom=custom, **streams)
     assert bed.ends(job) == [("FAILED", 4)]
-    assert (Path("out put").read_text(), Path("result").read_text()) == ("pear\ndata\npre ./program\n", "made\n")
+    assert (Path("out").read_text(), Path("result").read_text()) == ("pear\ndata\npre\n", "made\n")
     assert Path("err").read_text().startswith(f"{bed.cluster.folder}/execute/")
     eventually(lambda: not bed.cluster.unfinished_from(bed.folder))
     assert bed.info(job.native_id)["exit_code"] == 4

@@ -81,8 +81,9 @@ def test_with_the_server_down_a_job_is_not_killed_though_oarsub_says_so(bed):
     doomed = bed.start("true", custom={"hold": True})
     with bed.cluster.outage("server"):
         job = bed.start("echo ran >>runs")
-        assert bed.executor().cancel_many([doomed])[0].outcome == "done"
+        assert bed.executor().cancel_many([doomed])[0].outcome == "failed"
         assert (job.status.state, doomed.status.state) == (JobState.QUEUED, JobState.QUEUED)
+    assert bed.executor().cancel_many([doomed])[0].ok
     assert bed.ends(job, doomed) == [("COMPLETED", 0), ("CANCELED", None)]
     assert Path("runs").read_text() == "ran\n"
 

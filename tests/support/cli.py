@@ -72,7 +72,7 @@ def run_script(verb, *arguments, stdin=None, code=0, **options):
     done = subprocess.run(command_line(verb, *arguments), input=given, capture_output=True, **options)
     run = Run(done.returncode, done.stdout.decode(), done.stderr.decode())
     assert code in (None, run.code), run
-    assert "Traceback" not in run.stderr
+    assert "Traceback" not in run.stderr, run.stderr
     _check_output(verb, list(map(str, arguments)), run)
     if verb == "submit" and not run.code and isinstance(stdin, (dict, list)):
         validator("spec").validate(stdin[:200] if isinstance(stdin, list) else stdin)

@@ -42,7 +42,7 @@ class Replay(Client):
 
 
 def record(version, name):
-    (job_id,) = re.findall(r'(?m)^ {3,4}"(\d+)" ?: \{', captured(version, name))
+    (job_id,) = re.findall(r'(?m)^ {2,3}"(\d+)" ?: \{', captured(version, name))
     return Replay(version, name).lookup_each([job_id])[job_id]
 
 

@@ -22,7 +22,7 @@ _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condo
 _DONE = {"hold": "Held.", "release": "Released.", "delete": "Removed."}
 # The codes of `-long`. Any other means that the job moved on meanwhile, which the retry sorts out.
 _RESULTS = {"1": ("done", None), "5": ("denied", "Permission denied.")}
-_NO_HISTORY = re.compile(r"(?i)no history file|history is not (configured|enabled)|no such file")
+_NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)|no such file")
 
 
 class Client(Scheduler):

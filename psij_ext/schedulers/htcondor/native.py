@@ -23,6 +23,7 @@ _OWNED = {
 _RESERVED = re.compile(
     r"(\+|my\.)?(psij.*|userlog.*)|log(_xml)?|process|procid|cluster(id)?|include|use|if|elif|else|endif|warning"
 ).fullmatch
+_REQUESTS = ("request_cpus", "request_memory", "request_disk", "request_gpus")
 _LISTS = ("transfer_input_files", "transfer_output_files", "concurrency_limits")
 _JOINED = {"requirements": "&&", "periodic_remove": "||", "periodic_hold": "||"}
 
@@ -38,6 +39,15 @@ def _spelt_as_in_a_file(native: Mapping[str, tuple[str, ...]]) -> dict[str, tupl
     return spelt
 
 
+def _check_resource_name(key: str) -> None:
+    """HTCondor takes any `request_NAME` for a resource of the site's own, so a slip would wait for ever."""
+    if key.startswith("request_") and key not in _REQUESTS:
+        from difflib import get_close_matches
+
+        for meant in get_close_matches(key, _REQUESTS, 1, 0.93):
+            raise BadInput(f"custom attribute {key}: did you mean {meant}?")
+
+
 def commands(native: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
     """By the command's name in lower case, or `+Name` for an attribute of the job."""
     result = {}
@@ -49,6 +59,7 @@ def commands(native: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
         if key in _OWNED or _RESERVED(key.lower()):
             instead = f": use {_OWNED[key]}" if key in _OWNED else ""
             raise Unsupported(f"custom attribute {given} is ours to set{instead}")
+        _check_resource_name(key)
         for item in items:
             if re.search(r"[\r\n]|\\\s*$|^\s*$", item):
                 raise BadInput(f"custom attribute {given} must be one line, not empty and not ending in \\")

@@ -44,7 +44,7 @@ class CondorSubmitter(Submitter):
         job = render.design(request, self._client.settings)
         load = None
         if job.transfer != "no":
-            load = transfer.cargo(request, self._client.host, job.send_program, job.in_image)
+            load = transfer.cargo(request, job, self._client.host)
         if "start" in request.email_on:
             self._check_mail_at_start()
         if request.native:
@@ -74,7 +74,8 @@ class CondorSubmitter(Submitter):
 
     def files(self, batch: Batch) -> dict[str, str]:
         first: Design = batch.plans[0].options[0]
-        folder = native.safe_path(batch.folder, "work_directory", "" if first.transfer == "no" else ',;="\\\\')
+        banned = "" if first.transfer == "no" else "," + transfer.banned_in_outputs(first)
+        folder = native.safe_path(batch.folder, "work_directory", banned)
         log = eventlog.SPOOLED_FILE if first.transfer == "spool" else eventlog.FILE
         shared = {
             "executable": "/bin/bash",

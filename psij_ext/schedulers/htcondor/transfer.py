@@ -10,6 +10,7 @@ from psij_ext.errors import Unsupported
 from psij_ext.host import Host
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.native import safe_path
+from psij_ext.schedulers.htcondor.render import Design
 
 # Each node has its own, and a copy from another system might not run.
 _INSTALLED = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")
@@ -21,7 +22,12 @@ class Cargo(NamedTuple):
     executable: str | None
 
 
-def cargo(request: Request, host: Host, send_program: bool | None, in_image: bool) -> Cargo:
+def banned_in_outputs(job: Design) -> str:
+    """HTCondor sends a file back to the wrong place, and says nothing, if its path has one of these."""
+    return r';="\\' + (r"\s" if job.transfer == "spool" else "")
+
+
+def cargo(request: Request, job: Design, host: Host) -> Cargo:
     """What must go with the job besides the user's list. Also checks the paths that HTCondor will see."""
     if request.node_count > 1:
         raise Unsupported("resources.node_count: a job on several nodes needs a shared disk, and no image")
@@ -30,20 +36,21 @@ def cargo(request: Request, host: Host, send_program: bool | None, in_image: boo
     safe_path(request.directory or "", "directory")
     safe_path(request.stdin_path or "", "stdin_path", ",")
     for field in ("stdout_path", "stderr_path"):
-        safe_path(getattr(request, field) or "", field, ';="\\\\')
+        safe_path(getattr(request, field) or "", field, banned_in_outputs(job))
 
     files = {"pre_launch": request.pre_launch, "post_launch": request.post_launch}
-    executable = request.executable
+    executable, send_program = request.executable, job.send_program
     if executable:
         path = os.path.join(request.directory or "", executable)
         if send_program is None:
-            on_node = executable.startswith("/" if in_image else _INSTALLED) or "/" not in executable
+            on_node = executable.startswith("/" if job.in_image else _INSTALLED) or "/" not in executable
             send_program = not on_node and host.sizes([path])[0] >= 0
         if send_program:
             files["executable"], executable = path, _in_scratch(path)
     inputs = {safe_path(path, field, ',"'): None for field, path in files.items() if path}
-    if len({os.path.basename(path) for path in inputs}) < len(inputs):
-        raise Unsupported("executable, pre_launch and post_launch need different file names to be transferred")
+    carried = {*inputs, request.stdin_path or "/dev/null"}
+    if len({os.path.basename(path) for path in carried}) < len(carried):
+        raise Unsupported("executable, stdin_path, pre_launch and post_launch need different names to be transferred")
     return Cargo(tuple(inputs), executable)
 
 
@@ -68,7 +75,7 @@ def on_node(request: Request, load: Cargo) -> Request:
     return request._replace(
         executable=load.executable,
         directory=None,
-        stdin_path="/dev/stdin" if request.stdin_path and request.launcher == "multiple" else None,
+        stdin_path=None if request.stdin_path == "/dev/null" else _in_scratch(request.stdin_path),
         stdout_path=None,
         stderr_path=jobscript.SAME_AS_STDOUT if request.stderr_path == request.stdout_path else None,
         pre_launch=_in_scratch(request.pre_launch),

@@ -35,7 +35,7 @@ observe_schedd() { # SCHEDD JOB...
     note_missing "$@"
     if ((${#missing[@]})); then
         if ! seen+=$'\n'$(condor_history "${where[@]}" "${missing[@]}" -match ${#missing[@]} "${format[@]}" 2>&1); then
-            [[ ${seen,,} == *'no history file'* || ${seen,,} == *'no such file'* ]] || return
+            [[ ${seen,,} =~ no\ history\ file|history\ is\ (unset|not\ defined)|no\ such\ file ]] || return
         fi
         note_missing "${missing[@]}"
     fi

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 _TOOLS = {"hold": "oarhold", "release": "oarresume", "delete": "oardel"}
 _PATIENCE = 8
+_SERVER_NOT_TOLD = 2
+# A server that comes back does not look for such requests until somebody's next oardel.
+_UNHEARD = "OAR noted the request, but its server is down, and the job may live on: delete it again later."
 
 
 def request(client: Client, verb: str, job_ids: Sequence[str], *options: str) -> dict[str, Outcome]:
@@ -26,6 +29,8 @@ def request(client: Client, verb: str, job_ids: Sequence[str], *options: str) ->
         rest = [job_id for job_id in job_ids if job_id not in read]
         if len(rest) == len(job_ids):
             return {**outcomes, **{job_id: Outcome(job_id, "failed", answer.complaint) for job_id in rest}}
+        if verb == "delete" and answer.code == _SERVER_NOT_TOLD:
+            read.update((job_id, Outcome(job_id, "failed", _UNHEARD)) for job_id, said in read.items() if said.ok)
         outcomes.update(read)
         job_ids = rest
     return outcomes

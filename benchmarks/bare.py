@@ -1,0 +1,64 @@
+"""The baselines: each scheduler's own commands, with nothing of ours."""
+
+import re
+import subprocess
+
+from support import eventually
+
+
+def run(*command, stdin=None):
+    return subprocess.run(command, input=stdin, capture_output=True, text=True, check=True).stdout
+
+
+class BareHTCondor:
+    many, delete_tool = 10_000, "condor_rm"
+    listing = ("condor_q", "-json")
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+
+    def submit_held(self, folder, count):
+        description = f"executable = /bin/true\ninitialdir = {folder}\nhold = true\nqueue {count}\n"
+        return run("condor_submit", "-terse", "-", stdin=description)
+
+    def ids(self, printed):
+        cluster, last = re.fullmatch(r"(\d+)\.0 - \d+\.(\d+)\n", printed).groups()
+        return [f"{cluster}.{proc}" for proc in range(int(last) + 1)]
+
+    def one_record(self, native_id):
+        return ["condor_q", "-json", native_id]
+
+    def run_to_end(self, folder, script):
+        log = folder / "bare.log"
+        native_id = self.cluster.submit_natively(folder, script, extra=f"log = {log}")
+        run("condor_wait", log, native_id)
+
+    def empty(self, folder):
+        self.cluster.clear(folder)
+        eventually(lambda: not run("condor_q", "-af", "ProcId"), 600, 1)
+
+
+class BareOar:
+    many, delete_tool = 2000, "oardel"
+    listing = ("oarstat", "-f", "-J")
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+
+    def submit_held(self, folder, count):
+        return run("oarsub", "--hold", *(["--array", str(count)] if count > 1 else []), f"{folder}/true")
+
+    def ids(self, printed):
+        return re.findall(r"OAR_JOB_ID=(\d+)", printed)
+
+    def one_record(self, native_id):
+        return ["oarstat", "-f", "-J", "-j", native_id]
+
+    def run_to_end(self, folder, script):
+        native_id = self.cluster.submit_natively(folder, script)
+        while "Terminated" not in run("oarstat", "-s", "-j", native_id):
+            pass
+
+    def empty(self, folder):
+        self.cluster.clear(folder)
+        eventually(lambda: not run("oarstat"), 900, 3)

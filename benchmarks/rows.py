@@ -1,0 +1,191 @@
+"""The rows. Ours and the baseline take turns, and each figure is a median."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import peers
+from bare import run
+
+from psij_ext.model import UsageRow
+from support.cli import command_line
+from support.history import write_history
+
+HELD = {"hold": True}
+WITH_PEAK = "import sys, psij_ext.cli.main as m; m.main(); print(open('/proc/self/status').read(), file=sys.stderr)"
+
+
+def timed(work, *arguments):
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def quietly(command):
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+
+
+def shown(seconds):
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def compare(work, ours, baseline, rounds, limit, warm_up=True):
+    """Both functions return the seconds that they took."""
+    pairs = [(ours(), baseline()) for _ in range(rounds + warm_up)][warm_up:]
+    mine, bare = (statistics.median(column) for column in zip(*pairs))
+    verdict = "" if mine / bare <= limit else " MISSED"
+    return f"{work} | {shown(mine)} | {shown(bare)} | {mine / bare:.2f} | {limit}{verdict}"
+
+
+def differing_jobs(bed, count):
+    return [bed.job(executable=f"/bin/program{n}", arguments=["-n", str(n)], custom=HELD) for n in range(count)]
+
+
+def submit(bed, bare, _):
+    executor = bed.executor()
+    ours = lambda: timed(executor.submit, bed.job("true", custom=HELD))  # noqa: E731
+    yield compare("`submit`, one job", ours, lambda: timed(bare.submit_held, bed.folder, 1), 31, 1.3)
+
+
+def submit_many(bed, bare, _):
+    def then_empty(seconds):
+        bare.empty(bed.folder)
+        return seconds
+
+    yield compare(
+        "`submit_many`, 1,000 jobs that differ",
+        lambda: then_empty(timed(bed.executor().submit_many, differing_jobs(bed, 1000))),
+        lambda: then_empty(timed(bare.submit_held, bed.folder, 1000)),
+        5,
+        2,
+        warm_up=False,
+    )
+
+
+def hearing_of_the_end(bed, bare, _):
+    script = "sleep 2.$((RANDOM % 10)); echo $EPOCHREALTIME >last-act"
+
+    def delay(work, *arguments):
+        work(*arguments)
+        return time.time() - float(Path("last-act").read_text())
+
+    yield compare(
+        "from a job's last act to `wait()` returning",
+        lambda: delay(bed.start(script).wait),
+        lambda: delay(bare.run_to_end, bed.folder, script),
+        15,
+        2,
+    )
+
+
+def get_info_one(bed, bare, _):
+    native_id = bed.submit(hold=True)
+    parse = f"import json, subprocess; json.loads(subprocess.check_output({bare.one_record(native_id)}))"
+    yield compare(
+        "`get_info.py --id`, whole process",
+        lambda: timed(quietly, command_line("get_info", "--executor", bed.name, "--id", native_id)),
+        lambda: timed(quietly, [sys.executable, "-c", parse]),
+        31,
+        1.6,
+    )
+
+
+def submit_with_the_script(bed, count):
+    return bed.cli("submit", "--array", f"1-{count}", stdin=bed.spec(hold=True)).column("native_id")
+
+
+def get_info_all(bed, bare, _):
+    submit_with_the_script(bed, bare.many)
+    yield compare(
+        f"`get_info.py`, {bare.many:,} jobs",
+        lambda: timed(quietly, command_line("get_info", "--executor", bed.name)),
+        lambda: timed(quietly, bare.listing),
+        5,
+        1.2,
+    )
+
+
+def delete(bed, bare, _):
+    def on_fresh_jobs(command):
+        ids = submit_with_the_script(bed, bare.many)
+        Path("ids").write_text("\n".join(ids))
+        time.sleep(3)
+        seconds = timed(quietly, command(ids))
+        bare.empty(bed.folder)
+        return seconds
+
+    yield compare(
+        f"`delete.py`, {bare.many:,} ids",
+        lambda: on_fresh_jobs(lambda _: command_line("delete", "--executor", bed.name, "--ids-from", "ids")),
+        lambda: on_fresh_jobs(lambda ids: [bare.delete_tool, *ids]),
+        3,
+        2.5,
+        warm_up=False,
+    )
+
+
+def over_ssh(bed, bare, sshd):
+    far, near, job = bed.executor(url=sshd.url), bed.executor(), bed.start("true", custom=HELD)
+    get_info = command_line("get_info", "--executor", bed.name, "--id", job.native_id)
+    calls = {
+        "`submit`": lambda executor: timed(executor.submit, bed.job("true", custom=HELD)),
+        "`info`": lambda executor: timed(executor.info, [job]),
+        "`get_info.py --id`": lambda executor: timed(quietly, get_info + ["--url", sshd.url] * (executor is far)),
+    }
+    for name, call in calls.items():
+        yield compare(f"{name} over ssh, against locally", lambda c=call: c(far), lambda c=call: c(near), 21, 2)
+
+
+def following(bed, bare, _):
+    for count in (1000, 10_000):
+        found = json.loads(run(sys.executable, Path(__file__).with_name("follow.py"), bed.name, str(count)))
+        bare.empty(bed.folder)
+        yield (
+            f"following {count:,} waiting jobs | submit {shown(found['submit'])}, {found['threads']} thread, "
+            f"{found['cpu']:.1%} of a core, {found['megabytes']:.0f} MB, {found['queries']} queries a minute "
+            f"| | | 2%, 100 MB, {bed.cluster.quiet_queries}"
+        )
+
+
+def usage(bed, bare, _):
+    if "condor_q" not in bare.listing:
+        return
+    peaks = {}
+    for count in (20_000, 200_000):
+        write_history("history", range(1, count + 1))
+        export = command_line("usage", "--executor", bed.name, "--file", "history")
+        done = subprocess.run([sys.executable, "-c", WITH_PEAK, "usage", *export[2:]], capture_output=True, check=True)
+        peaks[count] = int(done.stderr.partition(b"VmHWM:")[2].split()[0]) / 1024
+    fields = [*UsageRow._fields[:23], "JobStatus", "RequestGPUs"]
+    yield compare(
+        "`usage.py`, 200,000 records",
+        lambda: timed(quietly, export),
+        lambda: timed(quietly, ["condor_history", "-file", "history", "-af", *fields]),
+        3,
+        1.15,
+        warm_up=False,
+    )
+    yield f"its peak memory, against 20,000 records | {peaks[200_000]:.1f} MB | {peaks[20_000]:.1f} MB | | the same"
+    os.remove("history")
+
+
+def other_libraries(bed, bare, _):
+    for name, (count, work) in peers.FOR[bed.name].items():
+        theirs = timed(work, bed.folder, count)
+        bare.empty(bed.folder)
+        ours = timed(bed.executor().submit_many, differing_jobs(bed, count))
+        bare.empty(bed.folder)
+        yield f"submit {count:,} jobs, against {name} (one run) | {shown(ours)} | {shown(theirs)} | {ours / theirs:.3f} |"
+
+
+ALL = {
+    row.__name__: row
+    for row in (
+        *(submit, hearing_of_the_end, get_info_one, over_ssh, submit_many),
+        *(get_info_all, delete, following, usage, other_libraries),
+    )
+}

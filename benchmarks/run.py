@@ -1,0 +1,64 @@
+"""Measures each row of docs/performance.md beside its baseline, on both live schedulers.
+
+Run it with `scripts/test.sh --benchmarks [--only SCHEDULER] [ROW...]`.
+"""
+
+import argparse
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import rows
+from bare import BareHTCondor, BareOar
+
+from support.bed import Bed
+from support.clusters import HTCondorPool, OarCluster, Sshd
+
+
+def measure(bare, sshd, scratch, wanted):
+    for name, row in rows.ALL.items():
+        if wanted and name not in wanted:
+            continue
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        os.chdir(folder)
+        bed = Bed(bare.cluster, folder)
+        bed.configure(ssh_command=" ".join(sshd.ssh))
+        os.environ.update(PSIJ_EXT_CONFIG=str(bed.ini), ANON_SALT="benchmark")
+        try:
+            for line in row(bed, bare, sshd):
+                print(f"| {bed.name} | {line} |", flush=True)
+        finally:
+            bare.empty(folder)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("htcondor", "oar"))
+    parser.add_argument("rows", nargs="*", help=", ".join(rows.ALL))
+    options = parser.parse_args()
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
+    print("| Scheduler | Work | Ours | Baseline | Ratio | At most |\n|---|---|---|---|---|---|")
+    scratch = Path(tempfile.mkdtemp(prefix="psij-"))
+    sshd = Sshd(scratch / "sshd")
+    try:
+        if options.only != "oar" and os.environ.get("TESTBED_HTCONDOR"):
+            pool = HTCondorPool(scratch / "pool")
+            os.environ.update(pool.environment, PATH=f"{pool.bin}:{os.environ['PATH']}")
+            try:
+                measure(BareHTCondor(pool), sshd, scratch, options.rows)
+            finally:
+                pool.stop()
+        if options.only != "htcondor" and os.environ.get("TESTBED_OAR"):
+            measure(BareOar(OarCluster(sshd)), sshd, scratch, options.rows)
+    finally:
+        sshd.stop()
+        shutil.rmtree(scratch)
+
+
+if __name__ == "__main__":
+    main()
