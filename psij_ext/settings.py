@@ -16,6 +16,11 @@ Reader = Callable[[Any, str], object]
 S = TypeVar("S", bound="Settings")
 
 
+def _unquoted(text: str) -> str:
+    """INI has no quoting, but people write it."""
+    return text[1:-1] if re.fullmatch("\"[^\"]*\"|'[^']*'", text) else text
+
+
 def _pairs(value: object, field: str) -> dict[str, object]:
     """From a file: a JSON object, or `name = value` lines, where a repeated name makes a list."""
     if not isinstance(value, str):
@@ -38,7 +43,8 @@ def _text_pairs(value: object, field: str) -> dict[str, str]:
     pairs = _pairs(value, field)
     for name in pairs:
         values.matching(name, f"a name in {field}", "[A-Za-z_][A-Za-z0-9_]*", "letters, digits and _")
-    return {name: values.word(item, f"{field}[{name}]") for name, item in pairs.items()}
+    texts = {name: values.word(item, f"{field}[{name}]") for name, item in pairs.items()}
+    return {name: _unquoted(text) for name, text in texts.items()} if isinstance(value, str) else texts
 
 
 def command_line(value: object, field: str) -> tuple[str, ...]:
@@ -143,5 +149,5 @@ def _parse_ini(text: str, path: str, names: Iterable[str]) -> dict[str, dict[str
         name = title.strip().lower()
         if name not in known:
             raise BadInput(f"{path}: {unknown('section', title, known)}")
-        sections.setdefault(name, {}).update(parser[title])
+        sections.setdefault(name, {}).update((key, _unquoted(value)) for key, value in parser[title].items())
     return sections

@@ -27,8 +27,8 @@ def string(value: object, field: str, limit: int = MAX_WORD_BYTES) -> str:
         raise wrong(field, "text", value)
     try:
         size = len(value) if value.isascii() else len(os.fsencode(value))
-    except UnicodeEncodeError:
-        raise BadInput(f"{field} holds a character that has no bytes: {brief(value)}") from None
+    except UnicodeEncodeError as error:
+        raise BadInput(f"{field} holds a character that {error.encoding} cannot encode: {brief(value)}") from None
     if "\0" in value:
         raise BadInput(f"{field} holds a NUL character, which no program can be given")
     if size > limit:

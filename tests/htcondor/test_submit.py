@@ -74,13 +74,21 @@ def test_refusals_name_the_field(bed, fields, named):
     assert bed.cluster.jobs_from(bed.folder) == []
 
 
-def test_mail_at_the_start_needs_a_recent_version(bed):
-    custom = {"email": "me@example.org", "email_on": "start", **HELD}
-    if version_numbers(bed.cluster.run("condor_version"))[:2] >= [24, 10]:
-        assert bed.cluster.raw(bed.start("true", custom=custom).native_id)["JobNotification"] == 4
-    else:
-        with pytest.raises(InvalidJobException, match="email_on.*24.10"):
-            bed.start("true", custom=custom)
+def test_mail(own_pool, folder):
+    mailer = write_program(folder / "mailer", f"#!/bin/sh\ngrep -oE 'has started|exited normally' >>{folder}/mail")
+    bed = own_pool(f"MAIL = {mailer}\nSENDMAIL = {mailer}")
+    recent = version_numbers(bed.cluster.run("condor_version"))[:2] >= [24, 10]
+    for events, mail in (("end", ["exited"]), ("start", ["has"]), ("start,end", ["has", "exited"])):
+        Path("mail").write_text("")
+        job = bed.job("sleep 1", custom={"email": "me@example.org", "email_on": events})
+        if "start" in events and not recent:
+            with pytest.raises(InvalidJobException, match="email_on.*24.10"):
+                bed.executor().submit(job)
+            continue
+        bed.executor().submit(job)
+        bed.output(job)
+        eventually(lambda: not bed.cluster.unfinished_from(folder))
+        assert Path("mail").read_text().split()[::2] == mail
 
 
 def test_images(bed):

@@ -101,8 +101,11 @@ def _attributes(request: Request) -> dict[str, str]:
         commands["priority"] = str(request.priority)
     if request.email:
         commands["notify_user"] = request.email
-    if request.email_on:
-        commands["notification"] = {"end": "Complete", "start": "Start"}.get(",".join(request.email_on), "Always")
+    if len(request.email_on) == 1:
+        commands["notification"] = "Start" if "start" in request.email_on else "Complete"
+    elif request.email_on:
+        # "Always" sends nothing at the start. This is Start (4) until the job has exited, and then Complete (2).
+        commands["+JobNotification"] = "ifThenElse(isUndefined(ExitCode) && isUndefined(ExitSignal), 4, 2)"
     if request.start_time:
         commands["+PsijNotBefore"] = str(request.start_time)
     if request.dependencies:
@@ -175,7 +178,8 @@ def group(job: Design) -> tuple[object, ...]:
     """Jobs with equal groups can share a cluster."""
     if job.commands["universe"] == "parallel":
         return (object(),)  # there, the procs of a cluster are parts of one job
-    keys = frozenset(key for key in job.commands if key[0] != "+" and key not in _NEUTRAL)
+    # An attribute of our own or the user's can be left undefined; JobNotification is HTCondor's.
+    keys = frozenset(k for k in job.commands if (k[0] != "+" or k == "+JobNotification") and k not in _NEUTRAL)
     fixed = frozenset(pair for pair in job.commands.items() if pair[0] in _PER_CLUSTER or "\n" in pair[1])
     return job.schedd, job.transfer, keys, fixed
 
