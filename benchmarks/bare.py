@@ -35,6 +35,7 @@ class BareHTCondor:
 
     def empty(self, folder):
         self.cluster.clear(folder)
+        self.cluster.run("condor_rm", "-forcex", "-constraint", "LeaveJobInQueue", check=False)  # Parsl's jobs
         eventually(lambda: not run("condor_q", "-af", "ProcId"), 600, 1)
 
 

@@ -36,7 +36,10 @@ def shown(seconds):
 def compare(work, ours, baseline, rounds, limit, warm_up=True):
     """Both functions return the seconds that they took."""
     pairs = [(ours(), baseline()) for _ in range(rounds + warm_up)][warm_up:]
-    mine, bare = (statistics.median(column) for column in zip(*pairs))
+    return ratio(work, *(statistics.median(column) for column in zip(*pairs)), limit)
+
+
+def ratio(work, mine, bare, limit):
     verdict = "" if mine / bare <= limit else " MISSED"
     return f"{work} | {shown(mine)} | {shown(bare)} | {mine / bare:.2f} | {limit}{verdict}"
 
@@ -160,15 +163,15 @@ def usage(bed, bare, _):
         export = command_line("usage", "--executor", bed.name, "--file", "history")
         done = subprocess.run([sys.executable, "-c", WITH_PEAK, "usage", *export[2:]], capture_output=True, check=True)
         peaks[count] = int(done.stderr.partition(b"VmHWM:")[2].split()[0]) / 1024
-    fields = [*UsageRow._fields[:23], "JobStatus", "RequestGPUs"]
-    yield compare(
-        "`usage.py`, 200,000 records",
-        lambda: timed(quietly, export),
-        lambda: timed(quietly, ["condor_history", "-file", "history", "-af", *fields]),
-        3,
-        1.15,
-        warm_up=False,
-    )
+    shown_fields = [*UsageRow._fields[:23], "JobStatus", "RequestGPUs"]
+    # State, the time limit, --since and the user's own Cmd and Iwd are worked out from these.
+    further = "LastJobStatus LastHoldReasonCode RemoveReason EnteredCurrentStatus AllowedJobDuration"
+    read_fields = [*shown_fields, *further.split(), "AllowedExecuteDuration", "PsijLabel", "PsijWatcher"]
+    history = ["condor_history", "-file", "history", "-af"]
+    rounds = [[timed(quietly, c) for c in (export, history + read_fields, history + shown_fields)] for _ in range(3)]
+    mine, same, fewer = (statistics.median(column) for column in zip(*rounds))
+    yield ratio(f"`usage.py`, 200,000 records, against the {len(read_fields)} fields that it reads", mine, same, 1.15)
+    yield ratio("the same, against its 25 columns alone", mine, fewer, 1.15)
     yield f"its peak memory, against 20,000 records | {peaks[200_000]:.1f} MB | {peaks[20_000]:.1f} MB | | the same"
     os.remove("history")
 
@@ -179,7 +182,7 @@ def other_libraries(bed, bare, _):
         bare.empty(bed.folder)
         ours = timed(bed.executor().submit_many, differing_jobs(bed, count))
         bare.empty(bed.folder)
-        yield f"submit {count:,} jobs, against {name} (one run) | {shown(ours)} | {shown(theirs)} | {ours / theirs:.3f} |"
+        yield f"submit {count:,}, against {name} (one run) | {shown(ours)} | {shown(theirs)} | {ours / theirs:.3f} |"
 
 
 ALL = {

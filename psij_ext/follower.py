@@ -22,12 +22,15 @@ class Tails:
         self._consumed: dict[str, int] = {}
         self._sizes: dict[str, int] = {}
         self._busy_pause, self._sweep_pause = (0.1, 0.5) if host.remote else (0.008, 0.04)
-        self._next_sweep = 0.0
+        self._next_sweep = self._last_news = 0.0
         #: When `poll` is next worth calling, by time.monotonic.
         self.due = 0.0
 
     def add(self, path: str) -> None:
         self._consumed.setdefault(path, 0)
+        self._last_news = time.monotonic()
+        self._next_sweep = min(self._next_sweep, self._last_news + max(self._sweep_pause, len(self._consumed) / 1000))
+        self.due = min(self.due, self._next_sweep)
 
     def drop(self, path: str) -> None:
         del self._consumed[path]
@@ -41,8 +44,12 @@ class Tails:
         sizes = self._host.sizes(paths)
         grown = [(path, size) for path, size in zip(paths, sizes) if size > 0 and size != self._sizes.get(path)]
         cost, now = time.thread_time() - started, time.monotonic()
+        if grown:
+            self._last_news = now
         if sweep:
-            self._next_sweep = now + max(self._sweep_pause, cost * 150)
+            # After a long silence, a start is in no hurry to be heard; an end is, but its file is busy by then.
+            dozing = min(0.5, (now - self._last_news) / 100)
+            self._next_sweep = now + max(self._sweep_pause, dozing, cost * 200)
         self.due = self._next_sweep
         if busy:
             self.due = min(self.due, now + max(self._busy_pause, 100 * cost * len(busy) / len(paths)))

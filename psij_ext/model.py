@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -211,6 +212,7 @@ class HistoryEntry(NamedTuple):
     removed: bool
 
 
+@lru_cache(256)  # the jobs of a batch share their times
 def iso_time(epoch: float | None) -> str | None:
     """Both schedulers write 0 for a time that has not come."""
     if not epoch or not 0 < epoch < 253402300800:

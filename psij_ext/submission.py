@@ -44,6 +44,8 @@ class Submission:
     def __init__(self, scheduler: Scheduler, requests: Sequence[Request]) -> None:
         self._scheduler, self._requests = scheduler, requests
         self._host, self._store, self._submitter = scheduler.host, scheduler.store, scheduler.submitter()
+        #: One copy of each, as a group is large and most plans share theirs.
+        self._groups: dict[Hashable, Hashable] = {}
         self._plans = [self._plan(position, request) for position, request in enumerate(requests)]
         self.records: list[Record | None] = [None] * len(requests)
 
@@ -53,7 +55,8 @@ class Submission:
                 raise Unsupported(f"launcher {brief(request.launcher)}: choose from {', '.join(jobscript.LAUNCHERS)}")
             if request.launcher == "mpirun" and ":" in request.arguments:
                 raise Unsupported("arguments: mpirun takes a lone ':' for the start of another program")
-            return self._submitter.plan(self._located(request))
+            plan = self._submitter.plan(self._located(request))
+            return plan._replace(group=self._groups.setdefault(plan.group, plan.group))
         except (BadInput, Unsupported) as error:
             raise (type(error)(f"job {position}: {error}") if len(self._requests) > 1 else error) from None
 

@@ -146,7 +146,7 @@ class Tracker:
 
     def _publish(self, records: list[Record]) -> bool:
         follower = self._follower
-        changes = [r for r in records if r != follower.records.get(r.native_id, r)]
+        changes = [r for r in records if r is not (known := follower.records.get(r.native_id, r)) and r != known]
         for record in follower.scheduler.with_causes(changes) if changes else ():
             if record.native_id not in self._watches:
                 continue

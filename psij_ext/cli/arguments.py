@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from psij_ext import __version__
@@ -69,6 +70,8 @@ def _parser(verb: str) -> Parser:
         description=VERBS[verb][0].upper() + VERBS[verb][1:] + ".",
         epilog=(_SPEC_EXAMPLE if verb == "submit" else "") + _EXIT_CODES,
         allow_abbrev=False,
+        # Left to find the width itself, argparse imports shutil and three compression modules.
+        formatter_class=partial(argparse.HelpFormatter, width=80),
     )
     add = parser.add_argument
     add("--version", action="version", version=f"psij-ext {__version__}")

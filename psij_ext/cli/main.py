@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from argparse import Namespace
@@ -77,4 +78,7 @@ def guarded(work: Callable[[], int]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Records make no cycles, and looking for them among 10,000 jobs takes a tenth of the run.
+    gc.freeze()
+    gc.set_threshold(200_000)
     return guarded(lambda: run(arguments.parse(sys.argv[1:] if argv is None else argv)))

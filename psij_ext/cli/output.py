@@ -63,7 +63,7 @@ class Progress:
     """One line on a terminal, and nothing in a pipe."""
 
     def __init__(self, options: Namespace) -> None:
-        self._shown = not options.quiet and sys.stderr.isatty()
+        self.shown = not options.quiet and sys.stderr.isatty()
         self._next_draw = 0.0
 
     def __enter__(self) -> Progress:
@@ -73,13 +73,13 @@ class Progress:
         self._draw("")
 
     def _draw(self, text: str) -> None:
-        if self._shown:
+        if self.shown:
             print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
 
     def bar(self, done: int, total: int) -> None:
         self._draw(f"[{'#' * (30 * done // max(total, 1)):<30}] {done}/{total}")
 
     def count(self, done: int, what: str) -> None:
-        if self._shown and time.monotonic() >= self._next_draw:
+        if time.monotonic() >= self._next_draw:
             self._next_draw = time.monotonic() + 0.1
             self._draw(f"{done:,} {what}")

@@ -58,7 +58,8 @@ def usage(scheduler: Scheduler, options: Namespace) -> int:
     # Rows on the same terminal are progress enough.
     options.quiet = options.quiet or (sys.stdout.isatty() and not options.summary)
     with output.Progress(options) as progress:
-        rows = _counting(plot.collecting(rows) if plot else rows, progress)
+        rows = plot.collecting(rows) if plot else rows
+        rows = _counting(rows, progress) if progress.shown else rows
         totals = summary.summarise(rows) if options.summary else None
         if totals is None:
             _write(options, UsageRow._fields, rows)

@@ -43,16 +43,16 @@ def _entries(scheduler: Scheduler, selection: Selection) -> Iterator[HistoryEntr
 
 def rows(scheduler: Scheduler, selection: Selection, pseudonyms: Pseudonyms) -> Iterator[UsageRow]:
     for row, _, time_limit, removed in _entries(scheduler, selection):
-        yield pseudonyms.apply(
-            row._replace(
-                JobStartDate=row.JobStartDate or None,
-                CompletionDate=row.CompletionDate or None,
-                RequestWalltime=row.RequestWalltime or time_limit,
-                ExitCode=None if removed or row.ExitBySignal else row.ExitCode,
-                ExitBySignal=None if removed else row.ExitBySignal,
-                ExitSignal=None if removed or not row.ExitBySignal else row.ExitSignal,
-            )
-        )
+        # Most rows need no correction, and copying one is a good part of its cost.
+        if removed:
+            row = row._replace(ExitCode=None, ExitBySignal=None, ExitSignal=None)
+        elif row.ExitCode is not None and row.ExitSignal is not None:
+            row = row._replace(ExitCode=None) if row.ExitBySignal else row._replace(ExitSignal=None)
+        if 0 in (row.JobStartDate, row.CompletionDate):
+            row = row._replace(JobStartDate=row.JobStartDate or None, CompletionDate=row.CompletionDate or None)
+        if time_limit and not row.RequestWalltime:
+            row = row._replace(RequestWalltime=time_limit)
+        yield pseudonyms.apply(row)
 
 
 def legacy_rows(scheduler: Scheduler, selection: Selection, pseudonyms: Pseudonyms) -> Iterator[UsageRow]:

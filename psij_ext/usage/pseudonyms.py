@@ -67,14 +67,9 @@ class Pseudonyms(ABC):
         return self.without_owner(path, owner) if path and owner else path
 
     def apply(self, row: UsageRow) -> UsageRow:
-        owner, group = row.Owner, row.AcctGroup
-        return row._replace(
-            Owner=owner and self.name(owner),
-            AcctGroup=group and self.name(group),
-            Cmd=self._path(row.Cmd, owner),
-            TransferOutput=self._path(row.TransferOutput, owner),
-            Iwd=self._path(row.Iwd, owner),
-        )
+        owner, group, *numbers, command, outputs, directory, state, gpus = row
+        paths = self._path(command, owner), self._path(outputs, owner), self._path(directory, owner)
+        return UsageRow._make((owner and self.name(owner), group and self.name(group), *numbers, *paths, state, gpus))
 
 
 class Keyed(Pseudonyms):
@@ -83,8 +78,8 @@ class Keyed(Pseudonyms):
         return "p" + hmac.digest(self._salt, piece, "sha256")[:8].hex()
 
     def without_owner(self, path: str, owner: str) -> str:
-        if path.isascii() and owner.isascii() and owner.lower() not in path.lower():
-            return path
+        if path.isascii() and path.lower().count(owner.lower()) == path.count(owner):
+            return path.replace(owner, self.name(owner))  # the usual case, and much quicker
         return _any_case(owner).sub(self.name(owner), path)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from psij_ext import label
@@ -19,6 +20,7 @@ _VALUES = (
     *("RequestGPUs", "JobStatus", "LastJobStatus", "LastHoldReasonCode", "EnteredCurrentStatus", "PsijWatcher"),
     "AllowedJobDuration ?: AllowedExecuteDuration",
 )
+_ENDING = ("JobStatus", "ExitCode", "ExitBySignal", "ExitSignal", "LastJobStatus", "LastHoldReasonCode", "RemoveReason")
 _EXIT_FIELDS = slice(_VALUES.index("ExitCode"), _VALUES.index("ExitSignal") + 1)
 _TEXTS = ("Owner", "AcctGroup", "Cmd", "TransferOutput", "Iwd", "PsijLabel", "RemoveReason")
 _WORDS = {"undefined": None, "error": None, "true": True, "false": False}
@@ -32,6 +34,7 @@ def columns(mark: str) -> list[str]:
     return ["-af:t", *_VALUES, f"strcat({texts})", f'"{mark}."']
 
 
+@lru_cache(1024)  # most values repeat
 def _value(word: str) -> Any:
     if word in _WORDS:
         return _WORDS[word]
@@ -42,6 +45,11 @@ def _value(word: str) -> Any:
             return float(word)
         except ValueError:
             return None
+
+
+@lru_cache(256)
+def _state(*ending: object) -> str:
+    return ads.status(dict(zip(_ENDING, ending))).current_state
 
 
 def _entry(line: str, mark: str) -> HistoryEntry | None:
@@ -57,17 +65,7 @@ def _entry(line: str, mark: str) -> HistoryEntry | None:
     owner, group, command, outputs, directory, ours, removal = texts
     if described := label.decode(ours):
         command, directory = described.executable, described.directory
-    exit_code, by_signal, signal = numbers[_EXIT_FIELDS]
-    ending = {
-        "JobStatus": status,
-        "ExitCode": exit_code,
-        "ExitBySignal": by_signal,
-        "ExitSignal": signal,
-        "LastJobStatus": before,
-        "LastHoldReasonCode": hold,
-        "RemoveReason": removal,
-    }
-    state = ads.status(ending).current_state
+    state = _state(status, *numbers[_EXIT_FIELDS], before, hold, removal)
     row = UsageRow._make((owner, group, *numbers, command, outputs, directory, state, gpus))
     return HistoryEntry(row, row.CompletionDate or changed, limit, status == states.REMOVED)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -136,7 +137,7 @@ def _policy(request: Request, own: dict[str, str], site: HTCondorSettings) -> di
             commands[key] = f"ifThenElse({_EVICTED}, {ours}, {own.pop(key, 'undefined')})"
     overdue = " || ".join([*at_once, f"time() - EnteredCurrentStatus >= {math.ceil(site.hold_grace)}"])
     removal = [f"(JobStatus == {states.HELD} && {harmless} && ({overdue}))", own.pop("periodic_remove", "")]
-    commands["periodic_remove"] = " || ".join(filter(None, removal))
+    commands["periodic_remove"] = sys.intern(" || ".join(filter(None, removal)))  # one copy for all jobs
     if any(needs):
         commands["requirements"] = " && ".join(filter(None, needs))
     return commands
