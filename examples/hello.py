@@ -3,14 +3,13 @@
 import sys
 from pathlib import Path
 
-from psij import Job, JobExecutor, JobSpec
+from psij import Job, JobExecutor, JobSpec, JobState
 
 executor = JobExecutor.get_instance(sys.argv[1])
-executor.set_job_status_callback(lambda job, status: print(job.native_id, status.state))
+job = Job(JobSpec("sh", ["-c", "sleep 2; echo Hello from PSI/J"]))
 
-job = Job(JobSpec("echo", ["Hello from PSI/J"]))
 executor.submit(job)
-status = job.wait()
-
-print("exit code", status.exit_code)
+print(job.native_id, job.status.state)
+print(job.native_id, job.wait(target_states=JobState.ACTIVE).state)
+print(job.native_id, job.wait().state, "with exit code", job.status.exit_code)
 print(Path(job.current_info.stdout_path).read_text(), end="")

@@ -25,7 +25,17 @@ def _in_full(scheduler: Scheduler, records: Sequence[Record]) -> list[Record]:
     full: dict[str, Record] = {}
     with suppress(Unreachable):
         full = {r.native_id: r for r in scheduler.describe([r.native_id for r in records if r.ended]) if r.ended}
-    return [full.get(record.native_id, record) for record in records]
+    return [full.get(record.native_id, record) if record.ended else record for record in records]
+
+
+def _steps(before: Record, after: Record) -> list[Record]:
+    """A short job can start and end between two looks, and its start is a change too."""
+    if before.current_state == after.current_state:
+        return []
+    if before.current_state in State.WAITING and after.ended and (after.start_count or 0) > (before.start_count or 0):
+        running = before._replace(current_state=State.ACTIVE, native_state=None, reason=None)
+        return [running._replace(start_count=after.start_count, dispatch_time=after.dispatch_time), after]
+    return [after]
 
 
 def _show_changes(options: Namespace, records: Sequence[Record]) -> None:
@@ -59,8 +69,7 @@ def until_ended(scheduler: Scheduler, options: Namespace, records: Sequence[Reco
             fresh += [news.get() for _ in range(news.qsize())]
             changes = []
             for record in fresh:
-                if record.current_state != latest[record.native_id].current_state:
-                    changes.append(record)
+                changes += _steps(latest[record.native_id], record)
                 latest[record.native_id] = record
                 if record.ended:
                     pending.discard(record.native_id)

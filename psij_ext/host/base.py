@@ -143,7 +143,7 @@ class Host(ABC):
         """The command line, with an alarm where we could not kill it: an alarm outlasts exec and setuid."""
         if not command.setuid or command.streaming or not (perl := self.which("perl")):
             return command.argv
-        if not self.which(command.argv[0]):
+        if "PATH" not in command.environment and not self.which(command.argv[0]):
             raise command.missing()
         start = "alarm shift; exec {$ARGV[0]} @ARGV; exit 127"
         return [perl, "-e", start, str(math.ceil(command.timeout)), *command.argv]

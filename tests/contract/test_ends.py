@@ -147,8 +147,10 @@ def test_failing_and_odd_queries_change_no_state(bed, caplog):
     eventually(lambda: len(Path("failures").read_text()) > 2 * 10)
     assert (job.status.state, job.current_info.current_state) == (JobState.QUEUED, "HELD")
     assert sum("cannot ask" in message for message in caplog.messages) == 1
-    Path("broken").unlink()
+    bed.replace_tool(tool, f'real "$@" {bed.cluster.id_option} {other}')
     bed.cluster.remove_natively(other)
+    assert bed.cli("get_info", "--id", native_id).column("current_state") == ["HELD"]
+    Path("broken").unlink()
     bed.executor().release(job)
     assert bed.ends(job) == [("COMPLETED", 0)]
 

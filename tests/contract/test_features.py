@@ -41,7 +41,10 @@ def test_each_condition_with_no_client_alive(bed):
     assert states(records) == ["COMPLETED" if runs else "CANCELED" for _, _, runs in expected]
     assert [Path(f"ran{n}").exists() for n in range(len(expected))] == [runs for _, _, runs in expected]
     assert f"after_ok can never be met: job {bad}" in records[1]["reason"]
-    assert all("watch" not in str(row["Cmd"]) for row in bed.cli("usage", "--format", "jsonl").lines)
+    watchers = set(bed.cluster.jobs_from(bed.folder)) - {good, bad, dropped, *children}
+    exported = {str(row["ClusterId"]) for row in bed.cli("usage", "--format", "jsonl").lines}
+    assert watchers and not exported & {watcher.partition(".")[0] for watcher in watchers}
+    assert good.partition(".")[0] in exported
 
 
 @pytest.mark.whole_cluster
@@ -134,7 +137,7 @@ def test_several_nodes(bed):
 
     failing = bed.start("[ $PSIJ_RANK != 5 ] || { sleep 1; exit 9; }", **shape)
     killed = bed.start("[ $PSIJ_RANK != 5 ] || kill -9 $PPID", **shape)
-    single = bed.start("echo once", resources={"node_count": 2})
+    single = bed.start("echo once", resources={"node_count": 2}, custom={"after_not_ok": failing.native_id})
     assert bed.ends(failing) == [("FAILED", 9)] and bed.info(failing.native_id)["exit_code"] == 9
     assert bed.ends(killed)[0][0] == "FAILED"
     assert bed.output(single) == "once\n"

@@ -72,6 +72,14 @@ def test_wait(bed):
     assert (follower.returncode, record["exit_code"]) == (1, 2)
 
 
+def test_follow_tells_of_the_start_of_a_short_job(bed):
+    native_id = bed.submit(hold=True)
+    with bed.spawn("wait", "--id", native_id, "--follow") as follower:
+        follower.stdout.readline()
+        bed.cli("release", "--id", native_id)
+        assert [json.loads(line)["current_state"] for line in follower.stdout][-2:] == ["ACTIVE", "COMPLETED"]
+
+
 def test_ctrl_c_prints_no_traceback(bed):
     def as_in_a_terminal():
         signal.signal(signal.SIGINT, signal.SIG_DFL)

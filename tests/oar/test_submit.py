@@ -110,7 +110,6 @@ def test_container_and_inner_jobs(bed):
     assert cores[0] < cores[1]
 
 
-@pytest.mark.whole_cluster
 def test_an_advance_reservation(bed):
     start = int(time.time()) + 20
     job = bed.start("date +%s", custom={"reservation": time.strftime("%F %T", time.localtime(start))})

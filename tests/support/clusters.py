@@ -43,7 +43,7 @@ class Sshd:
 class HTCondorPool:
     name = "htcondor"
     submit_tool, query_tool, delete_tool = "condor_submit", "condor_q", "condor_rm"
-    unknown_id = "999999.0"
+    unknown_id, id_option = "999999.0", ""
     totals = {"total_nodes": 1, "total_processors": 16, "total_gpus": 4}
     outages = ("killed", "frozen")
     #: A minute, when all is quiet.
@@ -135,7 +135,7 @@ class HTCondorPool:
 class OarCluster:
     name = "oar"
     submit_tool, query_tool, delete_tool = "oarsub", "oarstat", "oardel"
-    unknown_id = "99999999"
+    unknown_id, id_option = "99999999", "-j"
     totals = {"total_nodes": 2, "total_processors": 16, "total_gpus": 4}
     outages = ("database", "server")
     quiet_queries = 12
