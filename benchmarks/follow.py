@@ -14,7 +14,7 @@ sys.addaudithook(lambda event, _: event == "subprocess.Popen" and commands.appen
 
 held = JobAttributes(custom_attributes={f"{name}.hold": True})
 jobs = [Job(JobSpec(f"/bin/program{number}", [str(number)], attributes=held)) for number in range(count)]
-threads, started = threading.active_count(), time.perf_counter()  # PSI/J starts one of its own
+started = time.perf_counter()
 JobExecutor.get_instance(name).submit_many(jobs)
 submit = time.perf_counter() - started
 
@@ -23,4 +23,6 @@ cpu, before = time.process_time(), len(commands)
 time.sleep(60)
 peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
 figures = {"cpu": (time.process_time() - cpu) / 60, "queries": len(commands) - before, "megabytes": int(peak) / 1024}
-print(json.dumps({"submit": submit, "threads": threading.active_count() - threads, **figures}))
+# PSI/J starts a reaper thread of its own when any child process exits.
+threads = sum(thread.daemon and "Reaper" not in thread.name for thread in threading.enumerate())
+print(json.dumps({"submit": submit, "threads": threads, **figures}))

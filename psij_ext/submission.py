@@ -247,7 +247,7 @@ class Submission:
 
 
 def _manifest(batch: Batch, token: str) -> str:
-    jobs = [
+    jobs = (
         {
             "label": label.encode(request),
             "arguments": request.arguments,
@@ -257,5 +257,7 @@ def _manifest(batch: Batch, token: str) -> str:
             "duration": request.duration,
         }
         for request, _, _ in batch.plans
-    ]
-    return json.dumps({"token": token_file(token), "queue_name": batch.first.queue_name, "jobs": jobs})
+    )
+    # A job at a time, which takes far less memory for a large batch.
+    head = f'"token": "{token_file(token)}", "queue_name": {json.dumps(batch.first.queue_name)}'
+    return f'{{{head}, "jobs": [{", ".join(map(json.dumps, jobs))}]}}'

@@ -185,9 +185,9 @@ def group(job: Design) -> tuple[object, ...]:
     return job.schedd, job.transfer, keys, fixed
 
 
-def submit_file(jobs: Sequence[Mapping[str, str]]) -> str:
+def submit_file(jobs: Sequence[Mapping[str, str]], shared: Mapping[str, str] | None = None) -> str:
     """What differs between the jobs goes in a table, whose cells name a macro unless they are plain words."""
-    lines = []
+    lines = [f"{key} = {value}" for key, value in (shared or {}).items() if key not in jobs[0]]
     columns: dict[str, list[str]] = {}
     macros: dict[str, int] = {}
     for key in {key: None for job in jobs for key in job}:

@@ -87,17 +87,17 @@ class CondorSubmitter(Submitter):
         }
         jobs, requests = [], []
         for member, (request, _, (job, load)) in enumerate(batch.plans):
-            jobs.append({**shared, **job.commands})
+            jobs.append(job.commands)
             if load:
                 wrapper = jobscript.file_name(member)
-                jobs[-1].update(transfer.commands(request, load, f"{folder}/{wrapper}", job.listed_inputs))
-                jobs[-1]["arguments"] = native.arguments(wrapper, "$(Process)")
+                carried = transfer.commands(request, load, f"{folder}/{wrapper}", job.listed_inputs)
+                jobs[-1] = {**job.commands, **carried, "arguments": native.arguments(wrapper, "$(Process)")}
             requests.append(transfer.on_node(request, load) if load else request)
         own_part = jobscript.assignments({"_psij_transferred": None if first.transfer == "no" else 1})
         own_part += jobscript.shell_source("schedulers/htcondor/job.sh")
         environment = self._client.host.environment()
         return {
-            "batch.sub": render.submit_file(jobs),
+            "batch.sub": render.submit_file(jobs, shared),
             log: "",  # HTCondor would run the job in silence if it could not make the log itself
             **jobscript.wrappers(requests, folder, own_part, environment, in_image=first.in_image),
         }
