@@ -132,7 +132,7 @@ def save_survivors(scheduler: Scheduler, outcomes: Sequence[Outcome]) -> str | N
         return None
     folder, name = callers_root(scheduler.settings) + "/survivors", f"{new_mark()}.txt"
     try:
-        LocalHost().write(folder, {name: "".join(f"{native_id}\n" for native_id in ids).encode()})
+        LocalHost().write(folder, {name: "".join(f"{native_id}\n" for native_id in ids)})
     except Error as error:
         return f"{len(ids)} left as they were, and their ids could not be saved: {error}"
     return f"{len(ids)} left as they were; to try again, use --ids-from {folder}/{name}"

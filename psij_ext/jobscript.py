@@ -106,7 +106,13 @@ def _numbered(texts: dict[str, int], text: str) -> int:
     return texts.setdefault(text, len(texts))
 
 
-def _members(requests: Iterable[tuple[int, Request]]) -> str:
+def _stream(path: str | None, folder: str) -> str:
+    if path and path.startswith(f"{folder}/"):
+        return f'"$_psij_batch"{quote(path[len(folder) :])}'
+    return quote(path or "")
+
+
+def _members(requests: Iterable[tuple[int, Request]], folder: str) -> str:
     setups: dict[str, int] = {}
     scripts: dict[str, int] = {}
     cases = []
@@ -119,7 +125,9 @@ def _members(requests: Iterable[tuple[int, Request]]) -> str:
             argv = f'{quote_all(_interpreter(request))} "$_psij_script" {quote_all(request.arguments)}'
         else:
             argv = quote_all(request.launch_command or (request.executable or "", *request.arguments))
-        streams = f"_psij_stdout={quote(request.stdout_path or '')} _psij_stderr={quote(request.stderr_path or '')}"
+        streams = (
+            f"_psij_stdout={_stream(request.stdout_path, folder)} _psij_stderr={_stream(request.stderr_path, folder)}"
+        )
         cases.append(f"{member}) {'; '.join(steps)}; {streams} _psij_argv=({argv}) ;;\n")
     return "".join(
         [
@@ -155,7 +163,7 @@ def wrappers(
         own_file = f"$(($1 / {MEMBERS_PER_FILE}))"
         files[file_name(members[0][0])] = (
             f'#!/bin/bash\n[[ {own_file} == {number} ]] || exec /bin/bash "${{0%/*}}/job-{own_file}.sh" "$@"\n'
-            f'_psij_member=$1\n{shared}{_members(members)}_psij_main "${{@:2}}"\n'
+            f'_psij_member=$1\n{shared}{_members(members, folder)}_psij_main "${{@:2}}"\n'
         )
     return files
 

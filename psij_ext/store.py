@@ -53,7 +53,7 @@ class Store:
         self.tokens = f"{self.root}/tokens"
 
     def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
-        self.host.write(folder, {name: os.fsencode(text) for name, text in files.items()}, atomic=atomic)
+        self.host.write(folder, files, atomic=atomic)
 
     def read(self, path: str) -> str | None:
         content = self.host.read(path)

@@ -88,7 +88,7 @@ class Host(ABC):
     def execute(self, command: Command) -> Execution: ...
 
     @abstractmethod
-    def write(self, folder: str, files: Mapping[str, bytes], *, atomic: bool = False) -> None:
+    def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
         """Writes private files, making private folders on the way. Raises StorageError."""
 
     @abstractmethod

@@ -6,6 +6,7 @@ import os
 import pwd
 import signal
 import stat
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +14,9 @@ from functools import cached_property
 from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable
 from psij_ext.host.base import Command, Execution, Host, Identity
 from psij_ext.host.process import Child
+
+#: Woken for every small write, we would be run on the writer's core and slow it down. So a stream is left to gather.
+_GOOD_READ = 1 << 15
 
 
 class LocalHost(Host):
@@ -47,11 +51,13 @@ class LocalHost(Host):
             raise command.missing() from None
         except OSError as error:
             raise Unreachable(f"cannot start {command.tool}: {error.strerror}") from None
-        complaints = []
+        complaints = bytearray()
         try:
             for output, complaint in child.exchange(command.timeout, renew=command.streaming):
-                complaints.append(complaint)
+                complaints += complaint
                 yield output
+                if command.streaming and len(output) < _GOOD_READ:
+                    time.sleep(0.01)
             code = child.wait(command.timeout)
         except TimeoutError:
             child.kill()
@@ -63,9 +69,9 @@ class LocalHost(Host):
             raise command.timed_out()
         if code < 0:
             raise Interrupted(f"{command.tool} was killed by signal {-code}")
-        return code, b"".join(complaints)
+        return code, bytes(complaints)
 
-    def write(self, folder: str, files: Mapping[str, bytes], *, atomic: bool = False) -> None:
+    def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
         path = folder
         try:
             _make_private_folder(folder)
@@ -73,7 +79,7 @@ class LocalHost(Host):
                 path = f"{folder}/{name}"
                 draft = f"{path}.{os.urandom(4).hex()}.tmp" if atomic else path
                 with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                    file.write(content)
+                    file.write(os.fsencode(content))
                     if atomic:
                         file.flush()
                         os.fsync(file.fileno())

@@ -137,12 +137,12 @@ class SshHost(Host):
             self._programs[program] = self._builtin(f"type -P -- {quote(program)}").stdout.strip()
         return self._programs[program] or None
 
-    def write(self, folder: str, files: Mapping[str, bytes], *, atomic: bool = False) -> None:
+    def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
         steps = ["umask 077", f"{{ [[ -d {quote(folder)} ]] || mkdir -p -- {quote(folder)}; }}"]
         for name, content in files.items():
             path = quote(f"{folder}/{name}")
             draft = f"{path}.{os.urandom(4).hex()}.tmp" if atomic else path
-            steps.append(f"printf %s {quote(os.fsdecode(content))} >{draft}")
+            steps.append(f"printf %s {quote(content)} >{draft}")
             if atomic:
                 steps.append(f"mv -f -- {draft} {path}")
         result = self._builtin(f"({' && '.join(steps)})")

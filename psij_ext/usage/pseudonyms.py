@@ -30,7 +30,7 @@ def load_salt() -> bytes:
     host, path = LocalHost(), f"{config_folder()}/salt"
     if not os.path.exists(path):
         draft = f"salt.{os.urandom(4).hex()}"
-        host.write(config_folder(), {draft: os.urandom(32).hex().encode() + b"\n"}, atomic=True)
+        host.write(config_folder(), {draft: os.urandom(32).hex() + "\n"}, atomic=True)
         try:
             with suppress(FileExistsError):  # of two exports that start together, both use the first one's
                 os.link(f"{config_folder()}/{draft}", path)
