@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from psij_ext.errors import BadInput, warn
 from psij_ext.model import Record, State
 
 _claiming = threading.Lock()
+os.register_at_fork(before=_claiming.acquire, after_in_parent=_claiming.release, after_in_child=_claiming.release)
 
 
 def claim(jobs: Sequence[Job], executor: JobExecutor) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import sys
 from argparse import Namespace
@@ -16,6 +17,8 @@ from psij_ext.text import unknown
 
 #: They name another host, or a file on this one.
 _FORBIDDEN = ("url", "config", "file", "plot", "ids_from")
+_QUOTED = re.compile(r"\\.|'[^']*'|" r'"(?:\\.|[^"\\])*"', re.DOTALL)
+_SHELL_SYNTAX = frozenset(";&|<>()`\n'\"\\")
 
 
 def _own_options(argv: Sequence[str]) -> Namespace:
@@ -32,14 +35,8 @@ def _own_options(argv: Sequence[str]) -> Namespace:
 
 def _words(command: str) -> list[str]:
     """Refuses what a shell would take for a second command or a redirection, so that it is not half obeyed."""
-    lexer = shlex.shlex(command, punctuation_chars=True)
-    lexer.commenters, lexer.whitespace_split = "", True
-    try:
-        words = shlex.split(command)
-        if not any(token and not token.strip(lexer.punctuation_chars) for token in lexer):
-            return words
-    except ValueError:
-        pass
+    if not set(_QUOTED.sub("", command)) & _SHELL_SYNTAX:
+        return shlex.split(command)
     raise Refused("this key runs one command with no shell: quote its arguments")
 
 

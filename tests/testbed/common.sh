@@ -4,7 +4,7 @@
 # Outside the checkout, which the ordinary user that runs the jobs may be unable to read.
 STATE=${PSIJ_EXT_TESTBED:-/var/tmp/psij-ext-testbed$([ "$(id -u)" = 0 ] || echo "-$(id -un)")}
 TEST_USER=psijtest
-PYTHON=$([ -x /usr/bin/python3 ] && echo /usr/bin/python3 || command -v python3)
+PYTHON=$(PATH=/usr/bin:$PATH command -v python3)
 
 is_root() { [ "$(id -u)" = 0 ]; }
 say() { printf '\n== %s\n' "$*"; }

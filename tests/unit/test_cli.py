@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from psij_ext import __version__, scheduler_names
+from psij_ext.cli import gate
 from psij_ext.cli.arguments import VERBS
 from support import CHECKOUT, eventually, write_program
 from support.cli import run_script
@@ -17,6 +19,11 @@ def test_help_and_version(verb):
     assert "Exit codes" in run_script(verb, "--help").stdout
     assert run_script(verb, "--version").stdout == f"psij-ext {__version__}\n"
     assert len(run_script(verb, "--no-such-option", code=2).stderr.splitlines()) == 1
+
+
+def test_the_gate_reads_quoted_words_as_a_shell_would():
+    words = ["it's; fine", 'a "b" | c', "$(x)\n"]
+    assert gate.admit(f"psij-ext submit -- {shlex.join(words)}", ["submit"]).command == words
 
 
 def test_nothing_outside_a_schedulers_folder_names_it_in_code():
