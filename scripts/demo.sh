@@ -1,5 +1,6 @@
 #!/bin/bash
 # Runs a job through PSI/J and through the scripts: on this machine's HTCondor, or else on a private pool.
+# shellcheck disable=SC2016
 set -euo pipefail
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=tests/testbed/common.sh
@@ -19,7 +20,6 @@ make_venv "$DEMO/venv" "$DEMO/checkout"
 as_user "$DEMO/venv/bin/pip" install --quiet --force-reinstall --no-deps "$DEMO/checkout" 2>/dev/null
 
 # A real pool's nodes share the home directory, if anything.
-# shellcheck disable=SC2016
 enter='cd "$HOME"'
 if ! as_user timeout 30 condor_q &>/dev/null; then
     say "No HTCondor answers here: starting a private pool on loopback"
@@ -38,11 +38,9 @@ show() { # COMMAND
 }
 
 say "Through PSI/J"
-# shellcheck disable=SC2016
 show 'python "$copy/examples/hello.py" htcondor'
 
 say "Through the scripts"
-# shellcheck disable=SC2016
 submitted=$(show 'python "$copy/scripts/submit.py" --executor htcondor -- echo Hello from a script')
 echo "$submitted"
 id=$(grep -oE '[0-9]+\.[0-9]+' <<<"${submitted##*native_id}")

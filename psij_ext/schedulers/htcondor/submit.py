@@ -192,7 +192,7 @@ def _submitted(result: Result) -> list[str]:
         raise TooManyJobs(result.complaint)
     if _QUEUE_FULL.search(result.stderr) or "SUBMIT_REQUIREMENT" in result.stderr:
         raise Refused(result.complaint)
-    if not ranges and _NOT_REACHED.search(result.stderr):
+    if not ranges and _NOT_REACHED.search(result.stderr) and "Failed to spool" not in result.stderr:
         raise Unreachable(result.complaint)
     if ranges or "ERROR" not in result.stderr or _MAYBE_COMMITTED.search(result.stderr):
         raise Interrupted(result.complaint, otherwise=Refused if _refusal(result.stderr) else Unreachable)
