@@ -45,7 +45,7 @@ start_oar() {
     fault_server=$!
 }
 
-# shellcheck disable=SC2317
+# shellcheck disable=SC2317,SC2329
 stop_oar() {
     [ -z "${fault_server:-}" ] || kill "$fault_server"
     [ -z "${oar_is_ours:-}" ] || "$CHECKOUT/tests/testbed/oar-cluster" down >>"$STATE/oar.log" 2>&1 || true
