@@ -42,7 +42,7 @@ def test_each_condition_with_no_client_alive(bed):
     assert [Path(f"ran{n}").exists() for n in range(len(expected))] == [runs for _, _, runs in expected]
     assert f"after_ok can never be met: job {bad}" in records[1]["reason"]
     watchers = set(bed.cluster.jobs_from(bed.folder)) - {good, bad, dropped, *children}
-    exported = {str(row["ClusterId"]) for row in bed.cli("usage", "--format", "jsonl").lines}
+    exported = {str(row["ClusterId"]) for row in bed.cli("usage", "--since", bed.began, "--format", "jsonl").lines}
     assert watchers and not exported & {watcher.partition(".")[0] for watcher in watchers}
     assert good.partition(".")[0] in exported
 

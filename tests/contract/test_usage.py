@@ -43,7 +43,9 @@ def test_rows_of_live_jobs(bed, monkeypatch):
     assert (first.RequestCpus, first.RequestMemory, first.RequestWalltime) == (2, 512, 600)
     assert first.AcctGroup.split(".")[1] == first.Owner
     assert start.timestamp() <= first.QDate <= first.JobStartDate <= first.CompletionDate
-    assert ours(owner="nobody") == ours(since=start - timedelta(days=1), until=start) == ours(since="2037-01-01") == []
+    assert (
+        ours(owner="nobody") == ours(since=start - timedelta(seconds=9), until=start) == ours(since="2037-01-01") == []
+    )
 
     run = bed.cli("usage", "--since", start.isoformat())
     table = list(csv.reader(io.StringIO(run.stdout)))

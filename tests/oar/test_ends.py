@@ -118,7 +118,7 @@ def test_usage_pages_through_the_history_and_reads_saved_files(bed, monkeypatch)
     bed.wait(*ids)
     monkeypatch.setattr(history, "PAGE_SIZE", 3)
     exported = []
-    for row in bed.executor().usage():
+    for row in bed.executor().usage(since=bed.began):
         if row.ClusterId < int(ids[0]):
             break
         exported.append(str(row.ClusterId))

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from psij import Job, JobAttributes, JobExecutor, JobSpec, ResourceSpecV1
 
@@ -15,6 +15,7 @@ PATIENCE = timedelta(seconds=150)
 class Bed:
     def __init__(self, cluster, folder):
         self.cluster, self.name, self.folder = cluster, cluster.name, folder
+        self.began = (datetime.now() - timedelta(seconds=1)).isoformat()
         self.ini, self.work = folder / "settings.ini", folder / "work"
         self._settings = {**cluster.settings(), "work_directory": self.work}
         self.configure()

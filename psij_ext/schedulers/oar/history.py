@@ -46,11 +46,12 @@ def _pages(client: Client, owner: str | None, since: int | None) -> Iterator[dic
     if not client.version.startswith("2."):
         yield client.completed(client.jobs_since(since or 0, owner))
         return
-    # A job that was removed before it started has no stop time.
+    # A job that was removed before it started has no stop time, only events.
+    lately = f"submission_time >= {since} OR job_id IN (SELECT job_id FROM event_logs WHERE date >= {since})"
     terms = [
         "state IN ('Terminated', 'Error')",
         *([f"job_user = '{owner}'"] if owner else []),
-        *([f"(stop_time >= {since} OR stop_time = 0)"] if since else []),
+        *([f"(stop_time >= {since} OR (stop_time = 0 AND ({lately})))"] if since else []),
     ]
     below = 2**31
     while True:

@@ -77,16 +77,18 @@ class Cluster(Site):
             for host, own in self._hosts().items()
         }
 
-    def _named(self, configured: tuple[str, ...], key: str, usual: tuple[str, ...]) -> list[dict[str, Any]]:
+    def _named(self, configured: tuple[str, ...], column: str, usual: tuple[str, ...]) -> list[dict[str, Any]]:
         """OAR lets no user list queues or projects: unless the settings do, take those of the user's recent jobs."""
-        names = configured
+        names, user = configured, self._client.host.identity.user
         if not names:
-            jobs = self._client.jobs_since(int(time.time()) - _RECENT, self._client.host.identity.user)
-            names = (*usual, *sorted({str(job[key]) for job in jobs.values() if job.get(key)}))
+            one_of_each = f"job_id IN (SELECT MAX(job_id) FROM jobs WHERE job_user = '{user}' GROUP BY {column})"
+            jobs = self._client.jobs_since(int(time.time()) - _RECENT, user, one_of_each).values()
+            key = column.removesuffix("_name")
+            names = (*usual, *sorted({str(job[key]) for job in jobs if job.get(key)}))
         return [{"name": name} for name in dict.fromkeys(names)]
 
     def accounts(self) -> list[dict[str, Any]]:
         return self._named(self._client.settings.accounts, "project", ())
 
     def queues(self) -> list[dict[str, Any]]:
-        return self._named(self._client.settings.queues, "queue", ("default", "besteffort"))
+        return self._named(self._client.settings.queues, "queue_name", ("default", "besteffort"))
