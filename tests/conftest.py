@@ -114,7 +114,7 @@ def cluster(request):
 def bed(cluster, folder, monkeypatch, request):
     own = Bed(cluster, folder)
     monkeypatch.setenv("PSIJ_EXT_CONFIG", str(own.ini))
-    if request.node.get_closest_marker("alone"):
+    if request.node.get_closest_marker("whole_cluster"):
         cluster.wait_until_idle()
     yield own
     cluster.clear(folder)

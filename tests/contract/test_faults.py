@@ -46,6 +46,7 @@ def test_an_outage_changes_no_state(bed, which, seconds, caplog):
     bed.executor().release(held)
     assert bed.ends(running, held) == [("FAILED", 6), ("COMPLETED", 0)]
     assert not Path("runs").exists()
+    bed.cluster.wait_until_idle()
 
 
 def test_a_command_that_hangs_leaves_no_child(bed):

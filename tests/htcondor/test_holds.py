@@ -42,6 +42,13 @@ def test_holds_inside_and_outside_the_grace(bed):
     assert bed.ends(mine) == [("COMPLETED", 0)]
 
 
+def test_an_end_that_the_log_leaves_in_doubt_is_asked_about(bed):
+    calls = bed.record_calls("condor_q")
+    job = bed.start("sleep 100", custom={"periodic_remove": RAN_A_WHILE})
+    assert job.wait(timedelta(seconds=30)).state == JobState.CANCELED
+    assert "PeriodicRemove" in job.status.message and calls()
+
+
 def test_a_forced_hold_starts_the_job_again(bed):
     job = bed.start("echo >>starts; [ $(wc -l <starts) = 2 ] || sleep 100")
     eventually(Path("starts").exists)

@@ -35,9 +35,11 @@ class Sshd:
 
     def stop(self):
         if (self.folder / "pid").exists():
+            listener = int((self.folder / "pid").read_text())
+            os.kill(listener, signal.SIGSTOP)  # or a client would be back in before it is down
             self.drop_connections()
-            subprocess.run([TESTBED / "login-sshd", "down", self.folder], check=True)
-            eventually(lambda: not (self.folder / "pid").exists(), pause=0.05)
+            os.kill(listener, signal.SIGKILL)
+            (self.folder / "pid").unlink()
 
 
 class HTCondorPool:
@@ -111,6 +113,12 @@ class HTCondorPool:
 
     def clear(self, folder):
         self.run("condor_rm", "-all", check=False)
+
+    def wait_until_idle(self):
+        """A claim can outlast its job by a long lease, as when the schedd was killed. A restart ends it."""
+        if self.run("condor_status", "-constraint", "DynamicSlot", "-af", "Name"):
+            self.stop()
+            self.start()
 
     def daemon(self, name):
         master = int((self.folder / "run/master.pid").read_text())

@@ -25,7 +25,8 @@ ENDS = {
 
 def from_log(content, submitted="2026-12-25T06:08:06+00:00"):
     eventlog.read(content, stories := {})
-    return {job: story.told_of(Record(job, "QUEUED", submission_time=submitted)) for job, story in stories.items()}
+    sure = {job: story for job, story in stories.items() if not story.doubtful}  # the schedd is asked about the rest
+    return {job: story.told_of(Record(job, "QUEUED", submission_time=submitted)) for job, story in sure.items()}
 
 
 def from_ads(content):

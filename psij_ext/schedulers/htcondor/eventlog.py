@@ -78,6 +78,12 @@ class Story:
         elif event == _ABORTED and title.startswith("Job was aborted") and title.endswith("."):
             self.code, self.ended, self.removal = states.REMOVED, stamp, detail
 
+    @property
+    def doubtful(self) -> bool:
+        """A policy removed the job with no hold before it, unless that hold's event was lost."""
+        unexplained = not self.hold or self.hold[0] in states.HARMLESS_HOLDS
+        return self.code == states.REMOVED and unexplained and not states.by_a_person(self.removal)
+
     def _when(self, stamp: Stamp | None, submitted: str | None) -> datetime | None:
         """Counted from the submission, whose true time we know, since the log has no zone and maybe no year."""
         if not (stamp and self.submitted and submitted):

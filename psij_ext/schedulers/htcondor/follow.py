@@ -41,7 +41,12 @@ class LogFollower(Follower):
         for path, job in self._untold:
             story = self._stories.get(path, {}).get(job)
             native_id = self.members.get(path, {}).get(int(job.partition(".")[2]), "")
-            if story and native_id.partition("@")[0] == job:
+            if not story or native_id.partition("@")[0] != job:
+                continue
+            if story.doubtful:
+                self._heard.discard(native_id)
+                self.curious = True
+            else:
                 self._heard.add(native_id)
                 changes[native_id] = story.told_of(self.records[native_id])
         self._untold.clear()

@@ -22,10 +22,13 @@ def held(code: int | None, reason: str | None) -> Status:
     return Status(State.HELD, f"Held by the pool (code {code}): {reason}")
 
 
+def by_a_person(removal: str | None) -> bool:
+    return "(by user " in (removal or "")
+
+
 def removed(reason: str | None, hold: tuple[int | None, str | None] | None, time_limit: int | None) -> Status:
     """`hold` is the code and reason of the hold that the job was in when it was removed."""
-    by_a_person = "(by user " in (reason or "")
-    if hold and hold[0] not in HARMLESS_HOLDS and not by_a_person:
+    if hold and hold[0] not in HARMLESS_HOLDS and not by_a_person(reason):
         if hold[0] in TIME_LIMIT_HOLDS:
             return out_of_time(time_limit)
         return Status(State.FAILED, held(*hold).reason)
