@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -31,7 +30,7 @@ _EVICTED = f"JobStatus == {states.IDLE} && NumJobStarts > 0"
 
 
 class Design(NamedTuple):
-    """How one job is to be submitted."""
+    """How a job is to be submitted, apart from its name and label. Most jobs of a batch have the same."""
 
     commands: dict[str, str]
     schedd: str | None
@@ -137,7 +136,7 @@ def _policy(request: Request, own: dict[str, str], site: HTCondorSettings) -> di
             commands[key] = f"ifThenElse({_EVICTED}, {ours}, {own.pop(key, 'undefined')})"
     overdue = " || ".join([*at_once, f"time() - EnteredCurrentStatus >= {math.ceil(site.hold_grace)}"])
     removal = [f"(JobStatus == {states.HELD} && {harmless} && ({overdue}))", own.pop("periodic_remove", "")]
-    commands["periodic_remove"] = sys.intern(" || ".join(filter(None, removal)))  # one copy for all jobs
+    commands["periodic_remove"] = " || ".join(filter(None, removal))
     if any(needs):
         commands["requirements"] = " && ".join(filter(None, needs))
     return commands
@@ -157,7 +156,7 @@ def design(request: Request, site: HTCondorSettings) -> Design:
     asked, defaults = _resources(request, site)
     commands.update(asked, **_attributes(request), **_policy(request, own, site))
     # Without a bound, a removed job that ignores SIGTERM stays in the queue.
-    defaults.update(batch_name=label.plain_name(request.name or ""), job_max_vacate_time="30")
+    defaults["job_max_vacate_time"] = "30"
     if request.duration and "allowed_job_duration" not in own:
         commands["+AllowedJobDuration"] = str(request.duration)
     if transfer == "spool":
@@ -166,7 +165,7 @@ def design(request: Request, site: HTCondorSettings) -> Design:
     for key in commands.keys() & own.keys():
         raise BadInput(f"custom attribute {key} is also set by another field of the spec")
     return Design(
-        {**defaults, **commands, **own, "+PsijLabel": f'"{label.encode(request)}"'},
+        {**defaults, **commands, **own},
         settings.schedd_name(request.queue_name, "attributes.queue_name") if request.queue_name else site.schedd,
         transfer,
         in_image,
@@ -185,13 +184,24 @@ def group(job: Design) -> tuple[object, ...]:
     return job.schedd, job.transfer, keys, fixed
 
 
-def submit_file(jobs: Sequence[Mapping[str, str]], shared: Mapping[str, str] | None = None) -> str:
-    """What differs between the jobs goes in a table, whose cells name a macro unless they are plain words."""
-    lines = [f"{key} = {value}" for key, value in (shared or {}).items() if key not in jobs[0]]
+def names(requests: Sequence[Request]) -> dict[str, list[str]]:
+    return {
+        "batch_name": [label.plain_name(request.name or "") for request in requests],
+        "+PsijLabel": [f'"{label.encode(request)}"' for request in requests],
+    }
+
+
+def submit_file(jobs: Sequence[Mapping[str, str]], defaults: Mapping[str, list[str]] | None = None) -> str:
+    """What differs between the jobs goes in a table, whose cells name a macro unless they are plain words.
+
+    `defaults` has commands that the jobs may leave out, each with one value for all or with one for each job.
+    """
+    lines = []
     columns: dict[str, list[str]] = {}
     macros: dict[str, int] = {}
-    for key in {key: None for job in jobs for key in job}:
-        cells = [job.get(key) or _NEUTRAL.get(key, "undefined") for job in jobs]
+    keys = {key: None for job in jobs for key in job}
+    own = {key: [job.get(key) or _NEUTRAL.get(key, "undefined") for job in jobs] for key in keys}
+    for key, cells in {**(defaults or {}), **own}.items():
         if len(set(cells)) == 1:
             lines.append(f"{key} = {cells[0]}")
             continue

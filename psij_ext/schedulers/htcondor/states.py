@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from psij_ext.model import State, Status, out_of_time
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
@@ -14,6 +16,7 @@ TIME_LIMIT_HOLDS = (46, 47)
 NO_RERUN_SUBCODE = 7401
 
 
+@lru_cache(64)  # thousands of jobs share a reason
 def held(code: int | None, reason: str | None) -> Status:
     if code == SPOOLING:
         return Status(State.QUEUED, "Its input files are being sent to the schedd.")

@@ -37,11 +37,14 @@ class CondorSubmitter(Submitter):
 
     def __init__(self, client: Client) -> None:
         self._client = client
+        #: One copy of each, which keeps a large batch small in memory.
+        self._designs: dict[tuple[object, ...], Design] = {}
         self._spelt_right: set[str] = set()
         self._can_mail_at_start = False
 
     def plan(self, request: Request) -> Plan:
         job = render.design(request, self._client.settings)
+        job = self._designs.setdefault((*job.commands.items(), *job[1:]), job)
         load = None
         if job.transfer != "no":
             load = transfer.cargo(request, job, self._client.host)
@@ -95,9 +98,9 @@ class CondorSubmitter(Submitter):
             requests.append(transfer.on_node(request, load) if load else request)
         own_part = jobscript.assignments({"_psij_transferred": None if first.transfer == "no" else 1})
         own_part += jobscript.shell_source("schedulers/htcondor/job.sh")
-        environment = self._client.host.environment()
+        environment, names = self._client.host.environment(), render.names([plan.request for plan in batch.plans])
         return {
-            "batch.sub": render.submit_file(jobs, shared),
+            "batch.sub": render.submit_file(jobs, {**{key: [value] for key, value in shared.items()}, **names}),
             log: "",  # HTCondor would run the job in silence if it could not make the log itself
             **jobscript.wrappers(requests, folder, own_part, environment, in_image=first.in_image),
         }
