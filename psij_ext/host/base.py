@@ -146,4 +146,5 @@ class Host(ABC):
         if "PATH" not in command.environment and not self.which(command.argv[0]):
             raise command.missing()
         start = "alarm shift; exec {$ARGV[0]} @ARGV; exit 127"
-        return [perl, "-e", start, str(math.ceil(command.timeout)), *command.argv]
+        # After the time-out's own kill, which reaches the whole group where it may.
+        return [perl, "-e", start, str(math.ceil(command.timeout) + 1), *command.argv]

@@ -31,8 +31,9 @@ os.register_at_fork(
 
 @atexit.register
 def _stop_all() -> None:
+    # Pipes too, as Python 3.9 can crash when it finds one open during its own shutdown.
     for child in list(_children):
-        child.kill()
+        child.close()
 
 
 class Child:
@@ -115,7 +116,7 @@ class Child:
             self.kill()
         self.disown()
         with suppress(TimeoutError):
-            self.wait(1.5)
+            self.wait(2.5)  # long enough for the alarm of one that we may not kill
 
     def disown(self) -> None:
         _children.discard(self)

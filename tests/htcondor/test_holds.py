@@ -111,7 +111,8 @@ def test_a_log_that_falls_silent_or_is_foreign(bed):
     assert other.wait(timedelta(seconds=1)) is None
 
 
-def test_ends_outlive_the_history(bed):
+def test_ends_outlive_the_history(own_pool):
+    bed = own_pool("")  # its schedd goes on writing to the deleted file
     ids = [bed.submit("sleep 2; exit 7"), bed.submit(hold=True)]
     bed.cli("delete", "--id", ids[1])
     before = bed.wait(*ids)
@@ -124,3 +125,7 @@ def test_ends_outlive_the_history(bed):
     bed.executor().attach(job := Job(), ids[0])
     assert bed.ends(job) == [("FAILED", 7)] and job.current_info.wall_time in range(2, 10)
     assert bed.wait(bed.submit(after_not_ok=ids[0]))[0]["current_state"] == "COMPLETED"
+    bed.configure(file_transfer="spool")
+    (spooled,) = bed.wait(bed.submit())
+    eventually(lambda: not bed.cluster.unfinished_from(bed.folder))
+    assert bed.wait(bed.submit(after_ok=spooled["native_id"]))[0]["current_state"] == "COMPLETED"

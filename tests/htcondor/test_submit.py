@@ -137,7 +137,7 @@ def test_batches_and_dependencies_with_no_shared_disk(bed, mode):
     ]
     ids = bed.cli("submit", stdin=specs).column("native_id")
     child = bed.submit(after_ok=ids)
-    assert [record["current_state"] for record in bed.wait(*ids, child)] == ["COMPLETED"] * 3
+    assert [(r["current_state"], r["reason"]) for r in bed.wait(*ids, child)] == [("COMPLETED", None)] * 3
     assert [bed.logs(ids[0])[stream] for stream in ("stdout", "stderr")] == ["out\n", "err\n"]
     assert sorted(Path("both").read_text().split()) == ["err", "err", "in", "in"]
     eventually(lambda: not bed.cluster.unfinished_from(bed.folder))

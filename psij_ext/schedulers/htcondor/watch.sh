@@ -41,7 +41,7 @@ observe_schedd() { # SCHEDD JOB...
     fi
     for job in "${missing[@]}"; do
         [[ -r $index/${job%.*}$suffix ]] || continue
-        seen+=$'\n'$(condor_history -userlog "$(<"$index/${job%.*}$suffix")/events.log" "$job" "${format[@]}")
+        seen+=$'\n'$(condor_history -userlog "$(<"$index/${job%.*}$suffix")"/*events.log "$job" "${format[@]}")
     done
     echo "$seen"
 }
