@@ -48,7 +48,9 @@ def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
     assert "no-such-program was not found" in jobs[1].status.message
 
     remotely = ("--url", server.url)
-    assert bed.info(jobs[0].native_id, *remotely) == bed.info(jobs[0].native_id)
+    far, near = bed.info(jobs[0].native_id, *remotely), bed.info(jobs[0].native_id)
+    # A scheduler may still tidy its own fields of an ended job, as OAR does with scheduled_start.
+    assert far.pop("native").keys() == near.pop("native").keys() and far == near
     assert bed.cli("logs", "--id", jobs[0].native_id, *remotely).json == bed.logs(jobs[0].native_id)
     assert all(bed.cli("doctor", *remotely).column("ok"))
     assert str(jobs[1].spec.executable) in bed.cli("usage", "--since", bed.began, *remotely).stdout
