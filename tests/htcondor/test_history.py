@@ -61,6 +61,17 @@ def test_awkward_text_keeps_its_columns(bed):
     assert (dropped["Cmd"], dropped["Iwd"], dropped["Owner"]) == (None, None, owner)
 
 
+def test_a_users_odd_attributes_spoil_no_other_column(bed):
+    odd = {"RequestWalltime": '"1\t2 3"', "RequestDisk": '"nan"', "RequestGPUs": "{1, 2}", "MemoryUsage": '1 / "a"'}
+    long_path = "/x" * 2000
+    Path("history").write_text(history_text(1, **odd, Cmd='"undefined"', TransferOutput='""', Iwd=f'"{long_path}"'))
+    bed.replace_tool("condor_history", 'echo "Maintenance on 12.05"; real "$@"')
+    (row,) = rows(bed, "--file", "history")
+    assert [row[key] for key in ("RequestWalltime", "RequestDisk", "RequestGpus", "MemoryUsage")] == [None] * 4
+    assert [row[key] for key in ("Cmd", "TransferOutput", "Iwd", "AcctGroup")] == ["undefined", "", long_path, None]
+    assert (row["JobUniverse"], row["ExitCode"], row["State"], len(row["Owner"])) == (5, 3, "FAILED", 17)
+
+
 def test_legacy(bed, monkeypatch):
     kept = history_text(1, JobStatus=3, ExitCode=0, AcctGroup='"group_cms.alice"', Iwd='"/alice/Alice b"')
     fixed = {"RemoteWallClockTime": 12.0, "MemoryUsage": 5, "AllowedJobDuration": 60}
@@ -111,9 +122,11 @@ def test_rotated_files_and_a_capped_schedd(own_pool):
     bed = own_pool("HISTORY_HELPER_MAX_HISTORY = 10000\nMAX_HISTORY_LOG = 1000000000")
     write_history(bed.cluster.folder / "spool/history.20260101T000000", range(1, 7001))
     write_history(bed.cluster.folder / "spool/history", range(7001, 12346))
-    assert [row["ClusterId"] for row in rows(bed)] == list(range(12345, 0, -1))
+    local = rows(bed)
+    assert [row["ClusterId"] for row in local] == list(range(12345, 0, -1))
     bed.configure(schedd=bed.cli("queues").column("name")[0])
-    run = bed.cli("usage", code=1)
+    run = bed.cli("usage", "--format", "jsonl", code=1)
+    assert run.lines == local[:10_000]
     assert "incomplete" in run.stderr and "10000" in run.stderr
 
 

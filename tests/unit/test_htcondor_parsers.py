@@ -100,8 +100,8 @@ def test_damaged_ads_give_an_error_or_no_false_end(content):
     )
 
 
-VALUES = "5 1 0 9 9 9 1 2 2 3 3 3 false undefined undefined 1.0 0.0 0.0 0 4 2 undefined 9 undefined 60"
-ROWS = "\t".join([*VALUES.split(), "MARK".join("abcdefg"), "MARK.\n"]).encode() * 3
+VALUES = "5 1 0 9 9 9 1 2 2 3 3 3 false undefined undefined 1.0 0.0 0.0 0 4 2 undefined 9 undefined 60 undefined"
+ROWS = ("MARK".join(["", "Owner=a", "Cmd=b", "Iwd=c", *VALUES.split()]) + "KRAM\n").encode() * 3
 
 
 @given(damaged(ROWS))

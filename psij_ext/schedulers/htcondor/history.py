@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 _VALUES = (
     *UsageRow._fields[2:20],
     *("RequestGPUs", "JobStatus", "LastJobStatus", "LastHoldReasonCode", "EnteredCurrentStatus", "PsijWatcher"),
-    "AllowedJobDuration ?: AllowedExecuteDuration",
+    *("AllowedJobDuration", "AllowedExecuteDuration"),
 )
 _ENDING = ("JobStatus", "ExitCode", "ExitBySignal", "ExitSignal", "LastJobStatus", "LastHoldReasonCode", "RemoveReason")
 _EXIT_FIELDS = slice(_VALUES.index("ExitCode"), _VALUES.index("ExitSignal") + 1)
@@ -28,10 +29,18 @@ _WORDS = {"undefined": None, "error": None, "true": True, "false": False}
 _USUAL_CAPS = (10_000, 50_000)
 
 
+def _row_end(mark: str) -> str:
+    return f"{mark[::-1]}\n"
+
+
 def columns(mark: str) -> list[str]:
-    """No quoting of condor_history's is sound for every path, so a random mark parts the texts and ends the row."""
-    texts = f', "{mark}", '.join(f'{name} ?: "!{mark[::-1]}"' for name in _TEXTS)
-    return ["-af:t", *_VALUES, f"strcat({texts})", f'"{mark}."']
+    """No quoting of condor_history's is sound for all that users can set, so a random mark starts each field.
+
+    `%s` prints nothing at all for what is undefined, so texts go with their names. Expressions would be slower.
+    """
+    formats = {name: f"{mark}{name}=%s" for name in _TEXTS} | dict.fromkeys(_VALUES, f"{mark}%v")
+    formats[_VALUES[-1]] += _row_end(mark)
+    return [word for name, form in formats.items() for word in ("-format", form, name)]
 
 
 @lru_cache(1024)  # most values repeat
@@ -42,7 +51,7 @@ def _value(word: str) -> Any:
         return int(word)
     except ValueError:
         try:
-            return float(word)
+            return number if math.isfinite(number := float(word)) else None
         except ValueError:
             return None
 
@@ -54,28 +63,27 @@ def _state(*ending: object) -> str:
 
 def _entry(line: str, mark: str) -> HistoryEntry | None:
     """None for what is no user's job."""
-    *words, joined = line.split("\t", len(_VALUES))
-    nothing = f"!{mark[::-1]}"
-    texts = [None if text == nothing else text for text in joined.split(mark)]
-    if len(words) != len(_VALUES) or len(texts) != len(_TEXTS):
+    _banner, *fields = line.split(mark)
+    texts = dict(field.partition("=")[::2] for field in fields[: -len(_VALUES)])
+    if len(fields) != len(_VALUES) + len(texts) or not texts.keys() <= set(_TEXTS):
         raise Refused("the export is incomplete: the history holds a record that cannot be read")
-    *numbers, gpus, status, before, hold, changed, watcher, limit = map(_value, words)
+    *numbers, gpus, status, before, hold, changed, watcher, limit, run_limit = map(_value, fields[len(texts) :])
     if watcher or status not in (states.COMPLETED, states.REMOVED):
         return None
-    owner, group, command, outputs, directory, ours, removal = texts
+    owner, group, command, outputs, directory, ours, removal = map(texts.get, _TEXTS)
     if described := label.decode(ours):
         command, directory = described.executable, described.directory
     state = _state(status, *numbers[_EXIT_FIELDS], before, hold, removal)
     row = UsageRow._make((owner, group, *numbers, command, outputs, directory, state, gpus))
-    return HistoryEntry(row, row.CompletionDate or changed, limit, status == states.REMOVED)
+    return HistoryEntry(row, row.CompletionDate or changed, limit or run_limit, status == states.REMOVED)
 
 
 def parse(output: Iterable[bytes], mark: str) -> Iterator[HistoryEntry | None]:
-    end, rest = f"\t{mark}.\n".encode(), b""
+    end, rest = _row_end(mark).encode(), b""
     for piece in output:
         *lines, rest = (rest + piece).split(end)
         for line in lines:
-            yield _entry(line.decode(errors="surrogateescape").lstrip("\t"), mark)
+            yield _entry(line.decode(errors="surrogateescape"), mark)
     if rest.strip():
         raise Refused("the export is incomplete: condor_history stopped in the middle of a record")
 
