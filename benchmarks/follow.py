@@ -21,8 +21,8 @@ submit = time.perf_counter() - started
 time.sleep(15)
 cpu, before = time.process_time(), len(commands)
 time.sleep(60)
-peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-figures = {"cpu": (time.process_time() - cpu) / 60, "queries": len(commands) - before, "megabytes": int(peak) / 1024}
+peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+figures = {"cpu": (time.process_time() - cpu) / 60, "queries": len(commands) - before, "megabytes": peak / 1e6}
 # PSI/J starts a reaper thread of its own when any child process exits.
 threads = sum(thread.daemon and "Reaper" not in thread.name for thread in threading.enumerate())
 print(json.dumps({"submit": submit, "threads": threads, **figures}))

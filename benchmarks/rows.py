@@ -162,7 +162,7 @@ def usage(bed, bare, _):
         write_history("history", range(1, count + 1))
         export = command_line("usage", "--executor", bed.name, "--file", "history")
         done = subprocess.run([sys.executable, "-c", WITH_PEAK, "usage", *export[2:]], capture_output=True, check=True)
-        peaks[count] = int(done.stderr.partition(b"VmHWM:")[2].split()[0]) / 1024
+        peaks[count] = int(done.stderr.partition(b"VmHWM:")[2].split()[0]) * 1024 / 1e6
     shown_fields = [*UsageRow._fields[:23], "JobStatus", "RequestGPUs"]
     # State, the time limit, --since and the user's own Cmd and Iwd are worked out from these.
     further = "LastJobStatus LastHoldReasonCode RemoveReason EnteredCurrentStatus AllowedJobDuration"

@@ -28,7 +28,8 @@ def measure(bare, sshd, scratch, wanted):
         os.chdir(folder)
         bed = Bed(bare.cluster, folder)
         bed.configure(ssh_command=" ".join(sshd.ssh))
-        os.environ.update(PSIJ_EXT_CONFIG=str(bed.ini), ANON_SALT="benchmark")
+        # A bare oarsub fails without PWD.
+        os.environ.update(PWD=str(folder), PSIJ_EXT_CONFIG=str(bed.ini), ANON_SALT="benchmark")
         try:
             for line in row(bed, bare, sshd):
                 print(f"| {bed.name} | {line} |", flush=True)
