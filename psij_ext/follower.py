@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -103,7 +104,7 @@ class Follower(ABC):
         self.records[native_id] = record
         self._unconfirmed.discard(native_id)
         if native_id not in self._path_of and (folder := self.scheduler.own_batch(record)):
-            path = self._path_of[native_id] = f"{folder}/{self.file_name}"
+            path = self._path_of[native_id] = sys.intern(f"{folder}/{self.file_name}")  # one copy for a batch
             self.members.setdefault(path, {})[record.native["psij_member"]] = native_id
             self.tails.add(path)
             self.found_file(path, record)

@@ -74,6 +74,7 @@ class SchedulerExecutor(JobExecutor):
                 submission = Submission(self._scheduler, [self._request(job) for job in jobs])
                 records = submission.records
                 submission.send(token)
+                del submission  # following a large batch can then reuse the memory of its plans
             except Error as error:
                 if error.token:
                     _in_doubt.update(dict.fromkeys(jobs, (error.token, [job.id for job in jobs])))

@@ -105,9 +105,9 @@ class Client(Scheduler):
         records = {}
         if brief:
             over = [job for job, ad in found.items() if ads.is_over(ad)]
-            for job in over:
-                del found[job]
-            records = {job: ads.brief_record(ids.join(job, schedd), ad) for job, ad in found.items()}
+            live = [job for job, ad in found.items() if not ads.is_over(ad)]
+            # Each ad goes as its record comes, which keeps the peak low with 10,000 jobs.
+            records = {job: ads.brief_record(ids.join(job, schedd), found.pop(job)) for job in live}
             again = self.queue_ads(schedd, ids.covering(over), ads.FULL) if over else {}
             found = {job: again[job] for job in over if job in again}
         unfetched = self._fetch_spooled_output(schedd, found)
