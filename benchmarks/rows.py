@@ -168,7 +168,7 @@ def usage(bed, bare, _):
     further = "LastJobStatus LastHoldReasonCode RemoveReason EnteredCurrentStatus AllowedJobDuration"
     read_fields = [*shown_fields, *further.split(), "AllowedExecuteDuration", "PsijLabel", "PsijWatcher"]
     history = ["condor_history", "-file", "history", "-af"]
-    rounds = [[timed(quietly, c) for c in (export, history + read_fields, history + shown_fields)] for _ in range(3)]
+    rounds = [[timed(quietly, c) for c in (export, history + read_fields, history + shown_fields)] for _ in range(5)]
     mine, same, fewer = (statistics.median(column) for column in zip(*rounds))
     yield ratio(f"`usage.py`, 200,000 records, against the {len(read_fields)} fields that it reads", mine, same, 1.15)
     yield ratio("the same, against its 25 columns alone", mine, fewer, 1.15)

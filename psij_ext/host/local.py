@@ -51,6 +51,8 @@ class LocalHost(Host):
             raise command.missing() from None
         except OSError as error:
             raise Unreachable(f"cannot start {command.tool}: {error.strerror}") from None
+        if command.streaming:
+            child.widen_output()
         complaints = bytearray()
         try:
             for output, complaint in child.exchange(command.timeout, renew=command.streaming):

@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+_F_SETPIPE_SZ = 1031  # Python 3.9 has no name for it
+
 _children: set[Child] = set()
 # A fork in the middle of a start would inherit the child's ends of its pipes and keep them open.
 _starting = threading.RLock()
@@ -63,6 +65,14 @@ class Child:
     @property
     def alive(self) -> bool:
         return self in _children and self.process.poll() is None
+
+    def widen_output(self) -> None:
+        """Lets it write on for a while when we do not read."""
+        from fcntl import fcntl
+
+        assert self.process.stdout
+        with suppress(OSError):
+            fcntl(self.process.stdout, _F_SETPIPE_SZ, 1 << 20)
 
     def exchange(self, timeout: float, *, renew: bool = False, send: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """Pieces of (stdout, stderr) until both end. Raises TimeoutError; `renew` times silences only."""
