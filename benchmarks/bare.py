@@ -62,4 +62,6 @@ class BareOar:
 
     def empty(self, folder):
         self.cluster.clear(folder)
+        dask_jobs = f"launching_directory = '{folder}' AND command LIKE '%dask_worker%' AND state = 'Hold'"
+        self.cluster.run("oardel", "--sql", dask_jobs, check=False)
         eventually(lambda: not run("oarstat"), 900, 3)
