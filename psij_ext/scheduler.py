@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from psij_ext import values
 from psij_ext.host import Command, Result, connect
+from psij_ext.lazy import cached_property
 from psij_ext.model import NODE_STATES, HistoryEntry, Node, Outcome, Record, Request, State
 from psij_ext.settings import Settings
 from psij_ext.store import MANIFEST, Store

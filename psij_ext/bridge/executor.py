@@ -13,6 +13,7 @@ from os import PathLike
 from typing import Any, ClassVar, Optional, Union
 from weakref import WeakKeyDictionary
 
+from filelock import FileLock
 from packaging.version import Version
 from psij import Job, JobExecutor, JobExecutorConfig, JobState
 
@@ -21,12 +22,14 @@ from psij_ext.bridge import convert
 from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
+from psij_ext.bridge.preload import preload
 from psij_ext.errors import BadInput, Error, warn
 from psij_ext.host.local import LocalHost
 from psij_ext.model import Outcome, Record, Request, UsageRow
 from psij_ext.store import callers_root
 from psij_ext.submission import Submission
 from psij_ext.tracker import tracker_for
+from psij_ext.usage import export, pseudonyms
 
 #: Jobs whose last submit was uncertain, with its token and the ids of all the jobs in it.
 _in_doubt: WeakKeyDictionary[Job, tuple[str, list[str]]] = WeakKeyDictionary()
@@ -49,6 +52,7 @@ class SchedulerExecutor(JobExecutor):
     def __init__(self, url: str | None = None, config: JobExecutorConfig | None = None) -> None:
         check_argument("url", url, Optional[str])
         check_argument("config", config, Optional[JobExecutorConfig])
+        preload(self.config_class.client.settings_class.scheduler)
         own_config = self.config_class.adopt(config)
         super().__init__(url, own_config)
         settings = copy(own_config.settings)
@@ -104,8 +108,6 @@ class SchedulerExecutor(JobExecutor):
 
     def _clean_up(self) -> None:
         if cleanup.is_due(self._scheduler):
-            from filelock import FileLock
-
             # Clean-up is safe to run twice; the lock only spares the scheduler the same queries.
             with suppress(Error, OSError):
                 LocalHost().write(locks := callers_root(self._scheduler.settings) + "/locks", {})
@@ -225,8 +227,6 @@ class SchedulerExecutor(JobExecutor):
         paths: str = "owner",
     ) -> Iterator[UsageRow]:
         """One row for each ended job, newest first, with pseudonyms for names."""
-        from psij_ext.usage import export, pseudonyms
-
         check_argument("files", files, Union[builtins.list[Any], tuple[Any, ...]])
         with as_psij_exceptions():
             selection = export.Selection.of(since, until, owner, files)

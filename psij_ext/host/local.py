@@ -9,11 +9,11 @@ import stat
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 
 from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable
 from psij_ext.host.base import Command, Execution, Host, Identity
 from psij_ext.host.process import Child
+from psij_ext.lazy import cached_property
 
 #: Woken for every small write, we would be run on the writer's core and slow it down. So a stream is left to gather.
 _GOOD_READ = 1 << 15

@@ -9,7 +9,7 @@ import time
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from functools import cache, cached_property
+from functools import cache
 from threading import BoundedSemaphore
 from typing import Callable
 
@@ -17,6 +17,7 @@ from psij_ext import values
 from psij_ext.errors import Interrupted, StorageError
 from psij_ext.host.base import Command, Execution, Host, Identity, Result
 from psij_ext.host.channel import Channel, LinkLost
+from psij_ext.lazy import cached_property
 from psij_ext.text import chunks, quote, quote_all
 
 _ADDRESS = re.compile(

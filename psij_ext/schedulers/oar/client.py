@@ -6,12 +6,12 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from psij_ext import values
 from psij_ext.errors import Unreachable
 from psij_ext.host import Command
+from psij_ext.lazy import cached_property
 from psij_ext.model import HistoryEntry, Outcome, Record
 from psij_ext.scheduler import Scheduler, Site, Submitter
 from psij_ext.schedulers.oar import gates, parse

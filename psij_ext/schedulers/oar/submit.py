@@ -7,12 +7,13 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING
 
 from psij_ext import jobscript, label
 from psij_ext.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable, Unsupported, warn
 from psij_ext.host import Command, Result
+from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.scheduler import Batch, Plan, Submitter
 from psij_ext.schedulers.oar import actions, gates, parse, render

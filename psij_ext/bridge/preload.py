@@ -1,0 +1,21 @@
+"""Imports now what the scripts leave for later.
+
+A process that forks while another thread is importing a module can never use that module in the child.
+"""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+_ON_DEMAND = (
+    *("psij_ext.host.ssh", "configparser", "difflib", "fcntl", "hashlib", "random", "shlex"),
+    *("encodings.utf_8_sig", "encodings.utf_16_be", "encodings.utf_16_le"),
+)
+
+
+@cache
+def preload(scheduler: str) -> None:
+    package = import_module(f"psij_ext.schedulers.{scheduler}")
+    own = [module.name for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
+    for name in (*_ON_DEMAND, *own):
+        import_module(name)
