@@ -10,6 +10,7 @@ import pytest
 from psij import InvalidJobException, Job, JobState
 
 from support import eventually
+from support.bed import lasting
 
 
 def attached(bed, native_id):
@@ -128,7 +129,7 @@ def test_times_are_the_same_instants_in_every_zone(bed):
     records = [
         bed.cli("get_info", "--id", native_id, env={**os.environ, "TZ": zone}).json for zone in ("JST-9", "PST8")
     ]
-    assert records[0] == records[1]
+    assert lasting(records[0][0]) == lasting(records[1][0])
     assert records[0][0]["end_time"][:13] in {
         time.strftime("%Y-%m-%dT%H", time.gmtime(time.time() - s)) for s in (0, 200)
     }

@@ -14,6 +14,7 @@ import pytest
 from psij import JobState, SubmitException
 
 from support import CHECKOUT, eventually, processes_with
+from support.bed import lasting
 
 LOGIN_HOME = os.path.expanduser(f"~{getpass.getuser()}")
 
@@ -48,9 +49,7 @@ def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
     assert "no-such-program was not found" in jobs[1].status.message
 
     remotely = ("--url", server.url)
-    far, near = bed.info(jobs[0].native_id, *remotely), bed.info(jobs[0].native_id)
-    # A scheduler may still tidy its own fields of an ended job, as OAR does with scheduled_start.
-    assert far.pop("native").keys() == near.pop("native").keys() and far == near
+    assert lasting(bed.info(jobs[0].native_id, *remotely)) == lasting(bed.info(jobs[0].native_id))
     assert bed.cli("logs", "--id", jobs[0].native_id, *remotely).json == bed.logs(jobs[0].native_id)
     assert all(bed.cli("doctor", *remotely).column("ok"))
     assert str(jobs[1].spec.executable) in bed.cli("usage", "--since", bed.began, *remotely).stdout

@@ -12,6 +12,11 @@ from support.cli import command_line, run_script
 PATIENCE = timedelta(seconds=150)
 
 
+def lasting(record):
+    """Without the one field that changes after the end: OAR clears scheduled_start at its next pass."""
+    return {**record, "native": {**record["native"], "scheduled_start": None}}
+
+
 class Bed:
     def __init__(self, cluster, folder):
         self.cluster, self.name, self.folder = cluster, cluster.name, folder
