@@ -56,10 +56,12 @@ class Tails:
             self.due = min(self.due, now + max(self._busy_pause, 100 * cost * len(busy) / len(paths)))
         for path, size in grown:
             offset = self._consumed[path] if size >= self._consumed[path] else 0
-            entries, terminator, _ = (self._host.read(path, offset) or b"").rpartition(self._terminator)
-            self._sizes[path], self._consumed[path] = size, offset + len(entries + terminator)
-            if terminator:
-                yield path, entries + terminator
+            content = self._host.read(path, offset) or b""
+            last = content.rfind(self._terminator)
+            whole = 0 if last < 0 else last + len(self._terminator)
+            self._sizes[path], self._consumed[path] = size, offset + whole
+            if whole:
+                yield path, content[:whole]
 
 
 class Follower(ABC):

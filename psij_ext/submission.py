@@ -246,8 +246,8 @@ class Submission:
             )
 
 
-def _manifest(batch: Batch, token: str) -> str:
-    jobs = (
+def _manifest_entries(plans: Sequence[Plan]) -> str:
+    jobs = [
         {
             "label": label.encode(request),
             "arguments": request.arguments,
@@ -256,8 +256,12 @@ def _manifest(batch: Batch, token: str) -> str:
             "account": request.account,
             "duration": request.duration,
         }
-        for request, _, _ in batch.plans
-    )
-    # A job at a time, which takes far less memory for a large batch.
+        for request, _, _ in plans
+    ]
+    return json.dumps(jobs)[1:-1]
+
+
+def _manifest(batch: Batch, token: str) -> str:
+    # Some jobs at a time, which takes far less memory for a large batch.
     head = f'"token": "{token_file(token)}", "queue_name": {json.dumps(batch.first.queue_name)}'
-    return f'{{{head}, "jobs": [{", ".join(map(json.dumps, jobs))}]}}'
+    return f'{{{head}, "jobs": [{", ".join(map(_manifest_entries, chunks(batch.plans, 500)))}]}}'

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
-from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Optional, Union
 from weakref import WeakKeyDictionary
@@ -103,7 +102,7 @@ class SchedulerExecutor(JobExecutor):
             for job, record in sent:
                 binding.update(job, record)
         finally:
-            watches = [(record, partial(binding.update, job)) for job, record in sent]
+            watches = [(record, binding.listener(job)) for job, record in sent]
             tracker_for(self._scheduler).watch(self._scheduler, watches)
 
     def _clean_up(self) -> None:
@@ -126,7 +125,7 @@ class SchedulerExecutor(JobExecutor):
             native_id = self._one_job(native_id)
             binding.claim([job], self)
         binding.set_native_id(job, native_id)
-        tracker_for(self._scheduler).watch(self._scheduler, [(native_id, partial(binding.update, job))])
+        tracker_for(self._scheduler).watch(self._scheduler, [(native_id, binding.listener(job))])
 
     def _one_job(self, given: str) -> str:
         native_id = self._scheduler.check_id(given.strip())

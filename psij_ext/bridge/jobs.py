@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Sequence
+from types import MethodType
 
 from psij import Job, JobExecutor, JobState
 
 from psij_ext.bridge import convert
 from psij_ext.errors import BadInput, warn
 from psij_ext.model import Record, State
+from psij_ext.tracker import Listener
 
 _claiming = threading.Lock()
 os.register_at_fork(before=_claiming.acquire, after_in_parent=_claiming.release, after_in_child=_claiming.release)
@@ -34,6 +36,10 @@ def set_native_id(job: Job, native_id: str) -> None:
 
 def set_info(job: Job, record: Record) -> None:
     job.current_info = record  # type: ignore[attr-defined]
+
+
+def listener(job: Job) -> Listener:
+    return MethodType(update, job)  # a third of the size of a partial
 
 
 def update(job: Job, record: Record) -> None:

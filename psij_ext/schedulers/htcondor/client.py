@@ -61,8 +61,8 @@ class Client(Scheduler):
         return self.run(tool, *self.schedd_options(schedd), *arguments)
 
     def queue_ads(self, schedd: str | None, selection: Sequence[str], attributes: Sequence[str]) -> dict[str, Ad]:
-        answer = self.ask("condor_q", schedd, "-allusers", *selection, "-json", "-attributes", ",".join(attributes))
-        return ads.parse_jobs(answer.checked().stdout)
+        query = ["-allusers", *selection, "-json", "-attributes", ",".join(attributes)]
+        return ads.parse_jobs(self.ask("condor_q", schedd, *query).checked().stdout)
 
     def history_ads(self, schedd: str | None, selection: Sequence[str]) -> dict[str, Ad]:
         answer = self.ask("condor_history", schedd, *selection, "-json", "-attributes", ",".join(ads.FULL))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from psij_ext.model import Record, State, Status, exited
 from psij_ext.schedulers.htcondor import states
@@ -25,6 +26,11 @@ _SUSPENDED, _CONTINUED, _HELD, _RELEASED, _NODE_EXECUTING, _NOT_RECONNECTED = 10
 
 #: Year (0 if the log has none), month, day, hour, minute and second, in the daemons' unknown time zone.
 Stamp = tuple[int, ...]
+
+
+@lru_cache(16)  # the jobs of a batch share their times
+def _stamp(*parts: str | None) -> Stamp:
+    return tuple(int(part or 0) for part in parts)
 
 
 def _moment(year: int, stamp: Stamp) -> datetime:
@@ -121,8 +127,8 @@ def read(content: bytes, stories: dict[str, Story]) -> set[str]:
     for entry in content.split(TERMINATOR)[:-1]:
         first, *body = entry.decode(errors="replace").split("\n", 3)
         if header := _HEADER(first):
-            event, cluster, proc, *stamp = [int(part or 0) for part in header.groups()[:-1]]
-            job = f"{cluster}.{proc}"
-            (stories.get(job) or stories.setdefault(job, Story())).hear(event, tuple(stamp), header[10], body)
+            event, cluster, proc, *stamp, title = header.groups()
+            job = f"{int(cluster)}.{int(proc)}"
+            (stories.get(job) or stories.setdefault(job, Story())).hear(int(event), _stamp(*stamp), title, body)
             heard.add(job)
     return heard
