@@ -130,8 +130,7 @@ def test_rotated_files_and_a_capped_schedd(own_pool):
     assert "incomplete" in run.stderr and "10000" in run.stderr
 
 
-@pytest.mark.timeout(900)  # its baseline parses the whole history, while other tests share the cores
-@pytest.mark.parametrize("size", [20_000, pytest.param(300_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("size", [20_000, pytest.param(300_000, marks=[pytest.mark.full, pytest.mark.alone])])
 def test_look_ups_in_a_long_history(own_pool, size):
     bed = own_pool("MAX_HISTORY_LOG = 2000000000")
     write_history(bed.cluster.folder / "spool/history", range(1000, 1000 + size))
