@@ -150,7 +150,7 @@ class Outcome(NamedTuple):
     """What a hold, release or delete did to one job."""
 
     native_id: str | None
-    #: One of done, already, finished, unknown, denied and failed.
+    #: One of done, already, finished, unknown, denied and failed; in a dry run, also planned.
     outcome: str
     message: str
 
@@ -158,6 +158,9 @@ class Outcome(NamedTuple):
     def ok(self) -> bool:
         return self.outcome in ("done", "already", "finished")
 
+
+#: The message of the outcome `done`, by verb.
+DONE_MESSAGES = {"hold": "Held.", "release": "Released.", "delete": "Removed."}
 
 NODE_STATES = ("alive", "draining", "suspected", "absent", "dead")
 

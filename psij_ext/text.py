@@ -81,6 +81,10 @@ def one_line(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
+def clock(seconds: int) -> str:
+    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
 def version_numbers(version: str) -> list[int]:
     return [int(part) for part in re.findall("[0-9]+", version)]
 

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import import_module
 
 _ON_DEMAND = (
-    *("psij_ext.host.ssh", "configparser", "difflib", "fcntl", "hashlib", "random", "shlex"),
+    *("psij_ext.host.ssh", "configparser", "difflib", "hashlib", "random", "shlex"),
     *("encodings.utf_8_sig", "encodings.utf_16_be", "encodings.utf_16_le"),
 )
 

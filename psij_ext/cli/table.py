@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from psij_ext.model import Record
-from psij_ext.text import one_line
+from psij_ext.text import clock, one_line
 
 _WIDEST_NAME = 30
 
 
 def _clock(seconds: int | None) -> str | None:
-    return None if seconds is None else f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return None if seconds is None else clock(seconds)
 
 
 def job_row(record: Record) -> dict[str, object]:

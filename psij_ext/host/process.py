@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from fcntl import fcntl
 
 _F_SETPIPE_SZ = 1031  # Python 3.9 has no name for it
 
@@ -68,8 +69,6 @@ class Child:
 
     def widen_output(self) -> None:
         """Lets it write on for a while when we do not read."""
-        from fcntl import fcntl
-
         assert self.process.stdout
         with suppress(OSError):
             fcntl(self.process.stdout, _F_SETPIPE_SZ, 1 << 20)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from psij_ext.errors import Unreachable, warn
 from psij_ext.host import Result
-from psij_ext.model import HistoryEntry, Outcome, Record, State
+from psij_ext.model import DONE_MESSAGES, HistoryEntry, Outcome, Record, State
 from psij_ext.scheduler import Scheduler, Site, Submitter
 from psij_ext.schedulers.htcondor import ads, archive, ids, states
 from psij_ext.schedulers.htcondor.ads import Ad
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from psij_ext.follower import Follower
 
 _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm"}
-_DONE = {"hold": "Held.", "release": "Released.", "delete": "Removed."}
 # The codes of `-long`. Any other means that the job moved on meanwhile, which the retry sorts out.
 _RESULTS = {"1": ("done", None), "5": ("denied", "Permission denied.")}
 _NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)|no such file")
@@ -167,7 +166,7 @@ class Client(Scheduler):
                     for cluster, proc, code in results:
                         native_id = ids.join(f"{cluster}.{proc}", schedd)
                         outcome, message = _RESULTS.get(code, ("failed", f"{tool} answered with code {code}."))
-                        outcomes[native_id] = Outcome(native_id, outcome, message or _DONE[verb])
+                        outcomes[native_id] = Outcome(native_id, outcome, message or DONE_MESSAGES[verb])
         return outcomes
 
     def submitter(self) -> Submitter:

@@ -9,7 +9,7 @@ from psij_ext import values
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.model import Request
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.text import brief
+from psij_ext.text import brief, clock
 
 _LONG_NAMES = {
     **{"l": "resource", "p": "property", "t": "type", "q": "queue", "r": "reservation", "n": "name"},
@@ -54,10 +54,6 @@ def normalised(request: Request) -> Request:
         ("after_any", values.matching(i, "anterior", "[1-9][0-9]{0,8}", "a job id")) for i in native.pop("anterior", ())
     ]
     return request._replace(native=native, dependencies=(*request.dependencies, *parents), **fields)  # type: ignore[arg-type]
-
-
-def clock(seconds: int) -> str:
-    return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
 def _hierarchy(request: Request, site: OARSettings) -> str:
