@@ -2,6 +2,7 @@
 
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,51 @@ def test_with_the_server_down_a_job_is_not_killed_though_oarsub_says_so(bed):
     assert bed.executor().cancel_many([doomed])[0].ok
     assert bed.ends(job, doomed) == [("COMPLETED", 0), ("CANCELED", None)]
     assert Path("runs").read_text() == "ran\n"
+
+
+@pytest.mark.whole_cluster
+def test_a_hold_or_release_is_done_only_when_a_busy_server_has_acted(bed):
+    later = {"start_time": "2037-01-01"}
+    hasty, patient = ([bed.submit(**later), bed.submit(hold=True, **later)] for _ in range(2))
+    verbs, executor = ("hold", "release"), bed.executor()
+    bed.configure(command_timeout=4)
+
+    def act(verb, native_id):
+        (job := Job())._native_id = native_id
+        return getattr(executor, verb)(job).outcome
+
+    with ThreadPoolExecutor(4) as threads:
+        with bed.cluster.busy():
+            waited_for = [threads.submit(act, verb, native_id) for verb, native_id in zip(verbs, patient)]
+            for run in threads.map(lambda verb, native_id: bed.cli(verb, "--id", native_id, code=1), verbs, hasty):
+                assert run.column("outcome") == ["failed"] and "not acted within 4 s" in run.stderr
+            assert not any(call.done() for call in waited_for)
+        assert [call.result() for call in waited_for] == ["done", "done"]
+    assert [bed.cluster.raw(native_id)["state"] for native_id in (*patient, *hasty)] == ["Hold", "Waiting"] * 2
+
+
+def test_a_watcher_that_is_handing_over_leaves_with_its_child(bed):
+    script, go = bed.gate()
+    bed.replace_tool("oarsub", f'real "$@" || exit; [[ " $* " != *" -a "* ]] || {{ {script}; }}')
+    parent = bed.submit(hold=True)
+    child = bed.submit(after_ok=parent)
+    bed.reached()
+    bed.cli("delete", "--id", child)
+    go.touch()
+    eventually(lambda: bed.cluster.unfinished_from(bed.folder) == [parent])
+
+
+@pytest.mark.whole_cluster
+def test_a_watcher_leaves_with_children_that_a_busy_server_has_yet_to_delete(bed):
+    parent = bed.submit(hold=True)
+    children = bed.cli("submit", "--array", "1-3", stdin=bed.spec(after_ok=parent)).column("native_id")
+    eventually(lambda: bed.cluster.jobs_from(bed.folder, "state = 'Terminated'"))  # the first watcher
+    with bed.cluster.busy():
+        for child in children:
+            doomed = bed.cluster.jobs_from(bed.folder, "job_id IN (SELECT frag_id_job FROM frag_jobs)")
+            assert doomed == children[: children.index(child)]
+            bed.cli("delete", "--id", child)
+    eventually(lambda: bed.cluster.unfinished_from(bed.folder) == [parent], 30)
 
 
 @pytest.mark.whole_cluster

@@ -195,6 +195,15 @@ class OarCluster:
         eventually(lambda: '"jobs"' not in self.run("oarnodes", "-J"))
 
     @contextmanager
+    def busy(self):
+        """As in a long scheduling pass: the server takes requests, and acts on none."""
+        self.fault("server-freeze")
+        try:
+            yield
+        finally:
+            self.fault("server-thaw")
+
+    @contextmanager
     def outage(self, kind):
         self.fault(f"{kind}-stop")
         try:

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from psij_ext.errors import Unreachable
+from psij_ext.errors import Error
 from psij_ext.model import Outcome, Record, State
-from psij_ext.schedulers.oar import gates, parse, replies
+from psij_ext.schedulers.oar import gates, replies
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.oar.client import Client
 
 _TOOLS = {"hold": "oarhold", "release": "oarresume", "delete": "oardel"}
-_PATIENCE = 8
 _SERVER_NOT_TOLD = 2
 # A server that comes back does not look for such requests until somebody's next oardel.
 _UNHEARD = "OAR noted the request, but its server is down, and the job may live on: delete it again later."
+_NOT_YET = "OAR noted the request, but its server has not acted within {:g} s (command_timeout). It still may."
 
 
 def request(client: Client, verb: str, job_ids: Sequence[str], *options: str) -> dict[str, Outcome]:
@@ -45,7 +45,7 @@ def act(client: Client, verb: str, records: Sequence[Record]) -> dict[str, Outco
     first_ids = {client.current_id(record.native_id): record.native_id for record in records}
     running = verb == "hold" and any(record.current_state == State.ACTIVE for record in records)
     answers = request(client, verb, list(first_ids), *(["-r"] if running else []))
-    with suppress(Unreachable):  # what was taken stays taken
+    with suppress(Error):  # what was taken stays taken
         if verb == "delete":
             _dismiss_watchers(client, gated, answers)
         else:
@@ -57,26 +57,31 @@ def act(client: Client, verb: str, records: Sequence[Record]) -> dict[str, Outco
 
 
 def _see_through(client: Client, verb: str, answers: dict[str, Outcome], running: bool) -> None:
-    """Waits until the next reader would see the change, since a job can start before its hold is acted on."""
+    """Waits until the next reader would see the change.
+
+    The server looks at requests only between two scheduling passes, and the pass under way may start the job.
+    """
     before = {"hold": ("Running",) if running else ("Waiting",), "release": ("Hold", "Suspended", "Resuming")}[verb]
     pending = [job_id for job_id, answer in answers.items() if answer.outcome == "done"]
-    deadline = time.monotonic() + _PATIENCE
-    while pending and time.monotonic() < deadline:
+    started, patience = time.monotonic(), client.settings.command_timeout
+    while pending:
         words = client.states(pending)
         for job_id in pending:
             if verb == "hold" and words.get(job_id) not in (*before, "Hold", "Suspended"):
                 answers[job_id] = Outcome(job_id, "failed", "It moved on before OAR could hold it.")
         pending = [job_id for job_id in pending if words.get(job_id) in before]
-        time.sleep(0.1 if pending else 0)
+        if not pending or (waited := time.monotonic() - started) > patience:
+            break
+        time.sleep(min(0.1 + waited / 10, 2))
     for job_id in pending:
-        answers[job_id] = Outcome(job_id, "done", "OAR took the request, but its server has not acted on it yet.")
+        answers[job_id] = Outcome(job_id, "failed", _NOT_YET.format(patience))
 
 
 def _dismiss_watchers(client: Client, gated: dict[str, list[str]], answers: dict[str, Outcome]) -> None:
     watchers = []
     for folder in gated:
         children = (client.store.read(f"{folder}/{gates.WAITING}") or "").split()
-        others = client.states(child for child in children if child not in answers or not answers[child].ok)
-        if all(word in parse.FINAL_WORDS for word in others.values()):
-            watchers += (client.store.read(f"{folder}/{gates.WATCHER}") or "").split()
-    request(client, "delete", [job_id for job_id in watchers if job_id.isdecimal()])
+        if client.all_leaving(child for child in children if child not in answers or not answers[child].ok):
+            watchers += gates.dismiss(client.store, folder)
+    # One that runs leaves by itself. Killed, it could leave behind the successor that it is submitting.
+    request(client, "delete", [job_id for job_id, word in client.states(watchers).items() if word == "Waiting"])

@@ -82,6 +82,12 @@ class Client(Scheduler):
         answers = self._about(ids, _RECORDS_PER_QUERY, *options)
         return {job_id: job for text in answers for job_id, job in parse.jobs(text).items()}
 
+    def all_leaving(self, ids: Iterable[str]) -> bool:
+        """Whether each job has ended, or is to be deleted when the server gets to it."""
+        left = [job_id for job_id, word in self.states(ids).items() if word not in parse.FINAL_WORDS]
+        # The first one usually settles it, and spares the full records of the rest.
+        return all(parse.is_to_be_deleted(j) for some in (left[:1], left[1:]) for j in self._jobs(some, "-f").values())
+
     def completed(self, jobs: dict[str, Job]) -> dict[str, Job]:
         """Adds what a full record leaves out: in OAR 3 events and nodes, and in OAR 2 the loss of a node."""
         charts: dict[int, str] = {}

@@ -16,6 +16,8 @@ WAITING = "waiting"
 GO = "go"
 #: Has the id of the newest watcher job.
 WATCHER = "watcher"
+#: Tells the watcher that all the children were deleted.
+DISMISSED = "dismissed"
 #: Says why the watcher cannot do its work.
 STUCK = "stuck"
 #: A folder with a file for each child that the user holds.
@@ -26,6 +28,12 @@ def close(store: Store, folder: str, ids: Sequence[str], *, held: bool) -> None:
     if held:
         store.write(f"{folder}/{HELD}", dict.fromkeys(ids, ""))
     store.write(folder, {WAITING: " ".join(ids)}, atomic=True)
+
+
+def dismiss(store: Store, folder: str) -> list[str]:
+    """Gives the newest watcher's id. We write and then read, and so does the watcher, so one of us sees the other."""
+    store.write(folder, {DISMISSED: ""})
+    return [job_id for job_id in (store.read(f"{folder}/{WATCHER}") or "").split() if job_id.isdecimal()]
 
 
 def closed(store: Store, folders: Iterable[str]) -> list[str]:

@@ -99,6 +99,10 @@ def _event_order(event: object) -> tuple[str, int]:
     return (str(event.get("date")), whole(event.get("event_id")) or 0) if isinstance(event, dict) else ("", 0)
 
 
+def is_to_be_deleted(job: Job) -> bool:
+    return job["state"] in FINAL_WORDS or "FRAG_JOB_REQUEST" in dict(_events(job))
+
+
 def killed_by_oar_at(job: Job) -> int | None:
     """When OAR's own account killed a running job, giving no cause. An administrator and a lost node look alike."""
     if job["state"] != "Error" or not _items(job, "assigned_resources") or _error(job).current_state != State.CANCELED:

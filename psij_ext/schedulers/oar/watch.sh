@@ -17,6 +17,7 @@ about() { # OPTION ID...
 
 children_wait() {
     local states
+    [[ ! -e $batch/dismissed ]] || exit 0
     states=$(about -s "${children[@]}") || look_again
     mapfile -t on_hold < <(grep -oE '"[0-9]+" ?: "Hold"' <<<"$states" | grep -oE '[0-9]+')
     ((${#on_hold[@]}))
@@ -96,6 +97,7 @@ look_again() { # PENDING...
     for ((tries = 0; tries < 30; tries++)); do
         if [[ $(oarsub "${options[@]}" "${when[@]}" "$again") =~ OAR_JOB_ID=\ ?([1-9][0-9]*) ]]; then
             echo "${BASH_REMATCH[1]}" >"$batch/watcher"
+            [[ ! -e $batch/dismissed ]] || oardel "${BASH_REMATCH[1]}" # too late for `delete` to have seen it
             exit 0
         fi
         sleep 5
