@@ -12,6 +12,11 @@ from psij_ext.errors import Interrupted, Misconfigured, Unreachable
 
 FILE_TIMEOUT = 60
 
+_START_WITH_ALARM = "alarm shift; exec {$ARGV[0]} @ARGV; exit 127"
+# A submit command may take these signals for a Ctrl-C and delete the jobs that it has just made, although they only
+# mean that we, or our connection, died. It can replace a handler, but does not think of unblocking.
+_OUTLAST_CALLER = "use POSIX 'signal_h'; sigprocmask SIG_BLOCK, POSIX::SigSet->new(SIGPIPE, SIGHUP); "
+
 
 class Command(NamedTuple):
     argv: Sequence[str]
@@ -145,6 +150,6 @@ class Host(ABC):
             return command.argv
         if "PATH" not in command.environment and not self.which(command.argv[0]):
             raise command.missing()
-        start = "alarm shift; exec {$ARGV[0]} @ARGV; exit 127"
+        start = _START_WITH_ALARM if command.repeatable else _OUTLAST_CALLER + _START_WITH_ALARM
         # After the time-out's own kill, which reaches the whole group where it may.
         return [perl, "-e", start, str(math.ceil(command.timeout) + 1), *command.argv]

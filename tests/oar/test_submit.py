@@ -134,3 +134,14 @@ def test_each_node_gets_its_processes_and_gpus(bed, mpi_program):
     assert lines.count("127.0.0.3 3,4 0,1") == 2
     under_mpi = bed.start("echo $PSIJ_GPUS", launcher="mpirun", resources=gpus, environment=mpi_program["environment"])
     assert sorted(bed.output(under_mpi).split()) == ["1,2", "1,2", "3,4", "3,4"]
+
+
+@pytest.mark.parametrize("remote", [False, True], ids=["local", "ssh"])
+def test_a_job_is_kept_when_nobody_reads_its_id(bed, sshd, remote):
+    # The reader leaves just before the id, as when the caller or its connection dies. oarsub would delete the job.
+    bed.replace_tool("oarsub", 'real "$@" | grep -q "Modify resource"')
+    bed.configure(ssh_command=" ".join(sshd.ssh))
+    job = bed.job("true")
+    bed.executor(url=sshd.url if remote else None).submit(job)
+    assert bed.ends(job) == [("COMPLETED", 0)]
+    assert bed.cluster.jobs_from(bed.folder) == [job.native_id]
