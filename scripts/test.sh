@@ -62,6 +62,10 @@ oldest_python() {
     fi
 }
 
+tox() { # HTCONDOR OAR ARGUMENT...
+    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
+}
+
 announce
 make_state
 trap stop_oar EXIT
@@ -70,6 +74,14 @@ if is_root; then
     add_user "$OTHER_USER"
     ! command -v apt-get >/dev/null || install_packages "${PACKAGES[@]}"
 fi
+
+copy_checkout "$STATE/checkout"
+make_venv "$STATE/tox" tox
+cd "$STATE/checkout"
+user_folder "$STATE/environments"
+# While the schedulers start. If it fails, the run below tries again and shows why.
+tox "" "" --notest -e "$([ "$mode" = --benchmarks ] && echo benchmarks || echo lint,tests)" &>/dev/null &
+installer=$!
 
 say "Starting the schedulers"
 htcondor=$(fetch_htcondor trixie) || leave_out "HTCondor: apt could not fetch it"
@@ -82,14 +94,7 @@ else
     leave_out "OAR: it did not start; see $STATE/oar.log"
 fi
 [ -x /usr/sbin/sshd ] || leave_out "ssh: openssh-server is not installed"
-
-copy_checkout "$STATE/checkout"
-make_venv "$STATE/tox" tox
-cd "$STATE/checkout"
-user_folder "$STATE/environments"
-tox() { # HTCONDOR OAR ARGUMENT...
-    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
-}
+wait "$installer" || true
 
 status=0
 if [ "$mode" = --benchmarks ]; then

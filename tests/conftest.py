@@ -44,10 +44,12 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_itemcollected(item):
-    # Each worker has an HTCondor pool of its own, but all share the OAR cluster.
-    cluster = getattr(item, "callspec", None) and item.callspec.params.get("cluster")
-    if item.get_closest_marker("whole_cluster") and cluster == "oar":
-        item.add_marker("alone")
+    if getattr(item, "callspec", None) and item.callspec.params.get("cluster") == "oar":
+        # Each worker has an HTCondor pool of its own, but all share the OAR cluster.
+        if item.get_closest_marker("whole_cluster"):
+            item.add_marker("alone")
+        if item.get_closest_marker("full_on_oar"):
+            item.add_marker("full")
 
 
 def need(present, what):

@@ -129,6 +129,7 @@ def test_delete_by_owner_and_state_shows_progress_on_a_terminal(bed):
         os.close(screen), os.close(terminal)
 
 
+@pytest.mark.full_on_oar
 def test_many_executors_share_one_thread(bed):
     def trackers():
         return {thread for thread in threading.enumerate() if thread.name == "psij-ext-tracker"}

@@ -149,6 +149,7 @@ os.kill(os.getpid(), 9)
     assert bed.ends(*jobs.values()) == [("COMPLETED", 0), ("FAILED", 8)]
 
 
+@pytest.mark.full_on_oar
 def test_a_bad_callback_stops_no_other_job(bed):
     def misbehave(job, status):
         if status.state == JobState.ACTIVE:
@@ -162,6 +163,7 @@ def test_a_bad_callback_stops_no_other_job(bed):
     assert bed.ends(*jobs) == [("COMPLETED", 0), ("FAILED", 1)]
 
 
+@pytest.mark.full_on_oar
 def test_threads_and_fork(bed):
     program = f"""
 import multiprocessing, psij
@@ -201,7 +203,7 @@ def test_a_full_disk_submits_nothing(bed):
     assert (bed.cluster.jobs_from(bed.folder), list(bed.work.glob("**/batches/*"))) == ([], [])
 
 
-@pytest.mark.parametrize("through", ["script", "python"])
+@pytest.mark.parametrize("through", ["script", pytest.param("python", marks=pytest.mark.full_on_oar)])
 def test_old_files_are_cleared_but_never_a_live_jobs(bed, through):
     def folder_of(native_id):
         return Path(bed.info(native_id)["native"]["psij_batch"])

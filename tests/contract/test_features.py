@@ -64,6 +64,7 @@ def test_a_child_follows_within_30_seconds(bed):
     assert 0 <= seconds(cancelled, "end_time") - seconds(ended, "end_time") <= 30
 
 
+@pytest.mark.full_on_oar
 def test_chains_of_arrays(bed):
     spec = bed.spec("echo a$PSIJ_ARRAY_INDEX >>order", hold=True)
     first = bed.cli("submit", "--array", "1-2", stdin=spec).column("native_id")
@@ -143,6 +144,7 @@ def test_several_nodes(bed):
     assert bed.output(single) == "once\n"
 
 
+@pytest.mark.full_on_oar
 def test_mpi_on_one_node(bed, mpi_program):
     job = bed.start(resources={"process_count": 3}, **mpi_program)
     assert sorted(bed.output(job).split()) == ["0/3/3", "1/3/3", "2/3/3"]

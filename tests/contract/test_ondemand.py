@@ -49,7 +49,7 @@ class Portal:
         return self.info(native_id)[0]
 
 
-@pytest.fixture(params=["local", "submit_host"])
+@pytest.fixture(params=[pytest.param("local", marks=pytest.mark.full_on_oar), "submit_host"])
 def portal(bed, sshd, request):
     return Portal(bed, [*sshd.ssh, "login"] if request.param == "submit_host" else [])
 

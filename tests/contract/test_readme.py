@@ -19,6 +19,7 @@ def test_example(bed, language, program):
     assert expected and done.stdout.decode().splitlines()[-len(expected) :] == expected, done.stderr
 
 
+@pytest.mark.full_on_oar
 def test_hello(bed):
     done = subprocess.run([sys.executable, CHECKOUT / "examples/hello.py", bed.name], capture_output=True)
     assert done.stdout.decode().endswith("Hello from PSI/J\n"), done.stderr

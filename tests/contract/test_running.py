@@ -152,6 +152,7 @@ def test_render_submits_nothing(bed):
 
 
 @pytest.mark.parametrize("config_class", [JobExecutorConfig, BatchSchedulerExecutorConfig])
+@pytest.mark.full_on_oar
 def test_psijs_own_config_objects(bed, config_class):
     executor = bed.executor(config=config_class(work_directory=bed.folder / "elsewhere"))
     executor.submit(job := bed.job("echo hi"))

@@ -16,6 +16,7 @@ from support import CHECKOUT, eventually
 from support.cli import validator
 
 
+@pytest.mark.full_on_oar
 def test_selectors_intersect(bed):
     held, queued, ended = bed.submit(hold=True), bed.submit(start_time="2037-01-01"), bed.submit()
     bed.wait(ended)
@@ -91,6 +92,7 @@ def test_ctrl_c_prints_no_traceback(bed):
     assert follower.returncode == 130
 
 
+@pytest.mark.full_on_oar
 def test_logs_reads_only_the_end(bed):
     native_id = bed.submit("echo oops >&2", hold=True)
     assert bed.logs(native_id)["stdout"] is None

@@ -11,10 +11,13 @@ TESTBED = CHECKOUT / "tests/testbed"
 def eventually(probe, timeout=90, pause=0.3):
     """The first true value that `probe` gives."""
     deadline = time.monotonic() + timeout
-    while not (value := probe()):
-        assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
-        time.sleep(pause)
-    return value
+    while True:
+        asked = time.monotonic()
+        if value := probe():
+            return value
+        assert asked < deadline, f"still {value!r} after {timeout} s"
+        # A slow probe waits longer, as it takes its CPU from the scheduler that it waits for.
+        time.sleep(pause + min(time.monotonic() - asked, 2))
 
 
 def processes_with(word):
