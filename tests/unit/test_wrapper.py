@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -88,3 +89,14 @@ def test_the_allocation_and_an_image_keep_their_own_variables(tmp_path):
     node = {"TMPDIR": "node", "PATH": "node"}
     assert run_wrapper(request, str(tmp_path), inherited, node).stdout == b"node mine mine mine\nmodule load\n"
     assert run_wrapper(request, str(tmp_path), inherited, node, in_image=True).stdout.startswith(b"node mine node mine")
+
+
+@pytest.mark.parametrize(("hostname", "expected"), [("b.example.org", ["b", "a"]), ("unlisted", ["a", "b"])])
+def test_an_oar_job_knows_which_node_it_started_on(folder, hostname, expected):
+    # OAR lists resources in whatever order its database returns them, and cannot be made to choose one.
+    (folder / "resources").write_text("".join(f" network_address = '{host}' \n" for host in "bbaa"))
+    (folder / "nodes").write_text("a\na\nb\nb\n")
+    script = jobscript.shell_source("schedulers/oar/job.sh") + '_psij_read_hosts; echo "${_psij_hosts[@]}"'
+    environment = {"HOSTNAME": hostname, "OAR_NODEFILE": "nodes", "OAR_RESOURCE_PROPERTIES_FILE": "resources"}
+    done = subprocess.run(["/bin/bash", "-c", script], env=environment, capture_output=True, text=True)
+    assert done.stdout.split() == expected

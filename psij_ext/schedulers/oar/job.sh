@@ -11,7 +11,7 @@ _psij_resource_lines() { # HOST
 }
 
 _psij_read_hosts() {
-    local host own='' line
+    local host own=''
     local -A seen
     _psij_hosts=()
     while read -r host; do
@@ -20,12 +20,8 @@ _psij_read_hosts() {
         [[ $host != "$HOSTNAME" && ${host%%.*} != "${HOSTNAME%%.*}" ]] || own=$host
     done <"$OAR_NODEFILE"
     ((${#_psij_hosts[@]})) || _psij_hosts=("$HOSTNAME")
-    ((${#_psij_hosts[@]} > 1)) || return 0
-    # The file is sorted by name, but the job starts on the node of its first resource.
-    if [[ ! $own ]] && read -r line <"$OAR_RESOURCE_PROPERTIES_FILE" && [[ $line =~ network_address\ =\ \'([^\']+) ]]; then
-        own=${BASH_REMATCH[1]}
-    fi
-    [[ $own && ${seen[$own]} ]] || return 0
+    # OAR starts the job on the first node by name. Its database may sort names unlike this file, so look for ours.
+    [[ $own ]] || return 0
     local others=()
     for host in "${_psij_hosts[@]}"; do [[ $host == "$own" ]] || others+=("$host"); done
     _psij_hosts=("$own" "${others[@]}")
