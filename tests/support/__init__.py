@@ -15,7 +15,7 @@ def eventually(probe, timeout=90, pause=0.3):
         asked = time.monotonic()
         if value := probe():
             return value
-        assert asked < deadline, f"still {value!r} after {timeout} s"
+        assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
         # A slow probe waits longer, as it takes its CPU from the scheduler that it waits for.
         time.sleep(pause + min(time.monotonic() - asked, 2))
 
