@@ -16,6 +16,7 @@ case ${1:-} in
     -h | --help) sed -n '2,4s/^# //p' "$0" && exit ;;
 esac
 
+history=
 left_out=()
 leave_out() {
     [ "${CI:-}" != true ] || die "Cannot test $1"
@@ -62,8 +63,15 @@ oldest_python() {
     fi
 }
 
+# The upgrade test installs the first release from git, and the copy of the checkout has no .git.
+bundle_history() { # FILE
+    [ "$(git -C "$CHECKOUT" rev-parse --is-shallow-repository)" = false ] &&
+        git -C "$CHECKOUT" bundle create --quiet "$1" HEAD
+}
+
 tox() { # HTCONDOR OAR ARGUMENT...
-    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
+    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" TESTBED_HISTORY="$history" \
+        "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
 }
 
 announce
@@ -100,6 +108,8 @@ status=0
 if [ "$mode" = --benchmarks ]; then
     tox "$htcondor" "$oar" -e benchmarks -- "$@" || status=1
 elif [ "$mode" = --full ]; then
+    history=$STATE/history.bundle
+    bundle_history "$history" || { leave_out "the upgrade: it needs a git clone with its whole history" && history=; }
     tox "$htcondor" "$oar" -e lint,tests -- --full "$@" || status=1
     # The second pass crosses the two other versions, and leaves out the long runs.
     newest=$(fetch_htcondor forky) || { leave_out "HTCondor 25: apt could not fetch it" && newest=$htcondor; }

@@ -1,0 +1,77 @@
+"""An upgrade with jobs in the queue: the first release submits them, and today's code finishes them."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from psij import Job
+
+from support import CHECKOUT
+
+RELEASE = "8b84cd5"
+
+pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def released_program(scratch):
+    """The release's own psij-ext. scripts/test.sh gives the history as a bundle, since its copy has no .git."""
+    history = os.environ.get("TESTBED_HISTORY") or CHECKOUT / ".git"
+    if not os.path.exists(history):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("no git history: see scripts/test.sh")
+    source, venv = scratch / "release-source", scratch / "release-venv"
+    run("git", "clone", "--quiet", history, source)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", f"git+file://{source}@{RELEASE}")
+    (origin,) = venv.glob("lib/*/site-packages/psij_ext-*/direct_url.json")
+    assert json.loads(origin.read_text())["vcs_info"]["commit_id"].startswith(RELEASE)
+    return venv / "bin/psij-ext"
+
+
+def test_jobs_of_the_release_are_read_released_and_finished(released_program, bed):
+    def submit_as_released(spec, *options):
+        command = [released_program, "submit", "--executor", bed.name, *options]
+        answer = run(*command, input=json.dumps(spec), env={**os.environ, "PYTHONPATH": ""})
+        return [row["native_id"] for row in json.loads(answer)]
+
+    def states(*ids):
+        return bed.cli("get_info", "--id", ",".join(ids)).column("current_state")
+
+    held = {"attributes": {"custom_attributes": {"hold": True}}}
+    parent_spec = {"executable": "/bin/sh", "arguments": ["-c", "echo ran >>runs; echo parent"], **held}
+    array_spec = {"script": "echo part $PSIJ_ARRAY_INDEX; exit $PSIJ_ARRAY_INDEX", **held}
+    (parent,) = submit_as_released(parent_spec, "--token", "parent")
+    members = submit_as_released(array_spec, "--token", "array", "--array", "0,3")
+    (child,) = submit_as_released(bed.spec("cat runs", after_ok=[parent]))
+    (held_child,) = submit_as_released(bed.spec("cat runs", after_ok=[parent], hold=True))
+    everything = [parent, *members, child, held_child]
+
+    assert states(*everything) == ["HELD", "HELD", "HELD", "QUEUED", "HELD"]
+    assert bed.info(parent)["arguments"] == parent_spec["arguments"]
+    assert bed.cli("submit", "--token", "parent", stdin=parent_spec).column("native_id") == [parent]
+    assert bed.cli("submit", "--token", "array", "--array", "0,3", stdin=array_spec).column("native_id") == members
+    assert bed.cli("submit", "--token", "parent", stdin=array_spec, code=2).error["kind"] == "bad_input"
+
+    # The release's watcher must see this release, which today's code makes while the parent still waits.
+    assert bed.cli("release", "--id", held_child).column("outcome") == ["done"]
+    assert states(held_child) == ["QUEUED"]
+    executor, job = bed.executor(), Job()
+    executor.attach(job, parent)
+    assert executor.release(job).outcome == "done"
+    assert bed.cli("release", "--id", ",".join(members)).column("outcome") == ["done", "done"]
+
+    assert bed.ends(job) == [("COMPLETED", 0)]
+    ends = {record["native_id"]: (record["current_state"], record["exit_code"]) for record in bed.wait(*everything)}
+    assert ends == {**dict.fromkeys(everything, ("COMPLETED", 0)), members[1]: ("FAILED", 3)}
+    outputs = [bed.logs(native_id)["stdout"] for native_id in everything]
+    assert outputs == ["parent\n", "part 0\n", "part 3\n", "ran\n", "ran\n"]
+    assert bed.cli("submit", "--token", "parent", stdin=parent_spec).column("native_id") == [parent]
+    assert (bed.folder / "runs").read_text() == "ran\n"
