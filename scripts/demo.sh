@@ -3,8 +3,8 @@
 # shellcheck disable=SC2016
 set -euo pipefail
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
-# shellcheck source=tests/testbed/common.sh
-. "$CHECKOUT/tests/testbed/common.sh"
+# shellcheck source=testbed/common.sh
+. "$CHECKOUT/testbed/common.sh"
 DEMO=$STATE/demo
 
 say "Setting up in $STATE"
@@ -25,7 +25,7 @@ if ! as_user timeout 30 condor_q &>/dev/null; then
     say "No HTCondor answers here: starting a private pool on loopback"
     prefix=$(fetch_htcondor trixie) ||
         die "Cannot fetch HTCondor with apt. Install HTCondor 23 or later (https://htcondor.org), start it, and run this again."
-    pool() { as_user env PREFIX="$prefix" "$DEMO/checkout/tests/testbed/htcondor-pool" "$1" "$DEMO/pool" </dev/null; }
+    pool() { as_user env PREFIX="$prefix" "$DEMO/checkout/testbed/htcondor-pool" "$1" "$DEMO/pool" </dev/null; }
     trap 'pool down && say "The pool is stopped"' EXIT
     pool up
     as_user tee "$DEMO/settings.ini" >/dev/null <<<$'[htcondor]\nwork_directory = '"$DEMO/work"

@@ -4,8 +4,8 @@
 #   scripts/test.sh --benchmarks [ARGUMENT...]        runs benchmarks/run.py on the same test bed
 set -euo pipefail
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
-# shellcheck source=tests/testbed/common.sh
-. "$CHECKOUT/tests/testbed/common.sh"
+# shellcheck source=testbed/common.sh
+. "$CHECKOUT/testbed/common.sh"
 OTHER_USER=psijother
 PACKAGES=(python3-venv git patchelf openssh-client openssh-server mpich libmpich-dev gcc libc6-dev)
 command -v node >/dev/null || PACKAGES+=(nodejs)
@@ -35,7 +35,7 @@ announce() {
 }
 
 start_oar() {
-    local cluster=$CHECKOUT/tests/testbed/oar-cluster
+    local cluster=$CHECKOUT/testbed/oar-cluster
     if [ -e /etc/oar/oar.conf ] && ! grep -qs '^ListenAddress 127.0.0.3' /etc/oar/sshd_config; then
         echo "This machine has an OAR set-up that is not the test bed's." >"$STATE/oar.log" && return 1
     fi
@@ -49,7 +49,7 @@ start_oar() {
 # shellcheck disable=SC2317,SC2329
 stop_oar() {
     [ -z "${fault_server:-}" ] || kill "$fault_server"
-    [ -z "${oar_is_ours:-}" ] || "$CHECKOUT/tests/testbed/oar-cluster" down >>"$STATE/oar.log" 2>&1 || true
+    [ -z "${oar_is_ours:-}" ] || "$CHECKOUT/testbed/oar-cluster" down >>"$STATE/oar.log" 2>&1 || true
 }
 
 oldest_python() {

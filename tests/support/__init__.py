@@ -5,7 +5,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 DATA = CHECKOUT / "tests/data"
-TESTBED = CHECKOUT / "tests/testbed"
+TESTBED = CHECKOUT / "testbed"
 
 
 def eventually(probe, timeout=90, pause=0.3):

@@ -74,9 +74,9 @@ fetch_htcondor() { # SUITE
         ! is_root || apt-get update -qq >&2
         if is_debian_12; then
             command -v patchelf >/dev/null || make_venv "$STATE/patchelf" patchelf >&2
-            PATH=$PATH:$STATE/patchelf/bin "$CHECKOUT/tests/testbed/unpack-htcondor" "$STATE/htcondor-$suite" "$suite" >&2 || return
+            PATH=$PATH:$STATE/patchelf/bin "$CHECKOUT/testbed/unpack-htcondor" "$STATE/htcondor-$suite" "$suite" >&2 || return
         else
-            "$CHECKOUT/tests/testbed/unpack-htcondor" "$STATE/htcondor-$suite" native >&2 || return
+            "$CHECKOUT/testbed/unpack-htcondor" "$STATE/htcondor-$suite" native >&2 || return
         fi
     fi
     echo "$STATE/htcondor-$suite"
