@@ -12,6 +12,7 @@ make_state
 if is_root; then
     echo "HTCondor takes no jobs from root, so the demo runs as the user $TEST_USER, whom it adds if need be."
     add_user "$TEST_USER"
+    check_state_is_reachable
     ! command -v apt-get >/dev/null || install_packages python3-venv patchelf
 fi
 user_folder "$DEMO"

@@ -80,6 +80,7 @@ trap stop_oar EXIT
 if is_root; then
     add_user "$TEST_USER"
     add_user "$OTHER_USER"
+    check_state_is_reachable
     ! command -v apt-get >/dev/null || install_packages "${PACKAGES[@]}"
 fi
 

@@ -3,6 +3,7 @@
 
 # Outside the checkout, which the ordinary user that runs the jobs may be unable to read.
 STATE=${PSIJ_EXT_TESTBED:-/var/tmp/psij-ext-testbed$([ "$(id -u)" = 0 ] || echo "-$(id -un)")}
+[[ $STATE == /* ]] || STATE=$PWD/$STATE
 TEST_USER=psijtest
 PYTHON=$(PATH=/usr/bin:$PATH command -v python3)
 
@@ -10,9 +11,20 @@ is_root() { [ "$(id -u)" = 0 ]; }
 say() { printf '\n== %s\n' "$*"; }
 die() { printf '%s\n' "$*" >&2 && exit 1; }
 
+# Also moves there: find and others fail in a current directory that the ordinary user cannot enter.
 make_state() {
+    # That user must also read what root unpacks there, whatever root's umask.
+    ! is_root || umask 022
     mkdir -p "$STATE"
     [[ -O $STATE && ! -L $STATE ]] || die "$STATE is somebody else's: set PSIJ_EXT_TESTBED to another folder."
+    # An empty folder, as from mktemp -d, has nothing to keep private.
+    if is_root && [ -z "$(ls -A "$STATE")" ]; then chmod go+rx "$STATE"; fi
+    cd "$STATE" || exit
+}
+
+check_state_is_reachable() {
+    as_user test -x "$STATE" ||
+        die "The user $TEST_USER cannot reach $STATE: set PSIJ_EXT_TESTBED to a new folder under /var/tmp."
 }
 
 missing_packages() {
