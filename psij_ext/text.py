@@ -47,7 +47,7 @@ def read_text(path: str, what: str) -> str:
         raise BadInput(f"cannot read {what}: {error.strerror}") from None
 
 
-def brief(value: object) -> str:
+def excerpt(value: object) -> str:
     """A value, short enough to quote in a message."""
     shown = repr(value)
     return shown if len(shown) <= 80 else shown[:77] + "..."
@@ -59,7 +59,7 @@ def unknown(what: str, word: str, known: Iterable[str]) -> BadInput:
     choices = sorted(known)
     nearest = get_close_matches(word[:100].lower(), choices, 1, 0.5)
     hint = f"did you mean {nearest[0]!r}?" if nearest else "choose from " + ", ".join(choices)
-    return BadInput(f"unknown {what} {brief(word)}: {hint}")
+    return BadInput(f"unknown {what} {excerpt(word)}: {hint}")
 
 
 def quote(word: str) -> str:
@@ -81,7 +81,7 @@ def one_line(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
-def clock(seconds: int) -> str:
+def hms(seconds: int) -> str:
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, TypeVar, Union
 from psij import JobExecutorConfig
 from typeguard import TypeCheckError, check_type
 
-from psij_ext.scheduler import Scheduler
-from psij_ext.values import MAX_INTEGER
+from psij_ext.inputs.values import MAX_INTEGER
+from psij_ext.schedulers.base import Scheduler
 
 C = TypeVar("C", bound="Config")
 

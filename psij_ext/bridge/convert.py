@@ -8,11 +8,12 @@ from typing import Any
 
 from psij import Job, JobAttributes, JobExecutorConfig, JobSpec, JobState, JobStatus, Launcher, ResourceSpecV1
 
-from psij_ext import attributes, jobscript
 from psij_ext.errors import BadInput, Unsupported
+from psij_ext.inputs import attributes
+from psij_ext.inputs.spec import STAGING_FIELDS, read_spec
 from psij_ext.model import Record, Request, State
-from psij_ext.scheduler import Scheduler
-from psij_ext.spec import STAGING_FIELDS, read_spec
+from psij_ext.schedulers.base import Scheduler
+from psij_ext.wrapper import jobscript
 
 _SPEC = (
     *("executable", "arguments", "name", "directory", "environment", "inherit_environment", "launcher"),

@@ -16,7 +16,7 @@ from filelock import FileLock
 from packaging.version import Version
 from psij import Job, JobExecutor, JobExecutorConfig, JobState
 
-from psij_ext import __version__, cleanup, control, values
+from psij_ext import __version__
 from psij_ext.bridge import convert
 from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument
@@ -24,11 +24,13 @@ from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
 from psij_ext.errors import BadInput, Error, warn
 from psij_ext.host.local import LocalHost
+from psij_ext.inputs import values
 from psij_ext.model import Outcome, Record, Request, UsageRow
-from psij_ext.store import callers_root
-from psij_ext.submission import Submission
-from psij_ext.tracker import tracker_for
+from psij_ext.operations import cleanup, control
+from psij_ext.operations.submit import Submission
+from psij_ext.operations.track import tracker_for
 from psij_ext.usage import export, pseudonyms
+from psij_ext.workdir.layout import callers_root
 
 #: Jobs whose last submit was uncertain, with its token and the ids of all the jobs in it.
 _in_doubt: WeakKeyDictionary[Job, tuple[str, list[str]]] = WeakKeyDictionary()

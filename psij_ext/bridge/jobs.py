@@ -12,7 +12,7 @@ from psij import Job, JobExecutor, JobState
 from psij_ext.bridge import convert
 from psij_ext.errors import BadInput, warn
 from psij_ext.model import Record, State
-from psij_ext.tracker import Listener
+from psij_ext.operations.track import Listener
 
 _claiming = threading.Lock()
 os.register_at_fork(before=_claiming.acquire, after_in_parent=_claiming.release, after_in_child=_claiming.release)

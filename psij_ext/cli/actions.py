@@ -5,12 +5,12 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Sequence
 
-from psij_ext import control
 from psij_ext.cli import output
 from psij_ext.cli.selection import Selection
 from psij_ext.errors import UNKNOWN_ID
 from psij_ext.model import Outcome
-from psij_ext.scheduler import Scheduler
+from psij_ext.operations import control
+from psij_ext.schedulers.base import Scheduler
 
 
 def targets_of(scheduler: Scheduler, selection: Selection) -> list[control.Target]:

@@ -8,9 +8,9 @@ from typing import Any, Callable
 
 from psij_ext.cli import output
 from psij_ext.errors import Error, Misconfigured
-from psij_ext.scheduler import Scheduler
-from psij_ext.store import new_mark
+from psij_ext.schedulers.base import Scheduler
 from psij_ext.text import version_numbers
+from psij_ext.workdir.layout import new_mark
 
 #: Name, the check itself, how to mend it, and whether the later checks depend on it.
 Check = tuple[str, Callable[[], str], str, bool]

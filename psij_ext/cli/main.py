@@ -14,9 +14,9 @@ from psij_ext import scheduler_names
 from psij_ext.cli import arguments, output
 from psij_ext.errors import BadInput, Error
 from psij_ext.host.local import LocalHost
-from psij_ext.scheduler import Scheduler
+from psij_ext.inputs.settings import read_files
 from psij_ext.schedulers import open_scheduler, scheduler_class
-from psij_ext.settings import read_files
+from psij_ext.schedulers.base import Scheduler
 
 #: The module that has each verb's function. Only that one is imported.
 _HOMES = {"submit": "submit", "wait": "wait", "usage": "usage", **dict.fromkeys(arguments.ACTIONS, "actions")}

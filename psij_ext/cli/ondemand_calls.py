@@ -11,8 +11,8 @@ from psij_ext.cli import output
 from psij_ext.cli.arguments import Parser
 from psij_ext.errors import BadInput, Refused, Unsupported
 from psij_ext.model import Record, State
-from psij_ext.scheduler import Scheduler
 from psij_ext.schedulers import open_scheduler
+from psij_ext.schedulers.base import Scheduler
 
 _VERBS = ("submit", "get_info", "hold", "release", "delete")
 
@@ -35,7 +35,7 @@ def _get_info(scheduler: Scheduler, ids: list[str]) -> int:
 
 
 def _act(scheduler: Scheduler, verb: str, ids: list[str]) -> int:
-    from psij_ext import control
+    from psij_ext.operations import control
 
     for outcome in control.apply(scheduler, verb, control.survey(scheduler, ids)):
         # A delete that fails would keep the card of a job that is long gone.

@@ -6,13 +6,14 @@ import os
 import re
 from collections.abc import Mapping
 
-from psij_ext import jobscript, spec, values
 from psij_ext.cli.ondemand import SHARED_SCRIPT
 from psij_ext.errors import BadInput
 from psij_ext.host import Host
+from psij_ext.inputs import spec, values
 from psij_ext.model import Request
-from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers.base import Scheduler
 from psij_ext.text import read_text
+from psij_ext.wrapper import jobscript
 
 
 def unmangled(attributes: Mapping[str, object]) -> dict[str, object]:

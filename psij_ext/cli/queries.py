@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from psij_ext import values
 from psij_ext.cli import output
 from psij_ext.cli.selection import Selection
 from psij_ext.errors import UNKNOWN_ID, BadInput, Refused
+from psij_ext.inputs import values
 from psij_ext.model import State
-from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers.base import Scheduler
 
 
 def get_info(scheduler: Scheduler, options: Namespace) -> int:
@@ -25,7 +25,7 @@ def get_info(scheduler: Scheduler, options: Namespace) -> int:
 
 
 def logs(scheduler: Scheduler, options: Namespace) -> int:
-    from psij_ext.logs import tail
+    from psij_ext.operations.logs import tail
 
     lines = values.integer(options.tail, "--tail", 0)
     found = scheduler.describe([scheduler.check_id(options.id.strip())])

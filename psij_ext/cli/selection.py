@@ -7,8 +7,8 @@ import re
 from argparse import Namespace
 from typing import Callable
 
-from psij_ext import values
 from psij_ext.errors import BadInput
+from psij_ext.inputs import values
 from psij_ext.model import Record, State
 from psij_ext.text import read_text, unknown
 

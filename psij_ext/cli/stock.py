@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from psij_ext import values
 from psij_ext.cli import actions, output
 from psij_ext.cli.selection import Selection
 from psij_ext.cli.submit import read_requests
 from psij_ext.errors import Unsupported
+from psij_ext.inputs import values
+from psij_ext.inputs.settings import Settings
 from psij_ext.model import State
-from psij_ext.settings import Settings
 
 _VERBS = ("submit", "get_info", "delete")
 _NOT_OFFERED = ("url", "config", "token", "array", "dry_run", "owner")

@@ -6,13 +6,14 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from psij_ext import cleanup, spec
 from psij_ext.cli import output
 from psij_ext.errors import BadInput
+from psij_ext.inputs import spec
+from psij_ext.inputs.settings import Settings
 from psij_ext.model import Record, Request
-from psij_ext.scheduler import Scheduler
-from psij_ext.settings import Settings
-from psij_ext.submission import Submission
+from psij_ext.operations import cleanup
+from psij_ext.operations.submit import Submission
+from psij_ext.schedulers.base import Scheduler
 from psij_ext.text import read_text
 
 

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from psij_ext.model import Record
-from psij_ext.text import clock, one_line
+from psij_ext.text import hms, one_line
 
 _WIDEST_NAME = 30
 
 
 def _clock(seconds: int | None) -> str | None:
-    return None if seconds is None else clock(seconds)
+    return None if seconds is None else hms(seconds)
 
 
 def job_row(record: Record) -> dict[str, object]:

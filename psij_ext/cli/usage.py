@@ -11,7 +11,7 @@ from itertools import chain, islice
 from psij_ext.cli import output
 from psij_ext.errors import BadInput, Error
 from psij_ext.model import UsageRow
-from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers.base import Scheduler
 from psij_ext.usage import export, formats, pseudonyms, summary
 
 

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from psij_ext import values
 from psij_ext.cli import output
 from psij_ext.cli.actions import say_unknown
 from psij_ext.cli.selection import Selection
 from psij_ext.errors import TimedOut, Unreachable
+from psij_ext.inputs import values
 from psij_ext.model import Record, State
-from psij_ext.scheduler import Scheduler
+from psij_ext.operations.track import tracker_for
+from psij_ext.schedulers.base import Scheduler
 from psij_ext.text import one_line
-from psij_ext.tracker import tracker_for
 
 
 def _in_full(scheduler: Scheduler, records: Sequence[Record]) -> list[Record]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from psij_ext.host.base import Command, Host, Result
-from psij_ext.settings import Settings
+from psij_ext.inputs.settings import Settings
 
 __all__ = ["Command", "Host", "Result", "connect"]
 

@@ -13,10 +13,10 @@ from functools import cache
 from threading import BoundedSemaphore
 from typing import Callable
 
-from psij_ext import values
 from psij_ext.errors import Interrupted, StorageError
 from psij_ext.host.base import Command, Execution, Host, Identity, Result
 from psij_ext.host.channel import Channel, LinkLost
+from psij_ext.inputs import values
 from psij_ext.lazy import cached_property
 from psij_ext.text import chunks, quote, quote_all
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from importlib import import_module
 
-from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers.base import Scheduler
 
 
 def scheduler_class(name: str) -> type[Scheduler]:

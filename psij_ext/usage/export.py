@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from psij_ext import values
 from psij_ext.errors import BadInput
+from psij_ext.inputs import values
 from psij_ext.model import HistoryEntry, UsageRow
-from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers.base import Scheduler
 from psij_ext.usage.pseudonyms import Pseudonyms
 
 

@@ -12,8 +12,8 @@ from functools import lru_cache
 
 from psij_ext.errors import BadInput, StorageError, warn
 from psij_ext.host.local import LocalHost
+from psij_ext.inputs.settings import config_folder
 from psij_ext.model import UsageRow
-from psij_ext.settings import config_folder
 from psij_ext.text import unknown
 
 PATH_MODES = ("owner", "hash", "drop")

@@ -84,7 +84,7 @@ def test_the_caller_learns_which_jobs_went_in(bed):
 
 def test_cancel_many(bed):
     calls, executor = bed.record_calls(bed.cluster.delete_tool), bed.executor()
-    running, waiting, ended = bed.start(bed.gate()[0]), bed.start("true", custom=LATER), bed.start("true")
+    running, waiting, ended = bed.start(bed.barrier()[0]), bed.start("true", custom=LATER), bed.start("true")
     bed.finish(ended)
     bed.reached()
     bed.until(running.native_id, "ACTIVE")

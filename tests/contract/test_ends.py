@@ -42,7 +42,7 @@ def test_each_bad_end_has_its_cause(bed):
 
 
 def test_removal_by_anyone_is_canceled(bed):
-    script, _ = bed.gate()
+    script, _ = bed.barrier()
     running, waiting = bed.start(script), bed.start("true", custom={"hold": True})
     assert running.wait(timedelta(seconds=90), JobState.ACTIVE).state == JobState.ACTIVE
     bed.reached()
@@ -65,7 +65,7 @@ def test_an_unknown_job_is_never_completed(bed):
 
 
 def test_jobs_that_we_did_not_submit(bed):
-    script, go = bed.gate()
+    script, go = bed.barrier()
     native_id = bed.cluster.submit_natively(bed.folder, f"echo pear; {script}; exit 4", hold=True)
     record = bed.info(native_id)
     assert (record["current_state"], record["name"], record["directory"]) == ("HELD", "foreign", str(bed.folder))
@@ -93,7 +93,7 @@ def test_a_users_hold_lasts(bed):
 
 
 def test_a_running_job_is_not_held_without_force(bed):
-    script, go = bed.gate()
+    script, go = bed.barrier()
     native_id = bed.submit(script)
     bed.reached()
     bed.until(native_id, "ACTIVE")
@@ -114,7 +114,7 @@ def test_the_job_runs_what_was_submitted_after_its_sender_is_gone(bed):
 def test_the_end_does_not_depend_on_the_jobs_files(bed):
     """As on a shared disk that shows them late."""
     bed.configure(poll_interval=1)
-    script, go = bed.gate()
+    script, go = bed.barrier()
     job = bed.start(f"{script}; exit 5")
     bed.reached()
     shutil.move(bed.work, bed.folder / "not there yet")

@@ -26,7 +26,7 @@ COUNT_RUNS = "echo ran >>runs"
 def test_an_outage_changes_no_state(bed, which, seconds, caplog):
     kind = bed.cluster.outages[which]
     bed.configure(command_timeout=4, poll_interval=1)
-    script, go = bed.gate()
+    script, go = bed.barrier()
     running, held = bed.start(f"{script}; exit 6"), bed.start("true", custom={"hold": True})
     bed.reached()
     eventually(lambda: running.status.state == JobState.ACTIVE)
@@ -134,7 +134,7 @@ def _command_of(pid):
 
 
 def test_a_killed_workflow_attaches_again(bed):
-    script, go = bed.gate()
+    script, go = bed.barrier()
     workflow = f"""
 import os, psij
 jobs = [psij.Job(psij.JobSpec("bash", ["-c", {script!r} + f"; exit {{code}}"])) for code in (0, 8)]

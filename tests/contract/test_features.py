@@ -49,7 +49,7 @@ def test_each_condition_with_no_client_alive(bed):
 
 @pytest.mark.whole_cluster
 def test_a_child_follows_within_30_seconds(bed):
-    script, go = bed.gate()
+    script, go = bed.barrier()
     parent, stuck = bed.submit(f"{script}; exit 1", hold=True), bed.submit(hold=True)
     alongside = bed.submit(after_start=parent)
     after, doomed = bed.submit(after_any=parent), bed.submit(after_ok=[stuck, parent])

@@ -55,7 +55,7 @@ def portal(bed, sshd, request):
 
 
 def test_an_interactive_app(portal):
-    script, go = portal.bed.gate()
+    script, go = portal.bed.barrier()
     captured = SUBMITS[portal.bed.name]["interactive app"]["run.sh"]
     first = portal.submit("interactive app", captured.replace("sleep 3", script))
     second = portal.submit("native options")

@@ -56,7 +56,7 @@ def test_bad_ids_reach_no_command(bed):
 
 
 def test_wait(bed):
-    script, go = bed.gate()
+    script, go = bed.barrier()
     native_id = bed.submit(f"{script}; exit 2", hold=True)
     assert bed.cli("wait", "--id", native_id, "--timeout", "0.5", code=5).error["kind"] == "timeout"
     assert "Invalid job id" in bed.cli("wait", "--id", bed.cluster.unknown_id, code=1).stderr
@@ -134,7 +134,7 @@ def test_site_settings(bed):
 def test_cluster_info_counts_what_is_in_use(bed):
     idle = {**bed.cluster.totals, "active_nodes": 0, "active_processors": 0, "active_gpus": 0}
     eventually(lambda: bed.cli("cluster_info").json == idle)
-    bed.start(bed.gate()[0], resources={"cpu_cores_per_process": 3, "gpu_cores_per_process": 1})
+    bed.start(bed.barrier()[0], resources={"cpu_cores_per_process": 3, "gpu_cores_per_process": 1})
     busy = {**idle, "active_nodes": 1, "active_processors": 3, "active_gpus": 1}
     eventually(lambda: bed.executor().cluster_info() == busy)
     assert bed.cli("nodes").json == bed.executor().nodes("alive")

@@ -61,7 +61,7 @@ def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
 @pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.full)])
 def test_a_dropped_link_is_reopened(bed, own_sshd, seconds, caplog):
     server = own_sshd()
-    executor, (script, go) = over(bed, server), bed.gate()
+    executor, (script, go) = over(bed, server), bed.barrier()
     executor.submit(job := bed.job(f"{script}; exit 3"))
     job.wait(timedelta(seconds=90), JobState.ACTIVE)
     server.drop_connections()
@@ -109,7 +109,7 @@ def test_host_keys_are_checked(bed, own_sshd):
 
 
 @pytest.fixture
-def gate(bed, own_sshd):
+def barrier(bed, own_sshd):
     """Starts an sshd whose one key has the gate as its forced command, and gives a way to call through it."""
 
     def start(*options):

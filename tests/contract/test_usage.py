@@ -19,7 +19,7 @@ def test_rows_of_live_jobs(bed, monkeypatch):
     me, start = getpass.getuser(), datetime.now(timezone.utc) - timedelta(seconds=1)
     (where := bed.folder / f"{me.upper()} dir").mkdir()
     resources = {"cpu_cores_per_process": 2, "memory": 2**29}
-    scripts = ("true", "exit 3", "kill -9 $$", bed.gate()[0])
+    scripts = ("true", "exit 3", "kill -9 $$", bed.barrier()[0])
     jobs = [bed.start(s, directory=where, resources=resources, attributes={"account": f"g.{me}"}) for s in scripts]
     bed.reached()
     jobs[3].cancel()

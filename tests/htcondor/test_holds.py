@@ -59,7 +59,7 @@ def test_a_forced_hold_starts_the_job_again(bed):
 
 
 def test_a_job_that_starts_just_before_its_hold_is_left_running(bed):
-    script, _ = bed.gate()
+    script, _ = bed.barrier()
     native_id = bed.submit(script, requirements="MY.Go =?= true")
     start_first = f"{bed.cluster.bin}/condor_qedit {native_id} Go true >/dev/null"
     bed.replace_tool("condor_hold", f'{start_first}; until [ -e $here/go.reached ]; do sleep .1; done; real "$@"')
@@ -78,7 +78,7 @@ def test_rerunnable(bed):
 
 
 def test_suspension(bed):
-    script, go = bed.gate()
+    script, go = bed.barrier()
     job = bed.start(script)
     bed.reached()
     bed.cluster.run("condor_suspend", job.native_id)

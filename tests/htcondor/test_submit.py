@@ -160,7 +160,7 @@ def test_a_strict_site(own_pool, monkeypatch):
         NUM_SLOTS_TYPE_1 = 4
     """)
     monkeypatch.setenv("EXPORTED", "seen")
-    script, go = bed.gate()
+    script, go = bed.barrier()
     job = bed.start(f"echo $EXPORTED; {script}")
     static = {**bed.cluster.totals, "active_nodes": 1, "active_processors": 4, "active_gpus": 1}
     eventually(lambda: bed.cli("cluster_info").json == static)

@@ -17,13 +17,13 @@ ON_SECOND_NODE = {"property": "network_address='127.0.0.3'"}
 
 @pytest.mark.whole_cluster
 def test_pre_emption_and_resubmission(bed):
-    script, go = bed.gate()
+    script, go = bed.barrier()
     plain = bed.start("touch started; sleep 200", custom={"type": "besteffort"})
     again = bed.start(f"echo >>starts; {script}; exit 5", custom={"type": ["besteffort", "idempotent"]})
     child = bed.submit(after_not_ok=again.native_id)
     bed.reached()
     eventually(Path("started").exists)
-    script, leave = bed.gate("leave")
+    script, leave = bed.barrier("leave")
     bed.start(script, resources=WHOLE)
     bed.reached("leave")
     assert bed.ends(plain) == [("FAILED", None)] and "pre-empted" in plain.status.message
@@ -61,7 +61,7 @@ def test_node_failures(bed):
         return bed.cli("nodes", "--state", state).column("name")
 
     try:
-        job = bed.start(bed.gate()[0], custom=ON_SECOND_NODE)
+        job = bed.start(bed.barrier()[0], custom=ON_SECOND_NODE)
         bed.reached()
         bed.cluster.fault("node-dead")
         assert bed.ends(job) == [("FAILED", None)] and "node" in job.status.message
@@ -111,7 +111,7 @@ def test_a_hold_or_release_is_done_only_when_a_busy_server_has_acted(bed):
 
 
 def test_a_watcher_that_is_handing_over_leaves_with_its_child(bed):
-    script, go = bed.gate()
+    script, go = bed.barrier()
     bed.replace_tool("oarsub", f'real "$@" || exit; [[ " $* " != *" -a "* ]] || {{ {script}; }}')
     parent = bed.submit(hold=True)
     child = bed.submit(after_ok=parent)

@@ -102,7 +102,7 @@ def test_a_checkpoint_signal_reaches_the_program(bed, shape):
 
 
 def test_container_and_inner_jobs(bed):
-    container = bed.start(bed.gate()[0], custom={"type": "container"}, resources={"process_count": 2})
+    container = bed.start(bed.barrier()[0], custom={"type": "container"}, resources={"process_count": 2})
     bed.reached()
     inner = bed.start("true", attributes={"reservation_id": container.native_id, "duration": timedelta(minutes=1)})
     bed.output(inner)

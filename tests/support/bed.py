@@ -101,7 +101,7 @@ class Bed:
     def wait(self, *ids):
         return self.cli("wait", "--id", ",".join(ids), "--timeout", "150", code=None).json
 
-    def gate(self, name="go"):
+    def barrier(self, name="go"):
         """Bash that waits until the returned path is touched; it says that it got there in NAME.reached."""
         path = self.folder / name
         return f"touch {path}.reached; until [ -e {path} ]; do sleep 0.2; done", path

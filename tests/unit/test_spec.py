@@ -9,10 +9,10 @@ import pytest
 from psij import JobAttributes, JobSpec, ResourceSpecV1
 from psij.serialize import JSONSerializer
 
-from psij_ext import spec
 from psij_ext.errors import BadInput, Unsupported
+from psij_ext.inputs import spec
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.text import clock, decode
+from psij_ext.text import decode, hms
 from support.cli import run_script, validator
 
 
@@ -33,7 +33,7 @@ def test_what_psijs_serializer_writes():
     [(5400, "1:30:00"), ("72:07:09", "72:07:09"), (0.4, "0:00:01"), ("90", "0:01:30"), (timedelta(days=3), "72:00:00")],
 )
 def test_durations(given, shown):
-    assert clock(read(attributes={"duration": given}).duration) == shown
+    assert hms(read(attributes={"duration": given}).duration) == shown
 
 
 @pytest.mark.parametrize(

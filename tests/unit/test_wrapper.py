@@ -9,10 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext import jobscript, label, spec
 from psij_ext.errors import BadInput
+from psij_ext.inputs import spec
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.workdir import label
+from psij_ext.wrapper import jobscript
 
 TRAPS = st.sampled_from([*"'\"\\$`\n\r\x01\x7f !*", "${A}", "$${A}", "$(id)", "é", "\udc81\\"])
 TEXT = st.lists(TRAPS | st.binary(max_size=4).map(lambda raw: os.fsdecode(raw.replace(b"\0", b"")))).map("".join)

@@ -7,11 +7,11 @@ import os
 import time
 from typing import Any
 
-from psij_ext import label
 from psij_ext.errors import Unreachable
 from psij_ext.model import Record, State, Status, exited, iso_time
 from psij_ext.schedulers.htcondor import ids, states
-from psij_ext.text import brief
+from psij_ext.text import excerpt
+from psij_ext.workdir import label
 
 Ad = dict[str, Any]
 
@@ -46,7 +46,7 @@ def parse(text: str) -> list[Ad]:
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, list) or not all(isinstance(ad, dict) for ad in found):
-        raise Unreachable(f"HTCondor's answer is cut short or garbled: {brief(text)}")
+        raise Unreachable(f"HTCondor's answer is cut short or garbled: {excerpt(text)}")
     return found
 
 
@@ -59,7 +59,7 @@ def parse_jobs(text: str) -> dict[str, Ad]:
     }
 
 
-def whole(ad: Ad, name: str) -> int | None:
+def integer(ad: Ad, name: str) -> int | None:
     """JSON leaves an expression unevaluated, as text, and then its value is not known."""
     value = ad.get(name)
     return int(value) if type(value) in (int, float) and abs(value) < 2**63 else None  # type: ignore[arg-type]
@@ -71,13 +71,13 @@ def _text(ad: Ad, name: str) -> str | None:
 
 
 def _time_limit(ad: Ad) -> int | None:
-    return whole(ad, "AllowedJobDuration") or whole(ad, "AllowedExecuteDuration")
+    return integer(ad, "AllowedJobDuration") or integer(ad, "AllowedExecuteDuration")
 
 
 def _why_idle(ad: Ad) -> str | None:
     if ad.get("PsijReady") is False:
         return "It waits for its dependencies."
-    if (start := whole(ad, "PsijNotBefore")) and start > time.time():
+    if (start := integer(ad, "PsijNotBefore")) and start > time.time():
         return f"It waits for its start time, {iso_time(start)}."
     refusal = _text(ad, "LastRejMatchReason")
     return refusal and f"It was not matched to a slot: {refusal.strip()}."
@@ -89,14 +89,14 @@ def status(ad: Ad) -> Status:
     if code in _PLAIN:
         return Status(_PLAIN[code], _why_idle(ad) if code == states.IDLE else None)
     if code == states.HELD:
-        return states.held(whole(ad, "HoldReasonCode"), _text(ad, "HoldReason"))
+        return states.held(integer(ad, "HoldReasonCode"), _text(ad, "HoldReason"))
     if code == states.COMPLETED:
         if ad.get("ExitBySignal") is True:
-            return exited(None, whole(ad, "ExitSignal"))
-        return exited(whole(ad, "ExitCode"))
+            return exited(None, integer(ad, "ExitSignal"))
+        return exited(integer(ad, "ExitCode"))
     if code == states.REMOVED:
         last = "" if "HoldReasonCode" in ad else "Last"
-        hold = (whole(ad, f"{last}HoldReasonCode"), _text(ad, f"{last}HoldReason"))
+        hold = (integer(ad, f"{last}HoldReasonCode"), _text(ad, f"{last}HoldReason"))
         was_held = ad.get("LastJobStatus") == states.HELD
         return states.removed(_text(ad, "RemoveReason"), hold if was_held else None, _time_limit(ad))
     return Status(State.UNKNOWN, f"HTCondor reports a JobStatus of {code}.")
@@ -116,7 +116,7 @@ def _word(ad: Ad) -> str:
 
 def brief_record(native_id: str, ad: Ad) -> Record:
     state, reason, _, _ = status(ad)
-    return Record(native_id, state, _word(ad), reason, start_count=whole(ad, "NumJobStarts"))
+    return Record(native_id, state, _word(ad), reason, start_count=integer(ad, "NumJobStarts"))
 
 
 def _arguments(ad: Ad) -> list[str]:
@@ -155,9 +155,9 @@ def _hosts(ad: Ad, cores: int | None) -> list[dict[str, Any]]:
 def record(job: str, schedd: str | None, ad: Ad) -> Record:
     state, reason, exit_code, signal = status(ad)
     running, over = state in State.STARTED, is_over(ad)
-    nodes, cores = whole(ad, "MaxHosts") or 1, whole(ad, "RequestCpus") or whole(ad, "CpusProvisioned")
-    started, mebibytes = whole(ad, "JobCurrentStartDate"), whole(ad, "RequestMemory")
-    wall_time, cpu_time = whole(ad, "RemoteWallClockTime"), whole(ad, "RemoteUserCpu")
+    nodes, cores = integer(ad, "MaxHosts") or 1, integer(ad, "RequestCpus") or integer(ad, "CpusProvisioned")
+    started, mebibytes = integer(ad, "JobCurrentStartDate"), integer(ad, "RequestMemory")
+    wall_time, cpu_time = integer(ad, "RemoteWallClockTime"), integer(ad, "RemoteUserCpu")
     if running and started:
         wall_time = max(0, int(time.time()) - started)
     origin = (_text(ad, "GlobalJobId") or "").partition("#")[0]
@@ -169,7 +169,7 @@ def record(job: str, schedd: str | None, ad: Ad) -> Record:
         native.update(psij_batch=label.unescape(batch), psij_member=ad["ProcId"], comment=ours.comment)
     else:
         fields.update(_program(ad))
-    fields.update(cpu_cores=cores and cores * nodes, gpus=(whole(ad, "RequestGPUs") or 0) * nodes)
+    fields.update(cpu_cores=cores and cores * nodes, gpus=(integer(ad, "RequestGPUs") or 0) * nodes)
     return Record(
         ids.join(job, schedd),
         state,
@@ -182,14 +182,14 @@ def record(job: str, schedd: str | None, ad: Ad) -> Record:
         queue_name=schedd or origin or None,
         submit_host=origin.rpartition("@")[2] or None,
         node_count=nodes,
-        start_count=max(whole(ad, "NumJobStarts") or 0, int(running)),
+        start_count=max(integer(ad, "NumJobStarts") or 0, int(running)),
         resourcelist=_hosts(ad, cores) if running or over else [],
         wall_time=wall_time,
         duration=_time_limit(ad),
-        cpu_time=None if cpu_time is None else cpu_time + (whole(ad, "RemoteSysCpu") or 0),
-        submission_time=iso_time(whole(ad, "QDate")),
+        cpu_time=None if cpu_time is None else cpu_time + (integer(ad, "RemoteSysCpu") or 0),
+        submission_time=iso_time(integer(ad, "QDate")),
         dispatch_time=iso_time(started),
-        end_time=iso_time(whole(ad, "CompletionDate") or whole(ad, "EnteredCurrentStatus")) if over else None,
+        end_time=iso_time(integer(ad, "CompletionDate") or integer(ad, "EnteredCurrentStatus")) if over else None,
         native=native,
         **fields,
     )

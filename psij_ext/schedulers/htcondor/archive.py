@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from psij_ext import label
 from psij_ext.model import Record, State, iso_time
 from psij_ext.schedulers.htcondor import ids
-from psij_ext.store import MANIFEST, Store, marked_at
+from psij_ext.workdir import label
+from psij_ext.workdir.layout import MANIFEST, Store, marked_at
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.eventlog import Story

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from psij_ext.errors import Unreachable, warn
 from psij_ext.host import Result
 from psij_ext.model import DONE_MESSAGES, HistoryEntry, Outcome, Record, State
-from psij_ext.scheduler import Scheduler, Site, Submitter
+from psij_ext.schedulers.base import Scheduler, Site, Submitter
 from psij_ext.schedulers.htcondor import ads, archive, ids, states
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.text import chunks
 
 if TYPE_CHECKING:
-    from psij_ext.follower import Follower
+    from psij_ext.schedulers.follower import Follower
 
 _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm"}
 # The codes of `-long`. Any other means that the job moved on meanwhile, which the retry sorts out.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from psij_ext.follower import Follower
 from psij_ext.model import Record
-from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers.base import Scheduler
+from psij_ext.schedulers.follower import Follower
 from psij_ext.schedulers.htcondor import eventlog
 
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from psij_ext import label
 from psij_ext.errors import BadInput, Refused
 from psij_ext.model import HistoryEntry, UsageRow
 from psij_ext.schedulers.htcondor import ads, states
+from psij_ext.workdir import label
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.client import Client

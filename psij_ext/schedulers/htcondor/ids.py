@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from psij_ext import values
+from psij_ext.inputs import values
 from psij_ext.schedulers.htcondor.settings import DAEMON_NAME
 
 _ID = re.compile(rf"0*([1-9][0-9]{{0,9}})(?:\.0*([0-9]{{1,9}}))?(?:@({DAEMON_NAME}))?").fullmatch

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from psij_ext.errors import BadInput, Unsupported
-from psij_ext.text import brief
+from psij_ext.text import excerpt
 
 _OWNED = {
     "executable": "executable",
@@ -53,7 +53,7 @@ def commands(native: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
     result = {}
     for given, items in _spelt_as_in_a_file(native).items():
         if not re.fullmatch(r"(?i)(\+|my\.)?[a-z_][a-z0-9_]*", given, re.ASCII):
-            raise BadInput(f"custom attribute {brief(given)} is not a submit command")
+            raise BadInput(f"custom attribute {excerpt(given)} is not a submit command")
         key = re.sub(r"(?i)^my\.", "+", given)
         key = key if key.startswith("+") else key.lower()
         if key in _OWNED or _RESERVED(key.lower()):
@@ -73,7 +73,7 @@ def commands(native: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
 def safe_path(path: str, field: str, also_banned: str = "") -> str:
     """For the few paths that HTCondor itself must be told."""
     if found := re.search(rf"[$\x00-\x1f\x7f{also_banned}]|\\$|^\s|\s$", path):
-        raise Unsupported(f"{field}: HTCondor cannot be given a path with {found[0]!r} there: {brief(path)}")
+        raise Unsupported(f"{field}: HTCondor cannot be given a path with {found[0]!r} there: {excerpt(path)}")
     return path
 
 

@@ -7,11 +7,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from psij_ext import label, values
 from psij_ext.errors import BadInput, Unsupported
+from psij_ext.inputs import values
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor import native, settings, states
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.workdir import label
 
 #: What stands for "not set". With these, jobs that set different things still fit in one cluster.
 _NEUTRAL = {

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import re
 
-from psij_ext import values
-from psij_ext.settings import Settings
+from psij_ext.inputs import values
+from psij_ext.inputs.settings import Settings
 from psij_ext.text import unknown
 
 DAEMON_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,254}"

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from psij_ext.errors import Misconfigured, Unreachable
 from psij_ext.model import Node
-from psij_ext.scheduler import Site
+from psij_ext.schedulers.base import Site
 from psij_ext.schedulers.htcondor import ads
-from psij_ext.schedulers.htcondor.ads import Ad, whole
+from psij_ext.schedulers.htcondor.ads import Ad, integer
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.client import Client
@@ -20,8 +20,8 @@ _SLOT = "Machine,SlotType,State,Cpus,GPUs,TotalSlotCpus,TotalSlotGPUs,BackfillSl
 
 def _used(slot: Ad, resource: str) -> tuple[int, int]:
     """Total and in use. A busy partitionable slot still says Unclaimed, but has less left."""
-    left = whole(slot, resource) or 0
-    total = whole(slot, f"TotalSlot{resource}") or left
+    left = integer(slot, resource) or 0
+    total = integer(slot, f"TotalSlot{resource}") or left
     if slot.get("SlotType") == "Partitionable":
         return total, total - left
     return total, total if slot.get("State") in ("Claimed", "Preempting") else 0
@@ -86,6 +86,6 @@ class Pool(Site):
     def queues(self) -> list[dict[str, Any]]:
         schedds = self._status("-schedd", "-attributes", "Name,TotalIdleJobs,TotalRunningJobs")
         return [
-            {"name": ad.get("Name"), "queued": whole(ad, "TotalIdleJobs"), "active": whole(ad, "TotalRunningJobs")}
+            {"name": ad.get("Name"), "queued": integer(ad, "TotalIdleJobs"), "active": integer(ad, "TotalRunningJobs")}
             for ad in schedds
         ]

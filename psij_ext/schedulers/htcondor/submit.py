@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from psij_ext import jobscript, label
 from psij_ext.errors import BadInput, Error, Interrupted, Refused, TooManyJobs, Unreachable, Unsupported
 from psij_ext.host import Command, Result
 from psij_ext.model import Request
-from psij_ext.scheduler import Batch, Plan, Submitter
+from psij_ext.schedulers.base import Batch, Plan, Submitter
 from psij_ext.schedulers.htcondor import ads, archive, eventlog, ids, native, render, states, transfer
 from psij_ext.schedulers.htcondor.render import Design
-from psij_ext.store import marked_at
 from psij_ext.text import version_numbers
+from psij_ext.workdir import label
+from psij_ext.workdir.layout import marked_at
+from psij_ext.wrapper import jobscript
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.client import Client

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from psij_ext import jobscript
 from psij_ext.errors import Unsupported
 from psij_ext.host import Host
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.native import safe_path
 from psij_ext.schedulers.htcondor.render import Design
+from psij_ext.wrapper import jobscript
 
 # Each node has its own, and a copy from another system might not run.
 _INSTALLED = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")

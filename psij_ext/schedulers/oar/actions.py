@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from psij_ext.errors import Error
 from psij_ext.model import Outcome, Record, State
-from psij_ext.schedulers.oar import gates, replies
+from psij_ext.schedulers.oar import dependencies, replies
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.oar.client import Client
@@ -37,10 +37,10 @@ def request(client: Client, verb: str, job_ids: Sequence[str], *options: str) ->
 
 
 def act(client: Client, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
-    gated, outcomes = gates.by_gate(records), {}
+    gated, outcomes = dependencies.by_gate(records), {}
     if verb != "delete":
         for folder, ids in gated.items():
-            outcomes.update(gates.set_hold(client.store, folder, ids, held=verb == "hold"))
+            outcomes.update(dependencies.set_hold(client.store, folder, ids, held=verb == "hold"))
         records = [record for record in records if "psij_gate" not in record.native]
     first_ids = {client.current_id(record.native_id): record.native_id for record in records}
     running = verb == "hold" and any(record.current_state == State.ACTIVE for record in records)
@@ -80,8 +80,8 @@ def _see_through(client: Client, verb: str, answers: dict[str, Outcome], running
 def _dismiss_watchers(client: Client, gated: dict[str, list[str]], answers: dict[str, Outcome]) -> None:
     watchers = []
     for folder in gated:
-        children = (client.store.read(f"{folder}/{gates.WAITING}") or "").split()
+        children = (client.store.read(f"{folder}/{dependencies.WAITING}") or "").split()
         if client.all_leaving(child for child in children if child not in answers or not answers[child].ok):
-            watchers += gates.dismiss(client.store, folder)
+            watchers += dependencies.dismiss(client.store, folder)
     # One that runs leaves by itself. Killed, it could leave behind the successor that it is submitting.
     request(client, "delete", [job_id for job_id, word in client.states(watchers).items() if word == "Waiting"])

@@ -8,20 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from psij_ext import values
 from psij_ext.errors import Unreachable
 from psij_ext.host import Command
+from psij_ext.inputs import values
+from psij_ext.inputs.settings import Settings
 from psij_ext.lazy import cached_property
 from psij_ext.model import HistoryEntry, Outcome, Record
-from psij_ext.scheduler import Scheduler, Site, Submitter
-from psij_ext.schedulers.oar import gates, parse
+from psij_ext.schedulers.base import Scheduler, Site, Submitter
+from psij_ext.schedulers.oar import dependencies, parse
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.settings import Settings
 from psij_ext.text import chunks
 
 if TYPE_CHECKING:
-    from psij_ext.follower import Follower
+    from psij_ext.schedulers.follower import Follower
 
 _STATES_PER_QUERY = 20_000
 _RECORDS_PER_QUERY = 2000
@@ -190,7 +190,7 @@ class Client(Scheduler):
             origin = parse.origin(jobs[native_id]) if ours else None
             self.folders[native_id] = origin[0] if origin else None
         folders = {native_id: folder for native_id in on_hold if (folder := self.folders.get(native_id))}
-        return {**records, **gates.as_users_see(self.store, records, folders)} if folders else records
+        return {**records, **dependencies.as_users_see(self.store, records, folders)} if folders else records
 
     def unfinished(self, owner: str | None) -> list[Record]:
         listed = self.completed(self.select("-f", *(["-u", owner] if owner else [])))
@@ -206,7 +206,7 @@ class Client(Scheduler):
         """A resubmitted job is listed under the id that its submitter was given."""
         chains = {job_id: [job_id] for job_id in jobs}
         earliest = dict(jobs)
-        while back := {i: str(n) for i, job in earliest.items() if (n := parse.whole(job.get("resubmit_job_id")))}:
+        while back := {i: str(n) for i, job in earliest.items() if (n := parse.integer(job.get("resubmit_job_id")))}:
             older = self.completed(self._jobs(set(back.values()), "-f"))
             # A copy made with `oarsub --resubmit` is a job of its own.
             earliest = {

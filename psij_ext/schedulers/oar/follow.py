@@ -6,8 +6,8 @@ import re
 import time
 from typing import TYPE_CHECKING
 
-from psij_ext.follower import Follower
 from psij_ext.model import Record
+from psij_ext.schedulers.follower import Follower
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.oar.client import Client

@@ -18,8 +18,8 @@ PAGE_SIZE = 1000
 
 def entry(job_id: str, job: Job) -> HistoryEntry:
     record = parse.record(job_id, job)
-    started = parse.whole(job.get("start_time")) if record.dispatch_time else None
-    stopped, submitted = parse.whole(job.get("stop_time")) or None, parse.whole(job.get("submission_time"))
+    started = parse.integer(job.get("start_time")) if record.dispatch_time else None
+    stopped, submitted = parse.integer(job.get("stop_time")) or None, parse.integer(job.get("submission_time"))
     row = UsageRow(
         Owner=record.owner,
         AcctGroup=record.account,

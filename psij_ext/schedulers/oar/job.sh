@@ -106,7 +106,7 @@ _psij_run_other_node() { # NODE NODES JOB_ID NAME=VALUE...
     exit "$_psij_status"
 }
 
-_psij_pass_gate() {
+_psij_await_go() {
     local tries
     for ((tries = 0; tries < 60; tries++)); do
         [[ -e $_psij_batch/go ]] && return
@@ -123,7 +123,7 @@ _psij_main() {
     local progress=$_psij_batch/progress lifeline
     echo "$_psij_member start" >>"$progress"
     exec {lifeline}> >( (read -r _; echo "$_psij_member end" >>"$progress") <&0 >/dev/null 2>&1 &)
-    [[ ! $_psij_gated ]] || _psij_pass_gate
+    [[ ! $_psij_has_parents ]] || _psij_await_go
     _psij_read_hosts
     _psij_find_gpus "${_psij_hosts[0]}"
     _psij_take_gpus "${_psij_gpu_words[@]}"

@@ -7,10 +7,10 @@ import re
 import time
 from typing import Any
 
-from psij_ext import label
 from psij_ext.errors import Unreachable
 from psij_ext.model import Record, State, Status, exited, iso_time, out_of_time
-from psij_ext.text import brief
+from psij_ext.text import excerpt
+from psij_ext.workdir import label
 
 Job = dict[str, Any]
 
@@ -56,7 +56,7 @@ def document(text: str) -> Any:
 
 
 def _garbled(text: str) -> Unreachable:
-    return Unreachable(f"OAR's answer is cut short or garbled: {brief(text)}")
+    return Unreachable(f"OAR's answer is cut short or garbled: {excerpt(text)}")
 
 
 def by_id(text: str, kind: type) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def jobs(text: str) -> dict[str, Job]:
     }
 
 
-def whole(value: object) -> int | None:
+def integer(value: object) -> int | None:
     """Some database drivers give numbers as text."""
     return int(str(value)) if re.fullmatch("[0-9]{1,18}", str(value)) else None
 
@@ -96,7 +96,7 @@ def _events(job: Job) -> list[tuple[str, str]]:
 
 def _event_order(event: object) -> tuple[str, int]:
     """OAR lists them in no fixed order."""
-    return (str(event.get("date")), whole(event.get("event_id")) or 0) if isinstance(event, dict) else ("", 0)
+    return (str(event.get("date")), integer(event.get("event_id")) or 0) if isinstance(event, dict) else ("", 0)
 
 
 def is_to_be_deleted(job: Job) -> bool:
@@ -109,7 +109,7 @@ def killed_by_oar_at(job: Job) -> int | None:
         return None
     requests = [e for e in _items(job, "events") if isinstance(e, dict) and e.get("type") == "FRAG_JOB_REQUEST"]
     first = min(requests, key=_event_order)
-    return whole(first.get("date")) if re.match("User (root|oar)? ", str(first.get("description"))) else None
+    return integer(first.get("date")) if re.match("User (root|oar)? ", str(first.get("description"))) else None
 
 
 def lost_node_state(job: Job, killed_at: int, gantt: str) -> str | None:
@@ -117,7 +117,7 @@ def lost_node_state(job: Job, killed_at: int, gantt: str) -> str | None:
     chart = document(gantt)
     outages = chart.get("dead_resources") or {} if isinstance(chart, dict) else {}
     spans = [span for resource in job["assigned_resources"] for span in outages.get(str(resource), ())]
-    return next((state for start, _, state in spans if -2 <= killed_at - (whole(start) or 0) <= 10), None)
+    return next((state for start, _, state in spans if -2 <= killed_at - (integer(start) or 0) <= 10), None)
 
 
 def walltime(job: Job) -> int | None:
@@ -125,7 +125,9 @@ def walltime(job: Job) -> int | None:
     found = re.search(
         r"(?:walltime|\bW)=([0-9]+):([0-9]+):([0-9]+)", f"{job.get('wanted_resources')} {job.get('message')}"
     )
-    return whole(job.get("walltime")) or (int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else None)
+    return integer(job.get("walltime")) or (
+        int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else None
+    )
 
 
 def successor(job: Job) -> str | None:
@@ -138,10 +140,10 @@ def successor(job: Job) -> str | None:
 
 def may_get_successor(job: Job) -> bool:
     """OAR marks a job as ended a moment before it notes the resubmission."""
-    if job["state"] not in FINAL_WORDS or successor(job) or time.time() - (whole(job.get("stop_time")) or 0) > 60:
+    if job["state"] not in FINAL_WORDS or successor(job) or time.time() - (integer(job.get("stop_time")) or 0) > 60:
         return False
     kinds = [kind for kind, _ in _events(job)]
-    again = whole(job.get("exit_code")) == 99 << 8 or "BESTEFFORT_KILL" in kinds
+    again = integer(job.get("exit_code")) == 99 << 8 or "BESTEFFORT_KILL" in kinds
     return (again and "idempotent" in f"{job.get('types')} {job.get('message')}") or any(map(_NODE_FAILURE, kinds))
 
 
@@ -172,7 +174,7 @@ def live_status(word: str) -> Status:
 
 
 def _why_waiting(job: Job) -> str | None:
-    if start := iso_time(whole(job.get("scheduled_start"))):
+    if start := iso_time(integer(job.get("scheduled_start"))):
         return f"OAR expects to start it at {start}."
     if parents := _items(job, "dependencies"):
         return f"It waits for job {', '.join(map(str, parents))}."
@@ -182,7 +184,7 @@ def _why_waiting(job: Job) -> str | None:
 
 def status(job: Job) -> Status:
     if job["state"] == "Terminated":
-        wait_status = whole(job.get("exit_code"))
+        wait_status = integer(job.get("exit_code"))
         return exited(None) if wait_status is None else exited(wait_status >> 8, wait_status & 0x7F)
     if job["state"] == "Error":
         return _error(job)
@@ -229,14 +231,14 @@ def _program(job: Job, job_id: str) -> dict[str, Any]:
 
 def ended_at(job: Job) -> int | None:
     """A job that never started has no stop time, only events."""
-    dates = [whole(event.get("date")) or 0 for event in _items(job, "events") if isinstance(event, dict)]
-    return whole(job.get("stop_time")) or max(dates, default=0) or whole(job.get("submission_time"))
+    dates = [integer(event.get("date")) or 0 for event in _items(job, "events") if isinstance(event, dict)]
+    return integer(job.get("stop_time")) or max(dates, default=0) or integer(job.get("submission_time"))
 
 
 def record(native_id: str, job: Job) -> Record:
     state, reason, exit_code, signal = status(job)
     over = job["state"] in FINAL_WORDS
-    submitted, started, stopped = (whole(job.get(key)) for key in ("submission_time", "start_time", "stop_time"))
+    submitted, started, stopped = (integer(job.get(key)) for key in ("submission_time", "start_time", "stop_time"))
     if state in State.WAITING or (over and not stopped):
         started = None  # a reservation has its start time long before it starts
     hosts, cores = _items(job, "assigned_network_address"), len(_items(job, "assigned_resources"))
@@ -249,7 +251,7 @@ def record(native_id: str, job: Job) -> Record:
     else:
         fields = {**_program(job, str(job.get("id", native_id))), "process_count": cores or None}
     if cores or not ours:
-        fields["cpu_cores"] = cores or whole((re.findall(r"^R=([0-9]+)", str(job.get("message"))) or [None])[0])
+        fields["cpu_cores"] = cores or integer((re.findall(r"^R=([0-9]+)", str(job.get("message"))) or [None])[0])
     return Record(
         native_id,
         state,

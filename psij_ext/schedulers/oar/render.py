@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from psij_ext import values
 from psij_ext.errors import BadInput, Unsupported
+from psij_ext.inputs import values
 from psij_ext.model import Request
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.text import brief, clock
+from psij_ext.text import excerpt, hms
 
 _LONG_NAMES = {
     **{"l": "resource", "p": "property", "t": "type", "q": "queue", "r": "reservation", "n": "name"},
@@ -40,7 +40,7 @@ def normalised(request: Request) -> Request:
     for given, items in request.native.items():
         key = given.lstrip("-")
         if not re.fullmatch("[A-Za-z][A-Za-z0-9-]*", key):
-            raise BadInput(f"custom attribute {brief(given)} is not an option of oarsub")
+            raise BadInput(f"custom attribute {excerpt(given)} is not an option of oarsub")
         key = _LONG_NAMES.get(key) or (key.lower() if key[1:] else key)
         # oarsub takes any beginning of an option for the whole.
         meant = [name for name in (*_OWNED, *_READ_BY_US) if key[1:] and name.startswith(key)]
@@ -74,7 +74,7 @@ def resources(request: Request, site: OARSettings) -> list[str]:
         choices = [",".join([_hierarchy(request, site), *choices[-1:]])]
     elif request.node_count > 1 or request.cpu_cores_per_process or request.gpus_per_node or request.exclusive_node_use:
         raise BadInput("custom attribute resource replaces the nodes, cores and GPUs in resources: give only one")
-    walltime = f",walltime={clock(request.duration)}" if request.duration else ""
+    walltime = f",walltime={hms(request.duration)}" if request.duration else ""
     return [choice if "walltime=" in choice else choice + walltime for choice in choices]
 
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
-from psij_ext import values
-from psij_ext.settings import Settings, command_line
+from psij_ext.inputs import values
+from psij_ext.inputs.settings import Settings, command_line
 
 
 def _property_name(value: object, field: str) -> str:

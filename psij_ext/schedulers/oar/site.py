@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from psij_ext.errors import Unreachable
 from psij_ext.model import Node
-from psij_ext.scheduler import Site
+from psij_ext.schedulers.base import Site
 from psij_ext.schedulers.oar import parse
 
 if TYPE_CHECKING:

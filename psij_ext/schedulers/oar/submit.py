@@ -10,15 +10,16 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from psij_ext import jobscript, label
 from psij_ext.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable, Unsupported, warn
 from psij_ext.host import Command, Result
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
-from psij_ext.scheduler import Batch, Plan, Submitter
-from psij_ext.schedulers.oar import actions, gates, parse, render
+from psij_ext.schedulers.base import Batch, Plan, Submitter
+from psij_ext.schedulers.oar import actions, dependencies, parse, render
 from psij_ext.schedulers.oar.follow import PROGRESS_FILE
-from psij_ext.store import marked_at
+from psij_ext.workdir import label
+from psij_ext.workdir.layout import marked_at
+from psij_ext.wrapper import jobscript
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.oar.client import Client
@@ -75,7 +76,7 @@ class OarSubmitter(Submitter):
         devices = self._gpus if wants_gpus or first.gpus_per_node else {}
         variables = {
             "_psij_remote_shell": site.remote_shell,
-            "_psij_gated": 1 if first.dependencies else None,
+            "_psij_has_parents": 1 if first.dependencies else None,
             "_psij_checkpoint_signal": " ".join(s for s in first.native.get("signal", ()) if s.isalnum()),
             "_psij_gpu_property": site.gpu_property,
             "_psij_gpu_devices": [f"{host}/{gpu}={n}" for host, own in devices.items() for gpu, n in own.items()],
@@ -129,9 +130,9 @@ class OarSubmitter(Submitter):
 
     def _start_watcher(self, batch: Batch, ids: Sequence[str]) -> None:
         client, first = self._client, batch.first
-        if client.store.read(f"{batch.folder}/{gates.WATCHER}") is not None:
+        if client.store.read(f"{batch.folder}/{dependencies.WATCHER}") is not None:
             return
-        gates.close(client.store, batch.folder, ids, held=first.hold)
+        dependencies.close(client.store, batch.folder, ids, held=first.hold)
         billing = render.billing(first._replace(queue_name=None) if first.queue_name == "besteffort" else first)
         script = parse.our_command(batch.folder).replace("/job-0.sh'", "/watch.sh'")
         options = [f"--name={parse.WATCHER_NAME}", *_NO_PATHS, *billing, "-l", "/resource_id=1,walltime=0:10:00"]
@@ -148,8 +149,8 @@ class OarSubmitter(Submitter):
         command = client.command("oarsub", *options, script)._replace(repeatable=False)
         watcher = _submitted(client.host.run(command), 1)[0]
         with suppress(Error):
-            if client.store.read(f"{batch.folder}/{gates.WATCHER}") is None:
-                client.store.write(batch.folder, {gates.WATCHER: watcher})
+            if client.store.read(f"{batch.folder}/{dependencies.WATCHER}") is None:
+                client.store.write(batch.folder, {dependencies.WATCHER: watcher})
 
 
 def _submitted(result: Result, count: int) -> list[str]:

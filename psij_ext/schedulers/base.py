@@ -7,16 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from psij_ext import values
 from psij_ext.host import Command, Result, connect
+from psij_ext.inputs import values
+from psij_ext.inputs.settings import Settings
 from psij_ext.lazy import cached_property
 from psij_ext.model import NODE_STATES, HistoryEntry, Node, Outcome, Record, Request, State
-from psij_ext.settings import Settings
-from psij_ext.store import MANIFEST, Store
 from psij_ext.text import unknown
+from psij_ext.workdir.layout import MANIFEST, Store
 
 if TYPE_CHECKING:
-    from psij_ext.follower import Follower
+    from psij_ext.schedulers.follower import Follower
 
 
 class Plan(NamedTuple):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Callable
 
-from psij_ext import values
 from psij_ext.errors import BadInput
+from psij_ext.inputs import values
 from psij_ext.text import unknown
 
 CONDITIONS = ("after_ok", "after_not_ok", "after_any", "after_start")

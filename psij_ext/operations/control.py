@@ -10,9 +10,9 @@ from typing import Callable, NamedTuple
 from psij_ext.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
 from psij_ext.host.local import LocalHost
 from psij_ext.model import Outcome, Record, State
-from psij_ext.scheduler import Scheduler
-from psij_ext.store import callers_root, new_mark
+from psij_ext.schedulers.base import Scheduler
 from psij_ext.text import chunks
+from psij_ext.workdir.layout import callers_root, new_mark
 
 RETRY_PAUSE = 1.0
 

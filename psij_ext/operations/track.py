@@ -10,7 +10,7 @@ from typing import Callable, NamedTuple
 
 from psij_ext.errors import Error, warn
 from psij_ext.model import Record, State
-from psij_ext.scheduler import Scheduler
+from psij_ext.schedulers.base import Scheduler
 
 Listener = Callable[[Record], None]
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 
+from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
 from psij_ext.model import Request
-from psij_ext.spec import SHELL_VARIABLE, VARIABLE_NAME
 from psij_ext.text import chunks, quote, quote_all
 
 #: A member parses only its own file, so its start is as quick in a batch of any size.
@@ -33,7 +33,7 @@ _REFERENCE = re.compile(rf"\$(\$?)\{{({VARIABLE_NAME})\}}")
 @cache
 def shell_source(path: str) -> str:
     """One of the package's bash files, without its comment lines."""
-    with open(os.path.join(os.path.dirname(__file__), path), encoding="ascii") as file:
+    with open(os.path.join(os.path.dirname(__file__), "..", path), encoding="ascii") as file:
         return "".join(line for line in file if line.strip() and not line.lstrip().startswith("#"))
 
 
@@ -155,7 +155,7 @@ def wrappers(
 
     `scheduler_part` is bash that defines `_psij_main` and the ways to reach other nodes.
     """
-    shared = assignments({"_psij_batch": folder}) + shell_source("shell/job.sh") + scheduler_part
+    shared = assignments({"_psij_batch": folder}) + shell_source("wrapper/job.sh") + scheduler_part
     if any(request.inherit_environment for request in requests):
         shared += _inheritance(tuple(inherited.items()), in_image)
     files = {}
@@ -184,6 +184,6 @@ def watcher(
             *(f"export {name}={quote(value)}\n" for name, value in environment.items()),
             *(f'{tool}() {{ command {quote(path)} "$@"; }}\n' for tool, path in tools.items()),
             shell_source(f"schedulers/{scheduler}/watch.sh"),
-            shell_source("shell/watch.sh"),
+            shell_source("wrapper/watch.sh"),
         ]
     )

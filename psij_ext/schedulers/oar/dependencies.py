@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from psij_ext.model import Outcome, Record, State
-from psij_ext.store import Store
+from psij_ext.workdir.layout import Store
 
 #: Lists the children for as long as their dependencies are not met.
 WAITING = "waiting"

@@ -9,11 +9,11 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from psij_ext import label
 from psij_ext.errors import Misconfigured
 from psij_ext.host import Host
 from psij_ext.host.local import LocalHost
-from psij_ext.settings import Settings
+from psij_ext.inputs.settings import Settings
+from psij_ext.workdir import label
 
 LAYOUT = "v1"
 MANIFEST = "manifest.json"

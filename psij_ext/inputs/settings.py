@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Callable, ClassVar, TypeVar
 
-from psij_ext import scheduler_names, values
+from psij_ext import scheduler_names
 from psij_ext.errors import BadInput
+from psij_ext.inputs import values
 from psij_ext.text import read_text, unknown
 
 Reader = Callable[[Any, str], object]

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
-from psij_ext import values
 from psij_ext.errors import BadInput, Error, StorageError, Uncertain, Unsupported
 from psij_ext.host.local import LocalHost
+from psij_ext.inputs import values
 from psij_ext.model import Request
-from psij_ext.scheduler import Scheduler
-from psij_ext.store import callers_root, new_mark
-from psij_ext.text import brief
+from psij_ext.schedulers.base import Scheduler
+from psij_ext.text import excerpt
+from psij_ext.workdir.layout import callers_root, new_mark
 
 
 class Attempt(TypedDict):
@@ -58,7 +58,7 @@ class Ledger:
         self.attempts: list[Attempt] = []
         if token and (earlier := self._store.read_json(f"{self._store.tokens}/{token_file(token)}", strict=True)):
             if earlier["digest"] != _digest(requests):
-                raise BadInput(f"the token {brief(token)} was used for another spec")
+                raise BadInput(f"the token {excerpt(token)} was used for another spec")
             self.attempts = earlier["attempts"]
 
     def ids(self) -> list[str | None]:

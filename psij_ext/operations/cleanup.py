@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from psij_ext.errors import Error, warn
 from psij_ext.host.local import LocalHost
 from psij_ext.model import iso_time
-from psij_ext.scheduler import Scheduler
-from psij_ext.store import MANIFEST, RECEIPT, callers_root, marked_at
+from psij_ext.schedulers.base import Scheduler
+from psij_ext.workdir.layout import MANIFEST, RECEIPT, callers_root, marked_at
 
 #: Bounds what one submit has to pay.
 BATCHES_PER_PASS = 200

@@ -7,7 +7,7 @@ import os
 import re
 
 from psij_ext.errors import BadInput
-from psij_ext.text import brief
+from psij_ext.text import excerpt
 
 MAX_INTEGER = 2**31 - 1
 #: Linux passes no longer argument or environment variable to a program.
@@ -17,7 +17,7 @@ _TRUTHS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("
 
 
 def wrong(field: str, expected: str, value: object) -> BadInput:
-    return BadInput(f"{field} must be {expected}, not {brief(value)}")
+    return BadInput(f"{field} must be {expected}, not {excerpt(value)}")
 
 
 def string(value: object, field: str, limit: int = MAX_WORD_BYTES) -> str:
@@ -28,7 +28,7 @@ def string(value: object, field: str, limit: int = MAX_WORD_BYTES) -> str:
     try:
         size = len(value) if value.isascii() else len(os.fsencode(value))
     except UnicodeEncodeError as error:
-        raise BadInput(f"{field} holds a character that {error.encoding} cannot encode: {brief(value)}") from None
+        raise BadInput(f"{field} holds a character that {error.encoding} cannot encode: {excerpt(value)}") from None
     if "\0" in value:
         raise BadInput(f"{field} holds a NUL character, which no program can be given")
     if size > limit:

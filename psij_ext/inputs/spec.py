@@ -7,13 +7,13 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Callable
 
-from psij_ext import attributes, values
 from psij_ext.errors import BadInput, Unsupported
+from psij_ext.inputs import attributes, values
 from psij_ext.model import Request
-from psij_ext.text import brief, unknown
+from psij_ext.text import excerpt, unknown
 
 if TYPE_CHECKING:
-    from psij_ext.settings import Settings
+    from psij_ext.inputs.settings import Settings
 
 MAX_JOBS = 100_000
 MAX_NESTING = 16
@@ -38,7 +38,7 @@ def _environment(value: object, field: str) -> dict[str, str]:
     variables = {}
     for name, item in values.mapping(value, field).items():
         if not re.fullmatch(VARIABLE_NAME, name):
-            raise BadInput(f"{field}: {brief(name)} is not a valid variable name")
+            raise BadInput(f"{field}: {excerpt(name)} is not a valid variable name")
         if SHELL_VARIABLE(name):
             raise BadInput(f"{field}: {name} belongs to the shell that starts the job, and cannot be set")
         where = f"{field}[{name}]"
@@ -134,7 +134,7 @@ def parse_json(text: str) -> object:
         if len(result := dict(pairs)) < len(pairs):
             from collections import Counter
 
-            raise BadInput(f"the spec gives {brief(Counter(k for k, _ in pairs).most_common(1)[0][0])} twice")
+            raise BadInput(f"the spec gives {excerpt(Counter(k for k, _ in pairs).most_common(1)[0][0])} twice")
         return result
 
     if not text.strip():
@@ -188,7 +188,7 @@ def expand_array(requests: list[Request], array: str) -> list[Request]:
     check_job_count(sum(map(len, ranges)) * len(requests))
     indices = [index for span in ranges for index in span]
     if len(set(indices)) < len(indices):
-        raise BadInput(f"array {brief(array)} names an index twice")
+        raise BadInput(f"array {excerpt(array)} names an index twice")
     return [
         request._replace(
             array_index=index,

@@ -12,7 +12,7 @@ from psij_ext.host import Host
 from psij_ext.model import Record, State
 
 if TYPE_CHECKING:
-    from psij_ext.scheduler import Scheduler
+    from psij_ext.schedulers.base import Scheduler
 
 
 class Tails:

@@ -9,7 +9,6 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from psij_ext import jobscript, label
 from psij_ext.errors import (
     BadInput,
     Error,
@@ -22,10 +21,12 @@ from psij_ext.errors import (
     warn,
 )
 from psij_ext.model import Record, Request, State, iso_time
-from psij_ext.scheduler import Batch, Plan, Scheduler
-from psij_ext.store import MANIFEST, RECEIPT, new_mark
-from psij_ext.text import brief, chunks, quote_all
-from psij_ext.tokens import Attempt, Ledger, open_ledger, token_file
+from psij_ext.operations.tokens import Attempt, Ledger, open_ledger, token_file
+from psij_ext.schedulers.base import Batch, Plan, Scheduler
+from psij_ext.text import chunks, excerpt, quote_all
+from psij_ext.workdir import label
+from psij_ext.workdir.layout import MANIFEST, RECEIPT, new_mark
+from psij_ext.wrapper import jobscript
 
 _PATHS = ("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch")
 
@@ -52,7 +53,7 @@ class Submission:
     def _plan(self, position: int, request: Request) -> Plan:
         try:
             if request.launcher not in jobscript.LAUNCHERS and not request.launch_command:
-                raise Unsupported(f"launcher {brief(request.launcher)}: choose from {', '.join(jobscript.LAUNCHERS)}")
+                raise Unsupported(f"launcher {excerpt(request.launcher)}: choose from {', '.join(jobscript.LAUNCHERS)}")
             if request.launcher == "mpirun" and ":" in request.arguments:
                 raise Unsupported("arguments: mpirun takes a lone ':' for the start of another program")
             plan = self._submitter.plan(self._located(request))
@@ -195,7 +196,7 @@ class Submission:
         if not ids:
             self._abandon(ledger, attempt)
         elif len(ids) != len(batch.plans):
-            raise Uncertain(f"{cause}, and only {len(ids)} of {len(batch.plans)} jobs are found: {brief(ids)}")
+            raise Uncertain(f"{cause}, and only {len(ids)} of {len(batch.plans)} jobs are found: {excerpt(ids)}")
         return ids
 
     def _abandon(self, ledger: Ledger, attempt: Attempt) -> None:

@@ -1,0 +1,1 @@
+"""What people write: specs, attributes, settings, and the values in them."""
