@@ -3,31 +3,49 @@
 Names load on first use: the helper scripts import this package and must not pay for PSI/J.
 """
 
-import os
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from psij_ext.about import __version__, scheduler_names
 
-_HOMES = {
+_MODULE_OF = {
+    "HTCondorConfig": "schedulers.htcondor.executor",
+    "HTCondorExecutor": "schedulers.htcondor.executor",
+    "OARConfig": "schedulers.oar.executor",
+    "OARExecutor": "schedulers.oar.executor",
     "Outcome": "model",
     "Record": "model",
     "State": "model",
-    "UsageRow": "model",
     "SubmitError": "bridge.exceptions",
+    "UsageRow": "model",
 }
 
+__all__ = [
+    "HTCondorConfig",
+    "HTCondorExecutor",
+    "OARConfig",
+    "OARExecutor",
+    "Outcome",
+    "Record",
+    "State",
+    "SubmitError",
+    "UsageRow",
+    "__version__",
+    "scheduler_names",
+]
 
-def scheduler_names() -> list[str]:
-    """The executors that this package provides: one for each folder in schedulers/."""
-    folder = os.path.join(os.path.dirname(__file__), "schedulers")
-    return sorted(name for name in os.listdir(folder) if os.path.isfile(f"{folder}/{name}/client.py"))
+if TYPE_CHECKING:
+    from psij_ext.bridge.exceptions import SubmitError
+    from psij_ext.model import Outcome, Record, State, UsageRow
+    from psij_ext.schedulers.htcondor.executor import HTCondorConfig, HTCondorExecutor
+    from psij_ext.schedulers.oar.executor import OARConfig, OARExecutor
+else:
+    # Hidden from type checkers, which would then accept any name.
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'psij_ext' has no attribute {name!r}")
+        return getattr(import_module(f"psij_ext.{_MODULE_OF[name]}"), name)
 
 
-def __getattr__(name: str) -> object:
-    from importlib import import_module
-
-    if name in _HOMES:
-        return getattr(import_module(f"psij_ext.{_HOMES[name]}"), name)
-    for scheduler in scheduler_names():
-        if name.lower() in (f"{scheduler}executor", f"{scheduler}config"):
-            return getattr(import_module(f"psij_ext.schedulers.{scheduler}.executor"), name)
-    raise AttributeError(f"module 'psij_ext' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -16,7 +16,7 @@ from filelock import FileLock
 from packaging.version import Version
 from psij import Job, JobExecutor, JobExecutorConfig, JobState
 
-from psij_ext import __version__
+from psij_ext.about import __version__
 from psij_ext.bridge import convert
 from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument

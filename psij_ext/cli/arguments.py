@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
-from psij_ext import __version__
+from psij_ext.about import __version__
 from psij_ext.errors import BadInput
 from psij_ext.text import unknown
 

@@ -9,7 +9,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from psij_ext import __version__, scheduler_names
+from psij_ext.about import __version__, scheduler_names
 from psij_ext.cli import arguments
 from psij_ext.cli.main import guarded, run
 from psij_ext.errors import Refused

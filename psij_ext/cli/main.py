@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Callable
 
-from psij_ext import scheduler_names
+from psij_ext.about import scheduler_names
 from psij_ext.cli import arguments, output
 from psij_ext.errors import BadInput, Error
 from psij_ext.host.local import LocalHost

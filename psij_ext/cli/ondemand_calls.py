@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from psij_ext import __version__, scheduler_names
+from psij_ext.about import __version__, scheduler_names
 from psij_ext.cli import output
 from psij_ext.cli.arguments import Parser
 from psij_ext.errors import BadInput, Refused, Unsupported

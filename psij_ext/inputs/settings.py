@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Callable, ClassVar, TypeVar
 
-from psij_ext import scheduler_names
+from psij_ext.about import scheduler_names
 from psij_ext.errors import BadInput
 from psij_ext.inputs import values
 from psij_ext.text import read_text, unknown
