@@ -1,8 +1,7 @@
-"""Text on its way in from people, and on its way out to bash or a terminal."""
+"""Text on its way out to bash, a terminal or a message."""
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,39 +11,8 @@ from psij_ext.errors import BadInput
 
 T = TypeVar("T")
 
-MAX_INPUT_BYTES = 64 * 2**20
-
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _BARE_WORD = re.compile(r"[A-Za-z0-9_./:@%+-]+").fullmatch
 _PLAIN_ASCII = re.compile(r"[\n\t -~]*").fullmatch
-
-
-def decode(data: bytes, what: str) -> str:
-    """A file as an editor saved it: UTF-8, UTF-16 or UTF-32, with any line ending."""
-    if len(data) > MAX_INPUT_BYTES:
-        raise BadInput(f"{what} is larger than the limit of {MAX_INPUT_BYTES >> 20} MiB")
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{what} is not UTF-8 or UTF-16 at byte {error.start}: save it as UTF-8") from None
-
-
-def read_text(path: str, what: str) -> str:
-    """A file of the caller's, or standard input for `-`."""
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            return decode(file.read(MAX_INPUT_BYTES + 1), what)
-    except OSError as error:
-        raise BadInput(f"cannot read {what}: {error.strerror}") from None
 
 
 def excerpt(value: object) -> str:

@@ -14,7 +14,7 @@ from psij_ext.about import scheduler_names
 from psij_ext.cli import arguments, output
 from psij_ext.errors import BadInput, Error
 from psij_ext.host.local import LocalHost
-from psij_ext.inputs.settings import read_files
+from psij_ext.inputs.settings import configured_schedulers
 from psij_ext.schedulers import open_scheduler, scheduler_class
 from psij_ext.schedulers.base import Scheduler
 
@@ -24,7 +24,7 @@ _HOMES = {"submit": "submit", "wait": "wait", "usage": "usage", **dict.fromkeys(
 
 def default_executor(config_file: str | None) -> str:
     """The only one that the settings speak of, or else the only one that is installed."""
-    configured = sorted({name for sections in read_files(config_file).values() for name in sections})
+    configured = sorted(configured_schedulers(config_file))
     if len(configured) == 1:
         return configured[0]
     host, names = LocalHost(), scheduler_names()

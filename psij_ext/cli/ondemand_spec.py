@@ -10,9 +10,9 @@ from psij_ext.cli.ondemand import SHARED_SCRIPT
 from psij_ext.errors import BadInput
 from psij_ext.host import Host
 from psij_ext.inputs import spec, values
+from psij_ext.inputs.files import read_text
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Scheduler
-from psij_ext.text import read_text
 from psij_ext.wrapper import jobscript
 
 

@@ -9,8 +9,9 @@ from typing import Callable
 
 from psij_ext.errors import BadInput
 from psij_ext.inputs import values
+from psij_ext.inputs.files import read_text
 from psij_ext.model import Record, State
-from psij_ext.text import read_text, unknown
+from psij_ext.text import unknown
 
 MAX_IDS = 200_000
 

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from psij_ext.cli import output
 from psij_ext.errors import BadInput
 from psij_ext.inputs import spec
+from psij_ext.inputs.files import read_text
 from psij_ext.inputs.settings import Settings
 from psij_ext.model import Record, Request
 from psij_ext.operations import cleanup
 from psij_ext.operations.submit import Submission
 from psij_ext.schedulers.base import Scheduler
-from psij_ext.text import read_text
 
 
 def read_requests(options: Namespace, settings: Settings) -> list[Request]:

@@ -1,25 +1,18 @@
-"""Settings: their names and defaults, and the INI files that they come from."""
+"""Settings: their names and defaults, and which files they come from."""
 
 from __future__ import annotations
 
 import json
 import os
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Callable, ClassVar, TypeVar
 
-from psij_ext.about import scheduler_names
 from psij_ext.errors import BadInput
-from psij_ext.inputs import values
-from psij_ext.text import read_text, unknown
+from psij_ext.inputs import ini, values
+from psij_ext.text import unknown
 
 Reader = Callable[[Any, str], object]
 S = TypeVar("S", bound="Settings")
-
-
-def _unquoted(text: str) -> str:
-    """INI has no quoting, but people write it."""
-    return text[1:-1] if re.fullmatch("\"[^\"]*\"|'[^']*'", text) else text
 
 
 def _pairs(value: object, field: str) -> dict[str, object]:
@@ -45,7 +38,7 @@ def _text_pairs(value: object, field: str) -> dict[str, str]:
     for name in pairs:
         values.matching(name, f"a name in {field}", "[A-Za-z_][A-Za-z0-9_]*", "letters, digits and _")
     texts = {name: values.word(item, f"{field}[{name}]") for name, item in pairs.items()}
-    return {name: _unquoted(text) for name, text in texts.items()} if isinstance(value, str) else texts
+    return {name: ini.unquoted(text) for name, text in texts.items()} if isinstance(value, str) else texts
 
 
 def command_line(value: object, field: str) -> tuple[str, ...]:
@@ -109,9 +102,15 @@ class Settings:
                 setattr(self, name, self.readers[name](value, name))
 
     @classmethod
+    def syntax(cls, section: str | None) -> ini.Syntax:
+        with_assignments = [name for name, read in cls.readers.items() if read in (_pairs, _text_pairs, command_line)]
+        return ini.Syntax(section, cls.readers, with_assignments, open_maps=("environment", "additional_attributes"))
+
+    @classmethod
     def load(cls: type[S], arguments: Mapping[str, object], config_file: str | None = None) -> S:
         settings = cls()
-        for path, sections in read_files(config_file, cls.readers).items():
+        for path in _files(config_file):
+            sections = ini.read_sections(path, cls.syntax(cls.scheduler))
             try:
                 settings.update(sections.get(cls.scheduler, {}))
             except BadInput as error:
@@ -124,31 +123,15 @@ def config_folder() -> str:
     return os.path.expanduser("~/.config/psij-ext")
 
 
-def read_files(
-    config_file: str | None, names: Iterable[str] = tuple(Settings.readers)
-) -> dict[str, dict[str, dict[str, str]]]:
-    """The sections of each settings file, weakest file first."""
+def _files(config_file: str | None) -> list[str]:
+    """The weakest first."""
     paths = [path for path in ("/etc/psij-ext.ini", config_folder() + "/config.ini") if os.path.exists(path)]
     if named := config_file or os.environ.get("PSIJ_EXT_CONFIG"):
         paths.append(named)
-    return {path: _parse_ini(read_text(path, f"the settings file {path}"), path, names) for path in paths}
+    return paths
 
 
-def _parse_ini(text: str, path: str, names: Iterable[str]) -> dict[str, dict[str, str]]:
-    import configparser
-
-    # A stray space would make a setting part of the value above it.
-    text = re.sub(rf"(?m)^[ \t]+(?=\[[\w ]+\]|({'|'.join(names)})\s*=)", "", text)
-    parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
-    try:
-        parser.read_string(text, path)
-    except configparser.Error as error:
-        raise BadInput(f"cannot read the settings file: {error}") from None
-    known = scheduler_names()
-    sections = {name: dict(parser.defaults()) for name in known if parser.defaults()}
-    for title in parser.sections():
-        name = title.strip().lower()
-        if name not in known:
-            raise BadInput(f"{path}: {unknown('section', title, known)}")
-        sections.setdefault(name, {}).update((key, _unquoted(value)) for key, value in parser[title].items())
-    return sections
+def configured_schedulers(config_file: str | None) -> set[str]:
+    """Those that have a section in some settings file."""
+    syntax = Settings.syntax(None)
+    return {name for path in _files(config_file) for name in ini.read_sections(path, syntax)}

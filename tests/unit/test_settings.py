@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import psij_ext
+from psij_ext.errors import BadInput
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from support.cli import run_script
 
@@ -49,6 +50,45 @@ def test_files_as_people_save_them(folder, saved):
 def test_bad_files_name_the_cause(folder, text, message):
     Path("site.ini").write_text(text)
     assert message in run_script("nodes", "--executor", "htcondor", "--config", "site.ini", code=2).error["message"]
+
+
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        ("additional_attributes =\n    cluster = a\n    request_disk = 2G", 3),
+        ("additional_attributes =  # for all\n cluster = a", 3),
+        ("additional_attributes =\n    request_disk = 2G\n\n    # why\n    pool = a", 6),
+        ("additional_attributes = request_disk = 2G\n    cluster = a", 3),
+        ("environment =\n\tA = b\n\tbin = /c", 4),
+        ("environment:\n  bin = /c", 3),
+        ("bin_overrides =\n  cluster = a\n  condor_q = /b", 4),
+        ("cluster = a\n hold_grase = 5", 3),
+    ],
+)
+def test_a_line_that_could_belong_to_two_settings_is_refused_by_its_number(folder, body, line):
+    with pytest.raises(BadInput, match=rf"^site.ini: line {line}\b"):
+        load(f"[htcondor]\n{body}\n".encode())
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("environment =\n  BIN = /c\n  Cluster = a", {"environment": {"BIN": "/c", "Cluster": "a"}}),
+        ("environment =\n    A = b\n  cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
+        ("environment = A = b\n cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
+        ("  environment =\n  A = b\n cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
+        ("  environment =\n  A = b\n  cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
+        ("  environment =\n  cluster = a", {"cluster": "a"}),
+        ('environment =\n  {"bin": "b"}\n  cluster = a', {"environment": {"bin": "b"}, "cluster": "a"}),
+        ('additional_attributes = {"cluster":\n  [1]\n  }', {"additional_attributes": {"cluster": [1]}}),
+        ("bin_overrides =\n  condor_q = /b\n  cluster = a", {"bin_overrides": {"condor_q": "/b"}, "cluster": "a"}),
+        ("ssh_command = ssh -o\n  Port=22", {"ssh_command": ("ssh", "-o", "Port=22")}),
+        ("cluster = a\n Hold_Grace = 5", {"cluster": "a", "hold_grace": 5}),
+        ("cluster = a\n  [oar]\nenvironment =\n  pool = b\n  bin = c", {"cluster": "a"}),
+    ],
+)
+def test_an_indented_line_that_has_one_meaning(folder, body, expected):
+    assert load(f"[htcondor]\n{body}\n".encode()) == expected
 
 
 def test_later_sources_win(folder, monkeypatch):

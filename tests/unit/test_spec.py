@@ -11,8 +11,9 @@ from psij.serialize import JSONSerializer
 
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import spec
+from psij_ext.inputs.files import decode
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.text import decode, hms
+from psij_ext.text import hms
 from support.cli import run_script, validator
 
 
@@ -105,7 +106,7 @@ def test_limits_are_refused_quickly_and_cheaply():
     assert "limit of 200000" in too_many.error["message"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
 def test_specs_as_people_save_them(encoding):
     saved = '\r\n {\r\n"Executable": "x",\r\n\r\n"NAME ": "é"}  \r\n'.encode(encoding)
     assert spec.read_spec(spec.parse_json(decode(saved, "it")), OARSettings()) == read(name="é")
