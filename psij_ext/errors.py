@@ -62,6 +62,10 @@ class Interrupted(Unreachable):
         self.otherwise = otherwise
 
 
+class CannotStart(Unreachable):
+    """The jobs went in without something that they need, and that cannot be added."""
+
+
 class Uncertain(Error):
     kind = "uncertain"
     exit_code = 4
@@ -70,9 +74,3 @@ class Uncertain(Error):
 class TimedOut(Error):
     kind = "timeout"
     exit_code = 5
-
-
-def warn(message: str) -> None:
-    import logging  # slow to import, and most runs of a script never warn
-
-    logging.getLogger("psij_ext").warning("%s", message)

@@ -22,9 +22,10 @@ from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
-from psij_ext.errors import BadInput, Error, warn
+from psij_ext.errors import BadInput, Error
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs import values
+from psij_ext.log import warn
 from psij_ext.model import Outcome, Record, Request, UsageRow
 from psij_ext.operations import cleanup, control
 from psij_ext.operations.submit import Submission

@@ -10,7 +10,8 @@ from types import MethodType
 from psij import Job, JobExecutor, JobState
 
 from psij_ext.bridge import convert
-from psij_ext.errors import BadInput, warn
+from psij_ext.errors import BadInput
+from psij_ext.log import warn
 from psij_ext.model import Record, State
 from psij_ext.operations.track import Listener
 

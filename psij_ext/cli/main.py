@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Callable
 
+from psij_ext import log
 from psij_ext.about import scheduler_names
 from psij_ext.cli import arguments, output
 from psij_ext.errors import BadInput, Error
@@ -53,17 +54,23 @@ def run(options: Namespace) -> int:
     return verb(connect(options), options)
 
 
+def _internal(error: Exception) -> Error:
+    if log.debug_variable_is_set():
+        import traceback
+
+        traceback.print_exc()
+    return Error(f"{error!r}; PSIJ_EXT_DEBUG=1 shows where")
+
+
 def guarded(work: Callable[[], int]) -> int:
-    """Whatever happens, the caller gets one line and an exit code, never a traceback."""
+    """Whatever happens, the caller gets one line and an exit code."""
     try:
         try:
             code = work()
         except BrokenPipeError:
             raise
         except Exception as error:
-            if os.environ.get("PSIJ_EXT_DEBUG"):
-                raise
-            failure = error if isinstance(error, Error) else Error(f"{error!r}; PSIJ_EXT_DEBUG=1 shows where")
+            failure = error if isinstance(error, Error) else _internal(error)
             output.failure(failure)
             code = failure.exit_code
         sys.stdout.flush()

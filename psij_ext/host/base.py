@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from psij_ext.errors import Interrupted, Misconfigured, Unreachable
+from psij_ext.host.trace import Trace
 
 FILE_TIMEOUT = 60
 
@@ -29,6 +31,8 @@ class Command(NamedTuple):
     repeatable: bool = True
     #: The time-out is for a silence, not for the whole run.
     streaming: bool = False
+    #: What a trace shows in place of a command line that may hold a secret.
+    shown: Sequence[str] | None = None
 
     @property
     def tool(self) -> str:
@@ -74,7 +78,17 @@ Execution = Generator[bytes, None, tuple[int, bytes]]
 
 
 class Host(ABC):
-    remote: bool
+    #: The ssh destination, or None for this machine.
+    address: str | None = None
+
+    @property
+    def remote(self) -> bool:
+        return self.address is not None
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for objects that reach the same machine in the same way."""
+        return self
 
     @property
     @abstractmethod
@@ -90,7 +104,7 @@ class Host(ABC):
     def which(self, program: str) -> str | None: ...
 
     @abstractmethod
-    def execute(self, command: Command) -> Execution: ...
+    def _execute(self, command: Command) -> Execution: ...
 
     @abstractmethod
     def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
@@ -106,6 +120,16 @@ class Host(ABC):
 
     @abstractmethod
     def names(self, folder: str) -> list[str]: ...
+
+    def execute(self, command: Command) -> Execution:
+        trace = Trace(command.shown or command.argv, self.address)
+        try:
+            code, stderr = yield from self._execute(command)
+        except BaseException as error:
+            trace.failed(error)
+            raise
+        trace.ended(f"exit {code}")
+        return code, stderr
 
     def run(self, command: Command) -> Result:
         return self._collect(command.tool, self.execute(command))
@@ -144,6 +168,10 @@ class Host(ABC):
             return self.identity.home + path[1:]
         return os.path.join(start, path)
 
+    def resolve(self, path: str) -> str:
+        """A path as the user typed it."""
+        return self.absolute(path, "/" if path.startswith(("/", "~/")) else self.current_directory())
+
     def self_limiting(self, command: Command) -> Sequence[str]:
         """The command line, with an alarm where we could not kill it: an alarm outlasts exec and setuid."""
         if not command.setuid or command.streaming or not (perl := self.which("perl")):
@@ -153,3 +181,11 @@ class Host(ABC):
         start = _START_WITH_ALARM if command.repeatable else _OUTLAST_CALLER + _START_WITH_ALARM
         # After the time-out's own kill, which reaches the whole group where it may.
         return [perl, "-e", start, str(math.ceil(command.timeout) + 1), *command.argv]
+
+
+class OwnHost(Host):
+    """The machine that psij-ext itself runs on."""
+
+    @abstractmethod
+    def lock(self, path: str, timeout: float) -> AbstractContextManager[None]:
+        """Keeps other processes out, until it is left or its holder dies. Raises TimeoutError."""

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from psij_ext.errors import Interrupted, Misconfigured, Unreachable
 from psij_ext.host.base import Execution
 from psij_ext.host.process import Child
+from psij_ext.host.trace import Trace
 
 CONNECT_TIMEOUT = 30
 
@@ -34,13 +35,17 @@ class Channel:
             self._child = Child([*ssh, "--", destination, "exec bash --noprofile --norc -s"], takes_input=True)
         except OSError as error:
             raise Misconfigured(f"cannot run {ssh[0]} (ssh_command): {error.strerror}") from None
+        trace = Trace(["ssh", destination])  # not ssh_command, which could hold a password
         try:
             for _ in self._converse(_SERVER.format(mark=self._mark.decode()).encode(), CONNECT_TIMEOUT, False):
                 pass
         except (LinkLost, TimeoutError) as error:
             self.close()
             problem = str(error) or f"ssh to {destination} gave no answer within {CONNECT_TIMEOUT} s"
-            raise (Misconfigured if _NEEDS_A_PERSON.search(problem) else Unreachable)(problem) from None
+            failure = Misconfigured(problem) if _NEEDS_A_PERSON.search(problem) else Unreachable(problem)
+            trace.failed(failure)
+            raise failure from None
+        trace.ended("connected")
 
     @property
     def alive(self) -> bool:

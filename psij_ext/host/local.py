@@ -7,11 +7,11 @@ import pwd
 import signal
 import stat
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 
-from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable
-from psij_ext.host.base import Command, Execution, Host, Identity
+from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable, Unsupported
+from psij_ext.host.base import Command, Execution, Identity, OwnHost
 from psij_ext.host.process import Child
 from psij_ext.lazy import cached_property
 
@@ -19,8 +19,10 @@ from psij_ext.lazy import cached_property
 _GOOD_READ = 1 << 15
 
 
-class LocalHost(Host):
-    remote = False
+class LocalHost(OwnHost):
+    @property
+    def key(self) -> Hashable:
+        return LocalHost
 
     @cached_property
     def identity(self) -> Identity:
@@ -43,7 +45,7 @@ class LocalHost(Host):
         paths = [program] if "/" in program else [f"{folder}/{program}" for folder in os.get_exec_path()]
         return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
-    def execute(self, command: Command) -> Execution:
+    def _execute(self, command: Command) -> Execution:
         environment = {**os.environ, **command.environment} if command.environment else None
         try:
             child = Child(self.self_limiting(command), environment, command.directory)
@@ -114,6 +116,25 @@ class LocalHost(Host):
             return os.listdir(folder)
         except OSError:
             return []
+
+    @contextmanager
+    def lock(self, path: str, timeout: float) -> Iterator[None]:
+        try:
+            from filelock import FileLock, Timeout
+        except ImportError:
+            raise Unsupported("--token needs the filelock package: pip install filelock") from None
+        self.write(os.path.dirname(path), {})
+        lock = FileLock(path, mode=0o600)
+        try:
+            lock.acquire(timeout=timeout)
+        except Timeout:
+            raise  # a TimeoutError, and so an OSError too
+        except OSError as error:
+            raise StorageError(f"cannot lock {path}: {error.strerror}") from None
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 def _make_private_folder(folder: str) -> None:

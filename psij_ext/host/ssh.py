@@ -34,13 +34,13 @@ def shared_host(address: str, ssh_command: tuple[str, ...], strict: bool) -> Ssh
 
 
 class SshHost(Host):
-    remote = True
+    address: str
 
     def __init__(self, address: str, ssh_command: tuple[str, ...], strict: bool) -> None:
         parts = _ADDRESS.fullmatch(address)
         if not parts:
             raise values.wrong("url", "ssh://[user@]host[:port]", address)
-        self._destination = (parts["user"] or "") + (parts["host"] or parts["ipv6"])
+        self.address = (parts["user"] or "") + (parts["host"] or parts["ipv6"])
         options = [
             "BatchMode=yes",
             f"StrictHostKeyChecking={'yes' if strict else 'no'}",
@@ -65,7 +65,7 @@ class SshHost(Host):
             while not (channel := self._idle.pop()).alive:
                 channel.close()
             return channel
-        return Channel(self._ssh, self._destination)
+        return Channel(self._ssh, self.address)
 
     def _execute_script(self, script: str, command: Command) -> Execution:
         # A stream is read at its caller's pace, so it must not keep others waiting for a place.
@@ -83,7 +83,7 @@ class SshHost(Host):
             self._idle.append(channel)
         return code, stderr
 
-    def execute(self, command: Command) -> Execution:
+    def _execute(self, command: Command) -> Execution:
         steps = [f"export {name}={quote(value)}" for name, value in command.environment.items()]
         if command.directory:
             steps.append(f"cd -- {quote(command.directory)}")

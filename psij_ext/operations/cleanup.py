@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from psij_ext.errors import Error, warn
+from psij_ext.errors import Error
 from psij_ext.host.local import LocalHost
+from psij_ext.log import warn
 from psij_ext.model import iso_time
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.workdir.layout import MANIFEST, RECEIPT, callers_root, marked_at

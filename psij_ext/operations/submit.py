@@ -18,8 +18,8 @@ from psij_ext.errors import (
     Uncertain,
     Unreachable,
     Unsupported,
-    warn,
 )
+from psij_ext.log import warn
 from psij_ext.model import Record, Request, State, iso_time
 from psij_ext.operations.tokens import Attempt, Ledger, open_ledger, token_file
 from psij_ext.schedulers.base import Batch, Plan, Scheduler

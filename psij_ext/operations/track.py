@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterable
 from typing import Callable, NamedTuple
 
-from psij_ext.errors import Error, warn
+from psij_ext.errors import Error
+from psij_ext.log import warn
 from psij_ext.model import Record, State
 from psij_ext.schedulers.base import Scheduler
 

@@ -10,9 +10,10 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import lru_cache
 
-from psij_ext.errors import BadInput, StorageError, warn
+from psij_ext.errors import BadInput, StorageError
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import config_folder
+from psij_ext.log import warn
 from psij_ext.model import UsageRow
 from psij_ext.text import unknown
 

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from psij_ext.errors import Unreachable, warn
+from psij_ext.errors import Unreachable
 from psij_ext.host import Result
+from psij_ext.log import warn
 from psij_ext.model import DONE_MESSAGES, HistoryEntry, Outcome, Record, State
 from psij_ext.schedulers.base import Scheduler, Site, Submitter
 from psij_ext.schedulers.htcondor import ads, archive, ids, states

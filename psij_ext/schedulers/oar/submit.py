@@ -10,9 +10,10 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from psij_ext.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable, Unsupported, warn
+from psij_ext.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable, Unsupported
 from psij_ext.host import Command, Result
 from psij_ext.lazy import cached_property
+from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
 from psij_ext.schedulers.oar import actions, dependencies, parse, render
