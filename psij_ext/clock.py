@@ -26,6 +26,10 @@ class Clock:
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
+    def wait(self, event: threading.Event, seconds: float) -> None:
+        """A sleep that the event cuts short."""
+        event.wait(seconds)
+
 
 SYSTEM_CLOCK = Clock()
 

@@ -88,6 +88,19 @@ class Request(NamedTuple):
         return None if self.memory is None else -(-self.memory // (self.node_count * 2**20))
 
 
+class Origin(NamedTuple):
+    """Where psij-ext put a job. Ids can come again, but an origin cannot."""
+
+    #: The batch's folder in the work directory.
+    batch: str
+    #: The job's place in that batch.
+    member: int
+
+    def native_fields(self) -> dict[str, Any]:
+        """Records carry it under `native`, where released programs look for it."""
+        return {"psij_batch": self.batch, "psij_member": self.member}
+
+
 class Record(NamedTuple):
     """What is known of one job. docs/scripts.md describes each key."""
 
@@ -130,8 +143,12 @@ class Record(NamedTuple):
 
     @property
     def batch(self) -> str | None:
-        """The job's folder in the work directory, if we submitted it."""
+        """The job's folder in the work directory, if psij-ext submitted it."""
         return self.native.get("psij_batch")
+
+    @property
+    def origin(self) -> Origin | None:
+        return Origin(self.batch, self.native["psij_member"]) if self.batch else None
 
     def to_json(self) -> dict[str, Any]:
         return dict(zip(self._fields, self), native=dict(self.native))

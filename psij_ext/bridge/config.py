@@ -10,8 +10,8 @@ from typing import Any, ClassVar, TypeVar, Union
 from psij import JobExecutorConfig
 from typeguard import TypeCheckError, check_type
 
+from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.values import MAX_INTEGER
-from psij_ext.schedulers.base import Scheduler
 
 C = TypeVar("C", bound="Config")
 
@@ -29,7 +29,7 @@ def check_argument(name: str, value: object, expected: Any) -> None:
 class Config(JobExecutorConfig):
     """Settings are read and set as attributes. Those that are not given come from the INI files."""
 
-    client: ClassVar[type[Scheduler]]
+    settings_class: ClassVar[type[Settings]]
 
     def __init__(
         self,
@@ -43,16 +43,16 @@ class Config(JobExecutorConfig):
         settings["work_directory"] = work_directory
         for name, value in settings.items():
             check_argument(name, value, _SETTING)
-        self.settings = self.client.settings_class.load(settings, config_file and str(config_file) or None)
+        self.settings = self.settings_class.load(settings, str(config_file) if config_file else None)
         super().__init__(launcher_log_file, Path(self.settings.work_directory).expanduser())
 
     def __getattr__(self, name: str) -> Any:
-        if name in self.client.settings_class.readers:
+        if name in self.settings_class.readers:
             return getattr(self.settings, name)
         raise AttributeError(f"{type(self).__name__} has no setting {name!r}")
 
     def __setattr__(self, name: str, value: object) -> None:
-        is_setting = name in self.client.settings_class.readers
+        is_setting = name in self.settings_class.readers
         if is_setting:
             self.settings.update({name: value})
         if not is_setting or name == "work_directory":

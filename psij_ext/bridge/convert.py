@@ -12,7 +12,7 @@ from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import attributes
 from psij_ext.inputs.spec import STAGING_FIELDS, read_spec
 from psij_ext.model import Record, Request, State
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.operations.session import Session
 from psij_ext.wrapper import jobscript
 
 _SPEC = (
@@ -30,7 +30,7 @@ def _given(source: object, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(source, name, None)) is not None}
 
 
-def request_of(spec: JobSpec | None, scheduler: Scheduler, config: JobExecutorConfig) -> Request:
+def request_of(spec: JobSpec | None, session: Session, config: JobExecutorConfig) -> Request:
     if spec is None:
         raise BadInput("the job has no spec")
     if not spec.executable:
@@ -39,15 +39,14 @@ def request_of(spec: JobSpec | None, scheduler: Scheduler, config: JobExecutorCo
     document["resources"] = _given(spec.resources, _RESOURCES)
     document["attributes"] = _given(spec.attributes, _ATTRIBUTES)
     if custom := spec.attributes and spec.attributes.custom_attributes:
-        ours = attributes.for_scheduler(custom, scheduler.settings.scheduler, need_prefix=True)
+        name = session.settings.scheduler
+        chosen = attributes.for_scheduler(custom, name, need_prefix=True)
         # With the prefix back on, a key that has a dot of its own is not taken for another scheduler's.
-        document["attributes"]["custom_attributes"] = {
-            f"{scheduler.settings.scheduler}.{k}": v for k, v in ours.items()
-        }
-    request = read_spec(document, scheduler.settings)
+        document["attributes"]["custom_attributes"] = {f"{name}.{key}": value for key, value in chosen.items()}
+    request = read_spec(document, session.settings)
     if request.launcher in jobscript.LAUNCHERS:
         return request
-    if scheduler.host.remote:
+    if session.host.remote:
         raise Unsupported(f"launcher {request.launcher} is a script on this machine, so it cannot run over ssh")
     return request._replace(launch_command=_launch_command(spec, request.launcher, config))
 
@@ -79,6 +78,10 @@ def statuses(record: Record) -> list[JobStatus]:
     return steps
 
 
+def _per_process(total: int | None, processes: int | None) -> int | None:
+    return total // processes if total and processes and total >= processes else None
+
+
 def spec_of(record: Record) -> JobSpec:
     """As much of the spec as the record tells."""
     job_attributes = JobAttributes(queue_name=record.queue_name, account=record.account)
@@ -96,8 +99,8 @@ def spec_of(record: Record) -> JobSpec:
         resources=ResourceSpecV1(
             node_count=nodes,
             process_count=processes if processes and not processes % nodes else None,
-            cpu_cores_per_process=processes and (record.cpu_cores or 0) // processes or None,
-            gpu_cores_per_process=processes and (record.gpus or 0) // processes or None,
+            cpu_cores_per_process=_per_process(record.cpu_cores, processes),
+            gpu_cores_per_process=_per_process(record.gpus, processes),
             memory=record.memory,
         ),
     )

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import builtins
-import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from copy import copy
 from datetime import datetime
 from os import PathLike
 from typing import Any, ClassVar, Optional, Union
 from weakref import WeakKeyDictionary
 
-from filelock import FileLock
 from packaging.version import Version
 from psij import Job, JobExecutor, JobExecutorConfig, JobState
 
@@ -23,15 +20,14 @@ from psij_ext.bridge.config import Config, check_argument
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
 from psij_ext.errors import BadInput, Error
-from psij_ext.host.local import LocalHost
 from psij_ext.inputs import values
-from psij_ext.log import warn
+from psij_ext.inputs.settings import Settings
+from psij_ext.log import inform, warn
 from psij_ext.model import Outcome, Record, Request, UsageRow
-from psij_ext.operations import cleanup, control
-from psij_ext.operations.submit import Submission
-from psij_ext.operations.track import tracker_for
+from psij_ext.operations import control
+from psij_ext.operations.find import Selection
+from psij_ext.operations.session import Session
 from psij_ext.usage import export, pseudonyms
-from psij_ext.workdir.layout import callers_root
 
 #: Jobs whose last submit was uncertain, with its token and the ids of all the jobs in it.
 _in_doubt: WeakKeyDictionary[Job, tuple[str, list[str]]] = WeakKeyDictionary()
@@ -45,6 +41,23 @@ def _job_list(name: str, jobs: Iterable[Job]) -> list[Job]:
     return listed
 
 
+def _token_of_doubtful_submit(jobs: Sequence[Job]) -> str | None:
+    """Sending the same jobs again after an uncertain submit must not double them."""
+    doubt = next((_in_doubt[job] for job in jobs if job in _in_doubt), None)
+    if doubt is None:
+        return None
+    token, job_ids = doubt
+    if job_ids != [job.id for job in jobs]:
+        raise BadInput("one of these jobs may have gone in: repeat that submit with the same list of jobs")
+    return token
+
+
+def _outcome_without_asking(job: Job) -> Outcome:
+    if job.status.final:
+        return Outcome(job.native_id, "finished", f"It had already ended ({job.status.state}).")
+    return Outcome(None, "unknown", "It was never submitted.")
+
+
 class SchedulerExecutor(JobExecutor):
     """docs/python.md describes each call."""
 
@@ -54,125 +67,111 @@ class SchedulerExecutor(JobExecutor):
     def __init__(self, url: str | None = None, config: JobExecutorConfig | None = None) -> None:
         check_argument("url", url, Optional[str])
         check_argument("config", config, Optional[JobExecutorConfig])
-        preload(self.config_class.client.settings_class.scheduler)
+        preload(self.config_class.settings_class.scheduler)
         own_config = self.config_class.adopt(config)
         super().__init__(url, own_config)
         settings = copy(own_config.settings)
         settings.update({"submit_host": url or None})
-        self._scheduler = own_config.client(settings)
+        self._session = self._open_session(settings)
+
+    def _open_session(self, settings: Settings) -> Session:
+        return Session.open(settings)
 
     def submit(self, job: Job, token: str | None = None) -> None:
         self.submit_many([job], token)
 
     def submit_many(self, jobs: Iterable[Job], token: str | None = None) -> None:
         jobs = _job_list("job", jobs)
-        doubt = _in_doubt.get(jobs[0]) if jobs else None
-        if doubt and token is None and doubt[1] == [job.id for job in jobs]:
-            token = doubt[0]
-        # A repeat gives the whole list again, with the jobs that went in the first time.
-        fresh = {job: None for job in jobs if not (token and job.executor is self and job.native_id)}
         with as_psij_exceptions():
-            if token is None and any(job in _in_doubt for job in jobs):
-                raise BadInput("one of these jobs may have gone in: repeat that submit with the same list of jobs")
-            binding.claim([job for job in jobs if job in fresh], self)
-            records: Sequence[Record | None] = [None] * len(jobs)
+            if token is None:
+                token = _token_of_doubtful_submit(jobs)
+            # A repeat gives the whole list again, with the jobs that went in the first time.
+            fresh = [job for job in jobs if not (token and job.executor is self and job.native_id)]
+            binding.claim(fresh, self)
+            accepted: dict[Job, Record] = {}
+
+            def note(position: int, record: Record) -> None:
+                accepted[jobs[position]] = record
+
             try:
-                submission = Submission(self._scheduler, [self._request(job) for job in jobs])
-                records = submission.records
-                submission.send(token)
-                del submission  # following a large batch can then reuse the memory of its plans
+                self._session.submit([self._request(job) for job in jobs], token, note)
             except Error as error:
                 if error.token:
                     _in_doubt.update(dict.fromkeys(jobs, (error.token, [job.id for job in jobs])))
                 raise
             finally:
-                self._adopt([(job, record) for job, record in zip(jobs, records) if job in fresh])
-        self._clean_up()
+                self._adopt(fresh, accepted)
+        self._session.clear_old_files()
 
     def _request(self, job: Job) -> Request:
-        return convert.request_of(job.spec, self._scheduler, self.config)
+        return convert.request_of(job.spec, self._session, self.config)
 
-    def _adopt(self, results: Sequence[tuple[Job, Record | None]]) -> None:
+    def _adopt(self, jobs: Sequence[Job], accepted: dict[Job, Record]) -> None:
         """Follows the jobs that went in, and frees the others for another try."""
-        for job, record in results:
-            if record:
+        sent = []
+        for job in jobs:
+            if job in accepted:
                 _in_doubt.pop(job, None)
-                binding.set_native_id(job, record.native_id)
+                binding.set_native_id(job, accepted[job].native_id)
+                sent.append(job)
             else:
                 job.executor = None
-        sent = [(job, record) for job, record in results if record]
+        if not sent:
+            return
         try:
-            for job, record in sent:
-                binding.update(job, record)
+            for job in sent:
+                binding.update(job, accepted[job])
         finally:
-            watches = [(record, binding.listener(job)) for job, record in sent]
-            tracker_for(self._scheduler).watch(self._scheduler, watches)
-
-    def _clean_up(self) -> None:
-        if cleanup.is_due(self._scheduler):
-            # Clean-up is safe to run twice; the lock only spares the scheduler the same queries.
-            with suppress(Error, OSError):
-                LocalHost().write(locks := callers_root(self._scheduler.settings) + "/locks", {})
-                with FileLock(f"{locks}/clean-up", timeout=0, mode=0o600):
-                    cleanup.clear_old_files(self._scheduler)
+            self._session.follow((accepted[job], binding.listener(job)) for job in sent)
 
     def render(self, job: Job) -> str:
         check_argument("job", job, Job)
         with as_psij_exceptions():
-            return Submission(self._scheduler, [self._request(job)]).render()
+            return self._session.render([self._request(job)])
 
     def attach(self, job: Job, native_id: str) -> None:
         check_argument("job", job, Job)
         check_argument("native_id", native_id, str)
         with as_psij_exceptions():
-            native_id = self._one_job(native_id)
+            native_id = self._session.single_id(native_id)
             binding.claim([job], self)
         binding.set_native_id(job, native_id)
-        tracker_for(self._scheduler).watch(self._scheduler, [(native_id, binding.listener(job))])
-
-    def _one_job(self, given: str) -> str:
-        native_id = self._scheduler.check_id(given.strip())
-        if self._scheduler.names_one_job(native_id):
-            return native_id
-        members = self._scheduler.lookup([native_id], brief=True).get(native_id, [])
-        if len(members) > 1:
-            raise BadInput(f"{given} stands for {len(members)} jobs: name one, such as {members[0].native_id}")
-        return members[0].native_id if members else native_id
+        self._session.follow([(native_id, binding.listener(job))])
 
     def list(self) -> builtins.list[str]:
         with as_psij_exceptions():
-            return [record.native_id for record in self._scheduler.unfinished(self._scheduler.host.identity.user)]
+            return [record.native_id for record in self._session.find(Selection(owner=self._session.user)).records]
 
     def info(self, jobs: Iterable[Job] | None = None, owner: str | None = None) -> builtins.list[Job]:
         check_argument("owner", owner, Optional[str])
         with as_psij_exceptions():
-            owner = owner and values.user_name(owner, "owner")
+            owner = values.user_name(owner, "owner") if owner else None
             if jobs is None:
-                pairs = [(Job(), record) for record in self._scheduler.unfinished(owner)]
+                records = {Job(): record for record in self._session.find(Selection(owner=owner)).records}
             else:
-                ids = {job: self._one_job(job.native_id) for job in _job_list("jobs", jobs) if job.native_id}
-                found = {record.native_id: record for record in self._scheduler.describe([*ids.values()])}
-                pairs = [
-                    (job, found[i]) for job, i in ids.items() if i in found and owner in (None, "", found[i].owner)
-                ]
-        for job, record in pairs:
+                ids = self._ids(_job_list("jobs", jobs))
+                found = self._session.find(Selection([*ids.values()], owner)).records
+                by_id = {record.native_id: record for record in found}
+                records = {job: by_id[native_id] for job, native_id in ids.items() if native_id in by_id}
+        for job, record in records.items():
             if not job.native_id:
                 binding.set_native_id(job, record.native_id)
             binding.set_info(job, record)
             job.spec = job.spec or convert.spec_of(record)
-        return [job for job, _ in pairs]
+        return [*records]
+
+    def _ids(self, jobs: Iterable[Job]) -> dict[Job, str]:
+        """Of those that have one."""
+        return {job: self._session.single_id(job.native_id) for job in jobs if job.native_id}
 
     def _act(self, verb: str, jobs: Sequence[Job], force: bool = False) -> builtins.list[Outcome]:
+        live = {job: None for job in jobs if not job.status.final}
         with as_psij_exceptions():
-            live = [job for job in jobs if not job.status.final]
-            targets = control.survey(self._scheduler, [job.native_id and self._one_job(job.native_id) for job in live])
-            logging.getLogger("psij_ext").info("%s: %s", verb, control.summary(targets))
-            results = dict(zip(live, control.apply(self._scheduler, verb, targets, force=force)))
-        tracker_for(self._scheduler).nudge()
-        return [
-            results.get(job) or Outcome(job.native_id, "finished", f"It had already ended ({job.status.state}).")
-            for job in jobs
-        ]
+            ids = self._ids(live)
+            targets = self._session.targets(Selection([*ids.values()]))
+            inform(f"{verb}: {control.summary(targets, never_submitted=len(live) - len(ids))}")
+            outcomes = dict(zip(ids, self._session.act(verb, targets, force=force)))
+        return [outcomes.get(job) or _outcome_without_asking(job) for job in jobs]
 
     def _act_on_one(self, verb: str, job: Job, force: bool = False) -> Outcome:
         check_argument("job", job, Job)
@@ -194,7 +193,7 @@ class SchedulerExecutor(JobExecutor):
         jobs = _job_list("jobs", jobs)
         outcomes = self._act("delete", jobs)
         self._follow_bare(jobs, outcomes)
-        if survivors := control.save_survivors(self._scheduler, outcomes):
+        if survivors := self._session.save_survivors(outcomes):
             warn(survivors)
         return outcomes
 
@@ -206,19 +205,19 @@ class SchedulerExecutor(JobExecutor):
 
     def cluster_info(self) -> dict[str, int]:
         with as_psij_exceptions():
-            return self._scheduler.site().totals()
+            return self._session.cluster_info()
 
     def nodes(self, state: str | None = None) -> builtins.list[dict[str, Any]]:
         with as_psij_exceptions():
-            return self._scheduler.site().nodes_in(state)
+            return self._session.nodes(state)
 
     def accounts(self) -> builtins.list[dict[str, Any]]:
         with as_psij_exceptions():
-            return self._scheduler.with_cluster(self._scheduler.site().accounts())
+            return self._session.accounts()
 
     def queues(self) -> builtins.list[dict[str, Any]]:
         with as_psij_exceptions():
-            return self._scheduler.with_cluster(self._scheduler.site().queues())
+            return self._session.queues()
 
     def usage(
         self,
@@ -231,5 +230,5 @@ class SchedulerExecutor(JobExecutor):
         """One row for each ended job, newest first, with pseudonyms for names."""
         check_argument("files", files, Union[builtins.list[Any], tuple[Any, ...]])
         with as_psij_exceptions():
-            selection = export.Selection.of(since, until, owner, files)
-            yield from export.rows(self._scheduler, selection, pseudonyms.Keyed(pseudonyms.load_salt(), paths))
+            scope = export.Scope.of(since, until, owner, files)
+            yield from export.rows(self._session, scope, pseudonyms.Keyed(pseudonyms.load_salt(), paths))

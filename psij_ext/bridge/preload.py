@@ -8,14 +8,15 @@ from functools import cache
 from importlib import import_module
 
 _ON_DEMAND = (
-    *("psij_ext.host.ssh", "configparser", "difflib", "hashlib", "random", "shlex"),
+    *("psij_ext.host.ssh", "configparser", "difflib", "filelock", "hashlib", "random", "shlex"),
     *(f"encodings.utf_{name}" for name in ("8_sig", "16", "16_be", "16_le", "32", "32_be", "32_le")),
 )
 
 
 @cache
 def preload(scheduler: str) -> None:
-    package = import_module(f"psij_ext.schedulers.{scheduler}")
-    own = [module.name for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
-    for name in (*_ON_DEMAND, *own):
+    for name in _ON_DEMAND:
         import_module(name)
+    for package in ("psij_ext.operations", f"psij_ext.schedulers.{scheduler}"):
+        for module in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
+            import_module(module.name)

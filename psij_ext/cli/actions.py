@@ -6,19 +6,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from psij_ext.cli import output
-from psij_ext.cli.selection import Selection
+from psij_ext.cli.selection import read_selection
 from psij_ext.errors import UNKNOWN_ID
 from psij_ext.model import Outcome
 from psij_ext.operations import control
-from psij_ext.schedulers.base import Scheduler
-
-
-def targets_of(scheduler: Scheduler, selection: Selection) -> list[control.Target]:
-    if selection.ids is None:
-        targets = [control.Target(record.native_id, record) for record in scheduler.unfinished(selection.owner)]
-    else:
-        targets = control.survey(scheduler, selection.ids, brief=not selection.owner)
-    return [target for target in targets if not target.record or selection.admits(target.record)]
+from psij_ext.operations.session import Session
 
 
 def say_unknown(ids: Sequence[str | None]) -> None:
@@ -35,16 +27,16 @@ def report(options: Namespace, outcomes: Sequence[Outcome]) -> int:
     return 0 if all(outcome.ok or outcome.outcome == "planned" for outcome in outcomes) else 1
 
 
-def _act(scheduler: Scheduler, options: Namespace) -> int:
-    targets = targets_of(scheduler, Selection(options, scheduler.check_id))
+def _act(session: Session, options: Namespace) -> int:
+    targets = session.targets(read_selection(options, session.check_id))
     if len(targets) > 1 and not options.quiet:
         output.say(control.summary(targets))
     if options.dry_run:
         return report(options, control.preview(options.verb, targets, force=options.force))
     with output.Progress(options) as progress:
-        outcomes = control.apply(scheduler, options.verb, targets, force=options.force, progress=progress.bar)
+        outcomes = session.act(options.verb, targets, force=options.force, progress=progress.bar)
     code = report(options, outcomes)
-    if survivors := control.save_survivors(scheduler, outcomes):
+    if survivors := session.save_survivors(outcomes):
         output.say(survivors)
     return code
 

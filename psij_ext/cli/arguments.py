@@ -75,7 +75,7 @@ def _parser(verb: str) -> Parser:
     )
     add = parser.add_argument
     add("--version", action="version", version=f"psij-ext {__version__}")
-    add("--executor", metavar="NAME", help="a PSI/J executor; by default, the one of ours that is set up here")
+    add("--executor", metavar="NAME", help="a PSI/J executor; by default, the only scheduler that is set up here")
     add("--url", help="reach the scheduler over ssh: ssh://[user@]host[:port]")
     add("--config", metavar="FILE", help="an INI file of settings")
     add("--quiet", action="store_true", help="show no progress")

@@ -28,8 +28,9 @@ def _own_options(argv: Sequence[str]) -> Namespace:
     parser.add_argument("--config", metavar="FILE", help="the settings for every call")
     options = parser.parse_args(argv)
     options.allow = list(arguments.VERBS) if options.allow is None else options.allow.replace(",", " ").split()
-    for verb in set(options.allow) - set(arguments.VERBS):
-        raise unknown("verb", verb, arguments.VERBS)
+    for verb in options.allow:
+        if verb not in arguments.VERBS:
+            raise unknown("verb", verb, arguments.VERBS)
     return options
 
 
@@ -46,7 +47,8 @@ def admit(command: str, allowed: Sequence[str]) -> Namespace:
         raise Refused(f"this key may only run: psij-ext {'|'.join(allowed)} ...")
     options = arguments.parse(words[1:])
     for name in _FORBIDDEN:
-        if getattr(options, name, None) not in (None, "-" if name == "ids_from" else None):
+        value = getattr(options, name, None)
+        if value is not None and (name, value) != ("ids_from", "-"):
             raise Refused(f"this key may not use --{name.replace('_', '-')}")
     if options.executor and options.executor.lower() not in scheduler_names():
         raise Refused(f"this key may only use the executors {', '.join(scheduler_names())}")

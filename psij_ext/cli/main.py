@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Callable
 
-from psij_ext import log
 from psij_ext.about import scheduler_names
 from psij_ext.cli import arguments, output
 from psij_ext.errors import BadInput, Error
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import configured_schedulers
-from psij_ext.schedulers import open_scheduler, scheduler_class
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.log import debug_variable_is_set
+from psij_ext.operations.session import Session
+from psij_ext.schedulers import scheduler_class
 
 #: The module that has each verb's function. Only that one is imported.
 _HOMES = {"submit": "submit", "wait": "wait", "usage": "usage", **dict.fromkeys(arguments.ACTIONS, "actions")}
@@ -35,8 +35,8 @@ def default_executor(config_file: str | None) -> str:
     raise BadInput(f"say which scheduler with --executor: {' or '.join(names)}")
 
 
-def connect(options: Namespace) -> Scheduler:
-    return open_scheduler(options.executor, {"submit_host": options.url or None}, options.config)
+def _open_session(options: Namespace) -> Session:
+    return Session.load(options.executor, {"submit_host": options.url or None}, options.config)
 
 
 def run(options: Namespace) -> int:
@@ -48,14 +48,14 @@ def run(options: Namespace) -> int:
     if options.verb == "doctor":
         from psij_ext.cli.doctor import doctor
 
-        return doctor(lambda: connect(options), options)
+        return doctor(lambda: _open_session(options), options)
     module = import_module(f"psij_ext.cli.{_HOMES.get(options.verb, 'queries')}")
-    verb: Callable[[Scheduler, Namespace], int] = getattr(module, options.verb)
-    return verb(connect(options), options)
+    verb: Callable[[Session, Namespace], int] = getattr(module, options.verb)
+    return verb(_open_session(options), options)
 
 
 def _internal(error: Exception) -> Error:
-    if log.debug_variable_is_set():
+    if debug_variable_is_set():
         import traceback
 
         traceback.print_exc()

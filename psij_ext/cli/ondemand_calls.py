@@ -11,44 +11,49 @@ from psij_ext.cli import output
 from psij_ext.cli.arguments import Parser
 from psij_ext.errors import BadInput, Refused, Unsupported
 from psij_ext.model import Record, State
-from psij_ext.schedulers import open_scheduler
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.operations.find import Selection
+from psij_ext.operations.session import Session
 
 _VERBS = ("submit", "get_info", "hold", "release", "delete")
 
 
 def _portal_record(record: Record) -> dict[str, Any]:
     """To the adapter, any state but four is "undetermined", and a card in that state never ends."""
-    state = State.COMPLETED if record.ended else State.HELD if record.current_state == State.SUSPENDED else None
+    state = record.current_state
+    if record.ended:
+        state = State.COMPLETED
+    elif state == State.SUSPENDED:
+        state = State.HELD
     return {
         **record.to_json(),
-        "current_state": state or record.current_state,
+        "current_state": state,
         "real_state": record.current_state,
         "process_count": record.cpu_cores or record.process_count,  # shown as the number of processors
     }
 
 
-def _get_info(scheduler: Scheduler, ids: list[str]) -> int:
-    owner = scheduler.host.identity.user if scheduler.settings.portal_listing == "own" else None
-    output.json_line([_portal_record(r) for r in (scheduler.describe(ids) if ids else scheduler.unfinished(owner))])
+def _get_info(session: Session, ids: list[str]) -> int:
+    if ids:
+        selection = Selection(ids)
+    else:
+        selection = Selection(owner=session.user if session.settings.portal_listing == "own" else None)
+    output.json_line([_portal_record(record) for record in session.find(selection).records])
     return 0
 
 
-def _act(scheduler: Scheduler, verb: str, ids: list[str]) -> int:
-    from psij_ext.operations import control
-
-    for outcome in control.apply(scheduler, verb, control.survey(scheduler, ids)):
+def _act(session: Session, verb: str, ids: list[str]) -> int:
+    for outcome in session.act(verb, session.targets(Selection(ids))):
         # A delete that fails would keep the card of a job that is long gone.
         if not outcome.ok and (verb, outcome.outcome) != ("delete", "unknown"):
             raise Refused(f"cannot {verb} job {outcome.native_id}: {outcome.message}")
     return 0
 
 
-def _submit(scheduler: Scheduler, script: str | None) -> int:
+def _submit(session: Session, script: str | None) -> int:
     from psij_ext.cli import ondemand_spec, submit
 
-    print(submit.send(scheduler, [ondemand_spec.read(scheduler, script)])[0].native_id, end="")
-    submit.tidy(scheduler)
+    print(session.submit([ondemand_spec.read(session, script)])[0].native_id, end="")
+    submit.clear_old_files(session)
     return 0
 
 
@@ -65,8 +70,8 @@ def answer(argv: Sequence[str], script: str | None) -> int:
         raise BadInput(f"psij-ext-ood only stands in for these scripts: {', '.join(f'{v}.py' for v in _VERBS)}")
     if executor not in scheduler_names():
         raise Unsupported(f"the cluster file's executor must be {' or '.join(scheduler_names())}")
-    scheduler = open_scheduler(executor, {})
+    session = Session.load(executor, {})
     if verb == "submit":
-        return _submit(scheduler, script)
-    ids = [scheduler.check_id(word) for word in options.id.split()]
-    return _get_info(scheduler, ids) if verb == "get_info" else _act(scheduler, verb, ids)
+        return _submit(session, script)
+    ids = [session.check_id(word) for word in options.id.split()]
+    return _get_info(session, ids) if verb == "get_info" else _act(session, verb, ids)

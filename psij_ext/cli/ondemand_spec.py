@@ -12,7 +12,7 @@ from psij_ext.host import Host
 from psij_ext.inputs import spec, values
 from psij_ext.inputs.files import read_text
 from psij_ext.model import Request
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.operations.session import Session
 from psij_ext.wrapper import jobscript
 
 
@@ -61,7 +61,7 @@ def _is_portal_default(host: Host, path: str | None, name: str) -> bool:
     return base == name and folder.startswith("/") and not _is_writable(host, folder)
 
 
-def read(scheduler: Scheduler, script: str | None) -> Request:
+def read(session: Session, script: str | None) -> Request:
     document = values.mapping(spec.parse_json(read_text("-", "the spec")), "the spec")
     attributes = values.mapping(document.setdefault("attributes", {}), "attributes")
     custom = values.mapping(attributes.get("custom_attributes", {}), "custom_attributes")
@@ -70,7 +70,7 @@ def read(scheduler: Scheduler, script: str | None) -> Request:
         if script is None:
             raise BadInput(f"cannot read {SHARED_SCRIPT}: the portal and this host must share the home directory")
         document.update(executable=None, script=without_native_words(script, custom))
-    request, host = spec.read_spec(document, scheduler.settings), scheduler.host
+    request, host = spec.read_spec(document, session.settings), session.host
 
     if not request.directory and not _is_writable(host, host.current_directory()):
         request = request._replace(directory="~")

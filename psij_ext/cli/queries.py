@@ -5,65 +5,56 @@ from __future__ import annotations
 from argparse import Namespace
 
 from psij_ext.cli import output
-from psij_ext.cli.selection import Selection
-from psij_ext.errors import UNKNOWN_ID, BadInput, Refused
+from psij_ext.cli.selection import read_selection
+from psij_ext.errors import UNKNOWN_ID, Refused
 from psij_ext.inputs import values
 from psij_ext.model import State
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.operations.find import Selection
+from psij_ext.operations.session import Session
 
 
-def get_info(scheduler: Scheduler, options: Namespace) -> int:
-    selection = Selection(options, scheduler.check_id)
-    if selection.ids or options.ids_from is not None:
-        found = scheduler.describe(list(dict.fromkeys(selection.ids or ())))
-    else:
-        if selection.states.intersection(State.FINAL):
-            output.say("a job that has ended is shown only when it is asked for by id")
-        found = scheduler.unfinished(selection.owner)
-    output.records(options, [record for record in found if selection.admits(record)])
+def get_info(session: Session, options: Namespace) -> int:
+    selection = read_selection(options, session.check_id)
+    if selection.ids is None and any(state in State.FINAL for state in selection.states):
+        output.say("a job that has ended is shown only when it is asked for by id")
+    output.records(options, session.find(selection).records)
     return 0
 
 
-def logs(scheduler: Scheduler, options: Namespace) -> int:
-    from psij_ext.operations.logs import tail
-
+def logs(session: Session, options: Namespace) -> int:
     lines = values.integer(options.tail, "--tail", 0)
-    found = scheduler.describe([scheduler.check_id(options.id.strip())])
+    found = session.find(Selection([session.single_id(options.id)])).records
     if not found:
         raise Refused(f"{UNKNOWN_ID}: {options.id}")
-    if len(found) > 1:
-        raise BadInput(f"{options.id} stands for {len(found)} jobs: name one, such as {found[0].native_id}")
-    record, host = found[0], scheduler.host
-    if options.gated and record.owner != host.identity.user:
+    if options.gated and found[0].owner != session.user:
         # Anybody can submit a job that names one of this account's files as its output.
         raise Refused("this key may read the logs of its own account's jobs only")
-    paths = {"stdout": record.stdout_path, "stderr": record.stderr_path}
-    texts = {stream: tail(host, path, lines) for stream, path in paths.items()}
+    reply = session.logs(found[0], lines)
     if options.format == "table":
         from psij_ext.cli import table
 
-        for stream, text in texts.items():
-            table.show_text(f"{stream}: {paths[stream]}", text or "")
+        for stream in ("stdout", "stderr"):
+            table.show_text(f"{stream}: {reply[f'{stream}_path']}", reply[stream] or "")
     else:
-        output.json_line({**texts, "stdout_path": record.stdout_path, "stderr_path": record.stderr_path})
+        output.json_line(reply)
     return 0
 
 
-def cluster_info(scheduler: Scheduler, options: Namespace) -> int:
-    output.result(options, scheduler.site().totals())
+def cluster_info(session: Session, options: Namespace) -> int:
+    output.result(options, session.cluster_info())
     return 0
 
 
-def nodes(scheduler: Scheduler, options: Namespace) -> int:
-    output.result(options, scheduler.site().nodes_in(options.state))
+def nodes(session: Session, options: Namespace) -> int:
+    output.result(options, session.nodes(options.state))
     return 0
 
 
-def accounts(scheduler: Scheduler, options: Namespace) -> int:
-    output.result(options, scheduler.with_cluster(scheduler.site().accounts()))
+def accounts(session: Session, options: Namespace) -> int:
+    output.result(options, session.accounts())
     return 0
 
 
-def queues(scheduler: Scheduler, options: Namespace) -> int:
-    output.result(options, scheduler.with_cluster(scheduler.site().queues()))
+def queues(session: Session, options: Namespace) -> int:
+    output.result(options, session.queues())
     return 0

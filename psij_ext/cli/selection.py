@@ -10,14 +10,15 @@ from typing import Callable
 from psij_ext.errors import BadInput
 from psij_ext.inputs import values
 from psij_ext.inputs.files import read_text
-from psij_ext.model import Record, State
+from psij_ext.model import State
+from psij_ext.operations.find import Selection
 from psij_ext.text import unknown
 
 MAX_IDS = 200_000
 
 
 def _listed_ids(text: str) -> list[str]:
-    """Ids as people list them, or as our own verbs print them."""
+    """Ids as people list them, or as the verbs print them."""
     if text.lstrip().startswith(("[", "{")):
         try:
             rows = json.loads(text)
@@ -26,8 +27,9 @@ def _listed_ids(text: str) -> list[str]:
             return [values.string(row["native_id"] if isinstance(row, dict) else row, "an id") for row in rows]
         except (ValueError, LookupError, TypeError, RecursionError):
             raise BadInput("a list of ids in JSON must hold strings, or objects with a native_id") from None
-    words = re.findall(r"[^\s,;]+", re.sub(r"(?m)^\s*#.*$", "", text))
-    return [word for word in (word.strip("\"'") for word in words) if word]
+    without_comments = re.sub(r"(?m)^[^\S\n]*#.*$", "", text)
+    words = [word.strip("\"'") for word in re.findall(r"[^\s,;]+", without_comments)]
+    return [word for word in words if word]
 
 
 def given_ids(options: Namespace) -> list[str] | None:
@@ -42,20 +44,23 @@ def given_ids(options: Namespace) -> list[str] | None:
     return ids
 
 
-class Selection:
-    def __init__(self, options: Namespace, check_id: Callable[[str], str]) -> None:
-        ids = given_ids(options)
-        self.ids = None if ids is None else [check_id(text) for text in ids]
-        self.owner = None if options.owner is None else values.user_name(options.owner, "--owner")
-        self.states = {
-            word.upper().replace("CANCELLED", "CANCELED") for word in values.words(options.state or [], "--state")
-        }
-        for word in self.states - set(State.ALL):
-            raise unknown("state", word, map(str.lower, State.ALL))
-        if options.state and not self.states:
-            raise BadInput("--state names no state")
-        if options.verb != "get_info" and ids is None and not self.owner and not self.states:
-            raise BadInput("say which jobs, with --id, --ids-from, --owner or --state")
+def _states(given: list[str] | None) -> set[str]:
+    states = {word.upper().replace("CANCELLED", "CANCELED") for word in values.words(given or [], "--state")}
+    if given and not states:
+        raise BadInput("--state names no state")
+    if unknown_states := states - set(State.ALL):
+        raise unknown("state", min(unknown_states), map(str.lower, State.ALL))
+    return states
 
-    def admits(self, record: Record) -> bool:
-        return self.owner in (None, record.owner) and (not self.states or record.current_state in self.states)
+
+def read_selection(options: Namespace, check_id: Callable[[str], str]) -> Selection:
+    given = given_ids(options)
+    ids = None if given is None else [check_id(text) for text in given]
+    owner = None if options.owner is None else values.user_name(options.owner, "--owner")
+    states = _states(options.state)
+    if options.verb == "get_info":
+        if not ids and options.ids_from is None:
+            ids = None  # `--id=` is how a portal asks for all jobs
+    elif ids is None and not owner and not states:
+        raise BadInput("say which jobs, with --id, --ids-from, --owner or --state")
+    return Selection(ids, owner, states)

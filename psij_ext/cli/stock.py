@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from psij_ext.cli import actions, output
-from psij_ext.cli.selection import Selection
+from psij_ext.cli.selection import read_selection
 from psij_ext.cli.submit import read_requests
 from psij_ext.errors import Unsupported
 from psij_ext.inputs import values
@@ -41,10 +41,10 @@ def run(options: Namespace) -> int:
         output.records(options, records)
         return 0 if all(record.current_state == State.COMPLETED for record in records) else 1
 
-    selection = Selection(options, _check_id)
+    selection = read_selection(options, _check_id)
     if options.verb == "get_info":
-        ids = selection.ids if selection.ids or options.ids_from else executor.list_ids()
-        output.records(options, [record for record in executor.records(ids or []).values() if selection.admits(record)])
+        ids = executor.list_ids() if selection.ids is None else selection.ids
+        output.records(options, [record for record in executor.records(ids).values() if selection.admits(record)])
         return 0
     if selection.states:
         raise Unsupported(f"--state is not supported for delete by the {name} executor")

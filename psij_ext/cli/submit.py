@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 
 from psij_ext.cli import output
 from psij_ext.errors import BadInput
 from psij_ext.inputs import spec
 from psij_ext.inputs.files import read_text
 from psij_ext.inputs.settings import Settings
-from psij_ext.model import Record, Request
-from psij_ext.operations import cleanup
-from psij_ext.operations.submit import Submission
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.model import Request
+from psij_ext.operations.session import Session
 
 
 def read_requests(options: Namespace, settings: Settings) -> list[Request]:
@@ -28,20 +25,15 @@ def read_requests(options: Namespace, settings: Settings) -> list[Request]:
     return requests if options.array is None else spec.expand_array(requests, options.array)
 
 
-def send(scheduler: Scheduler, requests: Sequence[Request], token: str | None = None) -> list[Record]:
-    return Submission(scheduler, requests).send(token)
+def clear_old_files(session: Session) -> None:
+    sys.stdout.flush()  # the caller need not wait for it
+    session.clear_old_files()
 
 
-def tidy(scheduler: Scheduler) -> None:
-    sys.stdout.flush()
-    if cleanup.is_due(scheduler):
-        cleanup.clear_old_files(scheduler)
-
-
-def submit(scheduler: Scheduler, options: Namespace) -> int:
-    requests = read_requests(options, scheduler.settings)
+def submit(session: Session, options: Namespace) -> int:
+    requests = read_requests(options, session.settings)
     if options.dry_run:
-        rendered = Submission(scheduler, requests).render()
+        rendered = session.render(requests)
         if options.format == "table":
             from psij_ext.cli import table
 
@@ -49,14 +41,15 @@ def submit(scheduler: Scheduler, options: Namespace) -> int:
         else:
             output.json_line({"jobs": len(requests), "rendered": rendered})
         return 0
-    records, code = send(scheduler, requests, options.token), 0
+    records = session.submit(requests, options.token)
     if options.wait:
         from psij_ext.cli.wait import until_ended
 
         if records and not options.quiet:  # so that Ctrl-C does not lose them
             output.say("submitted " + " to ".join(dict.fromkeys([records[0].native_id, records[-1].native_id])))
-        code = until_ended(scheduler, options, records, None)
+        code = until_ended(session, options, records, None)
     else:
         output.result(options, [{"native_id": record.native_id} for record in records])
-    tidy(scheduler)
+        code = 0
+    clear_old_files(session)
     return code

@@ -11,19 +11,19 @@ from itertools import chain, islice
 from psij_ext.cli import output
 from psij_ext.errors import BadInput, Error
 from psij_ext.model import UsageRow
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.operations.session import Session
 from psij_ext.usage import export, formats, pseudonyms, summary
 
 
-def _rows(scheduler: Scheduler, options: Namespace) -> Iterator[UsageRow]:
-    selection = export.Selection.of(options.since, options.until, options.owner, options.file or ())
+def _rows(session: Session, options: Namespace) -> Iterator[UsageRow]:
+    scope = export.Scope.of(options.since, options.until, options.owner, options.file or ())
     if options.format != "legacy":
-        return export.rows(scheduler, selection, pseudonyms.Keyed(pseudonyms.load_salt(), options.paths))
+        return export.rows(session, scope, pseudonyms.Keyed(pseudonyms.load_salt(), options.paths))
     if not (salt := pseudonyms.given_salt()):
         raise BadInput("--format legacy needs ANON_SALT, the salt of the data set that it continues")
     if options.summary:
         raise BadInput("--summary has no legacy format")
-    return export.legacy_rows(scheduler, selection, pseudonyms.Legacy(salt, options.paths))
+    return export.legacy_rows(session, scope, pseudonyms.Legacy(salt, options.paths))
 
 
 def _counting(rows: Iterable[UsageRow], progress: output.Progress) -> Iterator[UsageRow]:
@@ -48,13 +48,13 @@ def _write(options: Namespace, columns: tuple[str, ...], rows: Iterator[formats.
         raise output.CutShort(error if isinstance(error, Error) else Error(error)) from None
 
 
-def usage(scheduler: Scheduler, options: Namespace) -> int:
+def usage(session: Session, options: Namespace) -> int:
     plot = None
     if options.plot:
         from psij_ext.usage.plot import Plot
 
         plot = Plot(options.plot)
-    rows = _rows(scheduler, options)
+    rows = _rows(session, options)
     # Rows on the same terminal are progress enough.
     options.quiet = options.quiet or (sys.stdout.isatty() and not options.summary)
     with output.Progress(options) as progress:

@@ -11,20 +11,21 @@ from queue import Empty, SimpleQueue
 
 from psij_ext.cli import output
 from psij_ext.cli.actions import say_unknown
-from psij_ext.cli.selection import Selection
+from psij_ext.cli.selection import read_selection
 from psij_ext.errors import TimedOut, Unreachable
 from psij_ext.inputs import values
 from psij_ext.model import Record, State
-from psij_ext.operations.track import tracker_for
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.operations.find import Selection
+from psij_ext.operations.session import Session
 from psij_ext.text import one_line
 
 
-def _in_full(scheduler: Scheduler, records: Sequence[Record]) -> list[Record]:
+def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
     """An end that was read from a log lacks figures that the scheduler has."""
     full: dict[str, Record] = {}
     with suppress(Unreachable):
-        full = {r.native_id: r for r in scheduler.describe([r.native_id for r in records if r.ended]) if r.ended}
+        ended = Selection([record.native_id for record in records if record.ended])
+        full = {record.native_id: record for record in session.find(ended).records if record.ended}
     return [full.get(record.native_id, record) if record.ended else record for record in records]
 
 
@@ -50,23 +51,31 @@ def _show_changes(options: Namespace, records: Sequence[Record]) -> None:
     sys.stdout.flush()
 
 
-def until_ended(scheduler: Scheduler, options: Namespace, records: Sequence[Record], timeout: float | None) -> int:
+def _next_updates(updates: SimpleQueue[Record], deadline: float | None) -> list[Record]:
+    """All that have come, once one has; none if the deadline passes first."""
+    try:
+        first = updates.get(timeout=None if deadline is None else max(0, deadline - time.monotonic()))
+    except Empty:
+        return []
+    return [first, *(updates.get() for _ in range(updates.qsize()))]
+
+
+def until_ended(session: Session, options: Namespace, records: Sequence[Record], timeout: float | None) -> int:
     latest = {record.native_id: record for record in records}
-    pending = {native_id for native_id, record in latest.items() if not record.ended}
-    watched, deadline = list(pending), None if timeout is None else time.monotonic() + timeout
+    followed = [native_id for native_id, record in latest.items() if not record.ended]
+    pending = set(followed)
+    deadline = None if timeout is None else time.monotonic() + timeout
     if options.follow:
         _show_changes(options, list(latest.values()))
-    news: SimpleQueue[Record] = SimpleQueue()
-    tracker_for(scheduler).watch(scheduler, [(latest[native_id], news.put) for native_id in pending])
+    updates: SimpleQueue[Record] = SimpleQueue()
+    session.follow((latest[native_id], updates.put) for native_id in followed)
     with output.Progress(options) as progress:
         while pending:
             if not options.follow:
                 progress.bar(len(latest) - len(pending), len(latest))
-            try:
-                fresh = [news.get(timeout=None if deadline is None else max(0, deadline - time.monotonic()))]
-            except Empty:
-                raise TimedOut(f"{len(pending)} of {len(latest)} jobs had not ended after {timeout:g} s") from None
-            fresh += [news.get() for _ in range(news.qsize())]
+            fresh = _next_updates(updates, deadline)
+            if not fresh:
+                raise TimedOut(f"{len(pending)} of {len(latest)} jobs had not ended after {timeout:g} s")
             changes = []
             for record in fresh:
                 changes += _steps(latest[record.native_id], record)
@@ -74,22 +83,17 @@ def until_ended(scheduler: Scheduler, options: Namespace, records: Sequence[Reco
                 if record.ended:
                     pending.discard(record.native_id)
             if options.follow:
-                _show_changes(options, _in_full(scheduler, changes))
+                _show_changes(options, _in_full(session, changes))
     if not options.follow:
-        latest.update((record.native_id, record) for record in _in_full(scheduler, [latest[i] for i in watched]))
+        for record in _in_full(session, [latest[native_id] for native_id in followed]):
+            latest[record.native_id] = record
         output.records(options, list(latest.values()))
     return 0 if all(record.current_state == State.COMPLETED for record in latest.values()) else 1
 
 
-def wait(scheduler: Scheduler, options: Namespace) -> int:
+def wait(session: Session, options: Namespace) -> int:
     timeout = None if options.timeout is None else values.number(options.timeout, "--timeout")
-    selection, unknown = Selection(options, scheduler.check_id), []
-    if selection.ids is None:
-        found = scheduler.unfinished(selection.owner)
-    else:
-        answers = scheduler.lookup(selection.ids) if selection.ids else {}
-        unknown = [native_id for native_id in selection.ids if native_id not in answers]
-        found = scheduler.with_details([record for i in selection.ids for record in answers.get(i, ())])
-    say_unknown(unknown)
-    code = until_ended(scheduler, options, [record for record in found if selection.admits(record)], timeout)
-    return 1 if unknown else code
+    found = session.find(read_selection(options, session.check_id))
+    say_unknown(found.unknown_ids)
+    code = until_ended(session, options, found.records, timeout)
+    return 1 if found.unknown_ids else code

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from psij_ext import log
 from psij_ext.errors import Error
+from psij_ext.log import is_tracing, trace
 from psij_ext.text import one_line, quote_all
 
 #: A command can name 10,000 jobs.
@@ -21,14 +21,14 @@ class Trace:
         self._started = time.monotonic()
 
     def ended(self, how: str) -> None:
-        if not log.is_tracing():
+        if not is_tracing():
             return
         seconds = time.monotonic() - self._started
         line = one_line(quote_all(self._words))
         if len(line) > _LONGEST_LINE:
             line = f"{line[:_LONGEST_LINE]}... ({len(self._words)} words in all)"
         where = f" on {self._machine}" if self._machine else ""
-        log.trace(f"{how} after {seconds:.3f} s{where}: {line}")
+        trace(f"{how} after {seconds:.3f} s{where}: {line}")
 
     def failed(self, error: BaseException) -> None:
         self.ended(f"no exit code ({one_line(str(error))})" if isinstance(error, Error) else "stopped")

@@ -14,8 +14,8 @@ CONDITIONS = ("after_ok", "after_not_ok", "after_any", "after_start")
 
 def _mail_events(value: object, field: str) -> tuple[str, ...]:
     events = {event.lower() for event in values.words(value, field)}
-    for event in events - {"start", "end"}:
-        raise unknown(field, event, ("start", "end"))
+    if others := events - {"start", "end"}:
+        raise unknown(field, min(others), ("start", "end"))
     return tuple(sorted(events))
 
 

@@ -2,57 +2,64 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Callable, NamedTuple
 
+from psij_ext.clock import Clock
 from psij_ext.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
-from psij_ext.host.local import LocalHost
+from psij_ext.host import Host
+from psij_ext.inputs.settings import Settings
 from psij_ext.model import Outcome, Record, State
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.operations.find import Selection
+from psij_ext.schedulers.base import Jobs, Scheduler
 from psij_ext.text import chunks
-from psij_ext.workdir.layout import callers_root, new_mark
+from psij_ext.workdir.layout import new_mark, survivors_folder
 
 RETRY_PAUSE = 1.0
 
+#: Told how many jobs have been dealt with, and of how many.
 Progress = Callable[[int, int], None]
 
 
 class Target(NamedTuple):
-    #: None for a job that was never submitted.
-    native_id: str | None
+    native_id: str
     #: None for a job that the scheduler does not know.
     record: Record | None
 
 
-def survey(scheduler: Scheduler, ids: Sequence[str | None], *, brief: bool = True) -> list[Target]:
-    asked = list(dict.fromkeys(native_id for native_id in ids if native_id))
-    found = scheduler.lookup(asked, brief=brief) if asked else {}
-    targets = []
-    for native_id in ids:
-        records = found.get(native_id or "")
-        targets += [Target(r.native_id, r) for r in records] if records else [Target(native_id, None)]
-    return targets
+def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
+    if selection.ids is None:
+        targets = [Target(record.native_id, record) for record in jobs.unfinished(selection.owner)]
+    else:
+        found = jobs.lookup(list(dict.fromkeys(selection.ids)), brief=not selection.owner)
+        targets = []
+        for native_id in selection.ids:
+            if native_id in found:
+                targets += [Target(record.native_id, record) for record in found[native_id]]
+            else:
+                targets.append(Target(native_id, None))
+    return [target for target in targets if not target.record or selection.admits(target.record)]
 
 
-def summary(targets: Sequence[Target]) -> str:
-    def kind(target: Target) -> str:
-        if not target.record:
-            return "unknown" if target.native_id else "never submitted"
-        if target.record.ended:
-            return "already ended"
-        return "waiting" if target.record.current_state in State.WAITING else "running"
+def summary(targets: Sequence[Target], never_submitted: int = 0) -> str:
+    counts = Counter(_kind(target.record) for target in targets)
+    parts = [f"{counts[kind]} {kind}" for kind in ("waiting", "running", "already ended", "unknown")]
+    return f"{len(targets) + never_submitted} asked for: {', '.join(parts)}, {never_submitted} never submitted"
 
-    counts = Counter(map(kind, targets))
-    kinds = ("waiting", "running", "already ended", "unknown", "never submitted")
-    return f"{len(targets)} asked for: " + ", ".join(f"{counts[name]} {name}" for name in kinds)
+
+def _kind(record: Record | None) -> str:
+    if not record:
+        return "unknown"
+    if record.ended:
+        return "already ended"
+    return "waiting" if record.current_state in State.WAITING else "running"
 
 
 def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
     native_id, record = target
     if record is None:
-        return Outcome(native_id, "unknown", f"{UNKNOWN_ID}." if native_id else "It was never submitted.")
+        return Outcome(native_id, "unknown", f"{UNKNOWN_ID}.")
     state = record.current_state
     if record.ended:
         return Outcome(native_id, "finished", f"It had already ended ({state}).")
@@ -72,67 +79,74 @@ def preview(verb: str, targets: Sequence[Target], *, force: bool = False) -> lis
     ]
 
 
-class _Run:
-    def __init__(self, scheduler: Scheduler, verb: str, force: bool, progress: Progress | None) -> None:
-        self._scheduler, self._verb, self._force, self._progress = scheduler, verb, force, progress
-        self.outcomes: dict[str | None, Outcome] = {}
-        #: Whether some command may have had an effect.
-        self.touched = False
+class BulkAction:
+    """One hold, release or delete."""
 
-    def failures(self) -> list[str | None]:
-        return [native_id for native_id, outcome in self.outcomes.items() if outcome.outcome == "failed"]
+    def __init__(self, scheduler: Scheduler, clock: Clock, verb: str, force: bool, progress: Progress | None) -> None:
+        self._jobs = scheduler.jobs
+        self._actions = scheduler.actions()
+        self._clock = clock
+        self._verb = verb
+        self._force = force
+        self._progress = progress or (lambda done, total: None)
+        self._outcomes: dict[str, Outcome] = {}
+        self._may_have_had_effect = False
 
-    def attempt(self, targets: Sequence[Target]) -> None:
+    def apply(self, targets: Sequence[Target]) -> list[Outcome]:
+        """One outcome for each target. Raises Unreachable only if nothing was changed."""
+        self._attempt(targets)
+        if failed := [native_id for native_id, outcome in self._outcomes.items() if outcome.outcome == "failed"]:
+            self._clock.sleep(RETRY_PAUSE)
+            try:
+                self._attempt(find_targets(self._jobs, Selection(failed)))
+            except Unreachable:
+                if not self._may_have_had_effect:
+                    raise
+        return [self._outcomes[target.native_id] for target in targets]
+
+    def _attempt(self, targets: Sequence[Target]) -> None:
         waiting: list[Record] = []
         running: list[Record] = []
         for target in {target.native_id: target for target in targets}.values():
             if outcome := _left_alone(self._verb, target, self._force):
-                self.outcomes[target.native_id] = outcome
+                self._outcomes[target.native_id] = outcome
+            elif target.record and target.record.current_state in State.WAITING:
+                waiting.append(target.record)
             elif target.record:
-                (waiting if target.record.current_state in State.WAITING else running).append(target.record)
+                running.append(target.record)
+
+        size, done, total = self._actions.ids_per_call, 0, len(waiting) + len(running)
+        outage: Unreachable | None = None
+        self._progress(done, total)
         # Waiting jobs go first, or they would start in the slots that the running ones leave.
-        size, done, outage = self._scheduler.ids_per_action, 0, None
-        if self._progress:
-            self._progress(0, len(waiting) + len(running))
         for records in (*chunks(waiting, size), *chunks(running, size)):
             answers: dict[str, Outcome] = {}
-            try:
-                answers = {} if outage else self._scheduler.act(self._verb, records)
-            except Unreachable as error:
-                outage = error
-            self.touched |= isinstance(outage, Interrupted) or any(a.outcome == "done" for a in answers.values())
-            silence = str(outage or "The scheduler did not take it.")
-            for native_id in (record.native_id for record in records):
-                self.outcomes[native_id] = answers.get(native_id) or Outcome(native_id, "failed", silence)
+            if not outage:
+                try:
+                    answers = self._actions.apply(self._verb, records)
+                except Unreachable as error:
+                    outage = error
+            self._note(records, answers, outage)
             done += len(records)
-            if self._progress:
-                self._progress(done, len(waiting) + len(running))
+            self._progress(done, total)
+
+    def _note(self, records: Sequence[Record], answers: dict[str, Outcome], outage: Unreachable | None) -> None:
+        if isinstance(outage, Interrupted) or any(answer.outcome == "done" for answer in answers.values()):
+            self._may_have_had_effect = True
+        why_not = str(outage or "The scheduler did not take it.")
+        for record in records:
+            native_id = record.native_id
+            self._outcomes[native_id] = answers.get(native_id) or Outcome(native_id, "failed", why_not)
 
 
-def apply(
-    scheduler: Scheduler, verb: str, targets: Sequence[Target], *, force: bool = False, progress: Progress | None = None
-) -> list[Outcome]:
-    """One outcome for each target. Raises Unreachable only if nothing was changed."""
-    run = _Run(scheduler, verb, force, progress)
-    run.attempt(targets)
-    if failures := run.failures():
-        time.sleep(RETRY_PAUSE)
-        try:
-            run.attempt(survey(scheduler, failures))
-        except Unreachable:
-            if not run.touched:
-                raise
-    return [run.outcomes[target.native_id] for target in targets]
-
-
-def save_survivors(scheduler: Scheduler, outcomes: Sequence[Outcome]) -> str | None:
+def save_survivors(own_host: Host, settings: Settings, clock: Clock, outcomes: Sequence[Outcome]) -> str | None:
     """Says which file lists the jobs that were not dealt with, if there are any."""
-    ids = list(dict.fromkeys(o.native_id for o in outcomes if o.outcome in ("failed", "denied")))
+    ids = dict.fromkeys(outcome.native_id for outcome in outcomes if outcome.outcome in ("failed", "denied"))
     if not ids:
         return None
-    folder, name = callers_root(scheduler.settings) + "/survivors", f"{new_mark()}.txt"
+    folder, name = survivors_folder(own_host, settings), f"{new_mark(clock.epoch())}.txt"
     try:
-        LocalHost().write(folder, {name: "".join(f"{native_id}\n" for native_id in ids)})
+        own_host.write(folder, {name: "".join(f"{native_id}\n" for native_id in ids)})
     except Error as error:
         return f"{len(ids)} left as they were, and their ids could not be saved: {error}"
     return f"{len(ids)} left as they were; to try again, use --ids-from {folder}/{name}"

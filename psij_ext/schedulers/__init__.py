@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from importlib import import_module
 
 from psij_ext.schedulers.base import Scheduler
@@ -11,8 +10,3 @@ from psij_ext.schedulers.base import Scheduler
 def scheduler_class(name: str) -> type[Scheduler]:
     client: type[Scheduler] = import_module(f"psij_ext.schedulers.{name}.client").Client
     return client
-
-
-def open_scheduler(name: str, arguments: Mapping[str, object], config_file: str | None = None) -> Scheduler:
-    client = scheduler_class(name)
-    return client(client.settings_class.load(arguments, config_file))

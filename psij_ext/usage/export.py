@@ -8,11 +8,11 @@ from typing import NamedTuple
 from psij_ext.errors import BadInput
 from psij_ext.inputs import values
 from psij_ext.model import HistoryEntry, UsageRow
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.operations.session import Session
 from psij_ext.usage.pseudonyms import Pseudonyms
 
 
-class Selection(NamedTuple):
+class Scope(NamedTuple):
     """Jobs that ended from `since` up to but not at `until`."""
 
     since: int | None
@@ -21,28 +21,28 @@ class Selection(NamedTuple):
     files: Sequence[str]
 
     @classmethod
-    def of(cls, since: object, until: object, owner: object, files: Sequence[object]) -> Selection:
-        selection = cls(
+    def of(cls, since: object, until: object, owner: object, files: Sequence[object]) -> Scope:
+        scope = cls(
             None if since is None else values.instant(since, "since"),
             None if until is None else values.instant(until, "until"),
             None if owner is None else values.user_name(owner, "owner"),
             [values.short(file, "file") for file in files],
         )
-        if selection.since and selection.until and selection.since >= selection.until:
+        if scope.since and scope.until and scope.since >= scope.until:
             raise BadInput("since must be before until")
-        return selection
+        return scope
 
 
-def _entries(scheduler: Scheduler, selection: Selection) -> Iterator[HistoryEntry]:
-    since, until, owner, files = selection
-    for entry in scheduler.history(files, owner, since):
+def _entries(session: Session, scope: Scope) -> Iterator[HistoryEntry]:
+    since, until, owner, files = scope
+    for entry in session.history(files, owner, since):
         ended = entry.ended_at or 0
         if owner in (None, entry.row.Owner) and (since is None or ended >= since) and (until is None or ended < until):
             yield entry
 
 
-def rows(scheduler: Scheduler, selection: Selection, pseudonyms: Pseudonyms) -> Iterator[UsageRow]:
-    for row, _, time_limit, removed in _entries(scheduler, selection):
+def rows(session: Session, scope: Scope, pseudonyms: Pseudonyms) -> Iterator[UsageRow]:
+    for row, _, time_limit, removed in _entries(session, scope):
         # Most rows need no correction, and copying one is a good part of its cost.
         if removed:
             row = row._replace(ExitCode=None, ExitBySignal=None, ExitSignal=None)
@@ -55,7 +55,7 @@ def rows(scheduler: Scheduler, selection: Selection, pseudonyms: Pseudonyms) -> 
         yield pseudonyms.apply(row)
 
 
-def legacy_rows(scheduler: Scheduler, selection: Selection, pseudonyms: Pseudonyms) -> Iterator[UsageRow]:
-    for entry in _entries(scheduler, selection):
+def legacy_rows(session: Session, scope: Scope, pseudonyms: Pseudonyms) -> Iterator[UsageRow]:
+    for entry in _entries(session, scope):
         if entry.row.ExitCode is not None or entry.row.ExitSignal is not None:
             yield pseudonyms.apply(entry.row)

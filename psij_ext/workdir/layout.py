@@ -1,56 +1,93 @@
-"""The work directory. docs/work-directory.md describes the layout, which is a stored format."""
+"""Where each thing lies in the work directory, and the reading and writing of it."""
 
 from __future__ import annotations
 
 import json
 import os
-import time
 import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Callable
 
 from psij_ext.errors import Misconfigured
 from psij_ext.host import Host
-from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import Settings
+from psij_ext.lazy import cached_property
+from psij_ext.model import Origin, Record
 from psij_ext.workdir import label
 
 LAYOUT = "v1"
+
+# In a batch's folder. Each scheduler names its own files besides.
 MANIFEST = "manifest.json"
 RECEIPT = "ids.json"
 NOTES = "notes"
+#: Clean-up has found once that the scheduler no longer knows the batch.
+FORGOTTEN = "forgotten"
+
+#: In a site's folder: when clean-up last ran.
+CLEANED = "cleaned"
 
 
-def new_mark() -> str:
+def new_mark(epoch: float) -> str:
     """A name that no other submission has. It starts with the time, which clean-up reads."""
-    return f"{int(time.time())}-{os.urandom(8).hex()}"
+    return f"{int(epoch)}-{os.urandom(8).hex()}"
 
 
-def marked_at(mark: str) -> int | None:
-    digits = mark.partition("-")[0]
+def marked_at(path: str) -> int | None:
+    """The time in a mark, or in the name of a file or folder that has one."""
+    digits = os.path.basename(path).partition("-")[0]
     return int(digits) if digits.isdecimal() else None
 
 
 def _root(host: Host, work_directory: str, scheduler: str) -> str:
-    start = "/" if work_directory.startswith(("/", "~/")) else host.current_directory()
-    return os.path.normpath(f"{host.absolute(work_directory, start)}/psij-ext/{LAYOUT}/{scheduler}")
+    return os.path.normpath(f"{host.resolve(work_directory)}/psij-ext/{LAYOUT}/{scheduler}")
 
 
-def callers_root(settings: Settings) -> str:
-    """For what must stay on the caller's machine: locks, and lists of ids."""
+def _callers_root(own_host: Host, settings: Settings) -> str:
     work_directory = Settings.work_directory if settings.submit_host else settings.work_directory
-    return _root(LocalHost(), work_directory, settings.scheduler)
+    return _root(own_host, work_directory, settings.scheduler)
 
 
-class Store:
-    def __init__(self, host: Host, settings: Settings, site_key: str) -> None:
+def locks_folder(own_host: Host, settings: Settings) -> str:
+    """On the caller's machine, also when the scheduler is on another."""
+    return f"{_callers_root(own_host, settings)}/locks"
+
+
+def survivors_folder(own_host: Host, settings: Settings) -> str:
+    """On the caller's machine, where `--ids-from` reads."""
+    return f"{_callers_root(own_host, settings)}/survivors"
+
+
+class Workdir:
+    """Paths are worked out on first use, as that can take a call over ssh, and many verbs need none."""
+
+    def __init__(self, host: Host, settings: Settings, site_key: Callable[[], str]) -> None:
         self.host = host
-        self.root = _root(host, settings.work_directory, settings.scheduler)
-        # Clusters that share a home directory give out the same ids, so each gets its own folder.
-        machine = label.plain_name(host.identity.hostname)
-        self.site = f"{self.root}/sites/{machine}-{zlib.crc32(os.fsencode(site_key)):08x}"
-        self.batches = f"{self.site}/batches"
-        self.tokens = f"{self.root}/tokens"
+        self._settings = settings
+        self._site_key = site_key
+
+    @cached_property
+    def root(self) -> str:
+        return _root(self.host, self._settings.work_directory, self._settings.scheduler)
+
+    @cached_property
+    def site_folder(self) -> str:
+        """Sites that share a home directory give out the same ids, so each gets its own folder."""
+        machine = label.plain_name(self.host.identity.hostname)
+        return f"{self.root}/sites/{machine}-{zlib.crc32(os.fsencode(self._site_key())):08x}"
+
+    @property
+    def batches(self) -> str:
+        return f"{self.site_folder}/batches"
+
+    @property
+    def tokens(self) -> str:
+        return f"{self.root}/tokens"
+
+    def own_origin(self, record: Record) -> Origin | None:
+        """None for another user's job too: a path from such a record must not be read."""
+        origin = record.origin
+        return origin if origin and record.owner == self.host.identity.user else None
 
     def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
         self.host.write(folder, files, atomic=atomic)
@@ -70,6 +107,14 @@ class Store:
             return None
 
     def notes(self, folder: str) -> dict[str, str]:
-        """What the wrappers of a batch wrote about their failures, by member."""
-        lines = (self.read(f"{folder}/{NOTES}") or "").split("\n")
-        return dict(line.partition(" ")[::2] for line in lines[:-1])
+        """Why jobs of a batch ended badly: a wrapper's words by member, and a watcher's by `id:ID`."""
+        whole_lines = (self.read(f"{folder}/{NOTES}") or "").split("\n")[:-1]
+        return {key: cause for key, _, cause in (line.partition(" ") for line in whole_lines)}
+
+    def receipt(self, folder: str) -> list[str] | None:
+        """The ids of a batch's jobs, by member."""
+        ids: list[str] | None = self.read_json(f"{folder}/{RECEIPT}")
+        return ids
+
+    def write_receipt(self, folder: str, ids: list[str]) -> None:
+        self.write(folder, {RECEIPT: json.dumps(ids)})

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
 from psij_ext.model import Request
 from psij_ext.text import chunks, quote, quote_all
+from psij_ext.wrapper import bash
 
 #: A member parses only its own file, so its start is as quick in a batch of any size.
 MEMBERS_PER_FILE = 100
@@ -30,13 +30,6 @@ _FUNCTION = re.compile(rf"BASH_FUNC_({VARIABLE_NAME})(?:%%|\(\))").fullmatch
 _REFERENCE = re.compile(rf"\$(\$?)\{{({VARIABLE_NAME})\}}")
 
 
-@cache
-def shell_source(path: str) -> str:
-    """One of the package's bash files, without its comment lines."""
-    with open(os.path.join(os.path.dirname(__file__), "..", path), encoding="ascii") as file:
-        return "".join(line for line in file if line.strip() and not line.lstrip().startswith("#"))
-
-
 def file_name(member: int) -> str:
     return f"job-{member // MEMBERS_PER_FILE}.sh"
 
@@ -44,15 +37,6 @@ def file_name(member: int) -> str:
 def literal(value: str) -> str:
     """An environment value in which no `${NAME}` is expanded."""
     return _REFERENCE.sub(r"$\g<0>", value)
-
-
-def assignments(variables: Mapping[str, object]) -> str:
-    def bash(value: object) -> str:
-        if isinstance(value, (list, tuple)):
-            return f"({quote_all(value)})"
-        return quote("" if value is None else str(value))
-
-    return " ".join(f"{name}={bash(value)}" for name, value in variables.items()) + "\n"
 
 
 def _expanding(value: str) -> str:
@@ -86,7 +70,7 @@ def _interpreter(request: Request) -> list[str]:
 def _setup(request: Request) -> str:
     """What many members of a batch are likely to share."""
     own_hooks = not request.launch_command
-    text = assignments(
+    text = bash.assignments(
         {
             "_psij_directory": request.directory,
             "_psij_stdin": request.stdin_path,
@@ -155,7 +139,7 @@ def wrappers(
 
     `scheduler_part` is bash that defines `_psij_main` and the ways to reach other nodes.
     """
-    shared = assignments({"_psij_batch": folder}) + shell_source("wrapper/job.sh") + scheduler_part
+    shared = bash.assignments({"_psij_batch": folder}) + bash.source("wrapper/job.sh") + scheduler_part
     if any(request.inherit_environment for request in requests):
         shared += _inheritance(tuple(inherited.items()), in_image)
     files = {}
@@ -166,24 +150,3 @@ def wrappers(
             f'_psij_member=$1\n{shared}{_members(members, folder)}_psij_main "${{@:2}}"\n'
         )
     return files
-
-
-def watcher(
-    request: Request,
-    scheduler: str,
-    variables: Mapping[str, object],
-    environment: Mapping[str, str],
-    tools: Mapping[str, str],
-) -> str:
-    """The script of the job that decides when a batch with dependencies may run. `tools` has each one's path."""
-    conditions = [f"{kind}:{parent}" for kind, parent in request.dependencies]
-    return "".join(
-        [
-            "#!/bin/bash\n",
-            assignments({**variables, "conditions": conditions, "tool_paths": list(tools.values())}),
-            *(f"export {name}={quote(value)}\n" for name, value in environment.items()),
-            *(f'{tool}() {{ command {quote(path)} "$@"; }}\n' for tool, path in tools.items()),
-            shell_source(f"schedulers/{scheduler}/watch.sh"),
-            shell_source("wrapper/watch.sh"),
-        ]
-    )

@@ -24,13 +24,15 @@ ENDS = {
 
 
 def from_log(content, submitted="2026-12-25T06:08:06+00:00"):
-    eventlog.read(content, stories := {})
-    sure = {job: story for job, story in stories.items() if not story.doubtful}  # the schedd is asked about the rest
-    return {job: story.told_of(Record(job, "QUEUED", submission_time=submitted)) for job, story in sure.items()}
+    eventlog.read(content, jobs := {})
+    sure = {job: events for job, events in jobs.items() if not events.doubtful}  # the schedd is asked about the rest
+    return {job: events.apply_to(Record(job, "QUEUED", submission_time=submitted)) for job, events in sure.items()}
 
 
 def from_ads(content):
-    return {job: ads.record(job, None, ad) for job, ad in ads.parse_jobs(content.decode(errors="replace")).items()}
+    return {
+        job: ads.record(job, None, ad, now=0) for job, ad in ads.parse_jobs(content.decode(errors="replace")).items()
+    }
 
 
 @pytest.mark.parametrize("job", ENDS)

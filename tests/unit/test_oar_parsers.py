@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from psij_ext.errors import Error, Refused
 from psij_ext.host import Result
-from psij_ext.schedulers.oar import parse, replies, site, submit
+from psij_ext.schedulers.oar import nodes, parse, replies
 from psij_ext.schedulers.oar.client import Client
 from psij_ext.schedulers.oar.settings import OARSettings
 from support import DATA
 from support.damage import damaged
+from support.scripted.host import FakeClock, ScriptedHost
 
 VERSIONS = ["oar-2.5", "oar-2.6", "oar-3"]
 STATES = {
@@ -30,20 +31,25 @@ def captured(version, name):
     return "".join(path.read_text() for path in sorted((DATA / version).glob(f"{name}.*"), reverse=True))
 
 
-class Replay(Client):
+def replaying(version, name):
     """Answers `oarstat -f` with one capture, and `oarstat -e` with that version's events."""
+    answers = {"-f": captured(version, name), "-e": captured(version, "events"), "-p": "{}"}
+    clock = FakeClock()
+    host = ScriptedHost(clock, {"oarstat": lambda arguments, _: answers[arguments[0]]})
+    return Client(OARSettings(), host, clock)
 
-    def __init__(self, version, name):
-        super().__init__(OARSettings())
-        self._answers = {"-f": captured(version, name), "-e": captured(version, "events"), "-p": "{}"}
 
-    def run(self, tool, *arguments):
-        return Result(tool, 0, self._answers[arguments[0]].encode(), "")
+def record_of(job_id, job):
+    return parse.record(job_id, job, now=0)
+
+
+def result(version, name, code=0):
+    return Result("tool", code, captured(version, name).encode(), "")
 
 
 def record(version, name):
     (job_id,) = re.findall(r'(?m)^ {2,3}"(\d+)" ?: \{', captured(version, name))
-    return Replay(version, name).lookup_each([job_id])[job_id]
+    return replaying(version, name).jobs.lookup_each([job_id])[job_id]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -55,7 +61,7 @@ def test_states(version, name):
             **parse.jobs(captured(version, name))["57"],
             "events": parse.jobs(captured("oar-2.5", name))["57"]["events"],
         }
-        found = parse.record("57", job)
+        found = record_of("57", job)
     else:
         found = record(version, name)
     assert (found.current_state, found.exit_code, found.owner) == (*STATES[name], "alice")
@@ -80,7 +86,7 @@ def test_causes():
         ("besteffort-preempted", "pre-empted"),
     ):
         ((job_id, job),) = parse.jobs(captured("oar-2.5", name)).items()
-        assert parse.record(job_id, job).current_state == "FAILED" and cause in parse.record(job_id, job).reason
+        assert record_of(job_id, job).current_state == "FAILED" and cause in record_of(job_id, job).reason
     assert parse.successor(job) == "84"
 
 
@@ -89,11 +95,11 @@ def test_other_answers(version):
     assert parse.jobs(captured(version, "empty-list")) == parse.jobs(captured(version, "unknown-id")) == {}
     assert parse.version(captured(version, "version")).startswith(version[4:])
     assert len(parse.by_id(captured(version, "states"), str)) == (3 if version == "oar-2.5" else 2)
-    assert len(parse.submitted_ids(captured(version, "array-submit"))) == 3
-    assert [o.outcome for o in replies.outcomes("delete", captured(version, "oardel")).values()] == ["done"]
-    assert not replies.outcomes("delete", captured(version, "oardel-unknown"))["999999"].ok
-    hosts = site.by_host(captured(version, "oarnodes"))
-    assert [site.node(name, own, "gpu")[:4] for name, own in sorted(hosts.items())] == [
+    assert len(replies.printed_ids(captured(version, "array-submit"))) == 3
+    assert [o.outcome for o in replies.action_outcomes("delete", result(version, "oardel")).values()] == ["done"]
+    assert not replies.action_outcomes("delete", result(version, "oardel-unknown"))["999999"].ok
+    hosts = parse.by_host(captured(version, "oarnodes"))
+    assert [nodes.node(name, own, "gpu")[:4] for name, own in sorted(hosts.items())] == [
         ("127.0.0.2", "alive", "Alive", 1),
         ("127.0.0.3", "alive", "Alive", 1),
     ]
@@ -102,16 +108,16 @@ def test_other_answers(version):
 @pytest.mark.parametrize(("version", "code"), [("oar-2.5", 8), ("oar-3", 1)])
 def test_a_refusal_is_no_job(version, code):
     with pytest.raises(Refused, match="not enough resources"):
-        submit._submitted(Result("oarsub", code, captured(version, "submit-refused").encode(), ""), 1)
+        replies.submitted_jobs(result(version, "submit-refused", code), 1)
 
 
 def test_drifting_output():
-    assert parse.submitted_ids("# INFO: x\nOAR_JOB_ID= 71\nOAR_JOB_ID=\n") == ["71"]
+    assert replies.printed_ids("# INFO: x\nOAR_JOB_ID= 71\nOAR_JOB_ID=\n") == ["71"]
     with pytest.raises(Error, match="garbled") as raised:
         parse.by_id('{"71": "Waiting",}', str)
     assert raised.value.transient
     jobs = parse.jobs('{"1": {"state": "Pondering"}, "2": {"state": "Terminated", "exit_code": "768"}}')
-    odd, plain = (parse.record(*item) for item in jobs.items())
+    odd, plain = (record_of(*item) for item in jobs.items())
     assert (odd.current_state, odd.native_state, odd.ended) == ("UNKNOWN", "Pondering", False)
     assert (plain.exit_code, plain.resourcelist) == (3, [])
 
@@ -120,7 +126,7 @@ def test_drifting_output():
 def test_damaged_records_give_an_error_or_no_false_end(data, version, name):
     text = data.draw(damaged(captured(version, name).encode())).decode(errors="replace")
     try:
-        records = [parse.record(*item) for item in parse.jobs(text).items()]
+        records = [record_of(*item) for item in parse.jobs(text).items()]
     except Error:
         return
     for found in records:

@@ -14,7 +14,7 @@ from psij_ext.inputs import spec
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.workdir import label
-from psij_ext.wrapper import jobscript
+from psij_ext.wrapper import bash, jobscript
 
 TRAPS = st.sampled_from([*"'\"\\$`\n\r\x01\x7f !*", "${A}", "$${A}", "$(id)", "é", "\udc81\\"])
 TEXT = st.lists(TRAPS | st.binary(max_size=4).map(lambda raw: os.fsdecode(raw.replace(b"\0", b"")))).map("".join)
@@ -38,7 +38,7 @@ NAMES = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,6}", fullmatch=True) | st.sample
 
 
 def run_wrapper(request, folder, inherited=None, environment=None, **options):
-    own_part = jobscript.shell_source("schedulers/htcondor/job.sh")
+    own_part = bash.source("schedulers/htcondor/job.sh")
     for name, text in jobscript.wrappers([request], folder, own_part, inherited or {}, **options).items():
         with open(f"{folder}/{name}", "w", encoding="ascii") as file:
             file.write(text)
@@ -98,7 +98,7 @@ def test_an_oar_job_knows_which_node_it_started_on(folder, hostname, expected):
     # OAR lists resources in whatever order its database returns them, and cannot be made to choose one.
     (folder / "resources").write_text("".join(f" network_address = '{host}' \n" for host in "bbaa"))
     (folder / "nodes").write_text("a\na\nb\nb\n")
-    script = jobscript.shell_source("schedulers/oar/job.sh") + '_psij_read_hosts; echo "${_psij_hosts[@]}"'
+    script = bash.source("schedulers/oar/job.sh") + '_psij_read_hosts; echo "${_psij_hosts[@]}"'
     environment = {"HOSTNAME": hostname, "OAR_NODEFILE": "nodes", "OAR_RESOURCE_PROPERTIES_FILE": "resources"}
     done = subprocess.run(["/bin/bash", "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout.split() == expected

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-import time
+import re
 from typing import Any
 
 from psij_ext.errors import Unreachable
-from psij_ext.model import Record, State, Status, exited, iso_time
+from psij_ext.model import Origin, Record, State, Status, exited, iso_time
 from psij_ext.schedulers.htcondor import ids, states
 from psij_ext.text import excerpt
 from psij_ext.workdir import label
@@ -74,20 +74,20 @@ def _time_limit(ad: Ad) -> int | None:
     return integer(ad, "AllowedJobDuration") or integer(ad, "AllowedExecuteDuration")
 
 
-def _why_idle(ad: Ad) -> str | None:
+def _why_idle(ad: Ad, now: float) -> str | None:
     if ad.get("PsijReady") is False:
         return "It waits for its dependencies."
-    if (start := integer(ad, "PsijNotBefore")) and start > time.time():
+    if (start := integer(ad, "PsijNotBefore")) and start > now:
         return f"It waits for its start time, {iso_time(start)}."
     refusal = _text(ad, "LastRejMatchReason")
     return refusal and f"It was not matched to a slot: {refusal.strip()}."
 
 
-def status(ad: Ad) -> Status:
+def status(ad: Ad, now: float) -> Status:
     """JobStatus decides first: removed and held jobs can carry an exit code."""
     code = ad["JobStatus"]
     if code in _PLAIN:
-        return Status(_PLAIN[code], _why_idle(ad) if code == states.IDLE else None)
+        return Status(_PLAIN[code], _why_idle(ad, now) if code == states.IDLE else None)
     if code == states.HELD:
         return states.held(integer(ad, "HoldReasonCode"), _text(ad, "HoldReason"))
     if code == states.COMPLETED:
@@ -114,8 +114,8 @@ def _word(ad: Ad) -> str:
     return states.WORDS.get(ad["JobStatus"]) or str(ad["JobStatus"])
 
 
-def brief_record(native_id: str, ad: Ad) -> Record:
-    state, reason, _, _ = status(ad)
+def brief_record(native_id: str, ad: Ad, now: float) -> Record:
+    state, reason, _, _ = status(ad, now)
     return Record(native_id, state, _word(ad), reason, start_count=integer(ad, "NumJobStarts"))
 
 
@@ -123,8 +123,6 @@ def _arguments(ad: Ad) -> list[str]:
     """The newer syntax groups words in single quotes, and doubles a quote inside them."""
     if (text := _text(ad, "Arguments")) is None or "'" not in text:
         return (text or _text(ad, "Args") or "").split()
-    import re
-
     return [
         re.sub(r"'((?:[^']|'')*)'", lambda quoted: quoted[1].replace("''", "'"), word)
         for word in re.findall(r"(?:'(?:[^']|'')*'|[^\s'])+", text)
@@ -132,7 +130,7 @@ def _arguments(ad: Ad) -> list[str]:
 
 
 def _program(ad: Ad) -> dict[str, Any]:
-    """Of a job that we did not submit."""
+    """Of a job that psij-ext did not submit."""
     directory, command = _text(ad, "Iwd"), _text(ad, "Cmd")
     streams = [_text(ad, "Out"), _text(ad, "Err")]
     stdout, stderr = [path and os.path.join(directory or "", path) for path in streams]
@@ -152,24 +150,31 @@ def _hosts(ad: Ad, cores: int | None) -> list[dict[str, Any]]:
     return [{"name": host, "procs": cores and cores * hosts.count(host)} for host in dict.fromkeys(hosts)]
 
 
-def record(job: str, schedd: str | None, ad: Ad) -> Record:
-    state, reason, exit_code, signal = status(ad)
-    running, over = state in State.STARTED, is_over(ad)
-    nodes, cores = integer(ad, "MaxHosts") or 1, integer(ad, "RequestCpus") or integer(ad, "CpusProvisioned")
-    started, mebibytes = integer(ad, "JobCurrentStartDate"), integer(ad, "RequestMemory")
-    wall_time, cpu_time = integer(ad, "RemoteWallClockTime"), integer(ad, "RemoteUserCpu")
-    if running and started:
-        wall_time = max(0, int(time.time()) - started)
-    origin = (_text(ad, "GlobalJobId") or "").partition("#")[0]
+def _submitted_fields(ad: Ad, cores: int | None, nodes: int) -> dict[str, Any]:
+    """What the job was submitted as: from its label if it has one, since its ad describes only the wrapper."""
+    mebibytes = integer(ad, "RequestMemory")
+    memory = mebibytes and mebibytes * nodes << 20
     native = {name: ad[name] for name in _NATIVE if name in ad}
-    fields: dict[str, Any] = {"process_count": cores and cores * nodes, "memory": mebibytes and mebibytes * nodes << 20}
-    ours = label.decode(ad.get("PsijLabel"))
-    if ours and (batch := _text(ad, "PsijBatch")):
-        fields = {**ours.record_fields(), "memory": ours.memory or fields["memory"]}
-        native.update(psij_batch=label.unescape(batch), psij_member=ad["ProcId"], comment=ours.comment)
+    described, batch = label.decode(ad.get("PsijLabel")), _text(ad, "PsijBatch")
+    if described and batch:
+        native.update(Origin(label.unescape(batch), ad["ProcId"]).native_fields(), comment=described.comment)
+        fields = described.record_fields()
+        fields["memory"] = described.memory or memory
     else:
-        fields.update(_program(ad))
-    fields.update(cpu_cores=cores and cores * nodes, gpus=(integer(ad, "RequestGPUs") or 0) * nodes)
+        fields = {**_program(ad), "process_count": cores and cores * nodes, "memory": memory}
+    fields.update(native=native, cpu_cores=cores and cores * nodes, gpus=(integer(ad, "RequestGPUs") or 0) * nodes)
+    return fields
+
+
+def record(job: str, schedd: str | None, ad: Ad, now: float) -> Record:
+    state, reason, exit_code, signal = status(ad, now)
+    running, over = state in State.STARTED, is_over(ad)
+    nodes = integer(ad, "MaxHosts") or 1
+    cores = integer(ad, "RequestCpus") or integer(ad, "CpusProvisioned")
+    started = integer(ad, "JobCurrentStartDate")
+    wall_time = max(0, int(now) - started) if running and started else integer(ad, "RemoteWallClockTime")
+    cpu_time = integer(ad, "RemoteUserCpu")
+    schedd_name = (_text(ad, "GlobalJobId") or "").partition("#")[0]
     return Record(
         ids.join(job, schedd),
         state,
@@ -179,8 +184,8 @@ def record(job: str, schedd: str | None, ad: Ad) -> Record:
         signal,
         owner=_text(ad, "Owner"),
         account=_text(ad, "AcctGroup"),
-        queue_name=schedd or origin or None,
-        submit_host=origin.rpartition("@")[2] or None,
+        queue_name=schedd or schedd_name or None,
+        submit_host=schedd_name.rpartition("@")[2] or None,
         node_count=nodes,
         start_count=max(integer(ad, "NumJobStarts") or 0, int(running)),
         resourcelist=_hosts(ad, cores) if running or over else [],
@@ -190,6 +195,5 @@ def record(job: str, schedd: str | None, ad: Ad) -> Record:
         submission_time=iso_time(integer(ad, "QDate")),
         dispatch_time=iso_time(started),
         end_time=iso_time(integer(ad, "CompletionDate") or integer(ad, "EnteredCurrentStatus")) if over else None,
-        native=native,
-        **fields,
+        **_submitted_fields(ad, cores, nodes),
     )

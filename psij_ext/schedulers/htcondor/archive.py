@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from psij_ext.model import Record, State, iso_time
+from psij_ext.model import Origin, Record, State, iso_time
 from psij_ext.schedulers.htcondor import ids
-from psij_ext.workdir import label
-from psij_ext.workdir.layout import MANIFEST, Store, marked_at
+from psij_ext.workdir import label, manifest
+from psij_ext.workdir.layout import Workdir, marked_at
 
 if TYPE_CHECKING:
-    from psij_ext.schedulers.htcondor.eventlog import Story
+    from psij_ext.schedulers.htcondor.eventlog import JobEvents
 
 
-def index_folder(store: Store) -> str:
-    """It has a file for each of our clusters, which names the batch's folder."""
-    return f"{store.site}/clusters"
+def index_folder(workdir: Workdir) -> str:
+    """It has a file for each cluster that psij-ext submitted, which names the batch's folder."""
+    return f"{workdir.site_folder}/clusters"
 
 
 def index_name(native_id: str) -> str:
@@ -25,41 +24,44 @@ def index_name(native_id: str) -> str:
     return ids.join(ids.cluster_of(job), schedd)
 
 
-def stories(store: Store, folder: str) -> dict[str, Story]:
-    from psij_ext.schedulers.htcondor import eventlog
+def logged_events(workdir: Workdir, folder: str) -> dict[str, JobEvents]:
+    from psij_ext.schedulers.htcondor import eventlog  # most look-ups never need it
 
-    found: dict[str, Story] = {}
+    found: dict[str, JobEvents] = {}
     for name in (eventlog.FILE, eventlog.SPOOLED_FILE):
-        if eventlog.read(store.host.read(f"{folder}/{name}") or b"", found):
+        if eventlog.read(workdir.host.read(f"{folder}/{name}") or b"", found):
             break
     return found
 
 
-def logged_ends(store: Store, jobs: Iterable[str], schedd: str | None) -> dict[str, Record]:
+def logged_ends(workdir: Workdir, jobs: Iterable[str], schedd: str | None) -> dict[str, Record]:
     """The ended jobs of these jobs' clusters."""
     names = sorted({index_name(ids.join(job, schedd)) for job in jobs})
-    paths = [f"{index_folder(store)}/{name}" for name in names]
+    paths = [f"{index_folder(workdir)}/{name}" for name in names]
     ends = {}
-    for path, size in zip(paths, store.host.sizes(paths)):
-        folder = store.read(path) if size > 0 else None
-        manifest = store.read_json(f"{folder}/{MANIFEST}") if folder else None
-        if not (folder and manifest):
+    for path, size in zip(paths, workdir.host.sizes(paths)):
+        if size > 0 and (folder := workdir.read(path)):
+            ends.update(_batch_ends(workdir, folder, schedd))
+    return ends
+
+
+def _batch_ends(workdir: Workdir, folder: str, schedd: str | None) -> dict[str, Record]:
+    stored, ends = manifest.read(workdir, folder), {}
+    for job, events in logged_events(workdir, folder).items():
+        member = manifest.member(stored, ids.proc_of(job))
+        if not (member and events.ended):
             continue
-        for job, story in stories(store, folder).items():
-            member = int(job.partition(".")[2])
-            if story.ended and member < len(manifest["jobs"]):
-                details = manifest["jobs"][member]
-                described = label.decode(details["label"])
-                submitted = Record(
-                    ids.join(job, schedd),
-                    State.UNKNOWN,
-                    owner=store.host.identity.user,
-                    account=details["account"],
-                    queue_name=schedd,
-                    duration=details["duration"],
-                    submission_time=iso_time(marked_at(os.path.basename(folder))),
-                    native={"psij_batch": folder, "psij_member": member},
-                    **(described.record_fields() if described else {}),
-                )
-                ends[job] = story.told_of(submitted)
+        described = label.decode(member["label"])
+        submitted = Record(
+            ids.join(job, schedd),
+            State.UNKNOWN,
+            owner=workdir.host.identity.user,
+            account=member["account"],
+            queue_name=schedd,
+            duration=member["duration"],
+            submission_time=iso_time(marked_at(folder)),
+            native=Origin(folder, ids.proc_of(job)).native_fields(),
+            **(described.record_fields() if described else {}),
+        )
+        ends[job] = events.apply_to(submitted)
     return ends

@@ -10,7 +10,7 @@ from psij_ext.model import Record, State, Status, exited
 from psij_ext.schedulers.htcondor import states
 
 FILE = "events.log"
-#: A spooled job's log arrives among its output, so it must not be taken as the news of its end.
+#: A spooled job's log arrives among its output, so it must not be taken as word of its end.
 SPOOLED_FILE = "spooled-events.log"
 TERMINATOR = b"\n...\n"
 
@@ -38,7 +38,7 @@ def _moment(year: int, stamp: Stamp) -> datetime:
     return datetime(year, month, day, hour, minute, second)
 
 
-class Story:
+class JobEvents:
     """One job's events, added up."""
 
     __slots__ = ("code", "status", "hold", "removal", "starts", "submitted", "started", "ended")
@@ -57,7 +57,7 @@ class Story:
     def _become(self, code: int, state: str) -> None:
         self.code, self.status, self.hold = code, Status(state), None
 
-    def hear(self, event: int, stamp: Stamp, title: str, body: list[str]) -> None:
+    def add_event(self, event: int, stamp: Stamp, title: str, body: list[str]) -> None:
         running = self.code in (states.RUNNING, states.SUSPENDED)
         detail = body[0].strip() if body else None
         if self.ended:
@@ -97,13 +97,14 @@ class Story:
         anchor = datetime.fromisoformat(submitted)
         try:
             # Around New Year, the daemons may be in another year than UTC.
-            year = self.submitted[0] or anchor.year + {11: 1, -11: -1}.get(anchor.month - self.submitted[1], 0)
+            years_apart = {11: 1, -11: -1}.get(anchor.month - self.submitted[1], 0)
+            year = self.submitted[0] or anchor.year + years_apart
             later_year = stamp[0] or year + (stamp[1] < self.submitted[1])
             return anchor + (_moment(later_year, stamp) - _moment(year, self.submitted))
         except (ValueError, OverflowError):
             return None
 
-    def told_of(self, record: Record) -> Record:
+    def apply_to(self, record: Record) -> Record:
         """The record, brought up to date."""
         if self.code is None:
             return record
@@ -121,14 +122,16 @@ class Story:
         )
 
 
-def read(content: bytes, stories: dict[str, Story]) -> set[str]:
-    """Adds closed events to the stories, which go by `CLUSTER.PROC`, and names the jobs that had one."""
-    heard = set()
+def read(content: bytes, jobs: dict[str, JobEvents]) -> set[str]:
+    """Adds closed events to their jobs, which go by `CLUSTER.PROC`, and names the jobs that had one."""
+    changed = set()
     for entry in content.split(TERMINATOR)[:-1]:
         first, *body = entry.decode(errors="replace").split("\n", 3)
         if header := _HEADER(first):
             event, cluster, proc, *stamp, title = header.groups()
             job = f"{int(cluster)}.{int(proc)}"
-            (stories.get(job) or stories.setdefault(job, Story())).hear(int(event), _stamp(*stamp), title, body)
-            heard.add(job)
-    return heard
+            if job not in jobs:
+                jobs[job] = JobEvents()
+            jobs[job].add_event(int(event), _stamp(*stamp), title, body)
+            changed.add(job)
+    return changed

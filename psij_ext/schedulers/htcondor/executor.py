@@ -2,13 +2,13 @@
 
 from psij_ext.bridge.config import Config
 from psij_ext.bridge.executor import SchedulerExecutor
-from psij_ext.schedulers.htcondor.client import Client
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 
 
 class HTCondorConfig(Config):
     """Takes the settings of docs/settings.md as keyword arguments."""
 
-    client = Client
+    settings_class = HTCondorSettings
 
 
 class HTCondorExecutor(SchedulerExecutor):

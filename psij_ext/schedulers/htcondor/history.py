@@ -6,15 +6,14 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from psij_ext.errors import BadInput, Refused
+from psij_ext.host import Host
 from psij_ext.model import HistoryEntry, UsageRow
 from psij_ext.schedulers.htcondor import ads, states
+from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.workdir import label
-
-if TYPE_CHECKING:
-    from psij_ext.schedulers.htcondor.client import Client
 
 _VALUES = (
     *UsageRow._fields[2:20],
@@ -33,14 +32,14 @@ def _row_end(mark: str) -> str:
     return f"{mark[::-1]}\n"
 
 
-def columns(mark: str) -> list[str]:
+def _formats(mark: str) -> dict[str, str]:
     """No quoting of condor_history's is sound for all that users can set, so a random mark starts each field.
 
     `%s` prints nothing at all for what is undefined, so texts go with their names. Expressions would be slower.
     """
     formats = {name: f"{mark}{name}=%s" for name in _TEXTS} | dict.fromkeys(_VALUES, f"{mark}%v")
     formats[_VALUES[-1]] += _row_end(mark)
-    return [word for name, form in formats.items() for word in ("-format", form, name)]
+    return formats
 
 
 @lru_cache(1024)  # most values repeat
@@ -58,7 +57,7 @@ def _value(word: str) -> Any:
 
 @lru_cache(256)
 def _state(*ending: object) -> str:
-    return ads.status(dict(zip(_ENDING, ending))).current_state
+    return ads.status(dict(zip(_ENDING, ending)), now=0).current_state
 
 
 def _entry(line: str, mark: str) -> HistoryEntry | None:
@@ -70,8 +69,8 @@ def _entry(line: str, mark: str) -> HistoryEntry | None:
     *numbers, gpus, status, before, hold, changed, watcher, limit, run_limit = map(_value, fields[len(texts) :])
     if watcher or status not in (states.COMPLETED, states.REMOVED):
         return None
-    owner, group, command, outputs, directory, ours, removal = map(texts.get, _TEXTS)
-    if described := label.decode(ours):
+    owner, group, command, outputs, directory, label_text, removal = map(texts.get, _TEXTS)
+    if described := label.decode(label_text):
         command, directory = described.executable, described.directory
     state = _state(status, *numbers[_EXIT_FIELDS], before, hold, removal)
     row = UsageRow._make((owner, group, *numbers, command, outputs, directory, state, gpus))
@@ -88,27 +87,31 @@ def parse(output: Iterable[bytes], mark: str) -> Iterator[HistoryEntry | None]:
         raise Refused("the export is incomplete: condor_history stopped in the middle of a record")
 
 
-def _caps(client: Client) -> Sequence[int]:
+def _caps(tools: CondorTools, schedd: str | None) -> Sequence[int]:
     """A schedd stops at its cap without a word. The tool reads the files itself unless a schedd is named."""
-    schedd = client.settings.schedd
-    if not schedd and client.run("condor_config_val", "SCHEDD_HOST").code:
+    if not schedd and not tools.default_schedd_is_named():
         return ()
-    answer = client.ask("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
-    return [int(answer[-1])] if answer and answer[-1].isdecimal() else _USUAL_CAPS
+    cap = tools.history_cap(schedd)
+    return _USUAL_CAPS if cap is None else [cap]
 
 
-def entries(client: Client, files: Sequence[str]) -> Iterator[HistoryEntry]:
-    host, mark = client.host, os.urandom(4).hex() + "~"
-    paths = [host.absolute(file, host.current_directory()) for file in files]
-    for path in paths:
-        if (start := host.read(path, 0, 4096)) is None:
-            raise BadInput(f"cannot read the history file {path}")
-        if start and (b"\0" in start or b"=" not in start):
-            raise BadInput(f"{path} is not an HTCondor history file; unpack it if it is compressed")
-    caps = () if files else _caps(client)
-    for source in [["-file", path] for path in paths] or [client.schedd_options(client.settings.schedd)]:
+def _checked_path(host: Host, file: str) -> str:
+    path = host.resolve(file)
+    start = host.read(path, 0, 4096)
+    if start is None:
+        raise BadInput(f"cannot read the history file {path}")
+    if start and (b"\0" in start or b"=" not in start):
+        raise BadInput(f"{path} is not an HTCondor history file; unpack it if it is compressed")
+    return path
+
+
+def entries(tools: CondorTools, host: Host, schedd: str | None, files: Sequence[str]) -> Iterator[HistoryEntry]:
+    mark = os.urandom(4).hex() + "~"
+    sources: list[str | None] = [_checked_path(host, file) for file in files]
+    caps = () if files else _caps(tools, schedd)
+    for path in sources or [None]:
         count = 0
-        for entry in parse(host.stream(client.command("condor_history", *source, *columns(mark))), mark):
+        for entry in parse(tools.stream_history(schedd, path, _formats(mark)), mark):
             count += 1
             if entry:
                 yield entry

@@ -23,6 +23,10 @@ def join(job: str, schedd: str | None) -> str:
     return f"{job}@{schedd}" if schedd else job
 
 
+def without_schedd(native_id: str) -> str:
+    return native_id.partition("@")[0]
+
+
 def by_schedd(ids: Iterable[str]) -> dict[str | None, list[str]]:
     groups: dict[str | None, list[str]] = {}
     for native_id in ids:
@@ -35,7 +39,18 @@ def cluster_of(job: str) -> str:
     return job.partition(".")[0]
 
 
-def covering(jobs: Sequence[str]) -> list[str]:
+def proc_of(job: str) -> int:
+    return int(job.partition(".")[2])
+
+
+def by_cluster(jobs: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for job in sorted(jobs, key=proc_of):
+        groups.setdefault(cluster_of(job), []).append(job)
+    return groups
+
+
+def queue_selection(jobs: Sequence[str]) -> list[str]:
     """Arguments of condor_q that select these jobs and maybe more: it is slow with a long list."""
     if len(jobs) <= 20:
         return list(jobs)
@@ -46,8 +61,15 @@ def covering(jobs: Sequence[str]) -> list[str]:
     return ["-constraint", f"ClusterId >= {min(numbers)} && ClusterId <= {max(numbers)}"]
 
 
+def history_selection(jobs: Sequence[str]) -> list[str]:
+    """Ids, not a constraint: condor_history then skips other records unparsed, ten times as fast."""
+    if len(jobs) <= 1000 and all("." in job for job in jobs):
+        return [*jobs, "-match", str(len(jobs))]
+    return sorted({cluster_of(job) for job in jobs})
+
+
 def exact_constraint(jobs: Iterable[str]) -> str:
-    runs: list[list[int]] = []
+    runs: list[list[int]] = []  # cluster, first proc and last proc
     for cluster, proc in sorted(tuple(map(int, job.split("."))) for job in jobs):
         if runs and runs[-1][0] == cluster and runs[-1][2] == proc - 1:
             runs[-1][2] = proc

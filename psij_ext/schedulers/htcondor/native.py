@@ -44,8 +44,8 @@ def _check_resource_name(key: str) -> None:
     if key.startswith("request_") and key not in _REQUESTS:
         from difflib import get_close_matches
 
-        for meant in get_close_matches(key, _REQUESTS, 1, 0.93):
-            raise BadInput(f"custom attribute {key}: did you mean {meant}?")
+        if meant := get_close_matches(key, _REQUESTS, 1, 0.93):
+            raise BadInput(f"custom attribute {key}: did you mean {meant[0]}?")
 
 
 def commands(native: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
@@ -58,7 +58,7 @@ def commands(native: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
         key = key if key.startswith("+") else key.lower()
         if key in _OWNED or _RESERVED(key.lower()):
             instead = f": use {_OWNED[key]}" if key in _OWNED else ""
-            raise Unsupported(f"custom attribute {given} is ours to set{instead}")
+            raise Unsupported(f"custom attribute {given} is set by psij-ext{instead}")
         _check_resource_name(key)
         for item in items:
             if re.search(r"[\r\n]|\\\s*$|^\s*$", item):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import values
 from psij_ext.model import Request
-from psij_ext.schedulers.htcondor import native, settings, states
-from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.schedulers.htcondor import native, states
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings, schedd_name, transfer_mode, universe_name
 from psij_ext.workdir import label
 
 #: What stands for "not set". With these, jobs that set different things still fit in one cluster.
@@ -30,7 +30,7 @@ _BARE_CELL = re.compile(r'[A-Za-z0-9_./:%"+-]+').fullmatch
 _EVICTED = f"JobStatus == {states.IDLE} && NumJobStarts > 0"
 
 
-class Design(NamedTuple):
+class SubmitDescription(NamedTuple):
     """How a job is to be submitted, apart from its name and label. Most jobs of a batch have the same."""
 
     commands: dict[str, str]
@@ -42,13 +42,21 @@ class Design(NamedTuple):
     send_program: bool | None
     listed_inputs: str | None
 
+    @property
+    def spooled(self) -> bool:
+        return self.transfer == "spool"
 
-def _universe(request: Request, own: dict[str, str], site: HTCondorSettings) -> dict[str, str]:
+    def key(self) -> tuple[object, ...]:
+        """The same content in a form that can be hashed."""
+        return (*self.commands.items(), *self[1:])
+
+
+def _universe(request: Request, own: dict[str, str], settings: HTCondorSettings) -> dict[str, str]:
     implied = "docker" if "docker_image" in own else "container" if "container_image" in own else None
-    universe = settings.universe(own.pop("universe", implied or site.default_universe), "universe")
+    universe = universe_name(own.pop("universe", implied or settings.default_universe), "universe")
     commands = {"universe": universe}
     if universe in ("docker", "container") and not implied:
-        if not (image := site.default_docker_image):
+        if not (image := settings.default_docker_image):
             raise BadInput(f"the {universe} universe needs {universe}_image, or the default_docker_image setting")
         image = image if universe == "docker" or "://" in image else f"docker://{image}"
         commands[f"{universe}_image"] = native.safe_path(image, "default_docker_image")
@@ -61,8 +69,8 @@ def _universe(request: Request, own: dict[str, str], site: HTCondorSettings) -> 
     return commands
 
 
-def _transfer_mode(own: dict[str, str], site: HTCondorSettings, in_image: bool) -> str:
-    mode = settings.transfer_mode(own.pop("file_transfer", site.file_transfer), "file_transfer")
+def _transfer_mode(own: dict[str, str], settings: HTCondorSettings, in_image: bool) -> str:
+    mode = transfer_mode(own.pop("file_transfer", settings.file_transfer), "file_transfer")
     wish = own.pop("should_transfer_files", "").lower()
     needed = in_image or any(key.startswith(("transfer_input", "transfer_output", "when_to_tr")) for key in own)
     if wish not in ("", "yes", "no", "if_needed", "true", "false"):
@@ -74,10 +82,10 @@ def _transfer_mode(own: dict[str, str], site: HTCondorSettings, in_image: bool) 
     return "yes" if mode == "no" and (needed or wish) else mode
 
 
-def _resources(request: Request, site: HTCondorSettings) -> tuple[dict[str, str], dict[str, str]]:
+def _resources(request: Request, settings: HTCondorSettings) -> tuple[dict[str, str], dict[str, str]]:
     """The commands that the spec asks for, and defaults that the user's own commands may replace."""
     cores, asked = request.cores_per_node, {}
-    defaults = {"request_cpus": "1", "request_memory": str(-(-cores * site.memory_per_core // 2**20))}
+    defaults = {"request_cpus": "1", "request_memory": str(-(-cores * settings.memory_per_core // 2**20))}
     if request.exclusive_node_use:
         asked["request_cpus"], defaults["request_memory"] = "TARGET.TotalCpus", "TARGET.Memory"
     elif cores > 1:
@@ -114,7 +122,7 @@ def _attributes(request: Request) -> dict[str, str]:
     return commands
 
 
-def _policy(request: Request, own: dict[str, str], site: HTCondorSettings) -> dict[str, str]:
+def _policy(request: Request, own: dict[str, str], settings: HTCondorSettings) -> dict[str, str]:
     """The schedd enforces all of this, so that it holds with no client running."""
     needs = [own.pop("requirements", "")]
     if request.exclusive_node_use:
@@ -133,9 +141,9 @@ def _policy(request: Request, own: dict[str, str], site: HTCondorSettings) -> di
         at_once.append(f"HoldReasonSubCode =?= {states.NO_RERUN_SUBCODE}")
         commands["periodic_hold"] = " || ".join(filter(None, [f"({_EVICTED})", own.pop("periodic_hold", "")]))
         why = '"It was stopped before its end, and it is not rerunnable."'
-        for key, ours in (("periodic_hold_reason", why), ("periodic_hold_subcode", states.NO_RERUN_SUBCODE)):
-            commands[key] = f"ifThenElse({_EVICTED}, {ours}, {own.pop(key, 'undefined')})"
-    overdue = " || ".join([*at_once, f"time() - EnteredCurrentStatus >= {math.ceil(site.hold_grace)}"])
+        for key, value in (("periodic_hold_reason", why), ("periodic_hold_subcode", states.NO_RERUN_SUBCODE)):
+            commands[key] = f"ifThenElse({_EVICTED}, {value}, {own.pop(key, 'undefined')})"
+    overdue = " || ".join([*at_once, f"time() - EnteredCurrentStatus >= {math.ceil(settings.hold_grace)}"])
     removal = [f"(JobStatus == {states.HELD} && {harmless} && ({overdue}))", own.pop("periodic_remove", "")]
     commands["periodic_remove"] = " || ".join(filter(None, removal))
     if any(needs):
@@ -143,19 +151,19 @@ def _policy(request: Request, own: dict[str, str], site: HTCondorSettings) -> di
     return commands
 
 
-def design(request: Request, site: HTCondorSettings) -> Design:
+def describe(request: Request, settings: HTCondorSettings) -> SubmitDescription:
     own = native.commands(request.native)
-    commands = _universe(request, own, site)
+    commands = _universe(request, own, settings)
     in_image = commands["universe"] in ("docker", "container") or "container_image" in own or "docker_image" in own
-    transfer = _transfer_mode(own, site, in_image)
+    transfer = _transfer_mode(own, settings, in_image)
     if transfer == "spool" and request.hold:
         raise Unsupported("hold: HTCondor cannot submit a job held with file_transfer = spool")
     commands["should_transfer_files"] = "NO" if transfer == "no" else "YES"
     send_program = own.pop("transfer_executable", None)
     listed_inputs = own.pop("transfer_input_files", None)
 
-    asked, defaults = _resources(request, site)
-    commands.update(asked, **_attributes(request), **_policy(request, own, site))
+    asked, defaults = _resources(request, settings)
+    commands.update(asked, **_attributes(request), **_policy(request, own, settings))
     # Without a bound, a removed job that ignores SIGTERM stays in the queue.
     defaults["job_max_vacate_time"] = "30"
     if request.duration and "allowed_job_duration" not in own:
@@ -163,11 +171,11 @@ def design(request: Request, site: HTCondorSettings) -> Design:
     if transfer == "spool":
         commands["+PsijSpooled"] = "true"
         commands["leave_in_queue"] = f"JobStatus == {states.COMPLETED} && (StageOutFinish ?: 0) == 0"
-    for key in commands.keys() & own.keys():
-        raise BadInput(f"custom attribute {key} is also set by another field of the spec")
-    return Design(
+    if set_twice := commands.keys() & own.keys():
+        raise BadInput(f"custom attribute {min(set_twice)} is also set by another field of the spec")
+    return SubmitDescription(
         {**defaults, **commands, **own},
-        settings.schedd_name(request.queue_name, "attributes.queue_name") if request.queue_name else site.schedd,
+        schedd_name(request.queue_name, "attributes.queue_name") if request.queue_name else settings.schedd,
         transfer,
         in_image,
         None if send_program is None else values.boolean(send_program, "transfer_executable"),
@@ -175,7 +183,7 @@ def design(request: Request, site: HTCondorSettings) -> Design:
     )
 
 
-def group(job: Design) -> tuple[object, ...]:
+def group(job: SubmitDescription) -> tuple[object, ...]:
     """Jobs with equal groups can share a cluster."""
     if job.commands["universe"] == "parallel":
         return (object(),)  # there, the procs of a cluster are parts of one job

@@ -14,7 +14,7 @@ def schedd_name(value: object, field: str) -> str:
     return values.matching(value, field, DAEMON_NAME, "a schedd's name")
 
 
-def universe(value: object, field: str) -> str:
+def universe_name(value: object, field: str) -> str:
     name = values.word(value, field).strip().lower()
     if name not in UNIVERSES:
         raise unknown(field, name, UNIVERSES)
@@ -55,7 +55,7 @@ class HTCondorSettings(Settings):
         **Settings.readers,
         "schedd": schedd_name,
         "pool": lambda value, field: values.matching(value, field, r"[^-\s]\S*", "a collector's host[:port]"),
-        "default_universe": universe,
+        "default_universe": universe_name,
         "default_docker_image": values.short,
         "user_group_map": values.short,
         "memory_per_core": _memory,

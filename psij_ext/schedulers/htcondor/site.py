@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from psij_ext.errors import Misconfigured, Unreachable
+from psij_ext.errors import Misconfigured
+from psij_ext.host import Host
 from psij_ext.model import Node
 from psij_ext.schedulers.base import Site
-from psij_ext.schedulers.htcondor import ads
 from psij_ext.schedulers.htcondor.ads import Ad, integer
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.schedulers.htcondor.tools import CondorTools
 
-if TYPE_CHECKING:
-    from psij_ext.schedulers.htcondor.client import Client
-
-_SLOT = "Machine,SlotType,State,Cpus,GPUs,TotalSlotCpus,TotalSlotGPUs,BackfillSlot"
+_SLOT = ("Machine", "SlotType", "State", "Cpus", "GPUs", "TotalSlotCpus", "TotalSlotGPUs", "BackfillSlot")
 
 
 def _used(slot: Ad, resource: str) -> tuple[int, int]:
@@ -36,7 +35,8 @@ def nodes_from(slots: Iterable[Ad]) -> list[Node]:
     nodes = []
     for name, own in sorted(machines.items()):
         words = sorted({str(slot.get("State")) for slot in own})
-        counts = [sum(column) for column in zip(*((*_used(slot, "Cpus"), *_used(slot, "GPUs")) for slot in own))]
+        by_slot = [(*_used(slot, "Cpus"), *_used(slot, "GPUs")) for slot in own]
+        counts = [sum(column) for column in zip(*by_slot)]
         nodes.append(Node(name, "draining" if "Drained" in words else "alive", ",".join(words), *counts))
     return nodes
 
@@ -54,37 +54,34 @@ def groups_of(user: str, map_file: str) -> list[str]:
 
 
 class Pool(Site):
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    oldest_version = "23.0"
+
+    def __init__(self, tools: CondorTools, settings: HTCondorSettings, host: Host) -> None:
+        self._tools = tools
+        self._settings = settings
+        self._host = host
+
+    def locate_tools(self) -> str:
+        return self._tools.locate()
 
     def version(self) -> str:
-        answer = self._client.run("condor_q", "-version").checked()
-        if found := re.search(r"CondorVersion: ([0-9.]+)", answer.stdout):
-            return found[1]
-        raise Unreachable(answer.complaint)
-
-    def _status(self, *arguments: str) -> list[Ad]:
-        client = self._client
-        return ads.parse(client.run("condor_status", *client.pool_options(), "-json", *arguments).checked().stdout)
+        return self._tools.version()
 
     def nodes(self) -> list[Node]:
-        return nodes_from(self._status("-attributes", _SLOT))
+        return nodes_from(self._tools.slots(_SLOT))
 
     def accounts(self) -> list[dict[str, Any]]:
-        client = self._client
-        path = client.settings.user_group_map
-        if not path:
-            answer = client.run("condor_config_val", "CLASSAD_USER_MAPFILE_AssignAccountingGroup")
-            if "Not defined" in answer.stderr + answer.stdout:
-                return []
-            path = answer.checked().stdout.strip().rpartition("\n")[2]
-        if (content := client.host.read(client.host.absolute(path, client.host.current_directory()))) is None:
+        path = self._settings.user_group_map or self._tools.group_map_path()
+        if path is None:
+            return []
+        content = self._host.read(self._host.resolve(path))
+        if content is None:
             raise Misconfigured(f"cannot read the accounting-group map {path} (user_group_map)")
-        groups = groups_of(client.host.identity.user, content.decode("utf-8-sig", "replace"))
-        return [{"name": group, "default": not position} for position, group in enumerate(groups)]
+        groups = groups_of(self._host.identity.user, content.decode("utf-8-sig", "replace"))
+        return [{"name": group, "default": position == 0} for position, group in enumerate(groups)]
 
     def queues(self) -> list[dict[str, Any]]:
-        schedds = self._status("-schedd", "-attributes", "Name,TotalIdleJobs,TotalRunningJobs")
+        schedds = self._tools.schedds(("Name", "TotalIdleJobs", "TotalRunningJobs"))
         return [
             {"name": ad.get("Name"), "queued": integer(ad, "TotalIdleJobs"), "active": integer(ad, "TotalRunningJobs")}
             for ad in schedds

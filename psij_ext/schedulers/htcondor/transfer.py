@@ -9,25 +9,25 @@ from psij_ext.errors import Unsupported
 from psij_ext.host import Host
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.native import safe_path
-from psij_ext.schedulers.htcondor.render import Design
+from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.wrapper import jobscript
 
 # Each node has its own, and a copy from another system might not run.
 _INSTALLED = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")
 
 
-class Cargo(NamedTuple):
+class TransferList(NamedTuple):
     inputs: tuple[str, ...]
     #: The program's name on the node.
     executable: str | None
 
 
-def banned_in_outputs(job: Design) -> str:
+def banned_in_outputs(job: SubmitDescription) -> str:
     """HTCondor sends a file back to the wrong place, and says nothing, if its path has one of these."""
-    return r';="\\' + (r"\s" if job.transfer == "spool" else "")
+    return r';="\\' + (r"\s" if job.spooled else "")
 
 
-def cargo(request: Request, job: Design, host: Host) -> Cargo:
+def list_for(request: Request, job: SubmitDescription, host: Host) -> TransferList:
     """What must go with the job besides the user's list. Also checks the paths that HTCondor will see."""
     if request.node_count > 1:
         raise Unsupported("resources.node_count: a job on several nodes needs a shared disk, and no image")
@@ -51,14 +51,14 @@ def cargo(request: Request, job: Design, host: Host) -> Cargo:
     carried = {*inputs, request.stdin_path or "/dev/null"}
     if len({os.path.basename(path) for path in carried}) < len(carried):
         raise Unsupported("executable, stdin_path, pre_launch and post_launch need different names to be transferred")
-    return Cargo(tuple(inputs), executable)
+    return TransferList(tuple(inputs), executable)
 
 
 def _in_scratch(path: str | None) -> str | None:
     return path and f"./{os.path.basename(path)}"
 
 
-def commands(request: Request, load: Cargo, wrapper: str, listed: str | None) -> dict[str, str]:
+def commands(request: Request, transfer_list: TransferList, wrapper: str, listed: str | None) -> dict[str, str]:
     """`wrapper` is this member's own file, which goes along too."""
     stdout, stderr = request.stdout_path or "", request.stderr_path or ""
     return {
@@ -66,14 +66,14 @@ def commands(request: Request, load: Cargo, wrapper: str, listed: str | None) ->
         "input": request.stdin_path or "/dev/null",
         "output": stdout,
         "error": "/dev/null" if stderr == stdout else stderr,
-        "transfer_input_files": ", ".join([wrapper, *load.inputs, *([listed] if listed else [])]),
+        "transfer_input_files": ", ".join([wrapper, *transfer_list.inputs, *([listed] if listed else [])]),
     }
 
 
-def on_node(request: Request, load: Cargo) -> Request:
+def on_node(request: Request, transfer_list: TransferList) -> Request:
     """The request as the wrapper must see it."""
     return request._replace(
-        executable=load.executable,
+        executable=transfer_list.executable,
         directory=None,
         stdin_path=None if request.stdin_path == "/dev/null" else _in_scratch(request.stdin_path),
         stdout_path=None,

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from psij_ext.model import Outcome, Record, State
-from psij_ext.workdir.layout import Store
+from psij_ext.workdir.layout import Workdir
 
 #: Lists the children for as long as their dependencies are not met.
 WAITING = "waiting"
@@ -23,53 +23,63 @@ STUCK = "stuck"
 #: A folder with a file for each child that the user holds.
 HELD = "held"
 
+#: The key under `native` that has a waiting child's folder. Released records print it under this name.
+_FOLDER_KEY = "psij_gate"
 
-def close(store: Store, folder: str, ids: Sequence[str], *, held: bool) -> None:
+
+def mark_as_waiting(workdir: Workdir, folder: str, ids: Sequence[str], *, held: bool) -> None:
     if held:
-        store.write(f"{folder}/{HELD}", dict.fromkeys(ids, ""))
-    store.write(folder, {WAITING: " ".join(ids)}, atomic=True)
+        workdir.write(f"{folder}/{HELD}", dict.fromkeys(ids, ""))
+    workdir.write(folder, {WAITING: " ".join(ids)}, atomic=True)
 
 
-def dismiss(store: Store, folder: str) -> list[str]:
-    """Gives the newest watcher's id. We write and then read, and so does the watcher, so one of us sees the other."""
-    store.write(folder, {DISMISSED: ""})
-    return [job_id for job_id in (store.read(f"{folder}/{WATCHER}") or "").split() if job_id.isdecimal()]
+def children(workdir: Workdir, folder: str) -> list[str]:
+    return (workdir.read(f"{folder}/{WAITING}") or "").split()
 
 
-def closed(store: Store, folders: Iterable[str]) -> list[str]:
-    folders = list(set(folders))
-    sizes = store.host.sizes([f"{folder}/{WAITING}" for folder in folders])
-    return [folder for folder, size in zip(folders, sizes) if size >= 0]
+def dismiss(workdir: Workdir, folder: str) -> list[str]:
+    """Gives the newest watcher's id. Both sides write and then read, so one of them sees the other."""
+    workdir.write(folder, {DISMISSED: ""})
+    return [job_id for job_id in (workdir.read(f"{folder}/{WATCHER}") or "").split() if job_id.isdecimal()]
 
 
-def as_users_see(store: Store, records: Mapping[str, Record], folders: Mapping[str, str]) -> dict[str, Record]:
+def waiting_children(workdir: Workdir, records: Mapping[str, Record], folders: Mapping[str, str]) -> dict[str, Record]:
     """Corrected records of those jobs on hold, given with their folders, that wait for their dependencies."""
-    held = {folder: set(store.host.names(f"{folder}/{HELD}")) for folder in closed(store, folders.values())}
-    reasons = {folder: (store.read(f"{folder}/{STUCK}") or "It waits for its dependencies.").strip() for folder in held}
+    distinct = list(set(folders.values()))
+    held, reasons = {}, {}
+    for folder, size in zip(distinct, workdir.host.sizes([f"{folder}/{WAITING}" for folder in distinct])):
+        if size >= 0:
+            held[folder] = set(workdir.host.names(f"{folder}/{HELD}"))
+            reasons[folder] = (workdir.read(f"{folder}/{STUCK}") or "It waits for its dependencies.").strip()
     corrected = {}
     for native_id, folder in folders.items():
         if folder in held:
-            record = records[native_id]._replace(native={**records[native_id].native, "psij_gate": folder})
+            record = records[native_id]._replace(native={**records[native_id].native, _FOLDER_KEY: folder})
             if native_id not in held[folder]:
                 record = record._replace(current_state=State.QUEUED, reason=reasons[folder])
             corrected[native_id] = record
     return corrected
 
 
-def by_gate(records: Iterable[Record]) -> dict[str, list[str]]:
+def waits_in(record: Record) -> str | None:
+    """The batch's folder, if this is a child that waits for its parents."""
+    return record.native.get(_FOLDER_KEY)
+
+
+def children_by_folder(records: Iterable[Record]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for record in records:
-        if folder := record.native.get("psij_gate"):
+        if folder := waits_in(record):
             groups.setdefault(folder, []).append(record.native_id)
     return groups
 
 
-def set_hold(store: Store, folder: str, ids: Sequence[str], *, held: bool) -> dict[str, Outcome]:
+def set_hold(workdir: Workdir, folder: str, ids: Sequence[str], *, held: bool) -> dict[str, Outcome]:
     if held:
-        store.write(f"{folder}/{HELD}", dict.fromkeys(ids, ""))
+        workdir.write(f"{folder}/{HELD}", dict.fromkeys(ids, ""))
     else:
-        store.host.remove([f"{folder}/{HELD}/{native_id}" for native_id in ids])
-    if store.read(f"{folder}/{GO}") is not None:
+        workdir.host.remove([f"{folder}/{HELD}/{native_id}" for native_id in ids])
+    if workdir.read(f"{folder}/{GO}") is not None:
         return {}  # the watcher may have looked already; the retry asks OAR itself
     message = "Held." if held else "Released; it still waits for its dependencies."
     return {native_id: Outcome(native_id, "done", message) for native_id in ids}

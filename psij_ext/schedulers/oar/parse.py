@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-import time
 from typing import Any
 
 from psij_ext.errors import Unreachable
-from psij_ext.model import Record, State, Status, exited, iso_time, out_of_time
+from psij_ext.model import Origin, Record, State, Status, exited, iso_time, out_of_time
 from psij_ext.text import excerpt
 from psij_ext.workdir import label
 
 Job = dict[str, Any]
+#: One core, usually.
+Resource = dict[str, Any]
 
 WATCHER_NAME = "psij-ext-watcher"
 FINAL_WORDS = ("Terminated", "Error")
@@ -41,7 +42,7 @@ _NODE_FAILURE = re.compile(
     r"EXIT_VALUE_OAREXEC|PING_CHECKER_NODE_SUSPECTED.*|(SERVER_)?PROLOGUE_.*|CPUSET_ERROR|CANNOT_(WRITE|CREATE)_.*"
     r"|USER_SHELL|LAUNCHING_OAREXEC_TIMEOUT|SSH_TRANSFER_TIMEOUT|BAD_HASHTABLE_DUMP|RESERVATION_NO_NODE"
 ).fullmatch
-_OUR_COMMAND = re.compile(r"exec /bin/bash '(.*)/job-0\.sh' ([0-9]{1,9}) (\S+)\s*", re.S).fullmatch
+_WRAPPER_COMMAND = re.compile(r"exec /bin/bash '(.*)/job-0\.sh' ([0-9]{1,9}) (\S+)\s*", re.S).fullmatch
 
 
 def document(text: str) -> Any:
@@ -76,6 +77,19 @@ def jobs(text: str) -> dict[str, Job]:
     }
 
 
+def by_host(text: str) -> dict[str, list[Resource]]:
+    """oarnodes lists each core apart: in a map, or in OAR 3 in a list."""
+    listed = document(text)
+    resources = list(listed.values()) if isinstance(listed, dict) else listed
+    if not isinstance(resources, list) or not all(isinstance(resource, dict) for resource in resources):
+        raise Unreachable("oarnodes gave an answer that cannot be read")
+    hosts: dict[str, list[Resource]] = {}
+    for resource in resources:
+        if resource.get("type") == "default" and resource.get("network_address"):
+            hosts.setdefault(str(resource["network_address"]), []).append(resource)
+    return hosts
+
+
 def integer(value: object) -> int | None:
     """Some database drivers give numbers as text."""
     return int(str(value)) if re.fullmatch("[0-9]{1,18}", str(value)) else None
@@ -99,8 +113,12 @@ def _event_order(event: object) -> tuple[str, int]:
     return (str(event.get("date")), integer(event.get("event_id")) or 0) if isinstance(event, dict) else ("", 0)
 
 
+def is_over(job: Job) -> bool:
+    return job["state"] in FINAL_WORDS
+
+
 def is_to_be_deleted(job: Job) -> bool:
-    return job["state"] in FINAL_WORDS or "FRAG_JOB_REQUEST" in dict(_events(job))
+    return is_over(job) or "FRAG_JOB_REQUEST" in dict(_events(job))
 
 
 def killed_by_oar_at(job: Job) -> int | None:
@@ -112,12 +130,20 @@ def killed_by_oar_at(job: Job) -> int | None:
     return integer(first.get("date")) if re.match("User (root|oar)? ", str(first.get("description"))) else None
 
 
-def lost_node_state(job: Job, killed_at: int, gantt: str) -> str | None:
-    """The state that one of the job's nodes fell into at that moment, from the output of `oarstat -J -g`."""
+def outages(gantt: str) -> dict[str, list[Any]]:
+    """From the output of `oarstat -J -g`."""
     chart = document(gantt)
-    outages = chart.get("dead_resources") or {} if isinstance(chart, dict) else {}
-    spans = [span for resource in job["assigned_resources"] for span in outages.get(str(resource), ())]
-    return next((state for start, _, state in spans if -2 <= killed_at - (integer(start) or 0) <= 10), None)
+    found = chart.get("dead_resources") if isinstance(chart, dict) else None
+    return found or {}
+
+
+def lost_node_state(job: Job, killed_at: int, outages_by_resource: dict[str, list[Any]]) -> str | None:
+    """The state that one of the job's nodes fell into at that moment."""
+    for resource in job["assigned_resources"]:
+        for start, _, state in outages_by_resource.get(str(resource), ()):
+            if -2 <= killed_at - (integer(start) or 0) <= 10:
+                return str(state)
+    return None
 
 
 def walltime(job: Job) -> int | None:
@@ -138,9 +164,9 @@ def successor(job: Job) -> str | None:
     return None
 
 
-def may_get_successor(job: Job) -> bool:
+def may_get_successor(job: Job, now: float) -> bool:
     """OAR marks a job as ended a moment before it notes the resubmission."""
-    if job["state"] not in FINAL_WORDS or successor(job) or time.time() - (integer(job.get("stop_time")) or 0) > 60:
+    if not is_over(job) or successor(job) or now - (integer(job.get("stop_time")) or 0) > 60:
         return False
     kinds = [kind for kind, _ in _events(job)]
     again = integer(job.get("exit_code")) == 99 << 8 or "BESTEFFORT_KILL" in kinds
@@ -158,8 +184,8 @@ def _error(job: Job) -> Status:
     for kind, what in (("WORKING_DIRECTORY", "enter the job's directory"), ("OUTPUT_FILES", "write its output files")):
         if kind in said:
             return Status(State.FAILED, f"OAR could not {what}: {said[kind]}")
-    for kind in filter(_NODE_FAILURE, said):
-        return Status(State.FAILED, f"A node failure ended the job ({kind}): {said[kind]}")
+    if failure := next(filter(_NODE_FAILURE, said), None):
+        return Status(State.FAILED, f"A node failure ended the job ({failure}): {said[failure]}")
     if job.get("lost_node"):
         return Status(State.FAILED, f"A node failure ended the job: one of its nodes was set {job['lost_node']}.")
     if "FRAG_JOB_REQUEST" in said:
@@ -191,16 +217,13 @@ def status(job: Job) -> Status:
     return Status(State.QUEUED, _why_waiting(job)) if job["state"] == "Waiting" else live_status(job["state"])
 
 
-def our_command(folder: str) -> str:
-    """The member's number and its label follow. Single quotes, as the user's shell may not be bash."""
-    return "exec /bin/bash '" + folder.replace("'", "'\\''") + "/job-0.sh'"
-
-
-def origin(job: Job) -> tuple[str, int, label.Label] | None:
-    """The batch, member and label of a job that we submitted."""
-    found = _OUR_COMMAND(str(job.get("command")))
-    described = found and label.decode(found[3])
-    return (found[1].replace("'\\''", "'"), int(found[2]), described) if found and described else None
+def origin_and_label(job: Job) -> tuple[Origin, label.Label] | None:
+    """From the command of a job that psij-ext submitted."""
+    found = _WRAPPER_COMMAND(str(job.get("command")))
+    described = label.decode(found[3]) if found else None
+    if not (found and described):
+        return None
+    return Origin(found[1].replace("'\\''", "'"), int(found[2])), described
 
 
 def is_watcher(job: Job) -> bool:
@@ -213,12 +236,14 @@ def _wanted(job: Job, level: str) -> int | None:
 
 
 def _program(job: Job, job_id: str) -> dict[str, Any]:
-    """Of a job that we did not submit. Its command is shell text, so it is not split into arguments."""
+    """Of a job that psij-ext did not submit. Its command is shell text, so it is not split into arguments."""
     directory = _text(job, "launching_directory")
 
     def stream(key: str) -> str | None:
         path = (_text(job, key) or "").replace("%jobid%", job_id).replace("%jobname%", _text(job, "name") or "")
-        return None if not path else path if path.startswith("/") else f"{directory}/{path}"
+        if not path:
+            return None
+        return path if path.startswith("/") else f"{directory}/{path}"
 
     return {
         "name": _text(job, "name"),
@@ -235,9 +260,20 @@ def ended_at(job: Job) -> int | None:
     return integer(job.get("stop_time")) or max(dates, default=0) or integer(job.get("submission_time"))
 
 
-def record(native_id: str, job: Job) -> Record:
+def _requested_cores(job: Job) -> int | None:
+    found = re.match(r"R=([0-9]+)", str(job.get("message")))
+    return integer(found[1]) if found else None
+
+
+def _resource_list(hosts: list[Any], cores: int) -> list[dict[str, Any]]:
+    """OAR does not say how the cores are spread, so an uneven share is left open."""
+    share = cores // len(hosts) if hosts and cores and cores % len(hosts) == 0 else None
+    return [{"name": str(host), "procs": share} for host in hosts]
+
+
+def record(native_id: str, job: Job, now: float) -> Record:
     state, reason, exit_code, signal = status(job)
-    over = job["state"] in FINAL_WORDS
+    over = is_over(job)
     submitted, started, stopped = (integer(job.get(key)) for key in ("submission_time", "start_time", "stop_time"))
     if state in State.WAITING or (over and not stopped):
         started = None  # a reservation has its start time long before it starts
@@ -245,13 +281,16 @@ def record(native_id: str, job: Job) -> Record:
     native = {key: value for key, value in job.items() if key not in _PORTABLE}
     if "events" in native:
         native["events"] = sorted(_items(job, "events"), key=_event_order)
-    if ours := origin(job):
-        fields = ours[2].record_fields()
-        native.update(psij_batch=ours[0], psij_member=ours[1], comment=ours[2].comment)
+    if labelled := origin_and_label(job):
+        origin, described = labelled
+        fields = described.record_fields()
+        native.update(origin.native_fields(), comment=described.comment)
     else:
-        fields = {**_program(job, str(job.get("id", native_id))), "process_count": cores or None}
-    if cores or not ours:
-        fields["cpu_cores"] = cores or integer((re.findall(r"^R=([0-9]+)", str(job.get("message"))) or [None])[0])
+        fields = _program(job, str(job.get("id", native_id)))
+        fields.update(process_count=cores or None, cpu_cores=_requested_cores(job))
+    if cores:
+        fields["cpu_cores"] = cores
+    until = stopped if over and stopped else int(now)
     return Record(
         native_id,
         state,
@@ -265,11 +304,8 @@ def record(native_id: str, job: Job) -> Record:
         submit_host=(_text(job, "info_type") or "").partition(":")[0] or None,
         node_count=len(hosts) or _wanted(job, "network_address|nodes|host"),
         start_count=1 if started else 0,
-        # OAR does not say how the cores are spread, so an uneven share is left open.
-        resourcelist=[
-            {"name": str(h), "procs": None if cores % len(hosts) else cores // len(hosts) or None} for h in hosts
-        ],
-        wall_time=max(0, (stopped if over and stopped else int(time.time())) - started) if started else None,
+        resourcelist=_resource_list(hosts, cores),
+        wall_time=max(0, until - started) if started else None,
         duration=walltime(job),
         submission_time=iso_time(submitted),
         dispatch_time=iso_time(started),
@@ -277,11 +313,6 @@ def record(native_id: str, job: Job) -> Record:
         native=native,
         **fields,
     )
-
-
-def submitted_ids(stdout: str) -> list[str]:
-    """A refusal can print `OAR_JOB_ID=-5`, or the name alone."""
-    return re.findall(r"(?m)^OAR_JOB_ID= ?([1-9][0-9]*)\s*$", stdout)
 
 
 def version(text: str) -> str | None:

@@ -14,22 +14,14 @@ from psij_ext.text import excerpt, hms
 _LONG_NAMES = {
     **{"l": "resource", "p": "property", "t": "type", "q": "queue", "r": "reservation", "n": "name"},
     **{"a": "anterior", "after": "anterior", "d": "directory", "O": "stdout", "E": "stderr", "I": "interactive"},
-    **{
-        "C": "connect",
-        "S": "scanscript",
-        "J": "json",
-        "X": "xml",
-        "Y": "yaml",
-        "D": "dumper",
-        "h": "help",
-        "V": "version",
-    },
+    **{"C": "connect", "S": "scanscript", "J": "json", "X": "xml", "Y": "yaml", "D": "dumper"},
+    **{"h": "help", "V": "version"},
 }
 _OWNED = (
     *("directory", "stdout", "stderr", "array", "array-param-file", "interactive", "connect", "resubmit"),
     *("scanscript", "json", "xml", "yaml", "dumper", "help", "version"),
 )
-_READ_BY_US = ("resource", "property", "type", "queue", "reservation", "name", "anterior", "project", "hold", "notify")
+_INTERPRETED = ("resource", "property", "type", "queue", "reservation", "name", "anterior", "project", "hold", "notify")
 _AS_FIELDS = {"name": "name", "project": "account", "queue": "queue_name"}
 _MAIL_TAGS = {"start": "RUNNING", "end": "END,ERROR"}
 
@@ -41,11 +33,11 @@ def normalised(request: Request) -> Request:
         key = given.lstrip("-")
         if not re.fullmatch("[A-Za-z][A-Za-z0-9-]*", key):
             raise BadInput(f"custom attribute {excerpt(given)} is not an option of oarsub")
-        key = _LONG_NAMES.get(key) or (key.lower() if key[1:] else key)
+        key = _LONG_NAMES.get(key, key if len(key) == 1 else key.lower())
         # oarsub takes any beginning of an option for the whole.
-        meant = [name for name in (*_OWNED, *_READ_BY_US) if key[1:] and name.startswith(key)]
-        if meant and key not in _READ_BY_US:
-            problem = "is ours to set" if meant[0] in _OWNED else f"must be spelt out, as {meant[0]}"
+        meant = [name for name in (*_OWNED, *_INTERPRETED) if len(key) > 1 and name.startswith(key)]
+        if meant and key not in _INTERPRETED:
+            problem = "is set by psij-ext" if meant[0] in _OWNED else f"must be spelt out, as {meant[0]}"
             raise Unsupported(f"custom attribute {given} {problem}")
         native[key] = (*native.get(key, ()), *items)
     fields = {field: native.pop(key)[-1] for key, field in _AS_FIELDS.items() if key in native}
@@ -56,22 +48,22 @@ def normalised(request: Request) -> Request:
     return request._replace(native=native, dependencies=(*request.dependencies, *parents), **fields)  # type: ignore[arg-type]
 
 
-def _hierarchy(request: Request, site: OARSettings) -> str:
+def _hierarchy(request: Request, settings: OARSettings) -> str:
     nodes, gpus = f"/nodes={request.node_count}", request.gpus_per_node
     if request.exclusive_node_use:
         return nodes
     if not gpus:
-        return f"{nodes}/{site.core_property}={request.cores_per_node}"
+        return f"{nodes}/{settings.core_property}={request.cores_per_node}"
     if request.cpu_cores_per_process is None:
-        return f"{nodes}/{site.gpu_property}={gpus}"
-    return f"{nodes}/{site.gpu_property}={gpus}/{site.core_property}={-(-request.cores_per_node // gpus)}"
+        return f"{nodes}/{settings.gpu_property}={gpus}"
+    return f"{nodes}/{settings.gpu_property}={gpus}/{settings.core_property}={-(-request.cores_per_node // gpus)}"
 
 
-def resources(request: Request, site: OARSettings) -> list[str]:
+def resources(request: Request, settings: OARSettings) -> list[str]:
     """The value of each `-l`. Several are alternatives, and each needs its own walltime."""
     choices = list(request.native.get("resource", ()))
     if all(choice.startswith("walltime=") for choice in choices):
-        choices = [",".join([_hierarchy(request, site), *choices[-1:]])]
+        choices = [",".join([_hierarchy(request, settings), *choices[-1:]])]
     elif request.node_count > 1 or request.cpu_cores_per_process or request.gpus_per_node or request.exclusive_node_use:
         raise BadInput("custom attribute resource replaces the nodes, cores and GPUs in resources: give only one")
     walltime = f",walltime={hms(request.duration)}" if request.duration else ""
@@ -104,16 +96,16 @@ def billing(request: Request) -> list[str]:
     ]
 
 
-def options(request: Request, site: OARSettings, start: str | None, hosts: Sequence[str] | None) -> tuple[str, ...]:
+def options(request: Request, settings: OARSettings, start: str | None, hosts: Sequence[str] | None) -> tuple[str, ...]:
     """`start` is the start time on the cluster's clock, and `hosts` the only ones that may be given."""
     if request.priority is not None:
         raise Unsupported("priority: OAR has no priority for a single job; choose a queue instead")
     words = billing(request)
-    for value in resources(request, site):
+    for value in resources(request, settings):
         words += ["-l", value]
     filters = list(request.native.get("property", ()))
-    if request.memory and site.memory_property:
-        filters.append(f"{site.memory_property}>={request.mebibytes_per_node}")
+    if request.memory and settings.memory_property:
+        filters.append(f"{settings.memory_property}>={request.mebibytes_per_node}")
     if hosts:
         filters.append("network_address IN ({})".format(",".join(f"'{host}'" for host in hosts)))
     if filters:
@@ -131,9 +123,20 @@ def options(request: Request, site: OARSettings, start: str | None, hosts: Seque
             raise Unsupported("reservation: OAR cannot hold an advance reservation or make it wait for a job")
         words.append("--hold")
     for key, items in request.native.items():
-        for item in items if key not in ("resource", "property", "type") else ():
-            if item in ("", "true"):
-                words.append(f"--{key}" if key[1:] else f"-{key}")
-            elif item != "false":
-                words += [f"--{key}={item}"] if key[1:] else [f"-{key}", item]
+        if key not in ("resource", "property", "type"):
+            words += [word for item in items for word in _native_option(key, item)]
     return tuple(words)
+
+
+def _native_option(key: str, value: str) -> list[str]:
+    is_short = len(key) == 1
+    if value == "false":
+        return []
+    if value in ("", "true"):
+        return [f"-{key}" if is_short else f"--{key}"]
+    return [f"-{key}", value] if is_short else [f"--{key}={value}"]
+
+
+def command(script: str) -> str:
+    """What OAR runs. Single quotes, as the user's shell may not be bash."""
+    return "exec /bin/bash '" + script.replace("'", "'\\''") + "'"

@@ -1,10 +1,16 @@
-"""Reads each id's own result from oardel, oarhold and oarresume, whose exit codes hide partial failure."""
+"""Reads what oarsub, oardel, oarhold and oarresume print. Their exit codes hide partial failure."""
 
 from __future__ import annotations
 
 import re
 
+from psij_ext.errors import Interrupted, Refused, TooManyJobs, Unreachable
+from psij_ext.host import Result
 from psij_ext.model import DONE_MESSAGES, Outcome
+
+# Exit codes of oardel, and of oarsub.
+_SERVER_NOT_TOLD = 2
+_SERVER_DOWN, _RESERVATION_REFUSED = 9, 10
 
 _TAKEN = (r"Deleting the job = ([0-9]+) \.\.\.REGISTERED", r"\[([0-9]+)\] (?:Hold|Resume) request was sent")
 _MEANINGS = (
@@ -12,10 +18,14 @@ _MEANINGS = (
     ("does not exist", "unknown"),
     ("not the right user|only oar or root", "denied"),
 )
+_DATABASE_TROUBLE = r"DB connection|could not connect|[Cc]onnection (refused|to server)|OperationalError"
+_ARRAY_TOO_LARGE = r"(?is)array.{0,80}(limit|too (many|large|big)|more than|exceed)|more than.{0,40}array"
+# A server that comes back does not look for such requests until somebody's next oardel.
+_UNHEARD = "OAR noted the request, but its server is down, and the job may live on: delete it again later."
 
 
-def outcomes(verb: str, text: str) -> dict[str, Outcome]:
-    """`text` is stdout and stderr together."""
+def action_outcomes(verb: str, result: Result) -> dict[str, Outcome]:
+    text = f"{result.stdout}\n{result.stderr}"
     taken = [job_id for pattern in _TAKEN for job_id in re.findall(pattern, text)]
     for listed in re.findall(r"The job\(s\) \[([^\]]*)\]\s+will be deleted", text):  # OAR 3 says no more
         taken += re.findall("[0-9]+", listed)
@@ -23,4 +33,29 @@ def outcomes(verb: str, text: str) -> dict[str, Outcome]:
     for job_id, why in re.findall(r"Cannot (?:frag|hold|resume) ([0-9]+) ?[;:] *(.*)", text):
         outcome = next((word for pattern, word in _MEANINGS if re.search(pattern, why)), "failed")
         found[job_id] = Outcome(job_id, outcome, f"OAR says: {why.strip()}")
+    if verb == "delete" and result.code == _SERVER_NOT_TOLD:
+        return {job_id: Outcome(job_id, "failed", _UNHEARD) if said.ok else said for job_id, said in found.items()}
     return found
+
+
+def printed_ids(stdout: str) -> list[str]:
+    """A refusal can print `OAR_JOB_ID=-5`, or the name alone."""
+    return re.findall(r"(?m)^OAR_JOB_ID= ?([1-9][0-9]*)\s*$", stdout)
+
+
+def submitted_jobs(result: Result, count: int) -> list[str]:
+    """The jobs that oarsub names, of which there must be `count`."""
+    ids = printed_ids(result.stdout)
+    # With the server down, oarsub says that the job is killed. It is not: it waits.
+    if len(ids) == count and result.code in (0, _SERVER_DOWN):
+        return ids
+    said = f"{result.stdout}\n{result.stderr}"
+    telling = [line for line in said.split("\n") if not re.match(r"\[ADMISSION RULE\] (Set|Modify)|OAR_JOB_ID", line)]
+    complaint = result._replace(stderr="\n".join(telling)).complaint
+    if result.code == _RESERVATION_REFUSED:
+        raise Refused(complaint)
+    if ids or not result.code or re.search(_DATABASE_TROUBLE, said):
+        raise Interrupted(complaint, otherwise=Refused if ids else Unreachable)
+    if count > 1 and re.search(_ARRAY_TOO_LARGE, said):
+        raise TooManyJobs(complaint)
+    raise Refused(complaint)

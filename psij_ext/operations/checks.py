@@ -1,0 +1,92 @@
+"""What `doctor` checks, and how to mend each."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple
+
+from psij_ext.errors import Error, Misconfigured
+from psij_ext.host import Host
+from psij_ext.schedulers.base import Scheduler, Site
+from psij_ext.text import version_numbers
+from psij_ext.workdir.layout import Workdir, new_mark
+
+
+class _Check(NamedTuple):
+    name: str
+    #: Says what it found, or raises.
+    run: Callable[[], str]
+    remedy: str
+    #: The later checks depend on it.
+    essential: bool = False
+
+
+def row(name: str, detail: object, remedy: str | None = None) -> dict[str, Any]:
+    return {"check": name, "ok": remedy is None, "detail": str(detail), "remedy": remedy}
+
+
+def run_checks(scheduler: Scheduler, submit_host: str | None) -> list[dict[str, Any]]:
+    rows = []
+    for check in _checks(scheduler, submit_host):
+        try:
+            rows.append(row(check.name, check.run()))
+        except Error as error:
+            rows.append(row(check.name, error, check.remedy))
+            if check.essential:
+                break
+    return rows
+
+
+def _checks(scheduler: Scheduler, submit_host: str | None) -> list[_Check]:
+    site, workdir = scheduler.site(), scheduler.workdir
+    return [
+        _Check(
+            "ssh",
+            lambda: _login(workdir.host),
+            f"`ssh {submit_host} true` must work with no prompt: load your key, and accept the host's key once.",
+            essential=True,
+        ),
+        _Check(
+            "work directory",
+            lambda: _work_directory(workdir),
+            "Set work_directory to a folder with free space that the nodes can read, and keep it at mode 700.",
+        ),
+        _Check("tools", site.locate_tools, "Put them on PATH, or set bin or bin_overrides.", essential=True),
+        _Check("version", lambda: _version(site), f"Use version {site.oldest_version} or later."),
+        _Check(
+            "scheduler",
+            lambda: _answers(scheduler, site),
+            "See whether its own commands work in a shell. "
+            "If they do, copy their variables to the environment setting.",
+        ),
+    ]
+
+
+def _login(host: Host) -> str:
+    if not host.remote:
+        return "not used: the scheduler's commands run on this machine"
+    return f"logged in as {host.identity.user} on {host.identity.hostname}"
+
+
+def _work_directory(workdir: Workdir) -> str:
+    root, probe = workdir.root, f"probe-{new_mark(0)}"
+    try:
+        workdir.write(root, {probe: "probe\n"})
+    finally:
+        workdir.host.remove([f"{root}/{probe}"])
+    mode = workdir.host.shell('stat -L -c %a -- "$1"', root).stdout.strip()
+    if not mode.endswith("700"):
+        raise Misconfigured(f"{root} has mode {mode}, so others may read what your jobs are given")
+    return root
+
+
+def _version(site: Site) -> str:
+    version = site.version()
+    if version_numbers(version) < version_numbers(site.oldest_version):
+        raise Misconfigured(f"{version} is older than {site.oldest_version}")
+    return version
+
+
+def _answers(scheduler: Scheduler, site: Site) -> str:
+    jobs, nodes = scheduler.jobs.unfinished(scheduler.workdir.host.identity.user), site.nodes()
+    alive = sum(node.state == "alive" for node in nodes)
+    return f"{len(jobs)} unfinished jobs of yours; {alive} of {len(nodes)} nodes alive"

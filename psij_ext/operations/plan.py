@@ -1,0 +1,116 @@
+"""Checks the requests of one submit, and sorts them into as few batches as possible. Nothing is sent here."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from psij_ext.clock import Clock
+from psij_ext.errors import BadInput, Refused, Unsupported
+from psij_ext.model import Request
+from psij_ext.schedulers.base import Batch, Plan, Scheduler
+from psij_ext.text import chunks, excerpt
+from psij_ext.workdir.layout import new_mark
+from psij_ext.wrapper import jobscript
+
+_PATHS = ("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch")
+
+
+class RenderedBatch(NamedTuple):
+    #: Places in the caller's list of jobs.
+    positions: list[int]
+    batch: Batch[Any]
+    files: dict[str, str]
+
+
+class Planner:
+    """Making one checks every request. Jobs are then named by their position in the list."""
+
+    def __init__(self, scheduler: Scheduler, clock: Clock, requests: Sequence[Request]) -> None:
+        self.submitter = scheduler.submitter()
+        self._jobs = scheduler.jobs
+        self._workdir = scheduler.workdir
+        self._clock = clock
+        #: One copy of each, as a group is large and most plans share theirs.
+        self._groups: dict[Hashable, Hashable] = {}
+        self._plans: list[Plan[Any]] = []
+        for position, request in enumerate(requests):
+            try:
+                self._plans.append(self._plan(request))
+            except (BadInput, Unsupported) as error:
+                if len(requests) == 1:
+                    raise
+                raise type(error)(f"job {position}: {error}") from None
+
+    def _plan(self, request: Request) -> Plan[Any]:
+        if request.launcher not in jobscript.LAUNCHERS and not request.launch_command:
+            raise Unsupported(f"launcher {excerpt(request.launcher)}: choose from {', '.join(jobscript.LAUNCHERS)}")
+        if request.launcher == "mpirun" and ":" in request.arguments:
+            raise Unsupported("arguments: mpirun takes a lone ':' for the start of another program")
+        plan = self.submitter.plan(self._resolved(request))
+        plan.group = self._groups.setdefault(plan.group, plan.group)
+        return plan
+
+    def _resolved(self, request: Request) -> Request:
+        """With absolute paths, and ids in their one spelling."""
+        host, directory, executable = self._workdir.host, request.directory or "", request.executable
+        if not directory.startswith("/"):
+            directory = host.resolve(directory).rstrip("/") or "/"
+        if executable and executable.startswith("~/"):
+            executable = host.resolve(executable)
+        paths: dict[str, Any] = {
+            name: host.absolute(path, directory) for name in _PATHS if (path := getattr(request, name))
+        }
+        return request._replace(
+            directory=directory,
+            executable=executable,
+            name=request.name or request.executable or "script",
+            dependencies=tuple((kind, self._jobs.check_id(parent)) for kind, parent in request.dependencies),
+            **paths,
+        )
+
+    def resolve_parents(self, positions: Sequence[int]) -> None:
+        """Refuses an unknown parent, and spells out an id that stands for several."""
+        children = [self._plans[position] for position in positions if self._plans[position].request.dependencies]
+        parents = {parent for child in children for _, parent in child.request.dependencies}
+        found = self._jobs.lookup(sorted(parents), brief=True)
+        for child in children:
+            dependencies = set()
+            for kind, parent in child.request.dependencies:
+                if parent not in found:
+                    raise Refused(f"{kind}: the scheduler knows no job {parent}")
+                dependencies |= {(kind, record.native_id) for record in found[parent]}
+            child.request = child.request._replace(dependencies=tuple(sorted(dependencies)))
+
+    def batch(self, folder: str, positions: Sequence[int]) -> Batch[Any]:
+        plans = [self._plans[position] for position in positions]
+        requests = [
+            plan.request._replace(
+                stdout_path=plan.request.stdout_path or f"{folder}/{member}.out",
+                stderr_path=plan.request.stderr_path or f"{folder}/{member}.err",
+            )
+            for member, plan in enumerate(plans)
+        ]
+        return Batch(folder, requests, [plan.options for plan in plans])
+
+    def render(self, positions: Sequence[int]) -> RenderedBatch:
+        """These jobs as one batch, under a new mark."""
+        batch = self.batch(f"{self._workdir.batches}/{new_mark(self._clock.epoch())}", positions)
+        return RenderedBatch(list(positions), batch, self.submitter.files(batch))
+
+    def render_all(self, positions: Sequence[int]) -> list[RenderedBatch]:
+        self.resolve_parents(positions)
+        groups: dict[Hashable, list[int]] = {}
+        for position in positions:
+            plan = self._plans[position]
+            groups.setdefault((plan.group, plan.request.dependencies), []).append(position)
+        return [self.render(some) for group in groups.values() for some in chunks(group, self.submitter.batch_limit)]
+
+    def preview(self) -> str:
+        """The commands and files of a dry run."""
+        pages = []
+        for _, batch, files in self.render_all(range(len(self._plans))):
+            pages.append(f"# Command\n{self.submitter.preview(batch)}\n")
+            scripts_last = sorted(files, key=lambda name: name.endswith(".sh"))
+            pages += [f"# File {batch.folder}/{name}\n{files[name]}" for name in scripts_last if files[name]]
+        return "\n".join(pages)

@@ -1,0 +1,49 @@
+"""When the tracker next asks the scheduler."""
+
+from __future__ import annotations
+
+import math
+
+_SLOWDOWN = 1.5
+_LONGEST_RETRY_PAUSE = 20
+
+
+class QueryPace:
+    """Soon after a change, then less and less often up to the poll interval; and with a back-off in an outage."""
+
+    FIRST_PAUSE = 0.5
+
+    def __init__(self, poll_interval: float) -> None:
+        self._slowest = poll_interval
+        self.reset()
+
+    def reset(self) -> None:
+        """There is nothing to ask about."""
+        self.next_query = math.inf
+        self._pause = self._slowest
+        self._retry_pause = 0.0
+
+    @property
+    def is_failing(self) -> bool:
+        return self._retry_pause > 0
+
+    def start(self, now: float) -> None:
+        if self.next_query == math.inf:
+            self.next_query = now + self._slowest
+
+    def hurry(self, latest: float) -> None:
+        self._pause = min(self.FIRST_PAUSE, self._slowest)
+        if not self.is_failing:
+            self.next_query = min(self.next_query, latest)
+
+    def note_answer(self, now: float, cost: float, *, changed: bool, eager: bool) -> None:
+        """`cost` is the seconds that the query took. `eager` says that some job can only be followed by asking."""
+        self._retry_pause = 0
+        self._pause = min(self.FIRST_PAUSE if changed else self._pause * _SLOWDOWN, self._slowest)
+        pause = max(self._pause, 2 * cost) if eager else self._slowest
+        self.next_query = now + min(pause, self._slowest)
+
+    def note_failure(self, now: float) -> None:
+        doubled = max(2 * self._retry_pause, min(1, self._slowest))
+        self._retry_pause = min(doubled, _LONGEST_RETRY_PAUSE)
+        self.next_query = now + self._retry_pause

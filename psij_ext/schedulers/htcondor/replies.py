@@ -1,0 +1,49 @@
+"""Reads what condor_submit, condor_rm and their like print."""
+
+from __future__ import annotations
+
+import re
+
+from psij_ext.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable
+from psij_ext.host import Result
+
+# Not compiled here: most runs of a script submit nothing.
+_NOT_REACHED = r"Failed to connect|Can't find address|Unable to (connect|locate)|Couldn't contact"
+_AGAINST_SITE_RULES = "MAX_JOBS_PER_OWNER|MAX_JOBS_SUBMITTED|SUBMIT_REQUIREMENT"
+# Past this point the cause may be a broken connection, with the commit made.
+_MAYBE_COMMITTED = r"(?i)Failed to (commit|spool|create|set|queue|send)|CEDAR|timed? ?out"
+
+
+def action_codes(stdout: str) -> dict[str, str]:
+    """By job, from the output of `-long`."""
+    found = re.findall(r"(?m)^job_([0-9]+)_([0-9]+) = ([0-9]+)$", stdout)
+    return {f"{cluster}.{proc}": code for cluster, proc, code in found}
+
+
+def submitted_jobs(result: Result, count: int) -> list[str]:
+    """The jobs that `condor_submit -terse` names, of which there must be `count`."""
+    ranges = re.findall(r"(?m)^([0-9]+)\.([0-9]+) - \1\.([0-9]{1,6})$", result.stdout)
+    if result.code:
+        raise _submit_failure(result, named_jobs=bool(ranges))
+    jobs = [f"{cluster}.{proc}" for cluster, first, last in ranges for proc in range(int(first), int(last) + 1)]
+    if len(jobs) != count:
+        raise Interrupted(f"condor_submit did not name the jobs that it made: {result.complaint}")
+    return jobs
+
+
+def _submit_failure(result: Result, *, named_jobs: bool) -> Error:
+    said = result.stderr
+    if "MAX_JOBS_PER_SUBMISSION" in said:
+        return TooManyJobs(result.complaint)
+    if re.search(_AGAINST_SITE_RULES, said):
+        return Refused(result.complaint)
+    if not named_jobs and re.search(_NOT_REACHED, said) and "Failed to spool" not in said:
+        return Unreachable(result.complaint)
+    if named_jobs or "ERROR" not in said or re.search(_MAYBE_COMMITTED, said):
+        return Interrupted(result.complaint, otherwise=Refused if _schedd_refused(said) else Unreachable)
+    return Refused(result.complaint)
+
+
+def _schedd_refused(stderr: str) -> bool:
+    """A failed commit has a second ERROR line, with the schedd's reason, only if the schedd answered."""
+    return stderr.count("ERROR") > 1 and not re.search("CEDAR|timed? ?out|[Cc]onnection", stderr)

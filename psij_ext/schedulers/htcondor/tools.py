@@ -1,0 +1,165 @@
+"""Every HTCondor command line. Jobs are named `CLUSTER.PROC`, and a schedd of None is the local one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from psij_ext.errors import Unreachable
+from psij_ext.host import Command, Host, Result
+from psij_ext.schedulers.htcondor import ads, ids, replies
+from psij_ext.schedulers.htcondor.ads import Ad
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.schedulers.programs import Programs
+from psij_ext.text import quote_all
+
+_ESSENTIAL = (
+    *("condor_submit", "condor_q", "condor_history", "condor_status"),
+    *("condor_hold", "condor_release", "condor_rm"),
+)
+_OCCASIONAL = ("condor_config_val", "condor_continue", "condor_qedit", "condor_reschedule", "condor_transfer_data")
+_USED_BY_WATCHER = ("condor_q", "condor_history", "condor_qedit", "condor_rm", "condor_reschedule")
+_ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm", "continue": "condor_continue"}
+_SITE_VARIABLES = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
+_NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)|no such file")
+
+
+class CondorTools:
+    def __init__(self, host: Host, settings: HTCondorSettings) -> None:
+        self._host = host
+        self._settings = settings
+        self._programs = Programs(host, settings, (*_ESSENTIAL, *_OCCASIONAL))
+
+    def locate(self) -> str:
+        return self._programs.locate(_ESSENTIAL)
+
+    def site_key(self) -> str:
+        configured, inherited = self._settings.environment, self._host.environment()
+        values = [configured.get(name, inherited.get(name, "")) for name in _SITE_VARIABLES]
+        return "\n".join([self._settings.pool or "", *values])
+
+    def pool_options(self) -> list[str]:
+        return ["-pool", self._settings.pool] if self._settings.pool else []
+
+    def schedd_options(self, schedd: str | None) -> list[str]:
+        return [*self.pool_options(), "-name", schedd] if schedd else []
+
+    def _run(self, tool: str, schedd: str | None, *arguments: str) -> Result:
+        return self._programs.run(tool, *self.schedd_options(schedd), *arguments)
+
+    # Jobs
+
+    def queued(self, schedd: str | None, jobs: Sequence[str], attributes: Sequence[str]) -> dict[str, Ad]:
+        """These jobs or clusters, and maybe others."""
+        return self._queue(schedd, ids.queue_selection(jobs), attributes)
+
+    def queued_where(self, schedd: str | None, constraint: str, attributes: Sequence[str]) -> dict[str, Ad]:
+        return self._queue(schedd, ["-constraint", constraint], attributes)
+
+    def _queue(self, schedd: str | None, selection: Sequence[str], attributes: Sequence[str]) -> dict[str, Ad]:
+        answer = self._run("condor_q", schedd, "-allusers", *selection, "-json", "-attributes", ",".join(attributes))
+        return ads.parse_jobs(answer.checked().stdout)
+
+    def ended(self, schedd: str | None, jobs: Sequence[str]) -> dict[str, Ad]:
+        """These jobs or clusters, and maybe others, from the history."""
+        return self._history(schedd, ids.history_selection(jobs))
+
+    def ended_where(self, schedd: str | None, constraint: str, since: int) -> dict[str, Ad]:
+        """The scan is bounded, as a constraint makes the tool parse every record."""
+        bounds = ["-since", f"EnteredCurrentStatus < {since}", "-scanlimit", "10000"]
+        return self._history(schedd, ["-constraint", constraint, *bounds])
+
+    def _history(self, schedd: str | None, selection: Sequence[str]) -> dict[str, Ad]:
+        answer = self._run("condor_history", schedd, *selection, "-json", "-attributes", ",".join(ads.FULL))
+        if answer.code and _NO_HISTORY.search(answer.stderr + answer.stdout):
+            return {}
+        return ads.parse_jobs(answer.checked().stdout)
+
+    def stream_history(self, schedd: str | None, file: str | None, formats: dict[str, str]) -> Iterator[bytes]:
+        """Every record of the schedd or of a saved file, with each attribute printed in its format."""
+        source = ["-file", file] if file else self.schedd_options(schedd)
+        columns = [word for name, form in formats.items() for word in ("-format", form, name)]
+        return self._host.stream(self._programs.command("condor_history", *source, *columns))
+
+    # Actions
+
+    def act(self, action: str, schedd: str | None, jobs: Sequence[str]) -> dict[str, str]:
+        """HTCondor's result code for each job. The actions are hold, release, delete and continue."""
+        answer = self._run(_ACTIONS[action], schedd, "-long", *jobs)
+        codes = replies.action_codes(answer.stdout)
+        if answer.code and not codes:
+            raise Unreachable(answer.complaint)
+        return codes
+
+    def act_where(self, action: str, schedd: str | None, constraint: str) -> dict[str, str]:
+        """A constraint that no job meets exits 1 like an outage, so a failure here gives no codes."""
+        return replies.action_codes(self._run(_ACTIONS[action], schedd, "-long", "-constraint", constraint).stdout)
+
+    def fetch_output(self, schedd: str | None, jobs: Sequence[str]) -> str | None:
+        """Brings back the output of spooled jobs. Gives HTCondor's complaint if that failed."""
+        answer = self._run("condor_transfer_data", schedd, *jobs)
+        return answer.complaint if answer.code else None
+
+    # Submitting
+
+    def _submit_command(self, schedd: str | None, path: str, spool: bool) -> Command:
+        options = [*self.schedd_options(schedd), *(["-spool"] if spool else [])]
+        return self._programs.command("condor_submit", *options, "-terse", path)._replace(repeatable=False)
+
+    def submit_line(self, schedd: str | None, path: str, *, spool: bool) -> str:
+        return quote_all(self._submit_command(schedd, path, spool).argv)
+
+    def submit(self, schedd: str | None, path: str, count: int, *, spool: bool) -> list[str]:
+        """Sends a submit file of `count` jobs. Raises Interrupted unless it is sure what went in."""
+        return replies.submitted_jobs(self._host.run(self._submit_command(schedd, path, spool)), count)
+
+    def is_submitting(self, path: str) -> bool:
+        """Whether some process is sending this file of a batch."""
+        folder, name = os.path.split(path)
+        return self._host.is_running(f"{os.path.basename(folder)}/{name}")
+
+    def unused_commands(self, submit_file: str) -> list[str]:
+        """The commands in this text that HTCondor does not know, by a dry run."""
+        command = self._programs.command("condor_submit", "-dry-run", "/dev/null", "-")
+        piped = ["bash", "--norc", "-c", 'printf %s "$1" | "${@:2}"', "bash", submit_file, *command.argv]
+        warnings = self._host.run(command._replace(argv=piped, shown=command.argv)).stderr
+        return re.findall(r"the line '(\w+) ?=.*was unused", warnings)
+
+    def watcher_programs(self) -> dict[str, str]:
+        return {name: self._programs.path(name) for name in _USED_BY_WATCHER}
+
+    def watcher_environment(self) -> dict[str, str]:
+        return self._programs.environment("CONDOR_CONFIG")
+
+    # The pool
+
+    def version(self) -> str:
+        answer = self._programs.run("condor_q", "-version").checked()
+        if found := re.search(r"CondorVersion: ([0-9.]+)", answer.stdout):
+            return found[1]
+        raise Unreachable(answer.complaint)
+
+    def slots(self, attributes: Sequence[str]) -> list[Ad]:
+        return self._status("-attributes", ",".join(attributes))
+
+    def schedds(self, attributes: Sequence[str]) -> list[Ad]:
+        return self._status("-schedd", "-attributes", ",".join(attributes))
+
+    def _status(self, *arguments: str) -> list[Ad]:
+        answer = self._programs.run("condor_status", *self.pool_options(), "-json", *arguments)
+        return ads.parse(answer.checked().stdout)
+
+    def group_map_path(self) -> str | None:
+        answer = self._programs.run("condor_config_val", "CLASSAD_USER_MAPFILE_AssignAccountingGroup")
+        if "Not defined" in answer.stderr + answer.stdout:
+            return None
+        return answer.checked().stdout.strip().rpartition("\n")[2]
+
+    def default_schedd_is_named(self) -> bool:
+        return not self._programs.run("condor_config_val", "SCHEDD_HOST").code
+
+    def history_cap(self, schedd: str | None) -> int | None:
+        """The most records that the schedd sends for one query; None if it will not tell."""
+        words = self._run("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
+        return int(words[-1]) if words and words[-1].isdecimal() else None

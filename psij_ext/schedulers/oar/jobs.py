@@ -1,0 +1,94 @@
+"""Looks jobs up, each under the id that its submitter was given."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from psij_ext.clock import Clock
+from psij_ext.inputs import values
+from psij_ext.model import Record
+from psij_ext.schedulers.base import Jobs
+from psij_ext.schedulers.oar import dependencies, parse
+from psij_ext.schedulers.oar.missing_fields import with_missing_fields
+from psij_ext.schedulers.oar.parse import Job
+from psij_ext.schedulers.oar.resubmissions import Resubmissions
+from psij_ext.schedulers.oar.tools import OarTools
+from psij_ext.workdir.layout import Workdir
+
+
+class OarJobs(Jobs):
+    def __init__(self, tools: OarTools, resubmissions: Resubmissions, workdir: Workdir, clock: Clock) -> None:
+        self._tools = tools
+        self._resubmissions = resubmissions
+        self._workdir = workdir
+        self._clock = clock
+        #: For unfinished jobs, the folder of the user's own batch, or None. Kept because it costs a query.
+        self._folders: dict[str, str | None] = {}
+
+    def check_id(self, text: str) -> str:
+        if not re.fullmatch("0*[1-9][0-9]{0,9}", text) or int(text) > values.MAX_INTEGER:
+            raise values.wrong("a job id", "a number, such as 345", text)
+        return str(int(text))
+
+    def unfinished(self, owner: str | None) -> list[Record]:
+        listed = with_missing_fields(self._tools, self._tools.unfinished(owner))
+        live = {job_id: job for job_id, job in listed.items() if not parse.is_over(job) and not parse.is_watcher(job)}
+        jobs = {first_id: live[job_id] for job_id, first_id in self._resubmissions.first_ids(live).items()}
+        records = {native_id: self._record(native_id, jobs[native_id]) for native_id in sorted(jobs, key=int)}
+        return list(self._with_dependencies(records, jobs).values())
+
+    def lookup(self, ids: Sequence[str], /, *, brief: bool = False) -> dict[str, list[Record]]:
+        records, wanted_in_full = self._by_state_alone(ids) if brief else ({}, ids)
+        jobs = self._resubmissions.latest_jobs(wanted_in_full)
+        for native_id, job in jobs.items():
+            records[native_id] = self._record(native_id, job)
+            if parse.is_over(job):
+                self._folders.pop(native_id, None)
+        return {native_id: [record] for native_id, record in self._with_dependencies(records, jobs).items()}
+
+    def refresh(self, known: Sequence[Record]) -> dict[str, Record]:
+        for record in known:
+            if record.native_id not in self._folders and (origin := self._workdir.own_origin(record)):
+                self._folders[record.native_id] = origin.batch
+        return super().refresh(known)
+
+    def _by_state_alone(self, ids: Sequence[str]) -> tuple[dict[str, Record], Sequence[str]]:
+        """Brief records of the jobs that have not ended, and the ids of those that have."""
+        current_id = self._resubmissions.current_id
+        words = self._tools.states(map(current_id, ids))
+        records, ended = {}, []
+        for native_id in ids:
+            word = words.get(current_id(native_id))
+            if word in parse.FINAL_WORDS:
+                ended.append(native_id)
+            elif word:
+                status = parse.live_status(word)
+                records[native_id] = Record(native_id, status.current_state, word, status.reason)
+        return records, ended
+
+    def _record(self, native_id: str, job: Job) -> Record:
+        record = parse.record(native_id, job, self._clock.epoch())
+        if later := self._resubmissions.later_ids(native_id):
+            native = {**record.native, "resubmitted_as": later}
+            record = record._replace(native=native, start_count=len(later) + (record.start_count or 0))
+        return record
+
+    def _with_dependencies(self, records: dict[str, Record], jobs: dict[str, Job]) -> dict[str, Record]:
+        """OAR shows a child that waits for its parents as held. `jobs` has the full records that are at hand."""
+        on_hold = [native_id for native_id, record in records.items() if record.native_state == "Hold"]
+        self._learn_folders([native_id for native_id in on_hold if native_id not in self._folders], jobs)
+        folders = {native_id: folder for native_id in on_hold if (folder := self._folders.get(native_id))}
+        if not folders:
+            return records
+        return {**records, **dependencies.waiting_children(self._workdir, records, folders)}
+
+    def _learn_folders(self, ids: Sequence[str], at_hand: dict[str, Job]) -> None:
+        jobs = {native_id: at_hand[native_id] for native_id in ids if native_id in at_hand}
+        jobs.update(self._tools.jobs([native_id for native_id in ids if native_id not in jobs], full=False))
+        # OAR 3's short record has no command.
+        jobs.update(self._tools.jobs([native_id for native_id, job in jobs.items() if "command" not in job]))
+        for native_id in ids:
+            job = jobs.get(native_id, {})
+            found = parse.origin_and_label(job) if job.get("owner") == self._workdir.host.identity.user else None
+            self._folders[native_id] = found[0].batch if found else None

@@ -1,0 +1,217 @@
+"""Every OAR command line, and the SQL in them. Jobs come back as dicts, by id."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from psij_ext.errors import Unreachable
+from psij_ext.host import Command, Host
+from psij_ext.lazy import cached_property
+from psij_ext.model import Outcome
+from psij_ext.schedulers.oar import parse, replies
+from psij_ext.schedulers.oar.parse import Job, Resource
+from psij_ext.schedulers.oar.settings import OARSettings
+from psij_ext.schedulers.programs import Programs
+from psij_ext.text import chunks, quote_all
+
+_NAMES = ("oarsub", "oarstat", "oarnodes", "oardel", "oarhold", "oarresume")
+_USED_BY_WATCHER = ("oarstat", "oarsub", "oardel", "oarresume")
+_ACTIONS = {"hold": "oarhold", "release": "oarresume", "delete": "oardel"}
+_STATES_PER_QUERY = 20_000
+_RECORDS_PER_QUERY = 2000
+# OAR's own directory and output options cannot take every path, and one quote in `-d` takes the node
+# out of service. So they get fixed values, and the wrapper does that work.
+_NO_PATHS = ("-d", "/", "-O", "/dev/null", "-E", "/dev/null")
+#: Any other long option is the user's own, and may hold a secret, as --import-job-key-inline does.
+_PRIVATE_OPTION = r"(?s)^(--(?!name=|project=|queue=)[\w-]+=).*"
+
+
+class Submission(NamedTuple):
+    """One job or one array."""
+
+    name: str
+    options: Sequence[str]
+    #: Shell text.
+    command: str
+    #: For an array: a file with a line for each member, which is appended to the command.
+    parameter_file: str | None = None
+    size: int = 1
+
+
+class OarTools:
+    def __init__(self, host: Host, settings: OARSettings) -> None:
+        self._host = host
+        self._settings = settings
+        self._programs = Programs(host, settings, _NAMES, setuid=True)
+
+    def locate(self) -> str:
+        return self._programs.locate(_NAMES)
+
+    def site_key(self) -> str:
+        return self._settings.bin or ""
+
+    @cached_property
+    def version(self) -> str:
+        answer = self._programs.run("oarstat", "-V").checked()
+        if found := parse.version(answer.stdout + answer.stderr):
+            return found
+        raise Unreachable(answer.complaint)
+
+    def local_time(self, epoch: int) -> str:
+        """As OAR reads dates: on the cluster's clock, whatever the user's TZ."""
+        date = Command(["env", "-u", "TZ", "date", "-d", f"@{epoch}", "+%F %T"])
+        return self._host.run(date).checked().stdout.strip()
+
+    # Jobs by id
+
+    def states(self, ids: Iterable[str]) -> dict[str, str]:
+        """The one cheap query."""
+        return self._by_id(ids, "-s", str)
+
+    def events(self, ids: Iterable[str]) -> dict[str, list[Any]]:
+        """For OAR 3, whose job records have none."""
+        return self._by_id(ids, "-e", list)
+
+    def resources(self, ids: Iterable[str]) -> dict[str, list[Resource]]:
+        """For OAR 3, whose job records have none."""
+        return self._by_id(ids, "-p", list)
+
+    def jobs(self, ids: Iterable[str], *, full: bool = True) -> dict[str, Job]:
+        found = {}
+        for text in self._oarstat(ids, _RECORDS_PER_QUERY, ["-f"] if full else []):
+            found.update(parse.jobs(text))
+        return found
+
+    def _by_id(self, ids: Iterable[str], option: str, kind: type) -> dict[str, Any]:
+        found = {}
+        for text in self._oarstat(ids, _STATES_PER_QUERY, [option]):
+            found.update(parse.by_id(text, kind))
+        return found
+
+    def _oarstat(self, ids: Iterable[str], per_query: int, options: Sequence[str]) -> Iterator[str]:
+        for some in chunks(list(dict.fromkeys(ids)), per_query):
+            selection = [word for job_id in some for word in ("-j", job_id)]
+            yield self._programs.run("oarstat", *options, "-J", *selection).checked().stdout
+
+    # Searches
+
+    def unfinished(self, owner: str | None = None, *, full: bool = True) -> dict[str, Job]:
+        return self._select(*(["-f"] if full else []), *(["-u", owner] if owner else []))
+
+    def jobs_running_script(self, path: str, owner: str, since: int) -> dict[str, Job]:
+        """The jobs, ended ones too, whose command names this file of a batch; and maybe others."""
+        return self._submitted_since(since, owner, f"command LIKE '%/{_within_batches(path)}%'")
+
+    def one_job_of_each(self, column: str, owner: str, since: int) -> dict[str, Job]:
+        """At least one job for each value that this column has among the owner's."""
+        latest = f"SELECT MAX(job_id) FROM jobs WHERE job_user = '{owner}' GROUP BY {column}"
+        return self._submitted_since(since, owner, f"job_id IN ({latest})")
+
+    def history_pages(self, owner: str | None, since: int | None, page_size: int) -> Iterator[dict[str, Job]]:
+        """Ended jobs and maybe others, the newest page first."""
+        if not self._sql_finds_ended_jobs:
+            yield self._from_gantt(since or 0, owner)
+            return
+        terms = ["state IN ('Terminated', 'Error')"]
+        if owner:
+            terms.append(f"job_user = '{owner}'")
+        if since:
+            # A job that was removed before it started has no stop time, only events.
+            lately = f"submission_time >= {since} OR job_id IN (SELECT job_id FROM event_logs WHERE date >= {since})"
+            terms.append(f"(stop_time >= {since} OR (stop_time = 0 AND ({lately})))")
+        below = 2**31
+        while True:
+            where = " AND ".join([*terms, f"job_id < {below}"])
+            newest = f"SELECT job_id FROM jobs WHERE {where} ORDER BY job_id DESC LIMIT {page_size}"
+            page = self._select("-f", "--sql", f"job_id IN (SELECT job_id FROM ({newest}) AS page)")
+            yield page
+            if len(page) < page_size:
+                return
+            below = min(map(int, page))
+
+    @property
+    def _sql_finds_ended_jobs(self) -> bool:
+        return self.version.startswith("2.")
+
+    def _submitted_since(self, since: int, owner: str, sql: str) -> dict[str, Job]:
+        if self._sql_finds_ended_jobs:
+            return self._select("--sql", f"submission_time >= {since} AND job_user = '{owner}' AND {sql}")
+        return self._from_gantt(since, owner)
+
+    def _from_gantt(self, since: int, owner: str | None) -> dict[str, Job]:
+        """OAR 3's way to ended jobs. A day's margin covers the cluster's time zone."""
+        bounds = (max(86400, since - 86400), 2**31 - 86400)
+        span = ", ".join(time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(epoch)) for epoch in bounds)
+        return {**self.unfinished(owner), **self._select("-f", "-g", span, *(["-u", owner] if owner else []))}
+
+    def _select(self, *options: str) -> dict[str, Job]:
+        return parse.jobs(self._programs.run("oarstat", "-J", *options).checked().stdout)
+
+    # Nodes
+
+    def resources_by_host(self) -> dict[str, list[Resource]]:
+        return parse.by_host(self._programs.run("oarnodes", "-J").checked().stdout)
+
+    def outages(self, start: int, end: int) -> dict[str, list[Any]]:
+        """By resource, the spans (start, end, state) in which it was out of service."""
+        answer = self._programs.run("oarstat", "-J", "-g", f"{self.local_time(start)}, {self.local_time(end)}")
+        if answer.code == 255:
+            return {}  # OAR 2.6 without cpusets crashes here, however often it is asked
+        return parse.outages(answer.checked().stdout)
+
+    # Changes
+
+    def request(self, verb: str, ids: Sequence[str], *, running: bool = False) -> dict[str, Outcome]:
+        """Asks for a hold, release or delete. `running` allows a hold of running jobs."""
+        outcomes: dict[str, Outcome] = {}
+        while ids:  # OAR 3 stops at the first id that it refuses
+            answer = self._programs.run(_ACTIONS[verb], *(["-r"] if running else []), *ids)
+            outcomes.update(replies.action_outcomes(verb, answer))
+            rest = [job_id for job_id in ids if job_id not in outcomes]
+            if len(rest) == len(ids):
+                outcomes.update((job_id, Outcome(job_id, "failed", answer.complaint)) for job_id in rest)
+                break
+            ids = rest
+        return outcomes
+
+    def submit_options(self, submission: Submission) -> list[str]:
+        """All that comes before the job's command."""
+        options = [f"--name={submission.name}", *_NO_PATHS, *submission.options]
+        if submission.parameter_file:
+            # The file's name reaches a shell unquoted, so oarsub is run inside its folder.
+            options += ["--array-param-file", os.path.basename(submission.parameter_file)]
+        return options
+
+    def _submit_command(self, submission: Submission) -> Command:
+        command = self._programs.command("oarsub", *self.submit_options(submission), submission.command)
+        return command._replace(
+            directory=submission.parameter_file and os.path.dirname(submission.parameter_file),
+            repeatable=False,
+            shown=[re.sub(_PRIVATE_OPTION, r"\1...", word) for word in command.argv],
+        )
+
+    def submit_line(self, submission: Submission) -> str:
+        return quote_all(self._submit_command(submission).argv)
+
+    def submit(self, submission: Submission) -> list[str]:
+        """Raises Interrupted unless it is sure what went in."""
+        return replies.submitted_jobs(self._host.run(self._submit_command(submission)), submission.size)
+
+    def is_submitting(self, script: str) -> bool:
+        """Whether some process is sending a job that runs this file of a batch. A running job has lost the quote."""
+        return self._host.is_running(f"{_within_batches(script)}'")
+
+    def watcher_programs(self) -> dict[str, str]:
+        return {name: self._programs.path(name) for name in _USED_BY_WATCHER}
+
+    def watcher_environment(self) -> dict[str, str]:
+        return self._programs.environment()
+
+
+def _within_batches(path: str) -> str:
+    """`MARK/FILE`, which is unique, and safe in SQL."""
+    return "/".join(path.split("/")[-2:])

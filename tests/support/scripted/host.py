@@ -1,0 +1,137 @@
+"""A host with its files in a dict, whose programs are functions and whose every call can be broken."""
+
+import os
+from contextlib import contextmanager
+
+from psij_ext.clock import Clock
+from psij_ext.host.base import Identity, OwnHost
+
+USER = "alice"
+
+
+class FakeClock(Clock):
+    """Time passes only when somebody sleeps."""
+
+    def __init__(self):
+        self.now = 1_800_000_000.0
+        self._planned = []
+
+    def epoch(self):
+        return self.now
+
+    def monotonic(self):
+        return self.now
+
+    def cpu_seconds(self):
+        return 0
+
+    def after(self, seconds, happen):
+        self._planned.append((self.now + seconds, happen))
+        self._planned.sort(key=lambda plan: plan[0])
+
+    def sleep(self, seconds):
+        until = self.now + max(0, seconds)
+        while self._planned and self._planned[0][0] <= until:
+            moment, happen = self._planned.pop(0)
+            self.now = max(self.now, moment)
+            happen()
+        self.now = until
+
+    def wait(self, event, seconds):
+        if not event.is_set():
+            self.sleep(seconds)
+
+
+class ScriptedHost(OwnHost):
+    """A program takes its arguments and directory, and gives its stdout, or (exit code, stdout, stderr)."""
+
+    identity = Identity(USER, f"/home/{USER}", "login")
+
+    def __init__(self, clock, programs=()):
+        self.clock = clock
+        self.programs = dict(programs)
+        self.files = {}
+        self.variables = {"PATH": "/usr/bin"}
+        #: The command lines of processes that have outlived their caller.
+        self.processes = []
+        self.locked = set()
+        #: Each call so far, as a list of words: a command line, or an operation and its path.
+        self.calls = []
+        #: Is given each call's words and a function that has its effect. Tests replace it to break calls.
+        self.intercept = lambda words, effect: effect()
+
+    def _call(self, words, effect):
+        self.calls.append(words)
+        return self.intercept(words, effect)
+
+    def commands(self, tool):
+        return [words[1:] for words in self.calls if words[0] == tool]
+
+    def current_directory(self):
+        return self.identity.home
+
+    def environment(self):
+        return self.variables
+
+    def which(self, program):
+        return f"/usr/bin/{program}" if program in self.programs else None
+
+    def _execute(self, command):
+        def run():
+            self.clock.sleep(0.01)
+            return self.programs[command.tool](list(command.argv[1:]), command.directory)
+
+        answer = self._call([command.tool, *command.argv[1:]], run)
+        code, stdout, stderr = (0, answer, "") if isinstance(answer, str) else answer
+        yield stdout.encode()
+        return code, stderr.encode()
+
+    def write(self, folder, files, *, atomic=False):
+        paths = {f"{folder}/{name}": os.fsencode(text) for name, text in files.items()}
+        self._call(["write", *paths], lambda: self.files.update(paths))
+
+    def append(self, path, text):
+        """As a job or a daemon would, so it is no call."""
+        self.files[path] = self.files.get(path, b"") + text.encode()
+
+    def read(self, path, offset=0, limit=None):
+        return self._call(["read", path], lambda: self.files[path][offset:][:limit] if path in self.files else None)
+
+    def under(self, folder):
+        return [path for path in self.files if path.startswith(f"{folder}/")]
+
+    def sizes(self, paths):
+        def size(path):
+            if path in self.files:
+                return len(self.files[path])
+            return 4096 if self.under(path) else -1
+
+        return self._call(["sizes", *paths], lambda: [size(path) for path in paths])
+
+    def names(self, folder):
+        def listing():
+            return sorted({path[len(folder) :].split("/")[1] for path in self.under(folder)})
+
+        return self._call(["names", folder], listing)
+
+    def remove(self, paths):
+        def remove_all():
+            for path in paths:
+                for file in (path, *self.under(path)):
+                    self.files.pop(file, None)
+
+        if paths:
+            self._call(["remove", *paths], remove_all)
+
+    def is_running(self, word):
+        return self._call(["is_running", word], lambda: any(word in line for line in self.processes))
+
+    @contextmanager
+    def lock(self, path, timeout):
+        if self._call(["lock", path], lambda: path in self.locked):
+            raise TimeoutError
+        self.locked.add(path)
+        try:
+            yield
+        finally:
+            self.locked.remove(path)

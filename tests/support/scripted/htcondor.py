@@ -1,0 +1,139 @@
+"""HTCondor's commands, over a table of jobs."""
+
+import json
+import os
+import re
+import time
+from collections import defaultdict
+
+from support.scripted.cluster import ScriptedCluster, ScriptedJob
+
+_STATUS = {"waiting": 1, "running": 2, "removed": 3, "exited": 4, "held": 5}
+_OPERATORS = {"=?=": "==", "=!=": "!=", "&&": "and", "||": "or", "true": "True", "false": "False"}
+_EVENTS = {
+    "waiting": (13, "Job was released.\n\tvia condor_release"),
+    "held": (12, "Job was held.\n\tvia condor_hold (by user alice)\n\tCode 1 Subcode 0"),
+    "running": (1, "Job executing on host: <127.0.0.1>"),
+    "exited": (5, "Job terminated.\n\t(1) Normal termination (return value {code})"),
+    "removed": (9, "Job was aborted.\n\tvia condor_rm (by user alice)"),
+}
+
+
+def _meets(ad, constraint):
+    python = re.sub(r'"[^"]*"|=[?!]=|&&|\|\||\w+', lambda word: _OPERATORS.get(word[0], word[0]), constraint)
+    return eval(python, {}, defaultdict(lambda: None, ad))
+
+
+def _read_submit_file(text):
+    """The commands of each job."""
+    head, _, queue = text.partition("\nqueue ")
+    commands = dict(line.split(" = ", 1) for line in head.splitlines())
+    first, *table = queue.splitlines()
+    count_or_columns = first.split()[0]
+    rows = [dict(zip(count_or_columns.split(","), line.split())) for line in table[:-1]] or [{}] * int(count_or_columns)
+
+    def expand(value, row):
+        return re.sub(r"\$\((psij_\w+)\)", lambda name: expand({**commands, **row}[name[1]], row), value)
+
+    return [{key: expand(value, row) for key, value in commands.items()} for row in rows]
+
+
+class ScriptedHTCondor(ScriptedCluster):
+    name = "htcondor"
+    tools = ("condor_submit", "condor_q", "condor_history", "condor_hold", "condor_release", "condor_rm")
+    submit_tool, query_tool, delete_tool = "condor_submit", "condor_q", "condor_rm"
+    unknown_id = "999.0"
+    outage = "ERROR: Can't find address of local schedd"
+    too_many = "Number of submitted jobs would exceed MAX_JOBS_PER_SUBMISSION"
+    _last_cluster = 0
+
+    def condor_submit(self, arguments, _):
+        if "-dry-run" in arguments:
+            return ""
+        folder, cluster = os.path.dirname(arguments[-1]), self._last_cluster + 1
+        if arguments[-1] not in self.host.files:
+            return 1, "", "ERROR: Failed to open command file"
+        jobs = []
+        for proc, commands in enumerate(_read_submit_file(self.host.files[arguments[-1]].decode())):
+            literals = {key[1:]: text for key, text in commands.items() if key[0] == "+" and text != "undefined"}
+            ad = {name: json.loads(text) for name, text in literals.items()}
+            state = "held" if commands.get("hold") == "true" else "waiting"
+            member = None if ad.get("PsijWatcher") else proc
+            own = {"ad": ad, "log": commands.get("log")}
+            jobs.append(ScriptedJob(f"{cluster}.{proc}", folder, member, state, self.now, own=own))
+        if reason := self.refusal(jobs):
+            return 1, "", f"ERROR: {reason}"
+        self._last_cluster = cluster
+        for job in jobs:
+            self.jobs[job.id] = job
+            self._log(job, 0, "Job submitted from host: <127.0.0.1>")
+        return f"{jobs[0].id} - {jobs[-1].id}\n"
+
+    def _log(self, job, event, text):
+        cluster, proc = map(int, job.id.split("."))
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(self.now))
+        if job.own["log"]:
+            self.host.append(job.own["log"], f"{event:03} ({cluster:03}.{proc:03}.000) {stamp} {text}\n...\n")
+
+    def note_in_file(self, job):
+        event, text = _EVENTS[job.state]
+        self._log(job, event, text.format(code=job.exit_code))
+
+    def let_children_run(self, folder):
+        for job in self.users_jobs():
+            if job.folder == folder:
+                job.own["ad"]["PsijReady"] = True
+
+    def can_start(self, job):
+        return job.state == "waiting" and job.own["ad"].get("PsijReady") is not False
+
+    def _ad(self, job):
+        cluster, proc = map(int, job.id.split("."))
+        ad = {
+            **{"ClusterId": cluster, "ProcId": proc, "JobStatus": _STATUS[job.state], "Owner": job.owner},
+            **{"QDate": job.submitted, "JobCurrentStartDate": job.started, "EnteredCurrentStatus": job.ended},
+            **{"ExitCode": job.exit_code, "NumJobStarts": int(bool(job.started))},
+            **({"HoldReasonCode": 1, "HoldReason": "via condor_hold"} if job.state == "held" else {}),
+            **({"RemoveReason": "via condor_rm (by user alice)"} if job.state == "removed" else {}),
+            **job.own["ad"],
+        }
+        return {name: value for name, value in ad.items() if value is not None}
+
+    def _selected(self, arguments, *, over):
+        jobs = [job for job in self.jobs.values() if job.is_over == over]
+        if "-constraint" in arguments:
+            return [job for job in jobs if _meets(self._ad(job), arguments[arguments.index("-constraint") + 1])]
+        named = set(arguments[: arguments.index("-match")] if "-match" in arguments else arguments)
+        return [job for job in jobs if named & {job.id, job.id.partition(".")[0]}]
+
+    def _listing(self, arguments, *, over):
+        wanted = arguments[arguments.index("-attributes") + 1].split(",")
+        ads = [self._ad(job) for job in self._selected(arguments, over=over)]
+        return json.dumps([{name: ad[name] for name in wanted if name in ad} for ad in ads], indent=0) if ads else ""
+
+    def condor_q(self, arguments, _):
+        return self._listing(arguments, over=False)
+
+    def condor_history(self, arguments, _):
+        return self._listing(arguments, over=True)
+
+    def _act(self, arguments, state):
+        lines = []
+        for job in self._selected(arguments, over=False):
+            allowed = job.owner == self.host.identity.user
+            lines.append(f"job_{job.id.replace('.', '_')} = {1 if allowed else 5}\n")
+            if allowed:
+                self.change(job, state)
+        if "-constraint" not in arguments:
+            gone = [word for word in arguments[1:] if not any(word.replace(".", "_") in line for line in lines)]
+            lines += [f"job_{word.replace('.', '_')} = 2\n" for word in gone]
+        return 0 if any(line.endswith("= 1\n") for line in lines) else 1, "".join(lines), ""
+
+    def condor_hold(self, arguments, _):
+        return self._act(arguments, "held")
+
+    def condor_release(self, arguments, _):
+        return self._act(arguments, "waiting")
+
+    def condor_rm(self, arguments, _):
+        return self._act(arguments, "removed")

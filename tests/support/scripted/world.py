@@ -1,0 +1,56 @@
+"""One test's scripted host, scheduler and clock, with sessions and executors on them."""
+
+from psij_ext import HTCondorExecutor, OARExecutor
+from psij_ext.inputs.spec import read_specs
+from psij_ext.operations.find import Selection
+from psij_ext.operations.session import Session
+from psij_ext.schedulers import scheduler_class
+from support.scripted.host import FakeClock, ScriptedHost
+from support.scripted.htcondor import ScriptedHTCondor
+from support.scripted.oar import ScriptedOar
+
+_KINDS = {"htcondor": (ScriptedHTCondor, HTCondorExecutor), "oar": (ScriptedOar, OARExecutor)}
+
+
+def spec(*arguments, **custom):
+    return {"executable": "/bin/program", "arguments": list(arguments), "attributes": {"custom_attributes": custom}}
+
+
+class World:
+    def __init__(self, name):
+        self.name = name
+        self.clock = FakeClock()
+        self.host = ScriptedHost(self.clock)
+        self.cluster = _KINDS[name][0](self.host)
+        self.settings = scheduler_class(name).settings_class()
+        #: What would run in the background. A test runs it when it likes.
+        self.threads = []
+
+    def scheduler(self):
+        return scheduler_class(self.name)(self.settings, self.host, self.clock)
+
+    def session(self):
+        """Each is as a new process would have it."""
+        return Session(self.settings, self.host, self.host, self.clock, self.threads.append)
+
+    def executor(self):
+        return type("Executor", (_KINDS[self.name][1],), {"_open_session": lambda *_: self.session()})()
+
+    def run_threads(self):
+        while self.threads:
+            self.threads.pop(0)()
+
+    def submit_records(self, *specs, token=None):
+        return self.session().submit(read_specs(list(specs or [spec()]), self.settings), token)
+
+    def submit(self, *specs, token=None):
+        return [record.native_id for record in self.submit_records(*specs, token=token)]
+
+    def records(self, *ids):
+        return self.session().find(Selection(ids)).records
+
+    def states(self, *ids):
+        return [record.current_state for record in self.records(*ids)]
+
+    def paths(self, word):
+        return [path for path in self.host.files if word in path]
