@@ -1,0 +1,9 @@
+import pytest
+
+from support.scripted.world import World
+
+
+@pytest.fixture(params=["htcondor", "oar"])
+def world(request, folder):
+    """A scripted scheduler. `folder` keeps the user's own settings away."""
+    return World(request.param)

@@ -1,0 +1,132 @@
+"""A submit is broken at each of its host calls in turn, and then repeated under its token."""
+
+import itertools
+from contextlib import suppress
+
+import pytest
+
+from psij_ext.errors import Error, Interrupted, Refused, StorageError, Unreachable
+from psij_ext.operations.find import Selection
+from support.scripted.world import World, spec
+
+
+class Killed(BaseException):
+    """The process is gone, so nothing that it goes on to try has any effect."""
+
+
+def _host_error(words, took_effect):
+    if words[0] == "write" and not took_effect:
+        return StorageError("cannot write")
+    return Interrupted("the link broke") if took_effect else Unreachable("no connection")
+
+
+#: How the call fails, and whether all later calls fail too.
+FAULTS = {
+    "one error": (_host_error, False),
+    "a lost request": (lambda *_: Interrupted("the link broke"), False),
+    "an outage": (_host_error, True),
+    "Ctrl-C": (lambda *_: KeyboardInterrupt(), False),
+    "kill -9": (lambda *_: Killed(), True),
+}
+
+
+class Fault:
+    """Breaks one call: before it takes effect, after, or while its command goes on without its caller."""
+
+    def __init__(self, world, kind, number, moment):
+        self._world, self._moment = world, moment
+        self._error, self._lasts = FAULTS[kind]
+        self._calls_to_go = number
+        self.broken_call = None
+
+    def __call__(self, words, effect):
+        if self.broken_call and self._lasts:
+            raise self._error(words, False)
+        self._calls_to_go -= 1
+        if self._calls_to_go != -1:
+            return effect()
+        self.broken_call = words
+        if self._moment == "during" and words[0] == self._world.cluster.submit_tool:
+            processes = self._world.host.processes
+            processes.append(" ".join(words))
+            self._world.clock.after(2, lambda: (effect(), processes.clear()))
+        elif self._moment != "before":
+            effect()
+        raise self._error(words, self._moment != "before")
+
+
+def _parent(world):
+    (parent,) = world.submit()
+    world.cluster.run(parent)
+    return parent
+
+
+SUBMITS = {
+    "one job": lambda world: [spec("a")],
+    "one batch": lambda world: [spec("a"), spec("b")],
+    "a child": lambda world: [spec("a", after_ok=_parent(world))],
+    "a held child": lambda world: [spec("a", after_ok=_parent(world), hold=True)],
+    "two batches": lambda world: [spec("a"), spec("b", after_any=_parent(world)), spec("c")],
+}
+
+
+def broken_submits(name, kind, prepare):
+    """Gives each world, with its specs, after a submit that was broken at another point."""
+    for moment, jobs_run_meanwhile in itertools.product(("before", "during", "after"), (False, True)):
+        for number in itertools.count():
+            world = World(name)
+            specs = prepare(world)
+            world.earlier = set(world.cluster.jobs)
+            world.cluster.runs.clear()
+            unbroken, world.host.intercept = world.host.intercept, Fault(world, kind, number, moment)
+            world.first_ids = None
+            with suppress(Error, KeyboardInterrupt, Killed):
+                world.first_ids = world.submit(*specs, token="key")
+            call, world.host.intercept = world.host.intercept.broken_call, unbroken
+            if call is None:
+                assert number > 5, "a submit makes more calls than that"
+                break
+            if jobs_run_meanwhile:
+                world.cluster.run_all()
+            yield world, specs, f"{kind} {moment} call {number}, {call}"
+
+
+def assert_each_runs_once(world, specs, ids, where):
+    if specs[0]["attributes"]["custom_attributes"].get("hold"):
+        world.cluster.run_all()
+        assert (world.states(*ids), world.cluster.runs) == (["HELD"], []), where
+        session = world.session()
+        session.act("release", session.targets(Selection(ids)))
+    world.cluster.run_all()
+    records = world.records(*ids)
+    assert [(r.current_state, r.arguments) for r in records] == [("COMPLETED", s["arguments"]) for s in specs], where
+    assert sorted(world.cluster.runs) == sorted(record.origin for record in records), where
+    assert world.submit(*specs, token="key") == ids, where
+
+
+@pytest.mark.parametrize("name", ["htcondor", "oar"])
+@pytest.mark.parametrize("submit", SUBMITS)
+@pytest.mark.parametrize("kind", FAULTS)
+def test_the_repeat_gives_exactly_one_job(name, submit, kind):
+    for world, specs, where in broken_submits(name, kind, SUBMITS[submit]):
+        ids = world.submit(*specs, token="key")
+        assert world.first_ids in (None, ids), where
+        assert_each_runs_once(world, specs, ids, where)
+        assert {job.id for job in world.cluster.users_jobs()} - world.earlier == set(ids), where
+        assert len(world.cluster.watchers()) == len(world.earlier), where  # one, where there is a parent
+
+
+@pytest.mark.parametrize("name", ["htcondor", "oar"])
+@pytest.mark.parametrize("kind", FAULTS)
+def test_children_that_were_being_taken_back_are_sent_again(name, kind):
+    def prepare(world):
+        world.cluster.refusal = lambda jobs: jobs[0].is_watcher and "this site takes no watchers"
+        return SUBMITS["a child"](world)
+
+    for world, specs, where in broken_submits(name, kind, prepare):
+        assert world.first_ids is None, where
+        with pytest.raises(Refused):
+            world.submit(*specs, token="key")
+        assert all(job.is_over for job in world.cluster.jobs.values()), where
+        world.cluster.refusal = lambda jobs: None
+        assert_each_runs_once(world, specs, world.submit(*specs, token="key"), where)
