@@ -5,18 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-SHARED_SCRIPT = "~/ood_tmp/run.sh"
+from psij_ext.cli.ondemand_script import read_shared_script
 
 
 def main() -> int:
-    # Every submit of the portal overwrites this file, so it is read before anything else is even imported.
-    script = None
-    if sys.argv[1:] and os.path.basename(sys.argv[1]) == "submit.py":
-        try:
-            with open(os.path.expanduser(SHARED_SCRIPT), "rb") as file:
-                script = os.fsdecode(file.read())
-        except OSError:
-            pass
+    # Every submit of the portal overwrites the script, so it is read before the rest is even imported.
+    is_submit = len(sys.argv) > 1 and os.path.basename(sys.argv[1]) == "submit.py"
+    script = read_shared_script() if is_submit else None
 
     from psij_ext.cli import ondemand_calls
     from psij_ext.cli.main import guarded

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from psij_ext.cli.ondemand import SHARED_SCRIPT
+from psij_ext.cli.ondemand_script import SHARED_SCRIPT
 from psij_ext.errors import BadInput
 from psij_ext.host import Host
 from psij_ext.inputs import spec, values
