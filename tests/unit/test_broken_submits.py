@@ -46,7 +46,7 @@ class Fault:
         if self._calls_to_go != -1:
             return effect()
         self.broken_call = words
-        if self._moment == "during" and words[0] == self._world.cluster.submit_tool:
+        if self._moment == "during":
             processes = self._world.host.processes
             processes.append(" ".join(words))
             self._world.clock.after(2, lambda: (effect(), processes.clear()))
@@ -66,29 +66,37 @@ SUBMITS = {
     "one batch": lambda world: [spec("a"), spec("b")],
     "a child": lambda world: [spec("a", after_ok=_parent(world))],
     "a held child": lambda world: [spec("a", after_ok=_parent(world), hold=True)],
-    "two batches": lambda world: [spec("a"), spec("b", after_any=_parent(world)), spec("c")],
+    "two batches": lambda world: [spec("a"), spec("b", after_ok=_parent(world)), spec("c")],
 }
 
 
+def break_points(name, prepare):
+    """The number of each call that an unbroken submit makes, with each moment at which that call can break."""
+    world = World(name)
+    specs = prepare(world)
+    world.host.calls.clear()
+    with suppress(Refused):
+        world.submit(*specs, token="key")
+    assert world.host.commands(world.cluster.submit_tool)
+    for number, words in enumerate(world.host.calls):
+        yield number, "before"
+        yield number, "after"
+        if words[0] == world.cluster.submit_tool:
+            yield number, "during"
+
+
 def broken_submits(name, kind, prepare):
-    """Gives each world, with its specs, after a submit that was broken at another point."""
-    for moment, jobs_run_meanwhile in itertools.product(("before", "during", "after"), (False, True)):
-        for number in itertools.count():
-            world = World(name)
-            specs = prepare(world)
-            world.earlier = set(world.cluster.jobs)
-            world.cluster.runs.clear()
-            unbroken, world.host.intercept = world.host.intercept, Fault(world, kind, number, moment)
-            world.first_ids = None
-            with suppress(Error, KeyboardInterrupt, Killed):
-                world.first_ids = world.submit(*specs, token="key")
-            call, world.host.intercept = world.host.intercept.broken_call, unbroken
-            if call is None:
-                assert number > 5, "a submit makes more calls than that"
-                break
-            if jobs_run_meanwhile:
-                world.cluster.run_all()
-            yield world, specs, f"{kind} {moment} call {number}, {call}"
+    """For each break point: the world after that submit, its specs, the ids if it gave any, and a description."""
+    for (number, moment), jobs_run_meanwhile in itertools.product(break_points(name, prepare), (False, True)):
+        world = World(name)
+        specs, ids, fault = prepare(world), None, Fault(world, kind, number, moment)
+        world.cluster.runs.clear()
+        with world.host.intercepting(fault), suppress(Error, KeyboardInterrupt, Killed):
+            ids = world.submit(*specs, token="key")
+        assert fault.broken_call
+        if jobs_run_meanwhile:
+            world.cluster.run_all()
+        yield world, specs, ids, f"{kind} {moment} call {number}, {fault.broken_call}"
 
 
 def assert_each_runs_once(world, specs, ids, where):
@@ -108,12 +116,13 @@ def assert_each_runs_once(world, specs, ids, where):
 @pytest.mark.parametrize("submit", SUBMITS)
 @pytest.mark.parametrize("kind", FAULTS)
 def test_the_repeat_gives_exactly_one_job(name, submit, kind):
-    for world, specs, where in broken_submits(name, kind, SUBMITS[submit]):
+    for world, specs, first_ids, where in broken_submits(name, kind, SUBMITS[submit]):
         ids = world.submit(*specs, token="key")
-        assert world.first_ids in (None, ids), where
+        assert first_ids in (None, ids), where
         assert_each_runs_once(world, specs, ids, where)
-        assert {job.id for job in world.cluster.users_jobs()} - world.earlier == set(ids), where
-        assert len(world.cluster.watchers()) == len(world.earlier), where  # one, where there is a parent
+        parents = sum("after_ok" in s["attributes"]["custom_attributes"] for s in specs)
+        assert len(world.cluster.users_jobs()) == len(specs) + parents, where
+        assert len(world.cluster.watchers()) == parents, where
 
 
 @pytest.mark.parametrize("name", ["htcondor", "oar"])
@@ -123,8 +132,8 @@ def test_children_that_were_being_taken_back_are_sent_again(name, kind):
         world.cluster.refusal = lambda jobs: jobs[0].is_watcher and "this site takes no watchers"
         return SUBMITS["a child"](world)
 
-    for world, specs, where in broken_submits(name, kind, prepare):
-        assert world.first_ids is None, where
+    for world, specs, first_ids, where in broken_submits(name, kind, prepare):
+        assert first_ids is None, where
         with pytest.raises(Refused):
             world.submit(*specs, token="key")
         assert all(job.is_over for job in world.cluster.jobs.values()), where

@@ -57,12 +57,20 @@ class ScriptedHost(OwnHost):
         self.locked = set()
         #: Each call so far, as a list of words: a command line, or an operation and its path.
         self.calls = []
-        #: Is given each call's words and a function that has its effect. Tests replace it to break calls.
-        self.intercept = lambda words, effect: effect()
+        self._intercept = None
+
+    @contextmanager
+    def intercepting(self, intercept):
+        """`intercept` is given each call's words, and a function that has the call's effect and gives its result."""
+        self._intercept = intercept
+        try:
+            yield
+        finally:
+            self._intercept = None
 
     def _call(self, words, effect):
         self.calls.append(words)
-        return self.intercept(words, effect)
+        return self._intercept(words, effect) if self._intercept else effect()
 
     def commands(self, tool):
         return [words[1:] for words in self.calls if words[0] == tool]

@@ -58,9 +58,8 @@ class ScriptedOar(ScriptedCluster):
         old = self.jobs[native_id]
         self._last_id += 1
         own = {**old.own, "events": [], "resubmit_job_id": int(old.id)}
-        new = self.jobs[str(self._last_id)] = ScriptedJob(
-            str(self._last_id), old.folder, old.member, "waiting", self.now, own=own
-        )
+        new = ScriptedJob(str(self._last_id), old.folder, old.member, "waiting", self.now, own=own)
+        self.jobs[new.id] = new
         old.own["events"].append({"type": "RESUBMIT_JOB_AUTOMATICALLY", "description": f"(new id = {new.id})"})
         self.change(old, "removed")
         return new.id
