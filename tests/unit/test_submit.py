@@ -1,0 +1,173 @@
+"""Submission, on the scripted schedulers."""
+
+import pytest
+from psij import InvalidJobException, Job, JobAttributes, JobSpec, JobState
+
+from psij_ext import SubmitError
+from psij_ext.errors import BadInput, Interrupted, Refused, StorageError, Uncertain, Unreachable
+from psij_ext.inputs.spec import read_specs
+from support.scripted.world import World, spec
+
+
+def reply_is_lost(world, then=lambda: None):
+    """Lets each submit command take effect, and loses its reply."""
+
+    def intercept(words, effect):
+        result = effect()
+        if words[0] != world.cluster.submit_tool:
+            return result
+        then()
+        raise Interrupted("the link broke")
+
+    return world.host.intercepting(intercept)
+
+
+def test_jobs_that_differ_share_one_call_and_keep_their_order(world):
+    (parent,) = world.submit()
+    world.host.calls.clear()
+    ids = world.submit(spec("a"), spec("b", after_ok=parent), spec("c"))
+    assert len(world.host.commands(world.cluster.submit_tool)) == 3  # two batches and a watcher
+    first, child, last = world.records(*ids)
+    assert [record.arguments for record in (first, child, last)] == [["a"], ["b"], ["c"]]
+    assert (first.batch, first.origin.member, last.origin.member) == (last.batch, 0, 1)
+    assert (child.current_state, child.reason) == ("QUEUED", "It waits for its dependencies.")
+
+
+def test_every_job_is_checked_before_any_is_sent(world):
+    with pytest.raises(BadInput, match="job 1: a job id must be"):
+        world.submit(spec(), spec(after_ok="nonsense"))
+    with pytest.raises(Refused, match=f"after_ok: the scheduler knows no job {world.cluster.unknown_id}"):
+        world.submit(spec(), spec(after_ok=world.cluster.unknown_id))
+    assert (world.cluster.jobs, world.host.files) == ({}, {})
+
+
+def test_a_dry_run_shows_the_command_and_changes_nothing(world):
+    rendered = world.session().render(read_specs(spec("an argument"), world.settings))
+    assert rendered.startswith(f"# Command\n{world.cluster.submit_tool} ") and "'an argument'" in rendered
+    assert world.host.calls == []
+
+
+def test_a_batch_that_is_too_large_is_halved(world):
+    world.cluster.refusal = lambda jobs: len(jobs) > 2 and world.cluster.too_many
+    ids = world.submit(*(spec(str(number)) for number in range(7)))
+    assert [record.arguments for record in world.records(*ids)] == [[str(number)] for number in range(7)]
+    assert len(world.cluster.jobs) == 7 and len(world.paths("manifest.json")) == 4
+
+
+def test_a_refusal_leaves_no_files(world):
+    world.cluster.refusal = lambda jobs: "no such group"
+    with pytest.raises(Refused, match="no such group"):
+        world.submit()
+    assert world.host.files == {}
+
+
+def test_a_file_that_cannot_be_written_submits_nothing(world):
+    def full_disk(words, effect):
+        if words[0] == "write":
+            raise StorageError("no space left")
+        return effect()
+
+    with world.host.intercepting(full_disk), pytest.raises(StorageError):
+        world.submit()
+    assert world.cluster.jobs == {}
+
+
+def test_a_lost_reply_is_made_up_for_by_the_mark(world):
+    with reply_is_lost(world):
+        ids = world.submit(spec("a"), spec("b"))
+    assert ids == list(world.cluster.jobs) and world.paths("/tokens/") == []
+
+
+def test_a_command_that_never_ends_leaves_the_submit_uncertain(world):
+    def hang(words, effect):
+        if words[0] != world.cluster.submit_tool:
+            return effect()
+        world.host.processes.append(" ".join(words))
+        raise Interrupted("no answer")
+
+    started = world.clock.now
+    with world.host.intercepting(hang), pytest.raises(Uncertain, match="still running") as raised:
+        world.submit()
+    assert world.clock.now - started == pytest.approx(world.settings.command_timeout, abs=1)
+    world.host.processes.clear()
+    assert world.submit(token=raised.value.token) == list(world.cluster.jobs)
+
+
+def test_a_batch_of_which_only_a_part_is_found_is_uncertain(world):
+    def lose_the_last():
+        world.cluster.forget(list(world.cluster.jobs)[-1])
+        for log in world.paths("events.log"):
+            del world.host.files[log]
+
+    with reply_is_lost(world, lose_the_last), pytest.raises(Uncertain, match="only 1 of 2 jobs"):
+        world.submit(spec("a"), spec("b"))
+
+
+def test_children_whose_watcher_is_refused_are_taken_back(world):
+    (parent,) = world.submit()
+    world.cluster.refusal = lambda jobs: jobs[0].is_watcher and "no watchers here"
+    with pytest.raises(Refused, match="no watchers here"):
+        world.submit(spec(after_ok=parent))
+    assert [job.state for job in world.cluster.jobs.values()] == ["waiting", "removed"]
+    assert len(world.paths("manifest.json")) == 1
+
+
+def test_a_job_that_oarsub_left_on_hold_is_released_or_reported():
+    world = World("oar")
+    world.host.programs["oarresume"] = lambda *_: (1, "", "it fails")
+
+    def leave_on_hold():
+        world.cluster.jobs["1"].state = "held"
+
+    with reply_is_lost(world, leave_on_hold), pytest.raises(Uncertain, match="left on hold") as raised:
+        world.submit()
+    world.host.programs["oarresume"] = world.cluster.oarresume
+    assert world.submit(token=raised.value.token) == ["1"]
+    assert world.states("1") == ["QUEUED"]
+
+
+def test_an_outage_before_the_submit_is_no_doubt():
+    world = World("htcondor")
+    world.cluster.is_down = True
+    with pytest.raises(Unreachable):
+        world.submit()
+    assert world.host.files == {}
+
+
+def test_the_executor_follows_a_job_to_its_end(world):
+    job, seen = Job(JobSpec("/bin/program")), []
+    job.set_job_status_callback(lambda _, status: seen.append(str(status.state)))
+    world.executor().submit(job)
+    world.clock.after(100, lambda: world.cluster.start(job.native_id))
+    world.clock.after(200, lambda: world.cluster.end(job.native_id, 3))
+    world.run_threads()
+    assert (seen, job.status.exit_code) == (["QUEUED", "ACTIVE", "FAILED"], 3)
+
+
+def test_the_executor_frees_a_job_that_was_refused(world):
+    executor, job = world.executor(), Job(JobSpec("/bin/program"))
+    world.cluster.refusal = lambda jobs: "not today"
+    with pytest.raises(InvalidJobException, match="not today"):
+        executor.submit(job)
+    assert (job.status.state, job.executor, world.threads) == (JobState.NEW, None, [])
+    world.cluster.refusal = lambda jobs: None
+    executor.submit(job)
+    assert [job.native_id] == list(world.cluster.jobs)
+
+
+def test_the_executor_repeats_a_partial_submit_with_its_own_token(world):
+    (parent,) = world.submit()
+    after = JobAttributes(custom_attributes={f"{world.name}.after_ok": parent})
+    executor, jobs = world.executor(), [Job(JobSpec("/bin/a")), Job(JobSpec("/bin/b", attributes=after))]
+
+    def outage_at_the_second_batch():
+        world.cluster.is_down = len(world.cluster.jobs) == 3
+
+    with reply_is_lost(world, outage_at_the_second_batch), pytest.raises(SubmitError) as raised:
+        executor.submit_many(jobs)
+    assert (raised.value.kind, raised.value.submitted) == ("uncertain", [jobs[0].native_id, None])
+    world.cluster.is_down = False
+    with pytest.raises(InvalidJobException, match="same list"):
+        executor.submit(jobs[1])
+    executor.submit_many(jobs)
+    assert [parent, *(job.native_id for job in jobs)] == [job.id for job in world.cluster.users_jobs()]
