@@ -24,12 +24,12 @@ from psij_ext.model import Outcome, Record, Request, State
 from psij_ext.text import unknown
 
 _PATIENCE = 60
-_OURS_ONLY = ("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment")
+_NOT_IN_PSIJ = ("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment")
 _STATES = {"QUEUED": State.QUEUED, "COMPLETED": State.COMPLETED, "FAILED": State.FAILED, "CANCELED": State.CANCELED}
 
 
 def _spec(request: Request, executor: str) -> JobSpec:
-    for field in _OURS_ONLY:
+    for field in _NOT_IN_PSIJ:
         if getattr(request, field) != Request._field_defaults[field]:
             raise Unsupported(f"{field} is not supported by the {executor} executor")
     attributes = JobAttributes(

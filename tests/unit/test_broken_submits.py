@@ -1,6 +1,7 @@
 """A submit is broken at each of its host calls in turn, and then repeated under its token."""
 
 import itertools
+import math
 from contextlib import suppress
 
 import pytest
@@ -20,13 +21,13 @@ def _host_error(words, took_effect):
     return Interrupted("the link broke") if took_effect else Unreachable("no connection")
 
 
-#: How the call fails, and whether all later calls fail too.
+#: How a call fails, and how many of the next calls fail too.
 FAULTS = {
-    "one error": (_host_error, False),
-    "a lost request": (lambda *_: Interrupted("the link broke"), False),
-    "an outage": (_host_error, True),
-    "Ctrl-C": (lambda *_: KeyboardInterrupt(), False),
-    "kill -9": (lambda *_: Killed(), True),
+    "one error": (_host_error, 0),
+    "a short outage": (lambda *_: Interrupted("the link broke"), 1),
+    "a long outage": (_host_error, math.inf),
+    "Ctrl-C": (lambda *_: KeyboardInterrupt(), 0),
+    "kill -9": (lambda *_: Killed(), math.inf),
 }
 
 
@@ -35,12 +36,13 @@ class Fault:
 
     def __init__(self, world, kind, number, moment):
         self._world, self._moment = world, moment
-        self._error, self._lasts = FAULTS[kind]
+        self._error, self._more_failures = FAULTS[kind]
         self._calls_to_go = number
         self.broken_call = None
 
     def __call__(self, words, effect):
-        if self.broken_call and self._lasts:
+        if self.broken_call and self._more_failures:
+            self._more_failures -= 1
             raise self._error(words, False)
         self._calls_to_go -= 1
         if self._calls_to_go != -1:
@@ -100,6 +102,7 @@ def broken_submits(name, kind, prepare):
 
 
 def assert_each_runs_once(world, specs, ids, where):
+    world.clock.sleep(60)  # for a command that is still under way
     if specs[0]["attributes"]["custom_attributes"].get("hold"):
         world.cluster.run_all()
         assert (world.states(*ids), world.cluster.runs) == (["HELD"], []), where
