@@ -44,7 +44,7 @@ def listener(job: Job) -> Listener:
 
 
 def update(job: Job, record: Record) -> None:
-    """Only the tracker's thread calls this once a job is watched, so no final state is overwritten."""
+    """Only the tracker's thread calls this once a job is followed, so no final state is overwritten."""
     if job.status.final:
         return
     before: Record | None = getattr(job, "current_info", None)

@@ -122,9 +122,12 @@ class Host(ABC):
     def names(self, folder: str) -> list[str]: ...
 
     def execute(self, command: Command) -> Execution:
+        return self._traced(command, self._execute(command))
+
+    def _traced(self, command: Command, execution: Execution) -> Execution:
         trace = Trace(command.shown or command.argv, self.address)
         try:
-            code, stderr = yield from self._execute(command)
+            code, stderr = yield from execution
         except BaseException as error:
             trace.failed(error)
             raise

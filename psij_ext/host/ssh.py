@@ -111,31 +111,31 @@ class SshHost(Host):
     def run(self, command: Command) -> Result:
         return self._reconnecting(command, lambda: self.execute(command))
 
-    def _builtin(self, script: str) -> Result:
-        """Runs in the session's own bash, which saves starting a program."""
-        command = Command(["ssh"])
-        return self._reconnecting(command, lambda: self._execute_script(script, command))
+    def _builtin(self, script: str, *shown: str) -> Result:
+        """Runs in the session's own bash, which saves starting a program. A trace has `shown`, never the script."""
+        command = Command(["ssh"], shown=shown)
+        return self._reconnecting(command, lambda: self._traced(command, self._execute_script(script, command)))
 
-    def _fields(self, script: str) -> list[str]:
-        return os.fsdecode(self._builtin(script).output).split("\0")[:-1]
+    def _fields(self, script: str, *shown: str) -> list[str]:
+        return os.fsdecode(self._builtin(script, *shown).output).split("\0")[:-1]
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity(*self._fields('printf "%s\\0" "${USER:-$(id -un)}" "$HOME" "$HOSTNAME"'))
+        return Identity(*self._fields('printf "%s\\0" "${USER:-$(id -un)}" "$HOME" "$HOSTNAME"', "id"))
 
     def current_directory(self) -> str:
         return self.identity.home
 
     @cached_property
     def _environment(self) -> dict[str, str]:
-        return dict(entry.partition("=")[::2] for entry in self._fields("env -0"))
+        return dict(entry.partition("=")[::2] for entry in self._fields("env -0", "env"))
 
     def environment(self) -> Mapping[str, str]:
         return self._environment
 
     def which(self, program: str) -> str | None:
         if not self._programs.get(program):
-            self._programs[program] = self._builtin(f"type -P -- {quote(program)}").stdout.strip()
+            self._programs[program] = self._builtin(f"type -P -- {quote(program)}", "which", program).stdout.strip()
         return self._programs[program] or None
 
     def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
@@ -146,25 +146,25 @@ class SshHost(Host):
             steps.append(f"printf %s {quote(content)} >{draft}")
             if atomic:
                 steps.append(f"mv -f -- {draft} {path}")
-        result = self._builtin(f"({' && '.join(steps)})")
+        result = self._builtin(f"({' && '.join(steps)})", "write", f"{folder}/", *files)
         if result.code:
             raise StorageError(f"cannot write in {folder}: {result.stderr.strip().rpartition(': ')[2]}")
 
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
         file, cut = quote(path), "" if limit is None else f" | head -c {limit}"
-        result = self._builtin(f"[[ -f {file} && -r {file} ]] && tail -c +{offset + 1} -- {file}{cut}")
+        result = self._builtin(f"[[ -f {file} && -r {file} ]] && tail -c +{offset + 1} -- {file}{cut}", "read", path)
         return None if result.code else result.output
 
     def sizes(self, paths: Sequence[str]) -> list[int]:
         found: dict[str, str] = {}
         for some in chunks(paths, 2000):
-            fields = self._fields(f"stat -L --printf '%n\\0%s\\0' -- {quote_all(some)}")
+            fields = self._fields(f"stat -L --printf '%n\\0%s\\0' -- {quote_all(some)}", "stat", *some)
             found.update(zip(fields[::2], fields[1::2]))
         return [int(found.get(path, -1)) for path in paths]
 
     def names(self, folder: str) -> list[str]:
         script = f'for psij_name in {quote(folder)}/*; do [[ -e $psij_name ]] && printf "%s\\0" "$psij_name"; done'
-        return [os.path.basename(path) for path in self._fields(script)]
+        return [os.path.basename(path) for path in self._fields(script, "ls", folder)]
 
 
 def _sharing_options(flavour: str) -> list[str]:

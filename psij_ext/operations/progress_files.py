@@ -39,7 +39,7 @@ class ProgressFiles:
         #: By folder: all files, and those with a running job.
         self._files: dict[str, _File] = {}
         self._busy: dict[str, _File] = {}
-        self._next_sweep = math.inf
+        self._next_sweep = 0.0
         self._last_activity = 0.0
         self._cost_per_file = 0.0
         #: The jobs that a file may have something new to say of. The caller empties it.

@@ -92,7 +92,7 @@ class Submission:
         self._planner.resolve_parents(attempt.positions)
         batch = self._planner.batch(attempt.folder, attempt.positions)
         cause = "an earlier submit with this token was cut short"
-        ids = self._search(batch, cause)
+        ids = self._search(attempt, batch, cause)
         if not ids:
             self._abandon(attempt)
         elif attempt.withdrawn:
@@ -127,7 +127,7 @@ class Submission:
         try:
             ids, recovered = self._submitter.send(batch), False
         except Interrupted as error:
-            ids, recovered = self._search(batch, str(error)), True
+            ids, recovered = self._search(attempt, batch, str(error)), True
             if not ids:
                 self._abandon(attempt)
                 raise error.otherwise(f"{error}; nothing was submitted") from None
@@ -136,7 +136,7 @@ class Submission:
             raise
         self._accept(attempt, batch, ids, recovered=recovered)
 
-    def _search(self, batch: Batch[Any], cause: str) -> list[str]:
+    def _search(self, attempt: Attempt, batch: Batch[Any], cause: str) -> list[str]:
         """Finds out whether a batch went in. If it did not, it never will."""
         try:
             if os.path.dirname(batch.folder) != self._workdir.batches:
@@ -145,7 +145,7 @@ class Submission:
             ids = self._submitter.find(batch.folder, batch.first.queue_name)
         except Unreachable as error:
             raise Uncertain(f"{cause}, and it may have gone in ({error})") from None
-        if ids and len(ids) != len(batch.requests):
+        if ids and len(ids) != len(batch.requests) and not attempt.withdrawn:
             raise Uncertain(f"{cause}, and only {len(ids)} of {len(batch.requests)} jobs are found: {excerpt(ids)}")
         return ids
 
@@ -182,8 +182,8 @@ class Submission:
 
     def _withdraw(self, attempt: Attempt, ids: Sequence[str], cause: str) -> None:
         """Takes back jobs that nothing would ever let run."""
-        self._ledger.withdraw(attempt)  # first, or a repeat would take the deleted jobs for its own
         try:
+            self._ledger.withdraw(attempt)  # first, or a repeat would take the deleted jobs for its own
             left = self._delete_unfinished(ids)
         except Error:
             raise _unfinished(cause) from None

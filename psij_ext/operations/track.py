@@ -132,7 +132,7 @@ class Tracker:
         records = []
         for native_id in self._files.mentioned:
             entry = self._entries[native_id]
-            report = entry.origin and self._files.report(entry.origin, entry.record)
+            report = self._files.report(entry.origin, entry.record) if entry.origin else None
             if isinstance(report, Record):
                 entry.phase = Phase.TAILED
                 records.append(report)
@@ -157,7 +157,8 @@ class Tracker:
                 self._pace.hurry(now + QueryPace.FIRST_PAUSE)
 
     def _has_untailed_jobs(self) -> bool:
-        return any(entry.phase is not Phase.TAILED for entry in self._entries.values())
+        # From the newest, which is the likeliest to settle it.
+        return any(entry.phase is not Phase.TAILED for entry in reversed(self._entries.values()))
 
     def _ask_about_all(self, now: float) -> None:
         started = self._clock.monotonic()
@@ -179,7 +180,9 @@ class Tracker:
         """The scheduler's word on every job. One that it does not know is left out."""
         unseen = [native_id for native_id, entry in self._entries.items() if entry.phase is Phase.UNSEEN]
         known = [entry.record for entry in self._entries.values() if entry.phase is not Phase.UNSEEN]
-        answers = self._scheduler.jobs.lookup_each(unseen)
+        found = self._scheduler.jobs.lookup_each(unseen)
+        # An id that was unknown when it was attached may have come to stand for other jobs, as a cluster's does.
+        answers = {native_id: record for native_id, record in found.items() if record.native_id == native_id}
         for native_id, brief in self._scheduler.jobs.refresh(known).items():
             answers[native_id] = _merged(self._entries[native_id].record, brief)
         return answers

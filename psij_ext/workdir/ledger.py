@@ -132,7 +132,7 @@ class Ledger:
 
     def withdraw(self, attempt: Attempt) -> None:
         attempt.withdrawn = True
-        self._save_if_possible()
+        self._save()
 
     def discard(self, attempt: Attempt) -> None:
         """For when it is certain that none of its jobs will run."""

@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -109,7 +110,7 @@ def test_host_keys_are_checked(bed, own_sshd):
 
 
 @pytest.fixture
-def barrier(bed, own_sshd):
+def gate(bed, own_sshd):
     """Starts an sshd whose one key has the gate as its forced command, and gives a way to call through it."""
 
     def start(*options):
@@ -126,6 +127,14 @@ def barrier(bed, own_sshd):
         return call
 
     return start
+
+
+def test_a_trace_over_ssh_shows_commands_and_files_but_no_secret(bed, sshd):
+    bed.configure(ssh_command=" ".join(sshd.ssh))
+    spec = {**bed.spec("echo secret-1", hold=True), "arguments": ["secret-2"], "environment": {"KEY": "secret-3"}}
+    traced = bed.cli("submit", "--url", sshd.url, stdin=spec, env={**os.environ, "PSIJ_EXT_DEBUG": "1"}).stderr
+    assert "connected after" in traced and "on 127.0.0.1: write " in traced and "secret" not in traced
+    assert re.search(rf"exit 0 after [0-9.]+ s on 127.0.0.1: \S*{bed.cluster.submit_tool} ", traced)
 
 
 def test_a_key_that_can_only_read(bed, gate):

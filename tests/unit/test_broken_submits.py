@@ -21,11 +21,12 @@ def _host_error(words, took_effect):
     return Interrupted("the link broke") if took_effect else Unreachable("no connection")
 
 
-#: How a call fails, and how many of the next calls fail too.
+#: How a call fails, if it does, and how many of the next calls fail too.
 FAULTS = {
     "one error": (_host_error, 0),
     "a short outage": (lambda *_: Interrupted("the link broke"), 1),
     "a long outage": (_host_error, math.inf),
+    "a full disk": (lambda words, _: words[0] == "write" and StorageError("no space left"), math.inf),
     "Ctrl-C": (lambda *_: KeyboardInterrupt(), 0),
     "kill -9": (lambda *_: Killed(), math.inf),
 }
@@ -43,18 +44,22 @@ class Fault:
     def __call__(self, words, effect):
         if self.broken_call and self._more_failures:
             self._more_failures -= 1
-            raise self._error(words, False)
+            if error := self._error(words, False):
+                raise error
         self._calls_to_go -= 1
         if self._calls_to_go != -1:
             return effect()
         self.broken_call = words
+        error = self._error(words, self._moment != "before")
+        if not error:
+            return effect()
         if self._moment == "during":
             processes = self._world.host.processes
             processes.append(" ".join(words))
             self._world.clock.after(2, lambda: (effect(), processes.clear()))
         elif self._moment != "before":
             effect()
-        raise self._error(words, self._moment != "before")
+        raise error
 
 
 def _parent(world):

@@ -63,6 +63,8 @@ def test_bad_files_name_the_cause(folder, text, message):
         ("environment:\n  bin = /c", 3),
         ("bin_overrides =\n  cluster = a\n  condor_q = /b", 4),
         ("cluster = a\n hold_grase = 5", 3),
+        ("additional_attributes =\n  file_transfer = yes\n  request_disk = 2G", 4),
+        ("environment =\n  ssh_command = a\n  B = c", 4),
     ],
 )
 def test_a_line_that_could_belong_to_two_settings_is_refused_by_its_number(folder, body, line):
@@ -78,6 +80,10 @@ def test_a_line_that_could_belong_to_two_settings_is_refused_by_its_number(folde
         ("environment = A = b\n cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
         ("  environment =\n  A = b\n cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
         ("  environment =\n  A = b\n  cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
+        ("environment =\n  A = b\n  keep_days = 3", {"environment": {"A": "b"}, "keep_days": 3}),
+        ("  SSH_COMMAND = ssh\n  BIN = /a", {"ssh_command": ("ssh",), "bin": "/a"}),
+        ("  Environment = A=b\n  Keep_Days = 3", {"environment": {"A": "b"}, "keep_days": 3}),
+        ("cluster = a\n  keep_days: 3", {"cluster": "a", "keep_days": 3}),
         ("  environment =\n  cluster = a", {"cluster": "a"}),
         ('environment =\n  {"bin": "b"}\n  cluster = a', {"environment": {"bin": "b"}, "cluster": "a"}),
         ('additional_attributes = {"cluster":\n  [1]\n  }', {"additional_attributes": {"cluster": [1]}}),

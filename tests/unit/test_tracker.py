@@ -61,6 +61,24 @@ def test_a_start_and_an_end_are_heard_at_once(world, following):
     assert following.tracker.is_idle and following.tracker.step(world.clock.now) == math.inf
 
 
+def test_an_event_log_spares_the_schedd():
+    world = World("htcondor")
+    following = Following(world)
+    native_id, heard = following.submit()
+    world.clock.after(5, lambda: world.cluster.run(native_id))
+    assert following.run_for(10) == 0 and heard[-1].current_state == "COMPLETED"
+
+
+def test_an_id_that_comes_to_stand_for_a_cluster_stops_no_other_job(caplog):
+    world = World("htcondor")
+    following = Following(world)
+    cluster = following.add("1")
+    (native_id,) = world.submit()
+    job = following.add(native_id)
+    following.run_for(5)
+    assert (states(cluster), states(job), caplog.messages) == (["FAILED"], ["QUEUED"], [])
+
+
 def test_waiting_jobs_cost_few_queries(world, following):
     for record in world.submit_records(*[spec(hold=True)] * 50):
         following.add(record)

@@ -153,7 +153,8 @@ def _hosts(ad: Ad, cores: int | None) -> list[dict[str, Any]]:
 def _submitted_fields(ad: Ad, cores: int | None, nodes: int) -> dict[str, Any]:
     """What the job was submitted as: from its label if it has one, since its ad describes only the wrapper."""
     mebibytes = integer(ad, "RequestMemory")
-    memory = mebibytes and mebibytes * nodes << 20
+    memory = None if mebibytes is None else mebibytes * nodes * 2**20
+    total_cores = None if cores is None else cores * nodes
     native = {name: ad[name] for name in _NATIVE if name in ad}
     described, batch = label.decode(ad.get("PsijLabel")), _text(ad, "PsijBatch")
     if described and batch:
@@ -161,8 +162,8 @@ def _submitted_fields(ad: Ad, cores: int | None, nodes: int) -> dict[str, Any]:
         fields = described.record_fields()
         fields["memory"] = described.memory or memory
     else:
-        fields = {**_program(ad), "process_count": cores and cores * nodes, "memory": memory}
-    fields.update(native=native, cpu_cores=cores and cores * nodes, gpus=(integer(ad, "RequestGPUs") or 0) * nodes)
+        fields = {**_program(ad), "process_count": total_cores, "memory": memory}
+    fields.update(native=native, cpu_cores=total_cores, gpus=(integer(ad, "RequestGPUs") or 0) * nodes)
     return fields
 
 

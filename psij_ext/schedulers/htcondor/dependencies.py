@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from psij_ext.errors import Interrupted, Refused
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor import ads, archive, native, render, states
 from psij_ext.schedulers.htcondor.render import SubmitDescription
@@ -36,7 +37,12 @@ class Watcher:
     def start(self, folder: str, child: Request) -> None:
         files = {watcher.FILE: self._script(folder, child), SUBMIT_FILE: self._submit_file(folder)}
         self._workdir.write(folder, files, atomic=True)
-        self._tools.submit(self._schedd, f"{folder}/{SUBMIT_FILE}", 1, spool=self._spooled)
+        try:
+            self._tools.submit(self._schedd, f"{folder}/{SUBMIT_FILE}", 1, spool=self._spooled)
+        except Interrupted as error:
+            if error.otherwise is Refused and self.is_missing():
+                raise Refused(str(error)) from None
+            raise
 
     def _script(self, folder: str, child: Request) -> str:
         tools = self._tools

@@ -52,7 +52,7 @@ class SubmitDescription(NamedTuple):
 
 
 def _universe(request: Request, own: dict[str, str], settings: HTCondorSettings) -> dict[str, str]:
-    implied = "docker" if "docker_image" in own else "container" if "container_image" in own else None
+    implied = next((kind for kind in ("docker", "container") if f"{kind}_image" in own), None)
     universe = universe_name(own.pop("universe", implied or settings.default_universe), "universe")
     commands = {"universe": universe}
     if universe in ("docker", "container") and not implied:
@@ -136,7 +136,7 @@ def _policy(request: Request, own: dict[str, str], settings: HTCondorSettings) -
     at_once = [f"HoldReasonCode =?= {code}" for code in states.TIME_LIMIT_HOLDS]
     commands = {}
     if request.rerunnable is False:
-        # Ended through a hold, as only a hold carries a reason of our own.
+        # Ended through a hold, as only a hold carries a reason that psij-ext can set.
         needs.append("NumJobStarts =?= 0")
         at_once.append(f"HoldReasonSubCode =?= {states.NO_RERUN_SUBCODE}")
         commands["periodic_hold"] = " || ".join(filter(None, [f"({_EVICTED})", own.pop("periodic_hold", "")]))
@@ -187,7 +187,7 @@ def group(job: SubmitDescription) -> tuple[object, ...]:
     """Jobs with equal groups can share a cluster."""
     if job.commands["universe"] == "parallel":
         return (object(),)  # there, the procs of a cluster are parts of one job
-    # An attribute of our own or the user's can be left undefined; JobNotification is HTCondor's.
+    # An attribute of psij-ext's or the user's can be left undefined; JobNotification is HTCondor's.
     keys = frozenset(k for k in job.commands if (k[0] != "+" or k == "+JobNotification") and k not in _NEUTRAL)
     fixed = frozenset(pair for pair in job.commands.items() if pair[0] in _PER_CLUSTER or "\n" in pair[1])
     return job.schedd, job.transfer, keys, fixed

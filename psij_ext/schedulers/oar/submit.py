@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Error, Unreachable, Unsupported
+from psij_ext.errors import Error, Interrupted, Refused, Unreachable, Unsupported
 from psij_ext.lazy import cached_property
 from psij_ext.log import warn
 from psij_ext.model import Request
@@ -18,7 +18,7 @@ from psij_ext.schedulers.oar import dependencies, nodes, parse, render
 from psij_ext.schedulers.oar.follow import PROGRESS_FILE
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.schedulers.oar.tools import OarTools, Submission
+from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
 from psij_ext.workdir import label
 from psij_ext.workdir.layout import Workdir, marked_at
 from psij_ext.wrapper import bash, jobscript, watcher
@@ -91,10 +91,10 @@ class OarSubmitter(Submitter[Options]):
         }
 
     def preview(self, batch: Batch[Options]) -> str:
-        return self._tools.submit_line(_submission(batch))
+        return self._tools.submit_line(_oarsub_call(batch))
 
     def send(self, batch: Batch[Options]) -> list[str]:
-        return self._tools.submit(_submission(batch))
+        return self._tools.submit(_oarsub_call(batch))
 
     def is_sending(self, folder: str) -> bool:
         return any(self._tools.is_submitting(f"{folder}/{name}") for name in (_FIRST_WRAPPER, watcher.FILE))
@@ -120,16 +120,23 @@ class OarSubmitter(Submitter[Options]):
             self._release_unfinished(ids)
 
     def _ensure_watcher(self, batch: Batch[Options], ids: Sequence[str], recovered: bool) -> None:
-        earlier = self._jobs_running(batch.folder, watcher.FILE) if recovered else {}
-        if earlier:
-            watcher_id = max(earlier, key=int)
-            if earlier[watcher_id]["state"] == "Hold":
-                self._release_unfinished([watcher_id])
+        watcher_id = self._earlier_watcher(batch.folder) if recovered else None
+        if watcher_id:
+            self._release_unfinished([watcher_id])
         else:
             watcher_id = self._start_watcher(batch, ids)
         with suppress(Error):  # without it, the watcher of deleted children stays until its next look
             if self._workdir.read(f"{batch.folder}/{dependencies.WATCHER}") is None:
                 self._workdir.write(batch.folder, {dependencies.WATCHER: watcher_id})
+
+    def _earlier_watcher(self, folder: str) -> str | None:
+        """The newest one, unless it died before it had let the children go."""
+        jobs = self._jobs_running(folder, watcher.FILE)
+        if not jobs:
+            return None
+        newest = max(jobs, key=int)
+        died = jobs[newest]["state"] in ("toError", "Error")
+        return None if died and self._workdir.read(f"{folder}/{dependencies.GO}") is None else newest
 
     def _release_unfinished(self, ids: Sequence[str]) -> None:
         """oarsub makes a job on hold and releases it as its last step, which it may not have reached."""
@@ -145,18 +152,23 @@ class OarSubmitter(Submitter[Options]):
         dependencies.mark_as_waiting(self._workdir, batch.folder, ids, held=child.hold)
         billing = render.billing(child._replace(queue_name=None) if child.queue_name == "besteffort" else child)
         command = render.command(f"{batch.folder}/{watcher.FILE}")
-        submission = Submission(parse.WATCHER_NAME, [*billing, *_WATCHER_RESOURCES], command)
+        call = OarsubCall(parse.WATCHER_NAME, [*billing, *_WATCHER_RESOURCES], command)
         variables = {
             "batch": batch.folder,
             "children": ids,
-            "options": tools.submit_options(submission),
+            "options": tools.submit_options(call),
             "again": command,
             "born": int(self._clock.epoch()),
         }
         own_part = bash.source("schedulers/oar/watch.sh")
         script = watcher.script(child, own_part, variables, tools.watcher_environment(), tools.watcher_programs())
         self._workdir.write(batch.folder, {watcher.FILE: script}, atomic=True)
-        return tools.submit(submission)[0]
+        try:
+            return tools.submit(call)[0]
+        except Interrupted as error:
+            if error.otherwise is Refused and not self._earlier_watcher(batch.folder):
+                raise Refused(str(error)) from None
+            raise
 
 
 def _parameters(batch: Batch[Options]) -> list[str]:
@@ -164,10 +176,10 @@ def _parameters(batch: Batch[Options]) -> list[str]:
     return [f"{member} {label.encode(request)}" for member, request in enumerate(batch.requests)]
 
 
-def _submission(batch: Batch[Options]) -> Submission:
+def _oarsub_call(batch: Batch[Options]) -> OarsubCall:
     names = {label.plain_name(request.name or "") for request in batch.requests}
     name = names.pop() if len(names) == 1 else "psij-ext-batch"
     command = render.command(f"{batch.folder}/{_FIRST_WRAPPER}")
     if len(batch.requests) == 1:
-        return Submission(name, batch.options[0], f"{command} {_parameters(batch)[0]}")
-    return Submission(name, batch.options[0], command, f"{batch.folder}/{_PARAMETERS}", len(batch.requests))
+        return OarsubCall(name, batch.options[0], f"{command} {_parameters(batch)[0]}")
+    return OarsubCall(name, batch.options[0], command, f"{batch.folder}/{_PARAMETERS}", len(batch.requests))

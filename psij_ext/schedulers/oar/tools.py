@@ -30,7 +30,7 @@ _NO_PATHS = ("-d", "/", "-O", "/dev/null", "-E", "/dev/null")
 _PRIVATE_OPTION = r"(?s)^(--(?!name=|project=|queue=)[\w-]+=).*"
 
 
-class Submission(NamedTuple):
+class OarsubCall(NamedTuple):
     """One job or one array."""
 
     name: str
@@ -178,28 +178,28 @@ class OarTools:
             ids = rest
         return outcomes
 
-    def submit_options(self, submission: Submission) -> list[str]:
+    def submit_options(self, call: OarsubCall) -> list[str]:
         """All that comes before the job's command."""
-        options = [f"--name={submission.name}", *_NO_PATHS, *submission.options]
-        if submission.parameter_file:
+        options = [f"--name={call.name}", *_NO_PATHS, *call.options]
+        if call.parameter_file:
             # The file's name reaches a shell unquoted, so oarsub is run inside its folder.
-            options += ["--array-param-file", os.path.basename(submission.parameter_file)]
+            options += ["--array-param-file", os.path.basename(call.parameter_file)]
         return options
 
-    def _submit_command(self, submission: Submission) -> Command:
-        command = self._programs.command("oarsub", *self.submit_options(submission), submission.command)
+    def _submit_command(self, call: OarsubCall) -> Command:
+        command = self._programs.command("oarsub", *self.submit_options(call), call.command)
         return command._replace(
-            directory=submission.parameter_file and os.path.dirname(submission.parameter_file),
+            directory=call.parameter_file and os.path.dirname(call.parameter_file),
             repeatable=False,
             shown=[re.sub(_PRIVATE_OPTION, r"\1...", word) for word in command.argv],
         )
 
-    def submit_line(self, submission: Submission) -> str:
-        return quote_all(self._submit_command(submission).argv)
+    def submit_line(self, call: OarsubCall) -> str:
+        return quote_all(self._submit_command(call).argv)
 
-    def submit(self, submission: Submission) -> list[str]:
+    def submit(self, call: OarsubCall) -> list[str]:
         """Raises Interrupted unless it is sure what went in."""
-        return replies.submitted_jobs(self._host.run(self._submit_command(submission)), submission.size)
+        return replies.submitted_jobs(self._host.run(self._submit_command(call)), call.size)
 
     def is_submitting(self, script: str) -> bool:
         """Whether some process is sending a job that runs this file of a batch. A running job has lost the quote."""
