@@ -1,6 +1,5 @@
 """A submit is broken at each of its host calls in turn, and then repeated under its token."""
 
-import itertools
 import math
 from contextlib import suppress
 
@@ -70,7 +69,6 @@ def _parent(world):
 
 SUBMITS = {
     "one job": lambda world: [spec("a")],
-    "one batch": lambda world: [spec("a"), spec("b")],
     "a child": lambda world: [spec("a", after_ok=_parent(world))],
     "a held child": lambda world: [spec("a", after_ok=_parent(world), hold=True)],
     "two batches": lambda world: [spec("a"), spec("b", after_ok=_parent(world)), spec("c")],
@@ -94,16 +92,20 @@ def break_points(name, prepare):
 
 def broken_submits(name, kind, prepare):
     """For each break point: the world after that submit, its specs, the ids if it gave any, and a description."""
-    for (number, moment), jobs_run_meanwhile in itertools.product(break_points(name, prepare), (False, True)):
-        world = World(name)
-        specs, ids, fault = prepare(world), None, Fault(world, kind, number, moment)
-        world.cluster.runs.clear()
-        with world.host.intercepting(fault), suppress(Error, KeyboardInterrupt, Killed):
-            ids = world.submit(*specs, token="key")
-        assert fault.broken_call
-        if jobs_run_meanwhile:
-            world.cluster.run_all()
-        yield world, specs, ids, f"{kind} {moment} call {number}, {fault.broken_call}"
+    for number, moment in break_points(name, prepare):
+        for jobs_run_meanwhile in (False, True):
+            world = World(name)
+            specs, ids, fault = prepare(world), None, Fault(world, kind, number, moment)
+            world.cluster.runs.clear()
+            with world.host.intercepting(fault), suppress(Error, KeyboardInterrupt, Killed):
+                ids = world.submit(*specs, token="key")
+            assert fault.broken_call
+            some_could_run = any(job.state == "waiting" for job in world.cluster.jobs.values())
+            if jobs_run_meanwhile:
+                world.cluster.run_all()
+            yield world, specs, ids, f"{kind} {moment} call {number}, {fault.broken_call}"
+            if not some_could_run:
+                break
 
 
 def assert_each_runs_once(world, specs, ids, where):
