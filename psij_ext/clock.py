@@ -31,6 +31,29 @@ class Clock:
         event.wait(seconds)
 
 
+class HostClock(Clock):
+    """Tells the time as another machine does, since that is the time in the scheduler's records."""
+
+    def __init__(self, clock: Clock, offset: Callable[[], float]) -> None:
+        self._clock = clock
+        self._offset = offset
+
+    def epoch(self) -> float:
+        return self._clock.epoch() + self._offset()
+
+    def monotonic(self) -> float:
+        return self._clock.monotonic()
+
+    def cpu_seconds(self) -> float:
+        return self._clock.cpu_seconds()
+
+    def sleep(self, seconds: float) -> None:
+        self._clock.sleep(seconds)
+
+    def wait(self, event: threading.Event, seconds: float) -> None:
+        self._clock.wait(event, seconds)
+
+
 SYSTEM_CLOCK = Clock()
 
 

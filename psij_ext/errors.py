@@ -53,6 +53,14 @@ class Misconfigured(Unreachable):
     transient = False
 
 
+class Unreadable(Unreachable):
+    """A file may be there, but it cannot be read."""
+
+    def __init__(self, path: str, why: str) -> None:
+        super().__init__(f"cannot read {path}: {why}")
+        self.transient = "Permission denied" not in why
+
+
 class Interrupted(Unreachable):
     """A command was cut short, so it may or may not have had its effect."""
 
@@ -69,6 +77,14 @@ class CannotStart(Unreachable):
 class Uncertain(Error):
     kind = "uncertain"
     exit_code = 4
+
+
+class Stopped(Uncertain):
+    """A signal cut a submit short."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__("the submit was interrupted, and may have gone in")
+        self.exit_code = 128 + signal
 
 
 class TimedOut(Error):

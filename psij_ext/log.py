@@ -16,6 +16,13 @@ def warn(message: str) -> None:
     logging.getLogger(LOGGER).warning("%s", message)
 
 
+def report_own_fault(message: str) -> None:
+    """For an `except` block, whose traceback is logged too."""
+    import logging
+
+    logging.getLogger(LOGGER).exception("a fault in psij-ext itself, please report it: %s", message)
+
+
 def inform(message: str) -> None:
     _log(_INFO, message)
 

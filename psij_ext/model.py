@@ -30,6 +30,23 @@ class State:
     ALL = (*WAITING, *STARTED, *FINAL, UNKNOWN)
 
 
+class Cause:
+    """Why a job did not complete. docs/scripts.md explains each."""
+
+    EXIT = "exit"
+    SIGNAL = "signal"
+    TIME = "time"
+    MEMORY = "memory"
+    HOLD = "hold"
+    POLICY = "policy"
+    PREEMPTED = "preempted"
+    NODE = "node"
+    START = "start"
+    DEPENDENCY = "dependency"
+    REMOVED = "removed"
+    LOST = "lost"
+
+
 class Request(NamedTuple):
     """One job to submit, checked, in no scheduler's terms."""
 
@@ -74,6 +91,8 @@ class Request(NamedTuple):
     array_index: int | None = None
     #: Custom attributes that only the scheduler understands.
     native: Mapping[str, tuple[str, ...]] = _EMPTY
+    #: What the user must be told of the spec, such as a part that has no effect.
+    warnings: tuple[str, ...] = ()
 
     @property
     def cores_per_node(self) -> int:
@@ -99,6 +118,15 @@ class Origin(NamedTuple):
     def native_fields(self) -> dict[str, Any]:
         """Records carry it under `native`, where released programs look for it."""
         return {"psij_batch": self.batch, "psij_member": self.member}
+
+
+# Keys under a record's `native`, each there only when it applies.
+#: The job has ended, and its output waits to be fetched.
+OUTPUT_WAITS = "psij_output_waits"
+#: Its id has gone to another job.
+ID_REUSED = "psij_id_reused"
+#: The scheduler has yet to put it in the queue. The value counts the jobs of its submission that are so.
+UNMADE = "psij_unmade"
 
 
 class Record(NamedTuple):
@@ -135,6 +163,8 @@ class Record(NamedTuple):
     dispatch_time: str | None = None
     end_time: str | None = None
     native: Mapping[str, Any] = _EMPTY
+    cause: str | None = None
+    max_memory: int | None = None
 
     @property
     def ended(self) -> bool:
@@ -150,6 +180,22 @@ class Record(NamedTuple):
     def origin(self) -> Origin | None:
         return Origin(self.batch, self.native["psij_member"]) if self.batch else None
 
+    @property
+    def is_unanswered(self) -> bool:
+        """The scheduler could not be asked about this job, and `reason` says why."""
+        return self.current_state == State.UNKNOWN and self.native_state is None and self.end_time is None
+
+    @property
+    def is_identified(self) -> bool:
+        """A brief record may say nothing that tells its job from another with the same id."""
+        return bool(self.batch or self.submission_time)
+
+    def is_same_job(self, other: Record) -> bool:
+        """For identified records under one id. Another tool's job has no batch, so its time of submission serves."""
+        if self.batch or other.batch:
+            return self.batch == other.batch
+        return self.submission_time == other.submission_time
+
     def to_json(self) -> dict[str, Any]:
         return dict(zip(self._fields, self), native=dict(self.native))
 
@@ -161,6 +207,22 @@ class Status(NamedTuple):
     reason: str | None = None
     exit_code: int | None = None
     signal: int | None = None
+    cause: str | None = None
+
+
+def unanswered(native_id: str, why: object) -> Record:
+    return Record(native_id, State.UNKNOWN, reason=str(why))
+
+
+def present_memory(asked: int | None, recorded: int | None, nodes: int) -> int | None:
+    """The scheduler's figure, unless it is only what was asked for, rounded up to a MiB on each node."""
+    if recorded is None or (asked and 0 <= recorded - asked < nodes * 2**20):
+        return asked
+    return recorded
+
+
+def lost(record: Record, reason: str) -> Record:
+    return record._replace(current_state=State.FAILED, reason=reason, cause=Cause.LOST)
 
 
 class Outcome(NamedTuple):
@@ -258,17 +320,22 @@ def _signal_name(number: int) -> str:
 def exited(code: int | None, signal: int | None = None) -> Status:
     """The status of a job whose program came to an end."""
     if signal:
-        return Status(State.FAILED, f"The job was killed by {_signal_name(signal)}.", 128 + signal, signal)
+        reason = f"The job was killed by {_signal_name(signal)}."
+        return Status(State.FAILED, reason, 128 + signal, signal, Cause.SIGNAL)
     if code is None:
-        return Status(State.UNKNOWN, "The job ended, but the scheduler has no exit code for it.")
+        return Status(State.UNKNOWN, "The job ended, but the scheduler has no exit code for it.", cause=Cause.LOST)
     if code == 0:
         return Status(State.COMPLETED, None, 0)
     hint = _SHELL_CODES.get(code, "")
     if 128 < code < 160:
         hint = f" (the shell's code for a program killed by {_signal_name(code - 128)})"
-    return Status(State.FAILED, f"The job exited with code {code}{hint}.", code)
+    return Status(State.FAILED, f"The job exited with code {code}{hint}.", code, cause=Cause.EXIT)
 
 
 def out_of_time(limit: int | None) -> Status:
     length = f" of {limit} s" if limit else ""
-    return Status(State.FAILED, f"The job ran past its time limit{length}: raise attributes.duration.")
+    return failed(Cause.TIME, f"The job ran past its time limit{length}: raise attributes.duration.")
+
+
+def failed(cause: str | None, reason: str | None) -> Status:
+    return Status(State.FAILED, reason, cause=cause)

@@ -23,6 +23,8 @@ for profile, examples in (("quick", 60), ("full", 1500)):
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="add the long runs")
+    parser.addoption("--fault-jobs", type=int, default=200, help="how many jobs the seeded fault run submits")
+    parser.addoption("--fault-seed", type=int, help="its seed; a new one by default")
 
 
 def pytest_configure(config):

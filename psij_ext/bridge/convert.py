@@ -9,7 +9,6 @@ from typing import Any
 from psij import Job, JobAttributes, JobExecutorConfig, JobSpec, JobState, JobStatus, Launcher, ResourceSpecV1
 
 from psij_ext.errors import BadInput, Unsupported
-from psij_ext.inputs import attributes
 from psij_ext.inputs.spec import STAGING_FIELDS, read_spec
 from psij_ext.model import Record, Request, State
 from psij_ext.operations.session import Session
@@ -23,7 +22,7 @@ _RESOURCES = (
     *("node_count", "process_count", "processes_per_node", "cpu_cores_per_process", "gpu_cores_per_process"),
     *("exclusive_node_use", "memory"),
 )
-_ATTRIBUTES = ("duration", "queue_name", "account", "reservation_id")
+_ATTRIBUTES = ("duration", "queue_name", "account", "reservation_id", "custom_attributes")
 
 
 def _given(source: object, names: tuple[str, ...]) -> dict[str, Any]:
@@ -38,12 +37,7 @@ def request_of(spec: JobSpec | None, session: Session, config: JobExecutorConfig
     document = _given(spec, _SPEC + STAGING_FIELDS)
     document["resources"] = _given(spec.resources, _RESOURCES)
     document["attributes"] = _given(spec.attributes, _ATTRIBUTES)
-    if custom := spec.attributes and spec.attributes.custom_attributes:
-        name = session.settings.scheduler
-        chosen = attributes.for_scheduler(custom, name, need_prefix=True)
-        # With the prefix back on, a key that has a dot of its own is not taken for another scheduler's.
-        document["attributes"]["custom_attributes"] = {f"{name}.{key}": value for key, value in chosen.items()}
-    request = read_spec(document, session.settings)
+    request = read_spec(document, session.settings, native_needs_prefix=True)
     if request.launcher in jobscript.LAUNCHERS:
         return request
     if session.host.remote:
@@ -69,7 +63,7 @@ def statuses(record: Record) -> list[JobStatus]:
     if state == State.UNKNOWN and not record.ended:
         return []
     ran = state in State.STARTED or bool(record.start_count) or record.exit_code is not None
-    steps = [JobStatus(JobState.QUEUED)] if record.native_state or not record.ended else []
+    steps = [JobStatus(JobState.QUEUED)] if ran or record.native_state or not record.ended else []
     if ran:
         steps.append(JobStatus(JobState.ACTIVE))
     if record.ended:

@@ -8,18 +8,17 @@ from copy import copy
 from datetime import datetime
 from os import PathLike
 from typing import Any, ClassVar, Optional, Union
-from weakref import WeakKeyDictionary
 
 from packaging.version import Version
 from psij import Job, JobExecutor, JobExecutorConfig, JobState
 
 from psij_ext.about import __version__
-from psij_ext.bridge import convert
+from psij_ext.bridge import convert, private, repeats
 from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
-from psij_ext.errors import BadInput, Error
+from psij_ext.errors import Error, Uncertain
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
 from psij_ext.log import inform, warn
@@ -27,10 +26,8 @@ from psij_ext.model import Outcome, Record, Request, UsageRow
 from psij_ext.operations import control
 from psij_ext.operations.find import Selection
 from psij_ext.operations.session import Session
+from psij_ext.operations.submit import Submission
 from psij_ext.usage import export, pseudonyms
-
-#: Jobs whose last submit was uncertain, with its token and the ids of all the jobs in it.
-_in_doubt: WeakKeyDictionary[Job, tuple[str, list[str]]] = WeakKeyDictionary()
 
 
 def _job_list(name: str, jobs: Iterable[Job]) -> list[Job]:
@@ -41,15 +38,18 @@ def _job_list(name: str, jobs: Iterable[Job]) -> list[Job]:
     return listed
 
 
-def _token_of_doubtful_submit(jobs: Sequence[Job]) -> str | None:
-    """Sending the same jobs again after an uncertain submit must not double them."""
-    doubt = next((_in_doubt[job] for job in jobs if job in _in_doubt), None)
-    if doubt is None:
-        return None
-    token, job_ids = doubt
-    if job_ids != [job.id for job in jobs]:
-        raise BadInput("one of these jobs may have gone in: repeat that submit with the same list of jobs")
-    return token
+def _send(submission: Submission, jobs: Sequence[Job], earlier: Submission | None, already_in: dict[int, str]) -> None:
+    try:
+        submission.send(earlier, already_in)
+    except BaseException as error:
+        if submission.knows_earlier_tries or not earlier:
+            repeats.note(jobs, submission if submission.has_begun else None)
+        if not isinstance(error, Error):
+            submission.explain(doubt := Uncertain())
+            if doubt.token:
+                warn(f"the submit may have gone in: repeat it with the same Job objects, or the token {doubt.token}")
+        raise
+    repeats.note(jobs, None)
 
 
 def _outcome_without_asking(job: Job) -> Outcome:
@@ -83,46 +83,36 @@ class SchedulerExecutor(JobExecutor):
     def submit_many(self, jobs: Iterable[Job], token: str | None = None) -> None:
         jobs = _job_list("job", jobs)
         with as_psij_exceptions():
-            if token is None:
-                token = _token_of_doubtful_submit(jobs)
+            earlier = repeats.earlier_try(jobs, token)
+            token = earlier.token if earlier else token
             # A repeat gives the whole list again, with the jobs that went in the first time.
-            fresh = [job for job in jobs if not (token and job.executor is self and job.native_id)]
-            binding.claim(fresh, self)
-            accepted: dict[Job, Record] = {}
-
-            def note(position: int, record: Record) -> None:
-                accepted[jobs[position]] = record
-
+            already_in = {
+                position: job.native_id
+                for position, job in enumerate(jobs)
+                if token and job.executor is self and job.native_id
+            }
+            fresh = {position: job for position, job in enumerate(jobs) if position not in already_in}
+            binding.claim([*fresh.values()], self)
+            submission = None
             try:
-                self._session.submit([self._request(job) for job in jobs], token, note)
-            except Error as error:
-                if error.token:
-                    _in_doubt.update(dict.fromkeys(jobs, (error.token, [job.id for job in jobs])))
-                raise
+                submission = self._session.submission([self._request(job) for job in jobs], token)
+                _send(submission, jobs, earlier, already_in)
             finally:
-                self._adopt(fresh, accepted)
+                self._adopt(fresh, submission.records if submission else [None] * len(jobs))
         self._session.clear_old_files()
 
     def _request(self, job: Job) -> Request:
         return convert.request_of(job.spec, self._session, self.config)
 
-    def _adopt(self, jobs: Sequence[Job], accepted: dict[Job, Record]) -> None:
+    def _adopt(self, jobs: dict[int, Job], records: Sequence[Record | None]) -> None:
         """Follows the jobs that went in, and frees the others for another try."""
-        sent = []
-        for job in jobs:
-            if job in accepted:
-                _in_doubt.pop(job, None)
-                binding.set_native_id(job, accepted[job].native_id)
-                sent.append(job)
+        accepted = {}
+        for position, job in jobs.items():
+            if record := records[position]:
+                accepted[job] = record
             else:
                 job.executor = None
-        if not sent:
-            return
-        try:
-            for job in sent:
-                binding.update(job, accepted[job])
-        finally:
-            self._session.follow((accepted[job], binding.listener(job)) for job in sent)
+        binding.adopt(accepted, self._session)
 
     def render(self, job: Job) -> str:
         check_argument("job", job, Job)
@@ -135,7 +125,7 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             native_id = self._session.single_id(native_id)
             binding.claim([job], self)
-        binding.set_native_id(job, native_id)
+        private.set_native_id(job, native_id)
         self._session.follow([(native_id, binding.listener(job))])
 
     def list(self) -> builtins.list[str]:
@@ -149,28 +139,28 @@ class SchedulerExecutor(JobExecutor):
             if jobs is None:
                 records = {Job(): record for record in self._session.find(Selection(owner=owner)).records}
             else:
-                ids = self._ids(_job_list("jobs", jobs))
-                found = self._session.find(Selection([*ids.values()], owner)).records
-                by_id = {record.native_id: record for record in found}
-                records = {job: by_id[native_id] for job, native_id in ids.items() if native_id in by_id}
+                known = self._known(_job_list("jobs", jobs))
+                found = zip(known, self._session.find_again([*known.values()]))
+                records = {job: record for job, record in found if record and Selection(owner=owner).admits(record)}
         for job, record in records.items():
             if not job.native_id:
-                binding.set_native_id(job, record.native_id)
+                private.set_native_id(job, record.native_id)
             binding.set_info(job, record)
-            job.spec = job.spec or convert.spec_of(record)
+            if not record.is_unanswered:
+                job.spec = job.spec or convert.spec_of(record)
         return [*records]
 
-    def _ids(self, jobs: Iterable[Job]) -> dict[Job, str]:
-        """Of those that have one."""
-        return {job: self._session.single_id(job.native_id) for job in jobs if job.native_id}
+    def _known(self, jobs: Iterable[Job]) -> dict[Job, Record]:
+        """Of those that have an id."""
+        return {job: binding.known_record(job, self._session.single_id(job.native_id)) for job in jobs if job.native_id}
 
     def _act(self, verb: str, jobs: Sequence[Job], force: bool = False) -> builtins.list[Outcome]:
         live = {job: None for job in jobs if not job.status.final}
         with as_psij_exceptions():
-            ids = self._ids(live)
-            targets = self._session.targets(Selection([*ids.values()]))
-            inform(f"{verb}: {control.summary(targets, never_submitted=len(live) - len(ids))}")
-            outcomes = dict(zip(ids, self._session.act(verb, targets, force=force)))
+            known = self._known(live)
+            targets = self._session.known_targets([*known.values()])
+            inform(f"{verb}: {control.summary(targets, never_submitted=len(live) - len(known))}")
+            outcomes = dict(zip(known, self._session.act(verb, targets, force=force)))
         return [outcomes.get(job) or _outcome_without_asking(job) for job in jobs]
 
     def _act_on_one(self, verb: str, job: Job, force: bool = False) -> Outcome:

@@ -1,18 +1,20 @@
-"""Changes to PSI/J's Job objects. The private names that we need are used here and nowhere else."""
+"""Changes to PSI/J's Job objects."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MethodType
 
-from psij import Job, JobExecutor, JobState
+from psij import Job, JobExecutor, JobState, JobStatus
 
-from psij_ext.bridge import convert
+from psij_ext.bridge import convert, private
+from psij_ext.bridge.callbacks import callbacks_of
 from psij_ext.errors import BadInput
 from psij_ext.log import warn
 from psij_ext.model import Record, State
+from psij_ext.operations.session import Session
 from psij_ext.operations.track import Listener
 
 _claiming = threading.Lock()
@@ -31,12 +33,43 @@ def claim(jobs: Sequence[Job], executor: JobExecutor) -> None:
             job.executor = executor
 
 
-def set_native_id(job: Job, native_id: str) -> None:
-    job._native_id = native_id
+def known_record(job: Job, native_id: str) -> Record:
+    """What tells this job from another with its id, as far as the Job has been told."""
+    record: Record | None = getattr(job, "current_info", None)
+    return record if record and record.native_id == native_id else Record(native_id, State.UNKNOWN)
 
 
 def set_info(job: Job, record: Record) -> None:
+    if record.is_unanswered:
+        known = known_record(job, record.native_id)
+        record = known if known.ended else known._replace(current_state=State.UNKNOWN, reason=record.reason)
     job.current_info = record  # type: ignore[attr-defined]
+
+
+def adopt(accepted: Mapping[Job, Record], session: Session) -> None:
+    """Follows jobs that have just gone in. Their first callbacks run on this thread, once all are followed."""
+    if not accepted:
+        return
+    for job, record in accepted.items():
+        private.set_native_id(job, record.native_id)
+    with callbacks_of(next(iter(accepted))).deferred(accepted) as gathered:
+        try:
+            for job, record in accepted.items():
+                update(job, record)
+            counts = {job: len(statuses) for job, statuses in gathered.items()}
+        finally:
+            session.follow((record, listener(job)) for job, record in accepted.items() if not record.ended)
+        for job, count in counts.items():
+            for _ in range(count):
+                _call_back(job, gathered[job].pop(0))
+
+
+def _call_back(job: Job, status: JobStatus) -> None:
+    for callback in private.callbacks(job):
+        try:
+            callback(job, status)
+        except Exception as error:
+            warn(f"a callback for job {job.native_id} raised {error!r}")
 
 
 def listener(job: Job) -> Listener:
@@ -56,6 +89,6 @@ def update(job: Job, record: Record) -> None:
     if record.current_state == State.HELD and record.reason and before and before.current_state != State.HELD:
         warn(f"job {record.native_id}: {record.reason}")
     for status in convert.statuses(record):
-        job.status = status
+        callbacks_of(job).advance(job, status)
     if not record.ended:
         job.status.message = record.reason  # PSI/J has no state for a hold, and drops a repeated one

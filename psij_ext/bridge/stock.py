@@ -20,7 +20,7 @@ from psij import (
 from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutorConfig
 
 from psij_ext.errors import UNKNOWN_ID, BadInput, Error, Refused, Unreachable, Unsupported
-from psij_ext.model import Outcome, Record, Request, State
+from psij_ext.model import Cause, Outcome, Record, Request, State
 from psij_ext.text import unknown
 
 _PATIENCE = 60
@@ -97,7 +97,9 @@ class StockExecutor:
         if state in (State.COMPLETED, State.FAILED) and code is None:
             reason = "It has ended, or never existed: the executor has no exit code for it."
             return Record(native_id, State.UNKNOWN, str(status.state), reason)
-        return Record(native_id, state, str(status.state), status.message, None if state == State.CANCELED else code)
+        cause = {State.CANCELED: Cause.REMOVED, State.FAILED: Cause.EXIT}.get(state)
+        code = None if state == State.CANCELED else code
+        return Record(native_id, state, str(status.state), status.message, code, cause=cause)
 
     def submit(self, requests: Sequence[Request], *, wait: bool) -> list[Record]:
         jobs = [Job(_spec(request, self._name)) for request in requests]

@@ -39,17 +39,26 @@ class Parser(argparse.ArgumentParser):
         raise BadInput(f"{message} (see --help)")
 
 
+class _Once(argparse.Action):
+    """For options where a second value would drop the first in silence."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, value: object, flag: str | None = None) -> None:
+        if getattr(namespace, self.dest, None) not in (None, value):
+            raise BadInput(f"{flag} takes one value here, and was given two")
+        setattr(namespace, self.dest, value)
+
+
 def _selectors(parser: Parser) -> None:
     group = parser.add_argument_group("selectors (they intersect)")
     group.add_argument("--id", action="append", help="a job id; repeat it, or separate ids with commas")
-    group.add_argument("--ids-from", metavar="FILE", help="a file of ids, or - for standard input")
-    group.add_argument("--owner", metavar="USER", help="only this user's jobs")
+    group.add_argument("--ids-from", action=_Once, metavar="FILE", help="a file of ids, or - for standard input")
+    group.add_argument("--owner", action=_Once, metavar="USER", help="only this user's jobs")
     group.add_argument("--state", action="append", help="only jobs in these states, such as queued,held")
 
 
 def _submit(parser: Parser) -> None:
-    parser.add_argument("--array", metavar="INDICES", help="a job for each index, as in 1-10 or 1-9:2,20")
-    parser.add_argument("--token", metavar="KEY", help="repeating a submit with its token gives the same jobs")
+    parser.add_argument("--array", action=_Once, metavar="INDICES", help="a job for each index, as in 1-10 or 1-9:2,20")
+    parser.add_argument("--token", action=_Once, metavar="KEY", help="a repeat with this token gives the same jobs")
     parser.add_argument("--dry-run", action="store_true", help="show what would be submitted")
     parser.add_argument("--wait", action="store_true", help="wait for the end, and print records")
 
@@ -57,7 +66,7 @@ def _submit(parser: Parser) -> None:
 def _usage(parser: Parser) -> None:
     parser.add_argument("--since", metavar="TIME", help="jobs that ended at or after this ISO 8601 time")
     parser.add_argument("--until", metavar="TIME", help="jobs that ended before this time")
-    parser.add_argument("--owner", metavar="USER", help="only this user's jobs")
+    parser.add_argument("--owner", action=_Once, metavar="USER", help="only this user's jobs")
     parser.add_argument("--file", action="extend", nargs="+", metavar="HISTORY", help="read saved history files")
     parser.add_argument("--paths", choices=("owner", "hash", "drop"), default="owner", help="what to hide in paths")
     parser.add_argument("--summary", action="store_true", help="totals for each owner and group, in place of jobs")
@@ -91,10 +100,10 @@ def _parser(verb: str) -> Parser:
         add("--timeout", metavar="SECONDS", help="give up after this long")
         add("--follow", action="store_true", help="print a line for each change of state")
     if verb == "logs":
-        add("--id", required=True, help="the job's id")
+        add("--id", action=_Once, required=True, help="the job's id")
         add("--tail", metavar="N", default="100", help="how many lines of each stream (100)")
     if verb == "nodes":
-        add("--state", help="alive, draining, suspected, absent or dead")
+        add("--state", action=_Once, help="alive, draining, suspected, absent or dead")
     if verb == "submit":
         _submit(parser)
     if verb == "usage":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -73,10 +72,11 @@ def guarded(work: Callable[[], int]) -> int:
             failure = error if isinstance(error, Error) else _internal(error)
             output.failure(failure)
             code = failure.exit_code
-        sys.stdout.flush()
+        with output.reader_may_be_gone(sys.stdout):
+            sys.stdout.flush()
     except BrokenPipeError:
-        # The reader has had enough, as with `| head`. Python would complain when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader of a stream has had enough, as with `| head`.
+        output.discard(sys.stdout)
         return 0
     except KeyboardInterrupt:
         output.say("interrupted")

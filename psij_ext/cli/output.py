@@ -3,44 +3,83 @@
 from __future__ import annotations
 
 import json
+import os
+import select
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
 
-from psij_ext.errors import Error
+from psij_ext.errors import Error, Uncertain
 from psij_ext.model import Record
 from psij_ext.text import one_line
 
+_encode = json.JSONEncoder(check_circular=False).encode
 
-def json_line(document: object) -> None:
-    text = json.dumps(document, check_circular=False)
+
+def _json(document: object) -> str:
+    text = _encode(document)
     if "\\udc" in text:  # Python's stand-ins for bytes that are not UTF-8, which other languages reject
         text = json.dumps(json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace")))
-    sys.stdout.write(text + "\n")
+    return text
+
+
+def json_line(document: object) -> None:
+    """For streams, which a closed pipe is meant to stop."""
+    sys.stdout.write(_json(document) + "\n")
+
+
+def discard(stream: TextIO) -> None:
+    """Or Python would complain when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
+def reader_may_be_gone(stream: TextIO) -> Iterator[None]:
+    """The call goes on, so that its exit code is still the true one."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        discard(stream)
+
+
+def has_no_reader(stream: TextIO) -> bool:
+    pipe = select.poll()
+    with suppress(ValueError):  # a program that calls `main` may have put something else in its place
+        pipe.register(stream, 0)  # errors and hang-ups are reported unasked
+    return bool(pipe.poll(0))
 
 
 def result(options: Namespace, document: list[dict[str, Any]] | dict[str, Any]) -> None:
-    if options.format == "table":
-        from psij_ext.cli import table
+    with reader_may_be_gone(sys.stdout):
+        if options.format == "table":
+            from psij_ext.cli import table
 
-        table.show(document if isinstance(document, list) else [document])
-    else:
-        json_line(document)
+            table.show(document if isinstance(document, list) else [document])
+        else:
+            json_line(document)
 
 
 def records(options: Namespace, found: Sequence[Record]) -> None:
-    if options.format == "table":
-        from psij_ext.cli import table
+    with reader_may_be_gone(sys.stdout):
+        if options.format == "table":
+            from psij_ext.cli import table
 
-        table.show([table.job_row(record) for record in found])
-    else:
-        json_line([record.to_json() for record in found])
+            table.show([table.job_row(record) for record in found])
+            return
+        # One at a time, as the members of an array may share arguments that are too long to copy for all.
+        sys.stdout.write("[")
+        for position, record in enumerate(found):
+            sys.stdout.write((", " if position else "") + _json(record.to_json()))
+        sys.stdout.write("]\n")
 
 
 def say(message: str) -> None:
-    print(f"psij-ext: {one_line(message)}", file=sys.stderr, flush=True)
+    with reader_may_be_gone(sys.stderr):
+        print(f"psij-ext: {one_line(message)}", file=sys.stderr)
 
 
 class CutShort(Error):
@@ -53,10 +92,15 @@ class CutShort(Error):
 
 def failure(error: Error) -> None:
     details = {name: value for name in ("token", "submitted") if (value := getattr(error, name))}
-    message = str(error) + (f"; repeat it only with --token {error.token}" if error.token else "")
+    message = str(error)
+    if error.token:
+        message += f"; {'some jobs went in, so ' if error.submitted else ''}repeat it only with --token {error.token}"
+    elif isinstance(error, Uncertain) or error.submitted:
+        message += "; no token could be stored, so look for the jobs with get_info before you submit any again"
     say(message)
     if not isinstance(error, CutShort):
-        json_line({"error": {"kind": error.kind, "message": message, **details}})
+        with reader_may_be_gone(sys.stdout):
+            json_line({"error": {"kind": error.kind, "message": message, **details}})
 
 
 class Progress:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import signal
 import sys
+import threading
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
 
 from psij_ext.cli import output
-from psij_ext.errors import BadInput
+from psij_ext.errors import BadInput, Error, Refused, Stopped, Uncertain
 from psij_ext.inputs import spec
 from psij_ext.inputs.files import read_text
 from psij_ext.inputs.settings import Settings
-from psij_ext.model import Request
+from psij_ext.model import ID_REUSED, Record, Request
 from psij_ext.operations.session import Session
+from psij_ext.operations.submit import Submission
 
 
 def read_requests(options: Namespace, settings: Settings) -> list[Request]:
@@ -30,6 +36,57 @@ def clear_old_files(session: Session) -> None:
     session.clear_old_files()
 
 
+class _Signalled(KeyboardInterrupt):
+    """Its argument is the signal's number."""
+
+
+def _raise_signalled(number: int, _: object) -> NoReturn:
+    raise _Signalled(number)
+
+
+@contextmanager
+def _repeatable(submission: Submission) -> Iterator[None]:
+    """However this is left before the caller has the ids, the caller is told of the token."""
+    endings = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    caught = [number for number in endings if signal.getsignal(number) == signal.SIG_DFL]
+    for number in caught:
+        signal.signal(number, _raise_signalled)
+    try:
+        yield
+    except Error:
+        raise
+    except (KeyboardInterrupt, Exception) as cause:
+        if isinstance(cause, KeyboardInterrupt):
+            error: Error = Stopped(cause.args[0] if isinstance(cause, _Signalled) else signal.SIGINT)
+        else:
+            error = Uncertain(f"the submit failed with {cause!r}, and may have gone in")
+        if submission.has_begun:
+            submission.explain(error)
+            raise error from None
+        if isinstance(cause, _Signalled):
+            sys.exit(error.exit_code)
+        raise
+    finally:
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _print_ids(options: Namespace, records: Sequence[Record]) -> None:
+    if reused := [record.native_id for record in records if ID_REUSED in record.native]:
+        raise Refused(
+            f"this token's job went in as {reused[0]}, but that id names another job now: "
+            "add --wait to see what became of it, or use a new token to run it again"
+        )
+    if output.has_no_reader(sys.stdout):
+        _say_ids(records)
+    output.result(options, [{"native_id": record.native_id} for record in records])
+
+
+def _say_ids(records: Sequence[Record]) -> None:
+    if records:
+        output.say("submitted " + " to ".join(dict.fromkeys([records[0].native_id, records[-1].native_id])))
+
+
 def submit(session: Session, options: Namespace) -> int:
     requests = read_requests(options, session.settings)
     if options.dry_run:
@@ -41,15 +98,16 @@ def submit(session: Session, options: Namespace) -> int:
         else:
             output.json_line({"jobs": len(requests), "rendered": rendered})
         return 0
-    records = session.submit(requests, options.token)
+    submission, code = session.submission(requests, options.token), 0
+    with _repeatable(submission):
+        records = submission.send()
+        if not options.wait:
+            _print_ids(options, records)
+        elif not options.quiet:  # so that Ctrl-C does not lose them
+            _say_ids(records)
     if options.wait:
         from psij_ext.cli.wait import until_ended
 
-        if records and not options.quiet:  # so that Ctrl-C does not lose them
-            output.say("submitted " + " to ".join(dict.fromkeys([records[0].native_id, records[-1].native_id])))
         code = until_ended(session, options, records, None)
-    else:
-        output.result(options, [{"native_id": record.native_id} for record in records])
-        code = 0
     clear_old_files(session)
     return code

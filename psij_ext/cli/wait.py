@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import time
 from argparse import Namespace
@@ -12,20 +13,21 @@ from queue import Empty, SimpleQueue
 from psij_ext.cli import output
 from psij_ext.cli.actions import say_unknown
 from psij_ext.cli.selection import read_selection
-from psij_ext.errors import TimedOut, Unreachable
+from psij_ext.errors import Refused, TimedOut, Unreachable
 from psij_ext.inputs import values
 from psij_ext.model import Record, State
-from psij_ext.operations.find import Selection
 from psij_ext.operations.session import Session
 from psij_ext.text import one_line
+
+_READER_CHECK_SECONDS = 2
 
 
 def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
     """An end that was read from a log lacks figures that the scheduler has."""
     full: dict[str, Record] = {}
     with suppress(Unreachable):
-        ended = Selection([record.native_id for record in records if record.ended])
-        full = {record.native_id: record for record in session.find(ended).records if record.ended}
+        ended = [record for record in records if record.ended]
+        full = {record.native_id: record for record in session.find_again(ended) if record and record.ended}
     return [full.get(record.native_id, record) if record.ended else record for record in records]
 
 
@@ -51,13 +53,21 @@ def _show_changes(options: Namespace, records: Sequence[Record]) -> None:
     sys.stdout.flush()
 
 
-def _next_updates(updates: SimpleQueue[Record], deadline: float | None) -> list[Record]:
+def _next_updates(updates: SimpleQueue[Record], deadline: float | None, *, is_stream: bool) -> list[Record]:
     """All that have come, once one has; none if the deadline passes first."""
-    try:
-        first = updates.get(timeout=None if deadline is None else max(0, deadline - time.monotonic()))
-    except Empty:
-        return []
-    return [first, *(updates.get() for _ in range(updates.qsize()))]
+    while True:
+        left = math.inf if deadline is None else deadline - time.monotonic()
+        with suppress(Empty):
+            first = updates.get(timeout=max(0, min(left, _READER_CHECK_SECONDS)))
+            return [first, *(updates.get() for _ in range(updates.qsize()))]
+        if left <= _READER_CHECK_SECONDS:
+            return []
+        # With no terminal, sshd sends no signal when its client has gone.
+        if output.has_no_reader(sys.stdout):
+            if is_stream:
+                raise BrokenPipeError
+            if output.has_no_reader(sys.stderr):
+                raise Refused("nobody reads the answer any more")
 
 
 def until_ended(session: Session, options: Namespace, records: Sequence[Record], timeout: float | None) -> int:
@@ -68,12 +78,13 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
     if options.follow:
         _show_changes(options, list(latest.values()))
     updates: SimpleQueue[Record] = SimpleQueue()
-    session.follow((latest[native_id], updates.put) for native_id in followed)
+    # Of a job that could not be asked about, only the id is known.
+    session.follow((name if latest[name].is_unanswered else latest[name], updates.put) for name in followed)
     with output.Progress(options) as progress:
         while pending:
             if not options.follow:
                 progress.bar(len(latest) - len(pending), len(latest))
-            fresh = _next_updates(updates, deadline)
+            fresh = _next_updates(updates, deadline, is_stream=options.follow)
             if not fresh:
                 raise TimedOut(f"{len(pending)} of {len(latest)} jobs had not ended after {timeout:g} s")
             changes = []
@@ -93,7 +104,7 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
 
 def wait(session: Session, options: Namespace) -> int:
     timeout = None if options.timeout is None else values.number(options.timeout, "--timeout")
-    found = session.find(read_selection(options, session.check_id))
+    found = session.find(read_selection(options, session.check_id), to_follow=True)
     say_unknown(found.unknown_ids)
     code = until_ended(session, options, found.records, timeout)
     return 1 if found.unknown_ids else code

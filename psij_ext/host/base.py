@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from psij_ext.errors import Interrupted, Misconfigured, Unreachable
 from psij_ext.host.trace import Trace
+from psij_ext.text import chunks
 
 FILE_TIMEOUT = 60
 
@@ -71,6 +72,8 @@ class Identity(NamedTuple):
     user: str
     home: str
     hostname: str
+    #: Seconds by which its clock is ahead of this process's.
+    clock_offset: float = 0
 
 
 #: Yields a command's output as it comes, then returns its exit code and error output.
@@ -111,15 +114,23 @@ class Host(ABC):
         """Writes private files, making private folders on the way. Raises StorageError."""
 
     @abstractmethod
-    def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
-        """None if there is no regular file to read."""
+    def append(self, path: str, text: str) -> None:
+        """Adds to a file that `write` made. Raises StorageError."""
 
     @abstractmethod
-    def sizes(self, paths: Sequence[str]) -> list[int]:
-        """-1 for a file that is not there."""
+    def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
+        """None only if it is certain that there is no regular file. Raises Unreadable, as do the next three."""
+
+    @abstractmethod
+    def sizes(self, paths: Sequence[str], *, strict: bool = True) -> list[int]:
+        """-1 for a file that is not there; unless strict, also for one that cannot be reached."""
 
     @abstractmethod
     def names(self, folder: str) -> list[str]: ...
+
+    @abstractmethod
+    def modified_at(self, path: str) -> float:
+        """By the clock of the machine that stores the file."""
 
     def execute(self, command: Command) -> Execution:
         return self._traced(command, self._execute(command))
@@ -157,14 +168,17 @@ class Host(ABC):
         return self.run(Command(["bash", "--norc", "-c", script, "bash", *arguments]))
 
     def remove(self, paths: Sequence[str]) -> None:
-        if paths:
-            self.run(Command(["rm", "-rf", "--", *paths]))
+        for some in chunks(paths, 2000):
+            self.run(Command(["rm", "-rf", "--", *some]))
 
     def is_running(self, word: str) -> bool:
         """Whether some process has this word in its command line."""
         # Passed in two halves, or the search would find itself.
         script = 'printf %s%s "$1" "$2" | grep -qsaFf - /proc/[0-9]*/cmdline'
-        return self.shell(script, word[:4], word[4:]).code == 0
+        answer = self.shell(script, word[:4], word[4:])
+        if answer.code > 2:  # 2 only says that some process ended during the search
+            raise Unreachable(answer.complaint)
+        return answer.code == 0
 
     def absolute(self, path: str, start: str) -> str:
         if path == "~" or path.startswith("~/"):
@@ -191,4 +205,4 @@ class OwnHost(Host):
 
     @abstractmethod
     def lock(self, path: str, timeout: float) -> AbstractContextManager[None]:
-        """Keeps other processes out, until it is left or its holder dies. Raises TimeoutError."""
+        """Keeps other processes out, until it is left or its holder dies. Leaves no file. Raises TimeoutError."""

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import pwd
 import signal
 import stat
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
-from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable, Unsupported
+from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable, Unreadable
 from psij_ext.host.base import Command, Execution, Identity, OwnHost
 from psij_ext.host.process import Child
 from psij_ext.lazy import cached_property
 
 #: Woken for every small write, we would be run on the writer's core and slow it down. So a stream is left to gather.
 _GOOD_READ = 1 << 15
+#: ValueError is for a path with a NUL, which another tool's job can name.
+_ABSENT = (FileNotFoundError, NotADirectoryError, ValueError)
 
 
 class LocalHost(OwnHost):
@@ -92,6 +95,15 @@ class LocalHost(OwnHost):
         except OSError as error:
             raise StorageError(f"cannot write {path}: {error.strerror}") from None
 
+    def append(self, path: str, text: str) -> None:
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
+                file.write(os.fsencode(text))
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise StorageError(f"cannot write {path}: {error.strerror}") from None
+
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
         try:
             if not stat.S_ISREG(os.stat(path).st_mode):
@@ -99,42 +111,68 @@ class LocalHost(OwnHost):
             with open(path, "rb") as file:
                 file.seek(offset)
                 return file.read(limit)
-        except (OSError, ValueError):
+        except _ABSENT:
             return None
+        except OSError as error:
+            raise Unreadable(path, str(error.strerror)) from None
 
-    def sizes(self, paths: Sequence[str]) -> list[int]:
+    def sizes(self, paths: Sequence[str], *, strict: bool = True) -> list[int]:
         sizes = []
         for path in paths:
             try:
                 sizes.append(os.stat(path).st_size)
-            except (OSError, ValueError):
+            except (OSError, ValueError) as error:
+                if strict and isinstance(error, OSError) and not isinstance(error, _ABSENT):
+                    raise Unreadable(path, str(error.strerror)) from None
                 sizes.append(-1)
         return sizes
 
     def names(self, folder: str) -> list[str]:
         try:
             return os.listdir(folder)
-        except OSError:
+        except _ABSENT:
             return []
+        except OSError as error:
+            raise Unreadable(folder, str(error.strerror)) from None
+
+    def modified_at(self, path: str) -> float:
+        try:
+            return os.stat(path).st_mtime
+        except OSError as error:
+            raise Unreadable(path, str(error.strerror)) from None
 
     @contextmanager
     def lock(self, path: str, timeout: float) -> Iterator[None]:
-        try:
-            from filelock import FileLock, Timeout
-        except ImportError:
-            raise Unsupported("--token needs the filelock package: pip install filelock") from None
+        # Not filelock, which cannot remove its files, and takes longer to import than a submit does to run.
         self.write(os.path.dirname(path), {})
-        lock = FileLock(path, mode=0o600)
-        try:
-            lock.acquire(timeout=timeout)
-        except Timeout:
-            raise  # a TimeoutError, and so an OSError too
-        except OSError as error:
-            raise StorageError(f"cannot lock {path}: {error.strerror}") from None
+        deadline = time.monotonic() + timeout
+        while (descriptor := _try_lock(path)) is None:
+            if time.monotonic() >= deadline:
+                raise TimeoutError
+            time.sleep(0.02)
         try:
             yield
         finally:
-            lock.release()
+            with suppress(OSError):
+                os.unlink(path)
+            os.close(descriptor)
+
+
+def _try_lock(path: str) -> int | None:
+    with ExitStack() as on_failure:
+        try:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            on_failure.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The last holder removes the file, and a lock on a removed file keeps nobody out.
+            if not os.path.samestat(os.fstat(descriptor), os.stat(path)):
+                return None
+        except (BlockingIOError, FileNotFoundError):
+            return None
+        except OSError as error:
+            raise StorageError(f"cannot lock {path}: {error.strerror}") from None
+        on_failure.pop_all()
+        return descriptor
 
 
 def _make_private_folder(folder: str) -> None:

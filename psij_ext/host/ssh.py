@@ -13,7 +13,7 @@ from functools import cache
 from threading import BoundedSemaphore
 from typing import Callable
 
-from psij_ext.errors import Interrupted, StorageError
+from psij_ext.errors import Interrupted, StorageError, Unreadable
 from psij_ext.host.base import Command, Execution, Host, Identity, Result
 from psij_ext.host.channel import Channel, LinkLost
 from psij_ext.inputs import values
@@ -26,6 +26,9 @@ _ADDRESS = re.compile(
 )
 #: sshd allows ten sessions on a connection, and other processes share ours.
 _MAX_CHANNELS = 4
+_FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:tail|head|stat|ls): .*: (.*)$")
+#: A broken pipe only means that `head` has had enough.
+_NO_FAILURE = ("No such file or directory", "Not a directory", "Broken pipe")
 
 
 @cache
@@ -117,11 +120,24 @@ class SshHost(Host):
         return self._reconnecting(command, lambda: self._traced(command, self._execute_script(script, command)))
 
     def _fields(self, script: str, *shown: str) -> list[str]:
-        return os.fsdecode(self._builtin(script, *shown).output).split("\0")[:-1]
+        return _split(self._builtin(script, *shown))
+
+    def _reading(self, script: str, verb: str, *paths: str, strict: bool = True) -> Result:
+        """The script's tools must run under LC_ALL=C, as only their words tell an absent file from a failure."""
+        result = self._builtin(script, verb, *paths)
+        problems = [why for why in _FILE_TOOL_COMPLAINT.findall(result.stderr) if why not in _NO_FAILURE]
+        if result.code > 2 or (problems and strict):
+            what = paths[0] if len(paths) == 1 else f"files such as {paths[0]}"
+            raise Unreadable(what, problems[0] if problems else result.complaint)
+        return result
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity(*self._fields('printf "%s\\0" "${USER:-$(id -un)}" "$HOME" "$HOSTNAME"', "id"))
+        script = 'printf "%s\\0%s\\0%s\\0%(%s)T\\0" "${USER:-$(id -un)}" "$HOME" "$HOSTNAME" -1'
+        user, home, hostname, epoch = self._fields(script, "id")
+        offset = int(epoch) + 0.5 - time.time()
+        # Less than this cannot be told from the rounding and the journey.
+        return Identity(user, home, hostname, offset if abs(offset) > 2 else 0)
 
     def current_directory(self) -> str:
         return self.identity.home
@@ -150,21 +166,41 @@ class SshHost(Host):
         if result.code:
             raise StorageError(f"cannot write in {folder}: {result.stderr.strip().rpartition(': ')[2]}")
 
+    def append(self, path: str, text: str) -> None:
+        result = self._builtin(f"[[ -f {quote(path)} ]] && printf %s {quote(text)} >>{quote(path)}", "append", path)
+        if result.code:
+            raise StorageError(f"cannot write {path}: {result.stderr.strip().rpartition(': ')[2] or 'it is gone'}")
+
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
-        file, cut = quote(path), "" if limit is None else f" | head -c {limit}"
-        result = self._builtin(f"[[ -f {file} && -r {file} ]] && tail -c +{offset + 1} -- {file}{cut}", "read", path)
+        file, cut = quote(path), "" if limit is None else f" | LC_ALL=C head -c {limit}"
+        content = f"LC_ALL=C tail -c +{offset + 1} -- {file}{cut}"
+        why_not = f"LC_ALL=C stat -L --printf '' -- {file} && false"
+        result = self._reading(f"if [[ -f {file} ]]; then {content}; else {why_not}; fi", "read", path)
         return None if result.code else result.output
 
-    def sizes(self, paths: Sequence[str]) -> list[int]:
+    def sizes(self, paths: Sequence[str], *, strict: bool = True) -> list[int]:
         found: dict[str, str] = {}
         for some in chunks(paths, 2000):
-            fields = self._fields(f"stat -L --printf '%n\\0%s\\0' -- {quote_all(some)}", "stat", *some)
+            script = f"LC_ALL=C stat -L --printf '%n\\0%s\\0' -- {quote_all(some)}"
+            fields = _split(self._reading(script, "stat", *some, strict=strict))
             found.update(zip(fields[::2], fields[1::2]))
         return [int(found.get(path, -1)) for path in paths]
 
     def names(self, folder: str) -> list[str]:
-        script = f'for psij_name in {quote(folder)}/*; do [[ -e $psij_name ]] && printf "%s\\0" "$psij_name"; done'
-        return [os.path.basename(path) for path in self._fields(script, "ls", folder)]
+        listing = f'for psij_name in {quote(folder)}/*; do [[ -e $psij_name ]] && printf "%s\\0" "$psij_name"; done'
+        # A pattern hides errors, and `ls` cannot print every name safely.
+        script = f"LC_ALL=C ls -f -- {quote(folder)}/ >/dev/null && {listing}"
+        return [os.path.basename(path) for path in _split(self._reading(script, "ls", folder))]
+
+    def modified_at(self, path: str) -> float:
+        result = self._reading(f"LC_ALL=C stat -L -c %Y -- {quote(path)}", "stat", path)
+        if result.code:
+            raise Unreadable(path, "it is gone")
+        return int(result.stdout)
+
+
+def _split(result: Result) -> list[str]:
+    return os.fsdecode(result.output).split("\0")[:-1]
 
 
 def _sharing_options(flavour: str) -> list[str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any, Callable
 
+from psij_ext.about import scheduler_names
 from psij_ext.errors import BadInput
 from psij_ext.inputs import values
 from psij_ext.text import unknown
@@ -37,19 +39,50 @@ _PORTABLE: dict[str, Callable[[object, str], object]] = {
     "comment": _free_text,
     "job-name": _free_text,
 }
+_PORTABLE_NAMES = (*CONDITIONS, *_PORTABLE)
+#: A spec may carry attributes for PSI/J's own executors too.
+_STOCK_PREFIXES = ("slurm", "lsf", "pbs", "pbspro", "pbs_classic", "cobalt", "nqsv", "flux", "local", "rp", "saga")
 
 
-def for_scheduler(attributes: Mapping[str, object], scheduler: str, *, need_prefix: bool) -> dict[str, object]:
-    """The attributes meant for this scheduler, without their prefix."""
-    chosen = {}
+def for_scheduler(
+    attributes: Mapping[str, object], scheduler: str, *, native_needs_prefix: bool = False
+) -> tuple[dict[str, object], list[str]]:
+    """The attributes meant for this scheduler, without their prefix; and a warning for each that is passed over."""
+    chosen: dict[str, object] = {}
+    passed_over, warnings = [], []
     for key, value in attributes.items():
-        prefix, dot, rest = key.partition(".")
-        if dot and prefix.lower() == scheduler:
-            chosen[rest] = value
-        # MY.Name is no prefix: it is how a submit file spells an attribute of the job.
-        elif not need_prefix and (not dot or prefix.upper() == "MY"):
-            chosen[key] = value
-    return chosen
+        prefix, dot, name = key.partition(".")
+        if not (dot and prefix.lower() == scheduler):
+            name = key
+            # MY.Name is no prefix: it is how a submit file spells an attribute of the job.
+            is_bare = not dot or prefix.upper() == "MY"
+            if not is_bare or (native_needs_prefix and key.lower() not in _PORTABLE_NAMES):
+                passed_over += [] if value is None else [key]
+                continue
+        if chosen.get(name, value) != value:
+            warnings.append(f"custom attribute {name} is given with and without a prefix, and only one counts")
+            if native_needs_prefix and name == key:
+                continue
+        chosen[name] = value
+    taken = {name.lower() for name in chosen}
+    return chosen, [*warnings, *filter(None, (_why_ignored(key, scheduler, taken) for key in passed_over))]
+
+
+@cache
+def _known_prefixes() -> tuple[str, ...]:
+    return (*_STOCK_PREFIXES, *scheduler_names())
+
+
+def _why_ignored(key: str, scheduler: str, taken: Collection[str]) -> str | None:
+    """None for what a portable program means for another scheduler."""
+    prefix, dot, name = key.lower().partition(".")
+    if not dot or prefix == "my":
+        return f"custom attribute {key} is ignored: write {scheduler}.{key} to pass it to the scheduler"
+    if name in _PORTABLE_NAMES and name not in taken:
+        return f"custom attribute {key} is for another scheduler, and is ignored: write {name} with no prefix"
+    if prefix not in _known_prefixes():
+        return f"custom attribute {key} is ignored, as its prefix is not {scheduler}"
+    return None
 
 
 def request_fields(attributes: Mapping[str, object]) -> dict[str, Any]:

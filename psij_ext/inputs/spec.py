@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import attributes, values
 from psij_ext.model import Request
-from psij_ext.text import excerpt, unknown
+from psij_ext.text import excerpt, quote, unknown
 
 if TYPE_CHECKING:
     from psij_ext.inputs.settings import Settings
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 MAX_JOBS = 100_000
 MAX_NESTING = 16
 MAX_SCRIPT_BYTES = 8 * 2**20
+MAX_ARRAY_BYTES = 128 * 2**20
+#: A member parses only its own wrapper, so its start is as quick in a batch of any size.
+MEMBERS_PER_WRAPPER = 100
 STAGING_FIELDS = ("stage_in", "stage_out", "cleanup")
 
 #: Bash owns these names, so the wrapper could not pass their values on unchanged.
@@ -110,16 +113,20 @@ def _resources(given: Mapping[str, object]) -> dict[str, Any]:
     return fields
 
 
-def read_spec(given: object, settings: Settings) -> Request:
+def read_spec(given: object, settings: Settings, *, native_needs_prefix: bool = False) -> Request:
+    """PSI/J's rule is that a scheduler's own attributes have its name as a prefix."""
     fields = _read(values.mapping(given, "a job spec"), _SPEC, "")
     fields.update(_resources(fields.pop("resources", {})))
     fields.update(_read(fields.pop("attributes", {}), _ATTRIBUTES, "attributes."))
     if "project_name" in fields:
         fields.setdefault("account", fields.pop("project_name"))
-    custom: dict[str, object] = {}
-    for source in (settings.additional_attributes, fields.pop("custom_attributes", {})):
-        custom.update(attributes.for_scheduler(source, settings.scheduler, need_prefix=False))
-    fields.update(attributes.request_fields(custom))
+    usual, warnings = attributes.for_scheduler(settings.additional_attributes, settings.scheduler)
+    custom = fields.pop("custom_attributes", {})
+    own, own_warnings = attributes.for_scheduler(custom, settings.scheduler, native_needs_prefix=native_needs_prefix)
+    fields.update(attributes.request_fields({**usual, **own}))
+    if (memory := fields.get("memory")) and memory < 2**20:
+        warnings.append(f"resources.memory is in bytes, so {memory} asks for 1 MiB; {memory} MiB is {memory << 20}")
+    fields["warnings"] = (*warnings, *own_warnings)
     fields.setdefault("duration", settings.default_duration)
 
     if ("executable" in fields) == ("script" in fields):
@@ -176,6 +183,27 @@ def check_job_count(count: int) -> None:
         raise BadInput(f"{count} jobs are more than the limit of {MAX_JOBS} for one call")
 
 
+def _check_array_size(requests: list[Request], count: int) -> None:
+    """Names and paths are stored for each member, and the rest once in each wrapper."""
+    size = 0
+    for request in requests:
+        paths = (request.directory, request.stdin_path, request.stdout_path, request.stderr_path)
+        names = (request.name, request.executable, request.comment, request.pre_launch, request.post_launch)
+        native = (text for key, items in request.native.items() for text in (key, *items))
+        own = _stored_size([*paths, *names, *native]) + 16 * len(request.dependencies)
+        shared = _stored_size([request.script, *request.arguments, *request.environment, *request.environment.values()])
+        size += own * count + shared * -(-count // MEMBERS_PER_WRAPPER)
+    if count > 1 and size > MAX_ARRAY_BYTES:
+        raise BadInput(
+            f"this array would store {size >> 20} MiB, more than the limit of {MAX_ARRAY_BYTES >> 20} MiB: "
+            "put long text in a file that the jobs read, or submit fewer at a time"
+        )
+
+
+def _stored_size(texts: list[str | None]) -> int:
+    return sum(len(quote(text)) + 1 for text in texts if text is not None)
+
+
 def expand_array(requests: list[Request], array: str) -> list[Request]:
     """A copy of each request for each index of `1-9:2,20`."""
     ranges = []
@@ -185,7 +213,9 @@ def expand_array(requests: list[Request], array: str) -> list[Request]:
         if last < first or not step:
             raise values.wrong("array", "rising ranges or numbers, such as 1-10 or 1-9:2,20", array)
         ranges.append(range(first, last + 1, step))
-    check_job_count(sum(map(len, ranges)) * len(requests))
+    count = sum(map(len, ranges))
+    check_job_count(count * len(requests))
+    _check_array_size(requests, count)
     indices = [index for span in ranges for index in span]
     if len(set(indices)) < len(indices):
         raise BadInput(f"array {excerpt(array)} names an index twice")

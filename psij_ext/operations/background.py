@@ -53,12 +53,12 @@ os.register_at_fork(after_in_child=_trackers.clear)
 
 
 def shared_tracker(
-    scheduler: Scheduler, settings: Settings, clock: Clock, start_thread: ThreadStarter
+    scheduler: Scheduler, settings: Settings, server: Hashable, clock: Clock, start_thread: ThreadStarter
 ) -> BackgroundTracker:
-    """Sessions that reach the same scheduler in the same way share one."""
+    """Sessions that reach the same server in the same way share one."""
     way = repr([getattr(settings, name) for name in _SHARED_SETTINGS])
-    key = (scheduler.workdir.host.key, scheduler.site_key(), way, clock, start_thread)
+    key = (scheduler.workdir.host.key, scheduler.site_key(), server, way, clock, start_thread)
     if key not in _trackers:
-        tracker = Tracker(scheduler, clock, settings.poll_interval)
+        tracker = Tracker(scheduler, clock, start_thread, settings.poll_interval)
         _trackers.setdefault(key, BackgroundTracker(tracker, clock, start_thread))  # another thread may be first
     return _trackers[key]

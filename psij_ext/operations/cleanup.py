@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Error
-from psij_ext.host import Host
+from psij_ext.host import Host, OwnHost
 from psij_ext.inputs.settings import Settings
 from psij_ext.log import warn
-from psij_ext.model import Record, iso_time
+from psij_ext.model import Origin, Record, State, iso_time
+from psij_ext.operations.identity import ask_again
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.workdir import ledger, manifest
-from psij_ext.workdir.layout import CLEANED, FORGOTTEN, marked_at, survivors_folder
+from psij_ext.workdir.layout import CLEANED, FORGOTTEN, lock_path, marked_at, survivors_folder
 
 #: Bounds what one submit has to pay.
 BATCHES_PER_PASS = 200
@@ -28,9 +30,9 @@ class _OldBatch(NamedTuple):
 
 
 class Cleaner:
-    """Two may run at once: that only repeats some queries."""
+    """Two may run at once: that only repeats some queries. `clock` must tell the time of the scheduler's host."""
 
-    def __init__(self, scheduler: Scheduler, settings: Settings, own_host: Host, clock: Clock) -> None:
+    def __init__(self, scheduler: Scheduler, settings: Settings, own_host: OwnHost, clock: Clock) -> None:
         self._scheduler = scheduler
         self._workdir = scheduler.workdir
         self._host = scheduler.workdir.host
@@ -50,15 +52,20 @@ class Cleaner:
         self._next_look = now + self._pause
         try:
             last_pass = self._workdir.read_json(f"{self._workdir.site_folder}/{CLEANED}")
-            if not isinstance(last_pass, float) or now >= last_pass + self._pause:
+            if not isinstance(last_pass, float) or abs(now - last_pass) >= self._pause:
                 self._run(now)
         except Error as error:
             warn(f"old job files were not cleared: {error}")
 
     def _run(self, now: float) -> None:
-        workdir, cutoff = self._workdir, now - self._keep_seconds
+        workdir = self._workdir
         workdir.write(workdir.site_folder, {CLEANED: repr(float(now))})
-        self._own_host.remove(_older(self._own_host, survivors_folder(self._own_host, self._settings), cutoff))
+        # A clock that is fast would make everything look old, so the file server's must agree.
+        now = min(now, self._host.modified_at(f"{workdir.site_folder}/{CLEANED}") + 1)
+        cutoff = now - self._keep_seconds
+        own_cutoff = cutoff - self._host.identity.clock_offset
+        self._own_host.remove(_older(self._own_host, survivors_folder(self._own_host, self._settings), own_cutoff))
+        self._remove_empty_ledgers()
 
         folders = _older(self._host, workdir.batches, cutoff)
         has_more = len(folders) > BATCHES_PER_PASS
@@ -74,10 +81,25 @@ class Cleaner:
             self._next_look = 0
 
     def _spent_batches(self, folders: Sequence[str], now: float, cutoff: float) -> list[_OldBatch]:
-        batches = [batch for folder in folders if (batch := self._read_batch(folder, now))]
-        ids = [native_id for batch in batches for native_id in batch.ids]
-        records = self._scheduler.jobs.lookup_each(ids, brief=True)
-        return [batch for batch in batches if self._is_spent(batch, records, iso_time(cutoff) or "")]
+        """A batch that cannot be read or asked about stays, and keeps no other from going."""
+        batches: list[_OldBatch] = []
+        for folder in folders:
+            with suppress(Error):
+                if batch := self._read_batch(folder, now):
+                    batches.append(batch)
+        known = [
+            Record(native_id, State.UNKNOWN, native=Origin(batch.folder, member).native_fields())
+            for batch in batches
+            for member, native_id in enumerate(batch.ids)
+        ]
+        records = iter(ask_again(self._scheduler.jobs, known, brief=True))
+        spent = []
+        for batch in batches:
+            own = [next(records) for _ in batch.ids]
+            with suppress(Error):
+                if self._is_spent(batch, own, iso_time(cutoff) or ""):
+                    spent.append(batch)
+        return spent
 
     def _read_batch(self, folder: str, now: float) -> _OldBatch | None:
         stored, ids = manifest.read(self._workdir, folder), self._workdir.receipt(folder)
@@ -87,13 +109,10 @@ class Cleaner:
             ids = self._scheduler.submitter().find(folder, stored["queue_name"] if stored else None)
         return _OldBatch(folder, ids, stored["token"] if stored else None)
 
-    def _is_spent(self, batch: _OldBatch, records: dict[str, Record], cutoff: str) -> bool:
-        known = [records[native_id] for native_id in batch.ids if native_id in records]
-        for record in known:
-            # An id that now belongs to another batch says nothing of this one.
-            if record.batch in (batch.folder, None) and (not record.ended or (record.end_time or "") > cutoff):
-                return False
-        if len(known) < len(batch.ids) and self._workdir.read(f"{batch.folder}/{FORGOTTEN}") is None:
+    def _is_spent(self, batch: _OldBatch, records: Sequence[Record | None], cutoff: str) -> bool:
+        if any(record and (not record.ended or (record.end_time or "") > cutoff) for record in records):
+            return False
+        if not all(records) and self._workdir.read(f"{batch.folder}/{FORGOTTEN}") is None:
             self._workdir.write(batch.folder, {FORGOTTEN: ""})  # one odd answer must not cost a live job its files
             return False
         return True
@@ -104,17 +123,23 @@ class Cleaner:
         submitter = self._scheduler.submitter()
         paths = [path for folder, ids, _ in batches for path in (folder, *submitter.leftovers(folder, ids))]
         self._host.remove(paths)
-        self._remove_ledgers({batch.ledger_name for batch in batches if batch.ledger_name})
+        names = sorted({batch.ledger_name for batch in batches if batch.ledger_name})
+        sizes = self._host.sizes([f"{self._workdir.tokens}/{name}" for name in names], strict=False)
+        self._remove_ledgers(name for name, size in zip(names, sizes) if size >= 0)
 
     def _remove_ledgers(self, names: Iterable[str]) -> None:
         """Each goes with the last of its batches."""
-        spent = []
         for name in names:
             path = f"{self._workdir.tokens}/{name}"
-            folders = ledger.batch_folders(self._workdir, path)
-            if folders and all(size < 0 for size in self._host.sizes(folders)):
-                spent.append(path)
-        self._host.remove(spent)
+            # A token that is in use, or damaged, stays.
+            with suppress(Error, TimeoutError), self._own_host.lock(lock_path(self._own_host, self._settings, name), 0):
+                if all(size < 0 for size in self._host.sizes(ledger.batch_folders(self._host, path))):
+                    self._host.remove([path])
+
+    def _remove_empty_ledgers(self) -> None:
+        names = self._host.names(self._workdir.tokens)
+        sizes = self._host.sizes([f"{self._workdir.tokens}/{name}" for name in names], strict=False)
+        self._remove_ledgers([name for name, size in zip(names, sizes) if size == len(ledger.EMPTY)][:BATCHES_PER_PASS])
 
 
 def _older(host: Host, folder: str, cutoff: float) -> list[str]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Callable, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
-from psij_ext.model import Outcome, Record, State
-from psij_ext.operations.find import Selection
+from psij_ext.model import UNMADE, Outcome, Record, State
+from psij_ext.operations.find import Selection, unfinished
+from psij_ext.operations.identity import ask_again, require_answers
+from psij_ext.operations.spooled import output_waits, with_output_fetched
 from psij_ext.schedulers.base import Jobs, Scheduler
 from psij_ext.text import chunks
 from psij_ext.workdir.layout import new_mark, survivors_folder
@@ -30,7 +32,7 @@ class Target(NamedTuple):
 
 def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
     if selection.ids is None:
-        targets = [Target(record.native_id, record) for record in jobs.unfinished(selection.owner)]
+        targets = [Target(record.native_id, record) for record in unfinished(jobs, selection.owner)]
     else:
         found = jobs.lookup(list(dict.fromkeys(selection.ids)), brief=not selection.owner)
         targets = []
@@ -39,7 +41,21 @@ def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
                 targets += [Target(record.native_id, record) for record in found[native_id]]
             else:
                 targets.append(Target(native_id, None))
+    _require_some_answer(targets)
     return [target for target in targets if not target.record or selection.admits(target.record)]
+
+
+def known_targets(jobs: Jobs, known: Sequence[Record]) -> list[Target]:
+    """These very jobs, and never others that have their ids now."""
+    records = ask_again(jobs, known, brief=True)
+    targets = [Target(before.native_id, record) for before, record in zip(known, records)]
+    _require_some_answer(targets)
+    return targets
+
+
+def _require_some_answer(targets: Sequence[Target]) -> None:
+    if all(record and record.is_unanswered for _, record in targets):
+        require_answers(record for _, record in targets if record)
 
 
 def summary(targets: Sequence[Target], never_submitted: int = 0) -> str:
@@ -49,7 +65,7 @@ def summary(targets: Sequence[Target], never_submitted: int = 0) -> str:
 
 
 def _kind(record: Record | None) -> str:
-    if not record:
+    if not record or record.is_unanswered:
         return "unknown"
     if record.ended:
         return "already ended"
@@ -60,6 +76,8 @@ def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
     native_id, record = target
     if record is None:
         return Outcome(native_id, "unknown", f"{UNKNOWN_ID}.")
+    if record.is_unanswered:
+        return Outcome(native_id, "failed", str(record.reason))
     state = record.current_state
     if record.ended:
         return Outcome(native_id, "finished", f"It had already ended ({state}).")
@@ -72,6 +90,15 @@ def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
     return None
 
 
+def _in_order(records: Sequence[Record], size: int) -> list[Sequence[Record]]:
+    """Each kind goes before those whose places it would take: unmade jobs, then waiting ones, then running ones."""
+    unmade = [record for record in records if UNMADE in record.native]
+    made = [record for record in records if UNMADE not in record.native] if unmade else records
+    waiting = [record for record in made if record.current_state in State.WAITING]
+    running = [record for record in made if record.current_state not in State.WAITING]
+    return [*([unmade] if unmade else []), *chunks(waiting, size), *chunks(running, size)]
+
+
 def preview(verb: str, targets: Sequence[Target], *, force: bool = False) -> list[Outcome]:
     return [
         _left_alone(verb, target, force) or Outcome(target.native_id, "planned", f"A real run would {verb} it.")
@@ -82,53 +109,73 @@ def preview(verb: str, targets: Sequence[Target], *, force: bool = False) -> lis
 class BulkAction:
     """One hold, release or delete."""
 
-    def __init__(self, scheduler: Scheduler, clock: Clock, verb: str, force: bool, progress: Progress | None) -> None:
+    def __init__(
+        self, scheduler: Scheduler, settings: Settings, clock: Clock, verb: str, force: bool, progress: Progress | None
+    ) -> None:
         self._jobs = scheduler.jobs
         self._actions = scheduler.actions()
+        self._patience = settings.command_timeout
         self._clock = clock
         self._verb = verb
         self._force = force
         self._progress = progress or (lambda done, total: None)
+        #: Of the jobs that were acted on. Two targets can share an id, but only one of them can be live.
         self._outcomes: dict[str, Outcome] = {}
         self._may_have_had_effect = False
 
     def apply(self, targets: Sequence[Target]) -> list[Outcome]:
         """One outcome for each target. Raises Unreachable only if nothing was changed."""
-        self._attempt(targets)
-        if failed := [native_id for native_id, outcome in self._outcomes.items() if outcome.outcome == "failed"]:
-            self._clock.sleep(RETRY_PAUSE)
-            try:
-                self._attempt(find_targets(self._jobs, Selection(failed)))
-            except Unreachable:
-                if not self._may_have_had_effect:
-                    raise
-        return [self._outcomes[target.native_id] for target in targets]
+        settled: list[Outcome | None] = []
+        records: dict[str, Record] = {}
+        for target in targets:
+            is_open = target.record and output_waits(target.record)
+            settled.append(None if is_open else _left_alone(self._verb, target, self._force))
+            if target.record and not settled[-1]:
+                records[target.native_id] = target.record
+        self._attempt([record for record in records.values() if not output_waits(record)])
+        failed = [records[native_id] for native_id, outcome in self._outcomes.items() if outcome.outcome == "failed"]
+        # Last, as it can be slow. A delete would throw the output away.
+        unfetched = [record for record in records.values() if output_waits(record)]
+        self._note(unfetched, {}, None)
+        try:
+            if failed:
+                self._clock.sleep(RETRY_PAUSE)
+                self._settle(known_targets(self._jobs, failed))
+            if unfetched:
+                fetched = with_output_fetched(self._jobs, unfetched, self._patience)
+                self._settle([Target(record.native_id, record) for record in fetched])
+        except Unreachable:
+            if not self._may_have_had_effect:
+                raise
+        return [done or self._outcomes[target.native_id] for target, done in zip(targets, settled)]
 
-    def _attempt(self, targets: Sequence[Target]) -> None:
-        waiting: list[Record] = []
-        running: list[Record] = []
-        for target in {target.native_id: target for target in targets}.values():
+    def _settle(self, targets: Sequence[Target]) -> None:
+        records = []
+        for target in targets:
             if outcome := _left_alone(self._verb, target, self._force):
                 self._outcomes[target.native_id] = outcome
-            elif target.record and target.record.current_state in State.WAITING:
-                waiting.append(target.record)
             elif target.record:
-                running.append(target.record)
+                records.append(target.record)
+        self._attempt(records)
 
-        size, done, total = self._actions.ids_per_call, 0, len(waiting) + len(running)
-        outage: Unreachable | None = None
-        self._progress(done, total)
-        # Waiting jobs go first, or they would start in the slots that the running ones leave.
-        for records in (*chunks(waiting, size), *chunks(running, size)):
-            answers: dict[str, Outcome] = {}
-            if not outage:
-                try:
-                    answers = self._actions.apply(self._verb, records)
-                except Unreachable as error:
-                    outage = error
-            self._note(records, answers, outage)
-            done += len(records)
-            self._progress(done, total)
+    def _attempt(self, records: Sequence[Record]) -> None:
+        by_server: dict[Hashable, list[Record]] = {}
+        for record in records:
+            by_server.setdefault(self._jobs.server_of(record.native_id), []).append(record)
+        size, done = self._actions.ids_per_call, 0
+        self._progress(done, len(records))
+        for own in by_server.values():
+            outage: Unreachable | None = None
+            for some in _in_order(own, size):
+                answers: dict[str, Outcome] = {}
+                if not outage:
+                    try:
+                        answers = self._actions.apply(self._verb, some)
+                    except Unreachable as error:
+                        outage = error
+                self._note(some, answers, outage)
+                done += len(some)
+                self._progress(done, len(records))
 
     def _note(self, records: Sequence[Record], answers: dict[str, Outcome], outage: Unreachable | None) -> None:
         if isinstance(outage, Interrupted) or any(answer.outcome == "done" for answer in answers.values()):

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Callable, NamedTuple, TypeVar
 
-from psij_ext.errors import BadInput
-from psij_ext.model import Record, State
-from psij_ext.schedulers.base import Jobs, Scheduler
+from psij_ext.errors import BadInput, Unreadable
+from psij_ext.log import warn
+from psij_ext.model import Cause, Record, State
+from psij_ext.operations.identity import ask_again, require_answers
+from psij_ext.schedulers.base import Jobs
 from psij_ext.workdir import manifest
 from psij_ext.workdir.layout import Workdir
+
+T = TypeVar("T")
+
+#: By the start of a wrapper's note. Any other note says why the program could not start.
+_CAUSES_OF_NOTES = {
+    "post_launch": Cause.EXIT,
+    "It was stopped": Cause.PREEMPTED,
+    "It was released": Cause.DEPENDENCY,
+}
 
 
 class Selection(NamedTuple):
@@ -21,6 +32,8 @@ class Selection(NamedTuple):
     states: Collection[str] = ()
 
     def admits(self, record: Record) -> bool:
+        if record.is_unanswered:
+            return True  # left out, it would read as a job that does not match
         return self.owner in (None, record.owner) and (not self.states or record.current_state in self.states)
 
 
@@ -30,16 +43,38 @@ class Found(NamedTuple):
     unknown_ids: list[str]
 
 
-def find_jobs(scheduler: Scheduler, selection: Selection) -> Found:
+def select(jobs: Jobs, selection: Selection, *, with_unmade: bool = False) -> Found:
+    """The scheduler's own records, not yet narrowed by owner and state."""
     if selection.ids is None:
-        records, unknown_ids = scheduler.jobs.unfinished(selection.owner), []
-    else:
-        ids = list(dict.fromkeys(selection.ids))
-        answers = scheduler.jobs.lookup(ids)
-        records = [record for native_id in ids for record in answers.get(native_id, ())]
-        records = with_manifests(scheduler.workdir, with_notes(scheduler.workdir, records))
-        unknown_ids = [native_id for native_id in ids if native_id not in answers]
-    return Found([record for record in records if selection.admits(record)], unknown_ids)
+        return Found(unfinished(jobs, selection.owner) if with_unmade else jobs.unfinished(selection.owner), [])
+    ids = list(dict.fromkeys(selection.ids))
+    answers = jobs.lookup(ids)
+    records = [record for native_id in ids for record in answers.get(native_id, ())]
+    unknown_ids = [native_id for native_id in ids if native_id not in answers]
+    if not unknown_ids:
+        _require_some_answer(records)
+    return Found(records, unknown_ids)
+
+
+def unfinished(jobs: Jobs, owner: str | None) -> list[Record]:
+    """With those that are yet to be made, which are asked for first so that none slips between the two answers."""
+    records = {record.native_id: record for record in jobs.yet_to_be_made(owner) if not record.ended}
+    made = {record.native_id: record for record in jobs.unfinished(owner)}
+    return [*made.values(), *(record for native_id, record in records.items() if native_id not in made)]
+
+
+def present_records(jobs: Jobs, known: Sequence[Record]) -> list[Record | None]:
+    records = ask_again(jobs, known, brief=False)
+    if all(records):
+        _require_some_answer([record for record in records if record])
+    return records
+
+
+def _require_some_answer(records: Sequence[Record]) -> None:
+    if all(record.is_unanswered for record in records):
+        require_answers(records)
+    for reason in dict.fromkeys(record.reason for record in records if record.is_unanswered):
+        warn(f"some jobs are UNKNOWN, as the scheduler could not be asked about them: {reason}")
 
 
 def single_id(jobs: Jobs, given: str) -> str:
@@ -48,9 +83,19 @@ def single_id(jobs: Jobs, given: str) -> str:
     if jobs.names_one_job(native_id):
         return native_id
     members = jobs.lookup([native_id], brief=True).get(native_id, [])
+    require_answers(members)
     if len(members) > 1:
         raise BadInput(f"{given} stands for {len(members)} jobs: name one, such as {members[0].native_id}")
     return members[0].native_id if members else native_id
+
+
+def _read_or_warn(read: Callable[[str], T], folder: str) -> T | None:
+    """For details: one batch's unreadable file must not hide the state of any job."""
+    try:
+        return read(folder)
+    except Unreadable as error:
+        warn(f"some details of a job are left out: {error}")
+        return None
 
 
 def with_notes(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
@@ -60,13 +105,19 @@ def with_notes(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
     for record in records:
         if record.current_state in (State.FAILED, State.CANCELED) and (origin := workdir.own_origin(record)):
             if origin.batch not in notes:
-                notes[origin.batch] = workdir.notes(origin.batch)
+                notes[origin.batch] = _read_or_warn(workdir.notes, origin.batch) or {}
             if record.current_state == State.CANCELED:
-                record = record._replace(reason=notes[origin.batch].get(f"id:{record.native_id}", record.reason))
-            elif record.exit_code and (cause := notes[origin.batch].get(str(origin.member))):
-                record = record._replace(reason=f"{cause} The job exited with code {record.exit_code}.")
+                if note := notes[origin.batch].get(f"id:{record.native_id}"):
+                    record = record._replace(reason=note, cause=Cause.DEPENDENCY)
+            elif record.exit_code and (note := notes[origin.batch].get(str(origin.member))):
+                reason = f"{note} The job exited with code {record.exit_code}."
+                record = record._replace(reason=reason, cause=_cause_of_note(note))
         explained.append(record)
     return explained
+
+
+def _cause_of_note(note: str) -> str:
+    return next((cause for start, cause in _CAUSES_OF_NOTES.items() if note.startswith(start)), Cause.START)
 
 
 def with_manifests(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
@@ -76,10 +127,11 @@ def with_manifests(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
     for record in records:
         if origin := workdir.own_origin(record):
             if origin.batch not in manifests:
-                manifests[origin.batch] = manifest.read(workdir, origin.batch)
-            if member := manifest.member(manifests[origin.batch], origin.member):
+                manifests[origin.batch] = _read_or_warn(lambda folder: manifest.read(workdir, folder), origin.batch)
+            stored = manifests[origin.batch]
+            if stored and (member := manifest.member(stored, origin.member)):
                 record = record._replace(
-                    arguments=list(member["arguments"]),
+                    arguments=manifest.arguments(stored, origin.member),
                     stdout_path=member["stdout_path"],
                     stderr_path=member["stderr_path"],
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from psij_ext.errors import Refused, Unreadable
 from psij_ext.host import Host
 
 MAX_TAIL_BYTES = 8 * 2**20
@@ -9,6 +10,15 @@ MAX_TAIL_BYTES = 8 * 2**20
 
 def tail(host: Host, path: str | None, lines: int) -> str | None:
     """None if there is no such file, as before the job starts."""
+    try:
+        return _tail(host, path, lines)
+    except Unreadable as error:
+        if error.transient:
+            raise
+        raise Refused(str(error)) from None
+
+
+def _tail(host: Host, path: str | None, lines: int) -> str | None:
     if not path or (size := host.sizes([path])[0]) < 0:
         return None
     window = 1 << 16

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import BadInput, Refused, Unsupported
+from psij_ext.log import warn
 from psij_ext.model import Request
+from psij_ext.operations.identity import require_answers
 from psij_ext.schedulers.base import Batch, Plan, Scheduler
 from psij_ext.text import chunks, excerpt
 from psij_ext.workdir.layout import new_mark
@@ -41,6 +43,8 @@ class Planner:
                 if len(requests) == 1:
                     raise
                 raise type(error)(f"job {position}: {error}") from None
+        for warning in dict.fromkeys(warning for plan in self._plans for warning in plan.request.warnings):
+            warn(warning)
 
     def _plan(self, request: Request) -> Plan[Any]:
         if request.launcher not in jobscript.LAUNCHERS and not request.launch_command:
@@ -74,6 +78,8 @@ class Planner:
         children = [self._plans[position] for position in positions if self._plans[position].request.dependencies]
         parents = {parent for child in children for _, parent in child.request.dependencies}
         found = self._jobs.lookup(sorted(parents), brief=True)
+        for records in found.values():
+            require_answers(records)
         for child in children:
             dependencies = set()
             for kind, parent in child.request.dependencies:
@@ -98,18 +104,18 @@ class Planner:
         batch = self.batch(f"{self._workdir.batches}/{new_mark(self._clock.epoch())}", positions)
         return RenderedBatch(list(positions), batch, self.submitter.files(batch))
 
-    def render_all(self, positions: Sequence[int]) -> list[RenderedBatch]:
+    def sort_into_batches(self, positions: Sequence[int]) -> list[Sequence[int]]:
         self.resolve_parents(positions)
         groups: dict[Hashable, list[int]] = {}
         for position in positions:
             plan = self._plans[position]
             groups.setdefault((plan.group, plan.request.dependencies), []).append(position)
-        return [self.render(some) for group in groups.values() for some in chunks(group, self.submitter.batch_limit)]
+        return [some for group in groups.values() for some in chunks(group, self.submitter.batch_limit)]
 
     def preview(self) -> str:
         """The commands and files of a dry run."""
         pages = []
-        for _, batch, files in self.render_all(range(len(self._plans))):
+        for _, batch, files in map(self.render, self.sort_into_batches(range(len(self._plans)))):
             pages.append(f"# Command\n{self.submitter.preview(batch)}\n")
             scripts_last = sorted(files, key=lambda name: name.endswith(".sh"))
             pages += [f"# File {batch.folder}/{name}\n{files[name]}" for name in scripts_last if files[name]]

@@ -5,17 +5,18 @@ Each method imports what it needs, since a script runs one verb and should load 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from psij_ext.clock import SYSTEM_CLOCK, Clock, ThreadStarter, start_daemon_thread
+from psij_ext.clock import SYSTEM_CLOCK, Clock, HostClock, ThreadStarter, start_daemon_thread
 from psij_ext.host import Host, OwnHost, connect
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
 from psij_ext.lazy import cached_property
-from psij_ext.model import NODE_STATES, HistoryEntry, Outcome, Record, Request
-from psij_ext.operations.find import Found, Selection, find_jobs, single_id
+from psij_ext.model import NODE_STATES, OUTPUT_WAITS, HistoryEntry, Outcome, Record, Request
+from psij_ext.operations import find
+from psij_ext.operations.find import Found, Selection
 from psij_ext.schedulers import scheduler_class
 from psij_ext.text import unknown
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from psij_ext.operations.background import BackgroundTracker
     from psij_ext.operations.cleanup import Cleaner
     from psij_ext.operations.control import Progress, Target
-    from psij_ext.operations.submit import OnAccepted
+    from psij_ext.operations.submit import Submission
     from psij_ext.operations.track import Listener
 
 
@@ -36,9 +37,10 @@ class Session:
         self.settings = settings
         self.host = host
         self._own_host = own_host
-        self._clock = clock
+        self._own_clock = clock
+        self._clock = HostClock(clock, lambda: host.identity.clock_offset)
         self._start_thread = start_thread
-        self._scheduler = scheduler_class(settings.scheduler)(settings, host, clock)
+        self._scheduler = scheduler_class(settings.scheduler)(settings, host, self._clock)
 
     @classmethod
     def open(cls, settings: Settings) -> Session:
@@ -56,14 +58,14 @@ class Session:
 
     # Submitting
 
-    def submit(
-        self, requests: Sequence[Request], token: str | None = None, on_accepted: OnAccepted | None = None
-    ) -> list[Record]:
-        from psij_ext.operations.submit import Submission, token_lock
+    def submission(self, requests: Sequence[Request], token: str | None = None) -> Submission:
+        """Checks the requests, and sends nothing yet."""
+        from psij_ext.operations.submit import Submission
 
-        submission = Submission(self._scheduler, self.settings, self._clock, requests, token, on_accepted)
-        with token_lock(self._own_host, self.settings, token):
-            return submission.send()
+        return Submission(self._scheduler, self.settings, self._own_host, self._clock, requests, token)
+
+    def submit(self, requests: Sequence[Request], token: str | None = None) -> list[Record]:
+        return self.submission(requests, token).send()
 
     def render(self, requests: Sequence[Request]) -> str:
         from psij_ext.operations.plan import Planner
@@ -86,10 +88,27 @@ class Session:
         return self._scheduler.jobs.check_id(text)
 
     def single_id(self, text: str) -> str:
-        return single_id(self._scheduler.jobs, text)
+        return find.single_id(self._scheduler.jobs, text)
 
-    def find(self, selection: Selection) -> Found:
-        return find_jobs(self._scheduler, selection)
+    def find(self, selection: Selection, *, to_follow: bool = False) -> Found:
+        """Whoever will follow the jobs also gets those yet to be made, and leaves their output to the tracker."""
+        records, unknown_ids = find.select(self._scheduler.jobs, selection, with_unmade=to_follow)
+        if selection.ids is not None:
+            records = self._in_detail(records, fetch=not to_follow)
+        return Found([record for record in records if selection.admits(record)], unknown_ids)
+
+    def find_again(self, known: Sequence[Record]) -> list[Record | None]:
+        """These very jobs, in order, and never others that have their ids now. None for one that is not known."""
+        records = find.present_records(self._scheduler.jobs, known)
+        detailed = iter(self._in_detail([record for record in records if record], fetch=True))
+        return [record and next(detailed) for record in records]
+
+    def _in_detail(self, records: list[Record], *, fetch: bool) -> list[Record]:
+        if fetch and any(OUTPUT_WAITS in record.native for record in records):
+            from psij_ext.operations.spooled import with_output_fetched
+
+            records = with_output_fetched(self._scheduler.jobs, records, self.settings.command_timeout)
+        return find.with_manifests(self._scheduler.workdir, find.with_notes(self._scheduler.workdir, records))
 
     def logs(self, record: Record, lines: int) -> dict[str, str | None]:
         from psij_ext.operations.logs import tail
@@ -108,13 +127,18 @@ class Session:
 
     def follow(self, jobs: Iterable[tuple[Record | str, Listener]]) -> None:
         """Tells each listener of every change of its job, up to the end, from another thread."""
-        self._tracker().add(self._scheduler, jobs)
+        by_server: dict[Hashable, list[tuple[Record | str, Listener]]] = {}
+        for job, listener in jobs:
+            server = self._scheduler.jobs.server_of(job if isinstance(job, str) else job.native_id)
+            by_server.setdefault(server, []).append((job, listener))
+        for server, own in by_server.items():
+            self._tracker(server).add(self._scheduler, own)
 
-    def _tracker(self) -> BackgroundTracker:
+    def _tracker(self, server: Hashable) -> BackgroundTracker:
         """Not kept, as a forked child must get one of its own."""
         from psij_ext.operations.background import shared_tracker
 
-        return shared_tracker(self._scheduler, self.settings, self._clock, self._start_thread)
+        return shared_tracker(self._scheduler, self.settings, server, self._own_clock, self._start_thread)
 
     # Holding, releasing and deleting
 
@@ -123,20 +147,28 @@ class Session:
 
         return find_targets(self._scheduler.jobs, selection)
 
+    def known_targets(self, known: Sequence[Record]) -> list[Target]:
+        from psij_ext.operations.control import known_targets
+
+        return known_targets(self._scheduler.jobs, known)
+
     def act(
         self, verb: str, targets: Sequence[Target], *, force: bool = False, progress: Progress | None = None
     ) -> list[Outcome]:
         from psij_ext.operations.control import BulkAction
 
-        tracker = self._tracker()  # first, as it may need the host, and no error may hide the outcomes
-        outcomes = BulkAction(self._scheduler, self._clock, verb, force, progress).apply(targets)
-        tracker.nudge()
+        servers = {self._scheduler.jobs.server_of(target.native_id) for target in targets}
+        # First, as it may need the host, and no error may hide the outcomes.
+        trackers = [self._tracker(server) for server in servers]
+        outcomes = BulkAction(self._scheduler, self.settings, self._clock, verb, force, progress).apply(targets)
+        for tracker in trackers:
+            tracker.nudge()
         return outcomes
 
     def save_survivors(self, outcomes: Sequence[Outcome]) -> str | None:
         from psij_ext.operations.control import save_survivors
 
-        return save_survivors(self._own_host, self.settings, self._clock, outcomes)
+        return save_survivors(self._own_host, self.settings, self._own_clock, outcomes)
 
     # The site
 

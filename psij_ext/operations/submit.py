@@ -3,42 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Callable
+from typing import Any
 
 from psij_ext.clock import Clock
-from psij_ext.errors import CannotStart, Error, Interrupted, Refused, StorageError, TooManyJobs, Uncertain, Unreachable
+from psij_ext.errors import (
+    BadInput,
+    CannotStart,
+    Error,
+    Interrupted,
+    Refused,
+    StorageError,
+    TooManyJobs,
+    Uncertain,
+    Unreachable,
+)
 from psij_ext.host import OwnHost
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
-from psij_ext.log import warn
-from psij_ext.model import Origin, Record, Request, State, iso_time
+from psij_ext.model import ID_REUSED, Origin, Record, Request, State, iso_time
+from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.plan import Planner, RenderedBatch
 from psij_ext.schedulers.base import Batch, Scheduler
 from psij_ext.text import chunks, excerpt
-from psij_ext.workdir import label, ledger, manifest
-from psij_ext.workdir.layout import MANIFEST, locks_folder, new_mark
+from psij_ext.workdir import label, manifest
+from psij_ext.workdir.layout import MANIFEST, lock_path, marked_at, new_mark, spare_tokens_folder
 from psij_ext.workdir.ledger import Attempt, Ledger
-
-#: Told of each job that is in, with its position in the caller's list; also when a later batch fails.
-OnAccepted = Callable[[int, Record], None]
-
-
-@contextmanager
-def token_lock(own_host: OwnHost, settings: Settings, token: str | None) -> Iterator[None]:
-    with ExitStack() as held:
-        if token is not None:
-            values.short(token, "token")
-            # Tokens share 256 lock files, because a lock file cannot be removed safely.
-            path = f"{locks_folder(own_host, settings)}/{ledger.file_name(token)[:2]}"
-            try:
-                held.enter_context(own_host.lock(path, timeout=max(60, 3 * settings.command_timeout)))
-            except TimeoutError:
-                busy = Uncertain("another process is still submitting with this token")
-                busy.token = token
-                raise busy from None
-        yield
 
 
 class Submission:
@@ -48,41 +40,88 @@ class Submission:
         self,
         scheduler: Scheduler,
         settings: Settings,
+        own_host: OwnHost,
         clock: Clock,
         requests: Sequence[Request],
         token: str | None,
-        on_accepted: OnAccepted | None,
     ) -> None:
         self._scheduler = scheduler
         self._workdir = scheduler.workdir
-        self._patience = settings.command_timeout
+        self._settings = settings
+        self._own_host = own_host
         self._clock = clock
         self._planner = Planner(scheduler, clock, requests)
         self._submitter = self._planner.submitter
         self._has_callers_token = token is not None
-        self._ledger = Ledger(self._workdir, requests, token or new_mark(clock.epoch()))
-        self._on_accepted = on_accepted
-        self._records: list[Record | None] = [None] * len(requests)
+        token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
+        spare = (lambda: (own_host, spare_tokens_folder(own_host, settings))) if self._workdir.host.remote else None
+        self._ledger = Ledger(self._workdir, requests, token, spare)
+        #: For each request, once its job is in; also when a later batch fails.
+        self.records: list[Record | None] = [None] * len(requests)
 
-    def send(self) -> list[Record]:
-        """With a caller's token, its lock must be held."""
-        if self._has_callers_token:
-            self._ledger.load()
-        try:
-            for attempt in list(self._ledger.attempts):
-                self._resume(attempt)
-            self._send_the_rest()
-        except Error as error:
-            if any(ids := self._ledger.ids()):
-                error.submitted = ids
-            if isinstance(error, Uncertain) and self._ledger.keep():
-                error.token = self._ledger.token
-            raise
-        except KeyboardInterrupt:
-            if self._ledger.attempts and self._ledger.keep():
-                warn(f"the submit may have gone in: repeat it only with the token {self._ledger.token}")
-            raise
-        return [record for record in self._records if record]
+    @property
+    def token(self) -> str:
+        return self._ledger.token
+
+    @property
+    def has_begun(self) -> bool:
+        """Some of the jobs are in, or may be."""
+        return bool(self._ledger.attempts)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Some jobs may be in although they have no record."""
+        return not all(self.records[attempt.positions[-1]] for attempt in self._ledger.attempts)
+
+    @property
+    def knows_earlier_tries(self) -> bool:
+        return self._ledger.is_stored
+
+    def send(self, earlier: Submission | None = None, already_in: Mapping[int, str] | None = None) -> list[Record]:
+        """`earlier` is the last try in this process. `already_in` has ids that the token must know."""
+        with self._token_lock():
+            if self._has_callers_token:
+                self._ledger.load(earlier._ledger if earlier else None)
+            self._check_already_in(already_in or {})
+            try:
+                resumed = list(self._ledger.attempts)
+                for attempt in resumed:
+                    self._resume(attempt)
+                self._check_resumed([attempt for attempt in resumed if attempt.ids])
+                self._check_already_in(already_in or {})  # an attempt may have been given up
+                self._send_the_rest()
+            except Error as error:
+                self.explain(error)
+                raise
+        return [record for record in self.records if record]
+
+    def explain(self, error: Error) -> None:
+        """Tells the error what a repeat must know, however the submit was cut short."""
+        if any(ids := self._ledger.ids()):
+            error.submitted = ids
+        if self.has_begun and self._ledger.keep():
+            error.token = self.token
+
+    @contextmanager
+    def _token_lock(self) -> Iterator[None]:
+        with ExitStack() as held:
+            if self._has_callers_token:
+                path = lock_path(self._own_host, self._settings, self._ledger.file_name)
+                try:
+                    held.enter_context(self._own_host.lock(path, max(60, 3 * self._settings.command_timeout)))
+                except TimeoutError:
+                    busy = Uncertain("another process is still submitting with this token")
+                    busy.token = self.token
+                    raise busy from None
+            yield
+
+    def _check_already_in(self, already_in: Mapping[int, str]) -> None:
+        stored = {position: attempt for attempt in self._ledger.attempts for position in attempt.positions}
+        ids = self._ledger.ids()
+        for position, native_id in already_in.items():
+            # An attempt can be open in the file although its jobs are in, if the last write failed.
+            if position not in stored or ids[position] not in (None, native_id):
+                raise BadInput(f"job {native_id} was submitted already, and not under this token: make a new Job")
 
     def _resume(self, attempt: Attempt) -> None:
         """Takes up a batch that an earlier call sent, or began to send, under this token."""
@@ -101,18 +140,36 @@ class Submission:
             with suppress(CannotStart):  # it has been withdrawn, and goes again with the rest
                 self._accept(attempt, batch, ids, recovered=True)
 
+    def _check_resumed(self, attempts: Sequence[Attempt]) -> None:
+        """Stored ids may have gone to other jobs since. A batch's first id would be the first to go."""
+        firsts = [record for attempt in attempts if (record := self.records[attempt.positions[0]])]
+        jobs = self._scheduler.jobs
+        # In an outage the ids are given as they were stored, since nobody can act on them then.
+        with suppress(Unreachable):
+            for attempt, first in zip(attempts, ask_again(jobs, firsts, brief=False) if firsts else ()):
+                known = [record for position in attempt.positions if (record := self.records[position])]
+                if first and ID_REUSED in first.native:
+                    answers = ask_again(jobs, known, brief=False)
+                    known = [new if new and ID_REUSED in new.native else old for old, new in zip(known, answers)]
+                elif first and first.submission_time:
+                    known = [record._replace(submission_time=first.submission_time) for record in known]
+                for position, record in zip(attempt.positions, known):
+                    self.records[position] = record
+
     def _send_the_rest(self) -> None:
-        unsent = [position for position, record in enumerate(self._records) if not record]
-        queue = self._planner.render_all(unsent)
+        unsent = [position for position, record in enumerate(self.records) if not record]
+        queue = deque(self._planner.sort_into_batches(unsent))
         while queue:
-            rendered = queue.pop(0)
+            positions = queue.popleft()
             try:
-                self._send(rendered)
+                self._send(self._planner.render(positions))
             except TooManyJobs:
-                if len(rendered.positions) == 1:
+                if len(positions) == 1:
                     raise
-                half = (len(rendered.positions) + 1) // 2
-                queue[:0] = [self._planner.render(some) for some in chunks(rendered.positions, half)]
+                queue.extendleft(reversed(list(chunks(positions, (len(positions) + 1) // 2))))
+            else:
+                if left := [position for position in positions if not self.records[position]]:
+                    queue.appendleft(left)
 
     def _send(self, rendered: RenderedBatch) -> None:
         batch = rendered.batch
@@ -125,16 +182,22 @@ class Submission:
             self._abandon(attempt)
             raise
         try:
-            ids, recovered = self._submitter.send(batch), False
+            ids = self._submitter.send(batch)
         except Interrupted as error:
-            ids, recovered = self._search(attempt, batch, str(error)), True
-            if not ids:
-                self._abandon(attempt)
-                raise error.otherwise(f"{error}; nothing was submitted") from None
+            self._recover(attempt, batch, error)
         except Error:
             self._abandon(attempt)
             raise
-        self._accept(attempt, batch, ids, recovered=recovered)
+        else:
+            self._accept(attempt, batch, ids, recovered=False)
+
+    def _recover(self, attempt: Attempt, batch: Batch[Any], interruption: Interrupted) -> None:
+        if ids := self._search(attempt, batch, str(interruption)):
+            with suppress(CannotStart):  # it has been withdrawn
+                self._accept(attempt, batch, ids, recovered=True)
+                return
+        self._abandon(attempt)
+        raise interruption.otherwise(f"{interruption}; nothing was submitted") from None
 
     def _search(self, attempt: Attempt, batch: Batch[Any], cause: str) -> list[str]:
         """Finds out whether a batch went in. If it did not, it never will."""
@@ -143,14 +206,23 @@ class Submission:
                 raise Unreachable("it was made from another machine, or to another pool")
             self._await_senders(batch)
             ids = self._submitter.find(batch.folder, batch.first.queue_name)
+            is_partial = 0 < len(ids) < len(batch.requests) and not attempt.withdrawn
+            stopped_half_way = is_partial and not self._submitter.is_atomic and self._are_first_members(ids)
         except Unreachable as error:
             raise Uncertain(f"{cause}, and it may have gone in ({error})") from None
-        if ids and len(ids) != len(batch.requests) and not attempt.withdrawn:
+        if stopped_half_way:  # the others never went in, and go with the rest
+            attempt.positions = attempt.positions[: len(ids)]
+            batch.requests, batch.options = batch.requests[: len(ids)], batch.options[: len(ids)]
+        elif is_partial:
             raise Uncertain(f"{cause}, and only {len(ids)} of {len(batch.requests)} jobs are found: {excerpt(ids)}")
         return ids
 
+    def _are_first_members(self, ids: Sequence[str]) -> bool:
+        last = self._scheduler.jobs.lookup_each(ids[-1:]).get(ids[-1])
+        return bool(last and last.origin and last.origin.member == len(ids) - 1)
+
     def _await_senders(self, batch: Batch[Any]) -> None:
-        deadline = self._clock.monotonic() + self._patience
+        deadline = self._clock.monotonic() + self._settings.command_timeout
         while self._submitter.is_sending(batch.folder):
             if self._clock.monotonic() > deadline:
                 raise Unreachable("its command is still running")
@@ -184,16 +256,18 @@ class Submission:
         """Takes back jobs that nothing would ever let run."""
         try:
             self._ledger.withdraw(attempt)  # first, or a repeat would take the deleted jobs for its own
-            left = self._delete_unfinished(ids)
+            left = self._delete_unfinished(attempt.folder, ids)
         except Error:
             raise _unfinished(cause) from None
         if left:
             raise _unfinished(cause)
         self._abandon(attempt)
 
-    def _delete_unfinished(self, ids: Sequence[str]) -> list[str]:
+    def _delete_unfinished(self, folder: str, ids: Sequence[str]) -> list[str]:
         """Gives the ids that are left."""
-        records = [record for record in self._scheduler.jobs.lookup_each(ids, brief=True).values() if not record.ended]
+        own = [Record(native_id, State.UNKNOWN, native=Origin(folder, 0).native_fields()) for native_id in ids]
+        records = [record for record in ask_again(self._scheduler.jobs, own, brief=True) if record and not record.ended]
+        require_answers(records)
         outcomes = self._scheduler.actions().apply("delete", records)
         deleted = {native_id for native_id, outcome in outcomes.items() if outcome.ok}
         return [record.native_id for record in records if record.native_id not in deleted]
@@ -205,26 +279,26 @@ class Submission:
         self._ledger.discard(attempt)
 
     def _make_records(self, attempt: Attempt, batch: Batch[Any]) -> None:
-        owner, now = self._workdir.host.identity.user, iso_time(self._clock.epoch())
+        owner, submitted = self._workdir.host.identity.user, iso_time(marked_at(batch.folder))
+        # The members of an array share one list, which may be long.
+        arguments = {words: list(words) for words in {request.arguments for request in batch.requests}}
         for member, (position, native_id) in enumerate(zip(attempt.positions, attempt.ids or ())):
             request = batch.requests[member]
-            record = self._records[position] = Record(
+            self.records[position] = Record(
                 native_id,
                 State.HELD if request.hold else State.QUEUED,
                 owner=owner,
                 account=request.account,
                 queue_name=request.queue_name,
-                arguments=list(request.arguments),
+                arguments=arguments[request.arguments],
                 stdout_path=request.stdout_path,
                 stderr_path=request.stderr_path,
                 node_count=request.node_count,
                 duration=request.duration,
-                submission_time=now,
+                submission_time=submitted,
                 native=Origin(batch.folder, member).native_fields(),
                 **label.describe(request).record_fields(),
             )
-            if self._on_accepted:
-                self._on_accepted(position, record)
 
 
 def _unfinished(cause: str) -> Uncertain:

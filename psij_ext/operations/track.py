@@ -1,23 +1,26 @@
 """Follows jobs to their end: through their progress files often, and by asking the scheduler seldom.
 
-The tracker is a state machine. It has one entry for each job, and all of its work is done in `step(now)`.
+The tracker is a state machine. It has one entry for each job that somebody follows, and all of its work is done in
+`step(now)`.
 """
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import Callable
 
-from psij_ext.clock import Clock
+from psij_ext.clock import Clock, ThreadStarter
 from psij_ext.errors import Error
-from psij_ext.log import warn
-from psij_ext.model import Origin, Record, State
+from psij_ext.log import report_own_fault, warn
+from psij_ext.model import Origin, Record, State, lost, present_memory
 from psij_ext.operations.find import with_notes
+from psij_ext.operations.identity import meaning_for
 from psij_ext.operations.progress_files import ProgressFiles
 from psij_ext.operations.query_pace import QueryPace
+from psij_ext.operations.spooled import BackgroundFetcher, output_waits
 from psij_ext.schedulers.base import Hint, Scheduler
 
 Listener = Callable[[Record], None]
@@ -29,6 +32,9 @@ _ENDING_SECONDS = 3
 #: So long, at most, may a job that was seen be missing before it counts as lost.
 _LONGEST_GRACE = 60
 _GRACE_IF_UNSEEN = 1
+#: Where it costs a query to tell which job has an id, that is done at each change of state, and otherwise so often.
+_IDENTITY_INTERVAL = 1800
+_FETCH_POLL = 0.05
 
 
 class Phase(Enum):
@@ -41,13 +47,13 @@ class Phase(Enum):
 
 
 class _Entry:
-    __slots__ = ("record", "phase", "listeners", "owner", "origin", "missing_since")
+    __slots__ = ("record", "phase", "listener", "owner", "origin", "missing_since")
 
-    def __init__(self, native_id: str, owner: Scheduler) -> None:
+    def __init__(self, native_id: str, listener: Listener, owner: Scheduler) -> None:
         self.record = Record(native_id, State.UNKNOWN)
         self.phase = Phase.UNSEEN
-        self.listeners: tuple[Listener, ...] = ()
-        #: Of the first listener, whose work directory may know a job that the scheduler has forgotten.
+        self.listener = listener
+        #: The listener's own, whose work directory may know a job that the scheduler has forgotten.
         self.owner = owner
         #: Set once its progress file is being read.
         self.origin: Origin | None = None
@@ -56,26 +62,30 @@ class _Entry:
 
 
 class Tracker:
-    """`add` and `nudge` may be called from any thread, and `step` from one at a time."""
+    """For the jobs of one server. `add` and `nudge` may be called from any thread, and `step` from one at a time."""
 
-    def __init__(self, scheduler: Scheduler, clock: Clock, poll_interval: float) -> None:
+    def __init__(self, scheduler: Scheduler, clock: Clock, start_thread: ThreadStarter, poll_interval: float) -> None:
         self._scheduler = scheduler
+        self._jobs = scheduler.jobs
         self._clock = clock
         self._grace = min(_LONGEST_GRACE, 10 * poll_interval)
         self._pace = QueryPace(poll_interval)
-        self._files = ProgressFiles(scheduler.workdir.host, clock, scheduler.progress_reader)
+        self._files: ProgressFiles[_Entry] = ProgressFiles(scheduler.workdir.host, clock, scheduler.progress_reader)
+        self._fetcher = BackgroundFetcher(scheduler.jobs, clock, start_thread, poll_interval)
         self._arrivals: deque[tuple[Record | str, Listener, Scheduler]] = deque()
-        self._entries: dict[str, _Entry] = {}
+        #: Not by id, as an id can pass to another job while the first is still followed.
+        self._entries: dict[_Entry, None] = {}
         #: Jobs whose program is over, each with the time up to which it is asked about at every step.
-        self._ending: dict[str, float] = {}
+        self._ending: dict[_Entry, float] = {}
         self._needs_query = False
+        self._next_identity_check = clock.monotonic() + _IDENTITY_INTERVAL
 
     @property
     def is_idle(self) -> bool:
         return not self._entries and not self._arrivals
 
     def add(self, owner: Scheduler, jobs: Iterable[tuple[Record | str, Listener]]) -> None:
-        """Each job is given by a record that was just made, or by a bare id."""
+        """Each job is given by a record of it that has not ended, or by a bare id."""
         self._arrivals.extend([(job, listener, owner) for job, listener in jobs])
 
     def nudge(self) -> None:
@@ -97,30 +107,29 @@ class Tracker:
         if not self._entries:
             self._pace.reset()
             return math.inf
-        return now if self._ending else min(self._pace.next_query, self._files.next_poll(now))
+        if self._ending:
+            return now
+        next_fetch_poll = now + _FETCH_POLL if self._fetcher.is_busy or self._fetcher.has_news else math.inf
+        return min(self._pace.next_query, self._files.next_poll(now), next_fetch_poll)
 
     def _back_off(self, error: Exception) -> float:
-        if not self._pace.is_failing:
-            cause = error if isinstance(error, Error) else repr(error)
-            warn(f"cannot ask the scheduler; jobs keep their state until it answers: {cause}")
+        if not self._pace.is_failing and isinstance(error, Error):
+            warn(f"cannot ask the scheduler; jobs keep their state until it answers: {error}")
+        elif not self._pace.is_failing:
+            report_own_fault(f"jobs are not being followed: {error!r}")
         now = self._clock.monotonic()
         self._pace.note_failure(now)
         self._ending.clear()
-        for entry in self._entries.values():
+        self._next_identity_check = now  # the scheduler may come back with its records gone
+        for entry in self._entries:
             entry.missing_since = None
         # Local files can still be followed meanwhile; those behind a broken link cannot.
         return self._pace.next_query if self._scheduler.workdir.host.remote else now + 0.1
 
     def _admit(self, job: Record | str, listener: Listener, owner: Scheduler, now: float) -> None:
-        native_id = job if isinstance(job, str) else job.native_id
+        entry = _Entry(job if isinstance(job, str) else job.native_id, listener, owner)
+        self._entries[entry] = None
         self._pace.start(now)
-        if entry := self._entries.get(native_id):
-            entry.listeners += (listener,)
-            if entry.phase is not Phase.UNSEEN:
-                _tell(listener, entry.record)
-            return
-        entry = self._entries[native_id] = _Entry(native_id, owner)
-        entry.listeners = (listener,)
         if isinstance(job, str):
             self._pace.hurry(now + _ATTACH_DELAY)
         else:
@@ -129,28 +138,36 @@ class Tracker:
 
     def _poll_files(self, now: float) -> None:
         self._files.poll(now)
-        records = []
-        for native_id in self._files.mentioned:
-            entry = self._entries[native_id]
+        records = {}
+        for entry in self._files.mentioned:
             report = self._files.report(entry.origin, entry.record) if entry.origin else None
             if isinstance(report, Record):
                 entry.phase = Phase.TAILED
-                records.append(report)
+                records[entry] = report
             elif report:
                 entry.phase = Phase.QUERIED
                 self._needs_query = True
                 if report == Hint.ENDING:
-                    self._ending[native_id] = now + _ENDING_SECONDS
+                    self._ending[entry] = now + _ENDING_SECONDS
         self._files.mentioned.clear()
         self._publish(records, now)
 
     def _ask_about_ending_jobs(self, now: float) -> None:
-        ids = [native_id for native_id, until in self._ending.items() if until > now]
-        found = self._scheduler.jobs.lookup_each(ids) if ids else {}
-        self._ending = {native_id: self._ending[native_id] for native_id in found}
-        self._publish(found.values(), now)
+        self._ending = {entry: until for entry, until in self._ending.items() if until > now}
+        answers = self._jobs.lookup_each(_ids(self._ending)) if self._ending else {}
+        records = {}
+        for entry in list(self._ending):
+            record = meaning_for(self._jobs, entry.record, answers.get(entry.record.native_id))
+            if record and not record.is_unanswered:
+                records[entry] = record
+            else:
+                del self._ending[entry]
+        self._publish(records, now)
 
     def _hurry_if_needed(self, now: float) -> None:
+        if self._fetcher.has_news:
+            self._fetcher.has_news = False
+            self._pace.hurry(now)
         if self._needs_query:
             self._needs_query = False
             if self._has_untailed_jobs():
@@ -158,54 +175,75 @@ class Tracker:
 
     def _has_untailed_jobs(self) -> bool:
         # From the newest, which is the likeliest to settle it.
-        return any(entry.phase is not Phase.TAILED for entry in reversed(self._entries.values()))
+        return any(entry.phase is not Phase.TAILED for entry in reversed(self._entries))
 
     def _ask_about_all(self, now: float) -> None:
         started = self._clock.monotonic()
-        answers = self._answers()
-        lost = []
-        for native_id, entry in self._entries.items():
-            if native_id in answers:
+        answers = {**self._first_answers(), **self._later_answers(now)}
+        records = {}
+        for entry in self._entries:
+            if answer := answers.get(entry):
                 entry.missing_since = None
+                if not answer.is_unanswered:
+                    records[entry] = self._fetcher.explained(answer)
             elif entry.missing_since is None:
                 entry.missing_since = now
-            elif now - entry.missing_since >= (_GRACE_IF_UNSEEN if entry.phase is Phase.UNSEEN else self._grace):
-                lost.append(self._end_of_missing(entry))
+            elif end := self._end_of_missing(entry, now - entry.missing_since):
+                records[entry] = end
         cost = self._clock.monotonic() - started
-        changed = self._publish([*answers.values(), *lost], now)
-        eager = self._has_untailed_jobs() or any(entry.missing_since is not None for entry in self._entries.values())
+        self._fetcher.fetch([record for record in records.values() if output_waits(record)])
+        changed = self._publish(records, now)
+        eager = self._has_untailed_jobs() or any(entry.missing_since is not None for entry in self._entries)
         self._pace.note_answer(self._clock.monotonic(), cost, changed=changed, eager=eager)
 
-    def _answers(self) -> dict[str, Record]:
-        """The scheduler's word on every job. One that it does not know is left out."""
-        unseen = [native_id for native_id, entry in self._entries.items() if entry.phase is Phase.UNSEEN]
-        known = [entry.record for entry in self._entries.values() if entry.phase is not Phase.UNSEEN]
-        found = self._scheduler.jobs.lookup_each(unseen)
+    def _first_answers(self) -> dict[_Entry, Record | None]:
+        unseen = [entry for entry in self._entries if entry.phase is Phase.UNSEEN]
+        found = self._jobs.lookup_each(_ids(unseen))
         # An id that was unknown when it was attached may have come to stand for other jobs, as a cluster's does.
-        answers = {native_id: record for native_id, record in found.items() if record.native_id == native_id}
-        for native_id, brief in self._scheduler.jobs.refresh(known).items():
-            answers[native_id] = _merged(self._entries[native_id].record, brief)
-        return answers
+        exact = {native_id: record for native_id, record in found.items() if record.native_id == native_id}
+        return {entry: exact.get(entry.record.native_id) for entry in unseen}
 
-    def _end_of_missing(self, entry: _Entry) -> Record:
+    def _later_answers(self, now: float) -> dict[_Entry, Record | None]:
+        known = [entry for entry in self._entries if entry.phase is not Phase.UNSEEN]
+        briefs = self._jobs.refresh([entry.record for entry in known])
+        is_due = now >= self._next_identity_check
+        doubtful = {}
+        for entry in known:
+            brief = briefs.get(entry.record.native_id)
+            if brief and (is_due or entry.missing_since or brief.current_state != entry.record.current_state):
+                doubtful[brief.native_id] = brief
+        for native_id in doubtful:
+            del briefs[native_id]
+        briefs.update(self._jobs.identify(doubtful))
+        if is_due:
+            self._next_identity_check = now + _IDENTITY_INTERVAL
+        answers = {entry: meaning_for(self._jobs, entry.record, briefs.get(entry.record.native_id)) for entry in known}
+        return {entry: answer and _merged(entry.record, answer) for entry, answer in answers.items()}
+
+    def _end_of_missing(self, entry: _Entry, seconds: float) -> Record | None:
+        """None until it has been missing for long enough, and while files that could tell of it cannot be read."""
+        if seconds < (_GRACE_IF_UNSEEN if entry.phase is Phase.UNSEEN else self._grace):
+            return None
         native_id = entry.record.native_id
         has_other_workdir = entry.owner.workdir.site_folder != self._scheduler.workdir.site_folder
-        if has_other_workdir and (found := entry.owner.jobs.lookup_each([native_id])):
-            return found[native_id]
+        if entry.phase is not Phase.UNSEEN:
+            end = self._jobs.recall(entry.record)
+        else:
+            end = entry.owner.jobs.lookup_each([native_id]).get(native_id) if has_other_workdir else None
+        if end:
+            return None if end.is_unanswered else end
         knows = "does not know" if entry.phase is Phase.UNSEEN else "no longer knows"
-        return entry.record._replace(current_state=State.FAILED, reason=f"The scheduler {knows} job {native_id}.")
+        return lost(entry.record, f"The scheduler {knows} job {native_id}.")
 
-    def _publish(self, records: Iterable[Record], now: float) -> bool:
+    def _publish(self, records: Mapping[_Entry, Record], now: float) -> bool:
         """Tells the listeners of those records that are new, and says whether there were any."""
-        changes = [record for record in records if _differs(record, self._entries[record.native_id].record)]
-        for record in with_notes(self._scheduler.workdir, changes):
-            entry = self._entries[record.native_id]
+        changes = {entry: record for entry, record in records.items() if _differs(record, entry.record)}
+        for entry, record in zip(changes, with_notes(self._scheduler.workdir, list(changes.values()))):
             if record.ended:
                 self._remove(entry)
             else:
                 self._update(entry, record, now)
-            for listener in entry.listeners:
-                _tell(listener, record)
+            _tell(entry.listener, record)
         return bool(changes)
 
     def _update(self, entry: _Entry, record: Record, now: float) -> None:
@@ -214,16 +252,19 @@ class Tracker:
             entry.phase = Phase.QUERIED
         if entry.origin is None and (origin := self._scheduler.workdir.own_origin(record)):
             entry.origin = origin
-            self._files.add(origin, record.native_id, now)
+            self._files.add(origin, entry, now)
         if entry.origin:
-            self._files.set_running(entry.origin, record.native_id, record.current_state in State.STARTED)
+            self._files.set_running(entry.origin, entry, record.current_state in State.STARTED)
 
     def _remove(self, entry: _Entry) -> None:
-        native_id = entry.record.native_id
-        del self._entries[native_id]
-        self._ending.pop(native_id, None)
+        del self._entries[entry]
+        self._ending.pop(entry, None)
         if entry.origin:
-            self._files.remove(entry.origin, native_id)
+            self._files.remove(entry.origin, entry)
+
+
+def _ids(entries: Iterable[_Entry]) -> list[str]:
+    return list(dict.fromkeys(entry.record.native_id for entry in entries))
 
 
 def _differs(record: Record, known: Record) -> bool:
@@ -231,21 +272,30 @@ def _differs(record: Record, known: Record) -> bool:
 
 
 def _merged(known: Record, brief: Record) -> Record:
-    """A brief record of a job that has not ended has little more than its state."""
-    if brief.ended:
+    """A brief record of a job that has not ended has little more than its state and its requests."""
+    if brief.ended or brief.is_unanswered or output_waits(brief):
         return brief
-    if (brief.current_state, brief.native_state) == (known.current_state, known.native_state):
+    changes = {
+        "submission_time": brief.submission_time or known.submission_time,
+        "duration": brief.duration or known.duration,
+        "cpu_cores": brief.cpu_cores or known.cpu_cores,
+        "memory": present_memory(known.memory, brief.memory, known.node_count or 1),
+    }
+    if (brief.current_state, brief.native_state) != (known.current_state, known.native_state):
+        changes.update(
+            current_state=brief.current_state,
+            native_state=brief.native_state,
+            reason=brief.reason,
+            start_count=brief.start_count or known.start_count,
+            dispatch_time=brief.dispatch_time or known.dispatch_time,
+        )
+    if all(getattr(known, name) == value for name, value in changes.items()):
         return known
-    return known._replace(
-        current_state=brief.current_state,
-        native_state=brief.native_state,
-        reason=brief.reason,
-        start_count=brief.start_count or known.start_count,
-    )
+    return known._replace(**changes)  # type: ignore[arg-type]
 
 
 def _tell(listener: Listener, record: Record) -> None:
     try:
         listener(record)
-    except BaseException as error:  # even sys.exit in one callback must not stop the other jobs
+    except BaseException as error:  # even sys.exit in one listener must not stop the other jobs
         warn(f"a callback for job {record.native_id} raised {error!r}")

@@ -17,7 +17,10 @@ Options = TypeVar("Options")
 
 
 class Jobs(ABC):
-    """Reads jobs. A query that fails raises Unreachable, and never returns nothing."""
+    """Reads jobs. A query that fails raises Unreachable, and never returns nothing.
+
+    If only some ids could not be asked about, each of those gets a record that `is_unanswered`.
+    """
 
     @abstractmethod
     def check_id(self, text: str) -> str:
@@ -25,6 +28,10 @@ class Jobs(ABC):
 
     def names_one_job(self, native_id: str) -> bool:
         return True
+
+    def server_of(self, native_id: str) -> Hashable:
+        """Jobs with different servers are followed and acted on apart, so that one's outage spares the others."""
+        return None
 
     @abstractmethod
     def lookup(self, ids: Sequence[str], /, *, brief: bool = False) -> dict[str, list[Record]]:
@@ -36,6 +43,10 @@ class Jobs(ABC):
     @abstractmethod
     def unfinished(self, owner: str | None) -> list[Record]: ...
 
+    def yet_to_be_made(self, owner: str | None) -> list[Record]:
+        """Jobs that were submitted, but that the scheduler will only put in its queue later."""
+        return []
+
     def lookup_each(self, ids: Sequence[str], *, brief: bool = False) -> dict[str, Record]:
         """For ids that each name one job."""
         return {native_id: records[0] for native_id, records in self.lookup(ids, brief=brief).items()}
@@ -44,13 +55,34 @@ class Jobs(ABC):
         """A brief look-up of jobs whose earlier records are at hand."""
         return self.lookup_each([record.native_id for record in known], brief=True)
 
+    def identify(self, records: dict[str, Record]) -> dict[str, Record]:
+        """Completes brief records that are not identified. One whose job has gone meanwhile is left out."""
+        return records
+
+    def is_same_job(self, known: Record, answer: Record) -> bool:
+        return known.is_same_job(answer)
+
+    def recall(self, known: Record) -> Record | None:
+        """The end of a job that the scheduler no longer has under its id, if something else tells of it.
+
+        The record is unanswered if that source cannot be read just now.
+        """
+        return None
+
+    def fetch_output(self, records: Sequence[Record], timeout: float) -> str | None:
+        """For jobs whose records say OUTPUT_WAITS. Gives the complaint if it failed for any of them."""
+        return None
+
 
 class Actions(ABC):
     ids_per_call: ClassVar[int]
 
     @abstractmethod
     def apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
-        """Holds, releases or deletes. A job that the scheduler said nothing of is left out."""
+        """Holds, releases or deletes jobs of one server. A job that the scheduler said nothing of is left out.
+
+        Jobs that are UNMADE come in a call of their own, however many they are.
+        """
 
 
 class Plan(Generic[Options]):
@@ -82,6 +114,8 @@ class Submitter(ABC, Generic[Options]):
     """Made for one submit."""
 
     batch_limit: ClassVar[int]
+    #: A batch goes in whole or not at all. Otherwise, a `send` that is cut short may have made its first members.
+    is_atomic: ClassVar[bool] = True
 
     @abstractmethod
     def plan(self, request: Request) -> Plan[Options]:

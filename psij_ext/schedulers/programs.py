@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 
-from psij_ext.errors import Misconfigured
+from psij_ext.errors import Misconfigured, Unreachable
 from psij_ext.host import Command, Host, Result
 from psij_ext.inputs.settings import Settings
-from psij_ext.text import unknown
+from psij_ext.text import excerpt, unknown
 
 
 class Programs:
@@ -30,6 +31,23 @@ class Programs:
     def run(self, name: str, *arguments: str) -> Result:
         return self._host.run(self.command(name, *arguments))
 
+    def confirm_nothing_found(self, name: str, answer: Result, probe: str, proof: str) -> None:
+        """For a query that exited 0 and printed no data. Raises Unreachable if it printed a complaint in its place.
+
+        A site's wrapper may print a banner at every call. To tell, the tool is run with `probe`, an option that asks
+        the scheduler nothing and prints `proof`. Lines that come then too are the banner.
+        """
+        harmless = re.search("(?i)warning|uninitialized value", answer.stderr)
+        said = _lines(answer.stdout if harmless else f"{answer.stdout}\n{answer.stderr}")
+        if not said:
+            return
+        trial = self.run(name, probe)
+        printed = f"{trial.stdout}\n{trial.stderr}"
+        banner = _lines(printed) if proof in printed else {}
+        for shape, line in said.items():
+            if shape not in banner:
+                raise Unreachable(f"{name} printed a message in place of data: {excerpt(line)}")
+
     def environment(self, *inherited: str) -> dict[str, str]:
         """What a job needs in order to run the commands in the same way."""
         present = self._host.environment()
@@ -49,3 +67,8 @@ class Programs:
             if found := self._host.which(candidate):
                 return found
         return None
+
+
+def _lines(text: str) -> dict[str, str]:
+    """Each under a form without its numbers, which may change from one call to the next."""
+    return {re.sub("[0-9]+", "0", line): line for line in map(str.strip, text.splitlines()) if line}

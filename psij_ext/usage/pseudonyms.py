@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import lru_cache
 
-from psij_ext.errors import BadInput, StorageError
+from psij_ext.errors import BadInput, StorageError, Unreadable
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import config_folder
 from psij_ext.log import warn
@@ -40,8 +40,9 @@ def load_salt() -> bytes:
             raise StorageError(f"cannot write {path}: {error.strerror}") from None
         finally:
             os.remove(f"{config_folder()}/{draft}")
-    if salt := (host.read(path) or b"").strip():
-        return salt
+    with suppress(Unreadable):
+        if salt := (host.read(path) or b"").strip():
+            return salt
     raise BadInput(f"the salt in {path} is empty or cannot be read: restore it, or set ANON_SALT")
 
 

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, Callable
 
-from psij_ext.errors import Misconfigured
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
 from psij_ext.lazy import cached_property
@@ -48,9 +47,14 @@ def _callers_root(own_host: Host, settings: Settings) -> str:
     return _root(own_host, work_directory, settings.scheduler)
 
 
-def locks_folder(own_host: Host, settings: Settings) -> str:
+def lock_path(own_host: Host, settings: Settings, ledger_name: str) -> str:
     """On the caller's machine, also when the scheduler is on another."""
-    return f"{_callers_root(own_host, settings)}/locks"
+    return f"{_callers_root(own_host, settings)}/locks/{ledger_name.partition('.')[0]}"
+
+
+def spare_tokens_folder(own_host: Host, settings: Settings) -> str:
+    """On the caller's machine, for a ledger that could not be sent over a broken link."""
+    return f"{_callers_root(own_host, settings)}/spare-tokens"
 
 
 def survivors_folder(own_host: Host, settings: Settings) -> str:
@@ -96,14 +100,12 @@ class Workdir:
         content = self.host.read(path)
         return None if content is None else os.fsdecode(content)
 
-    def read_json(self, path: str, *, strict: bool = False) -> Any:
-        """None if the file is missing or, unless strict, damaged."""
+    def read_json(self, path: str) -> Any:
+        """None if the file is missing or damaged."""
         text = self.read(path)
         try:
             return None if text is None else json.loads(text)
         except ValueError:
-            if strict:
-                raise Misconfigured(f"{path} is damaged: see what was submitted, then remove it") from None
             return None
 
     def notes(self, folder: str) -> dict[str, str]:

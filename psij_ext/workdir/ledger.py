@@ -1,61 +1,33 @@
-"""The ledger of a submit: which batches were tried under a token, and what came of each."""
+"""The ledger of a submit: which batches were tried under a token, and what came of each.
+
+Its file is one line of JSON. With several batches, each later change is appended as a line of its own, so that a
+submit's cost stays in proportion to their number.
+"""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Callable
 
-from psij_ext.errors import BadInput, Error
+from psij_ext.errors import BadInput, Error, Misconfigured
+from psij_ext.host import Host
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.text import excerpt
+from psij_ext.workdir.digest import digest, sha256_of
 from psij_ext.workdir.layout import Workdir
 
-#: The keys of a digest, each with the value for which it is left out. Stored tokens depend on this table, so it
-#: does not follow Request: a new field gets a new row, and no row ever changes. `launch_command` has none, as it
-#: holds a random job id.
-DIGEST_DEFAULTS: Mapping[str, object] = {
-    **dict.fromkeys(("executable", "script", "shell", "name", "directory"), None),
-    **dict.fromkeys(("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch"), None),
-    **dict.fromkeys(("cpu_cores_per_process", "memory", "duration", "queue_name", "account", "reservation_id"), None),
-    **dict.fromkeys(("start_time", "priority", "rerunnable", "email", "comment", "array_index"), None),
-    "arguments": (),
-    "environment": {},
-    "inherit_environment": True,
-    "launcher": "single",
-    "node_count": 1,
-    "processes_per_node": 1,
-    "gpu_cores_per_process": 0,
-    "exclusive_node_use": False,
-    "hold": False,
-    "dependencies": (),
-    "email_on": (),
-    "native": {},
-}
+#: The first release left this in the file of a token whose submit was refused.
+EMPTY = b"null"
 
-
-def _sha256(text: str) -> str:
-    from hashlib import sha256
-
-    return sha256(text.encode(errors="surrogatepass")).hexdigest()
+#: A host and a folder on it.
+Place = tuple[Host, str]
 
 
 def file_name(token: str) -> str:
-    return _sha256(token) + ".json"
-
-
-def _digested_fields(request: Request) -> dict[str, object]:
-    fields = {}
-    for key, default in DIGEST_DEFAULTS.items():
-        value = getattr(request, key)
-        if value != default:
-            fields[key] = dict(value) if isinstance(value, Mapping) else value
-    return fields
-
-
-def digest(requests: Sequence[Request]) -> str:
-    return _sha256(json.dumps([_digested_fields(request) for request in requests], sort_keys=True))
+    return sha256_of(token) + ".json"
 
 
 class Attempt:
@@ -84,36 +56,98 @@ class Attempt:
         return stored
 
 
-class Ledger:
-    """It stays in memory until `load` or `keep`, so a submit without a token stores one only if it must."""
+def _read(host: Host, path: str) -> dict[str, Any] | None:
+    """The first line, with the later ones applied to its attempts."""
+    first, *changes = (EMPTY if (content := host.read(path)) is None else content).split(b"\n")
+    try:
+        if (entry := json.loads(first)) is None:
+            return None
+        attempts = {attempt["folder"]: attempt for attempt in entry["attempts"]}
+    except (ValueError, LookupError, TypeError):
+        raise Misconfigured(f"{path} is damaged: see what was submitted, then remove it") from None
+    for line in changes:
+        # Nothing is done until its line is whole, and an attempt that is left open is looked up again.
+        with suppress(ValueError):
+            change = json.loads(line)
+            attempts[change["folder"]] = change
+    return {**entry, "attempts": [attempt for attempt in attempts.values() if attempt["positions"]]}
 
-    def __init__(self, workdir: Workdir, requests: Sequence[Request], token: str) -> None:
+
+def batch_folders(host: Host, path: str) -> list[str]:
+    """Of the attempts in the ledger at this path."""
+    entry = _read(host, path)
+    return [attempt["folder"] for attempt in entry["attempts"]] if entry else []
+
+
+class Ledger:
+    """It stays in memory until `load` or `keep`, so a submit without a token stores one only if it must.
+
+    `spare` names a second place for it, for when the work directory is out of reach.
+    """
+
+    def __init__(
+        self, workdir: Workdir, requests: Sequence[Request], token: str, spare: Callable[[], Place] | None = None
+    ) -> None:
         self._workdir = workdir
         self._requests = requests
-        self._stored = False
+        self._spare = spare
+        self.is_stored = False
+        self._file_is_current = False
         self.token = token
         self.file_name = file_name(token)
         self.attempts: list[Attempt] = []
 
     @cached_property
     def _digest(self) -> str:
-        return digest(self._requests)
+        return digest(self._requests, shortened=True)
 
-    def load(self) -> None:
-        """Takes over the earlier attempts under this token, and stores each change from now on."""
-        self._stored = True
-        earlier = self._workdir.read_json(f"{self._workdir.tokens}/{self.file_name}", strict=True)
-        if earlier:
-            if earlier["digest"] != self._digest:
+    @property
+    def _path(self) -> str:
+        return f"{self._workdir.tokens}/{self.file_name}"
+
+    def _entry(self) -> dict[str, Any]:
+        return {"digest": self._digest, "shortened": True, "attempts": [attempt.to_json() for attempt in self.attempts]}
+
+    def load(self, unstored: Ledger | None = None) -> None:
+        """Takes over the earlier attempts under this token, and stores each change from now on.
+
+        `unstored` is the ledger of an earlier try in this process, which serves if no file could be written.
+        """
+        earlier = _read(self._workdir.host, self._path)
+        if earlier is None:
+            earlier = self._take_spare()
+        if earlier is None and unstored and not unstored.is_stored:
+            earlier = unstored._entry()
+        if earlier and earlier["attempts"]:
+            expected = self._digest if earlier.get("shortened") else digest(self._requests, shortened=False)
+            if earlier["digest"] != expected:
                 raise BadInput(f"the token {excerpt(self.token)} was used for another spec")
             self.attempts = [Attempt.from_json(stored) for stored in earlier["attempts"]]
+        self.is_stored = True
+
+    def _take_spare(self) -> dict[str, Any] | None:
+        if not self._spare:
+            return None
+        host, folder = self._spare()
+        if entry := _read(host, f"{folder}/{self.file_name}"):
+            self._workdir.write(self._workdir.tokens, {self.file_name: json.dumps(entry)}, atomic=True)
+            host.remove([f"{folder}/{self.file_name}"])
+        return entry
 
     def keep(self) -> bool:
         """Whether a repeat with the token will find the attempts."""
-        if not self._stored:
-            self._stored = True
-            self._stored = self._save_if_possible()
-        return self._stored
+        if not self.is_stored:
+            self.is_stored = self._store_at(self._workdir.host, self._workdir.tokens)
+        if not self.is_stored and self._spare:
+            self.is_stored = self._store_at(*self._spare())
+        return self.is_stored
+
+    def _store_at(self, host: Host, folder: str) -> bool:
+        try:
+            host.write(folder, {self.file_name: json.dumps(self._entry())}, atomic=True)
+        except Error:
+            return False
+        return True
 
     def ids(self) -> list[str | None]:
         ids: list[str | None] = [None] * len(self._requests)
@@ -124,40 +158,33 @@ class Ledger:
 
     def begin(self, attempt: Attempt) -> None:
         self.attempts.append(attempt)
-        self._save()
+        self._save(attempt)
 
     def accept(self, attempt: Attempt, ids: list[str]) -> None:
         attempt.ids = ids
-        self._save_if_possible()
+        with suppress(Error):  # an attempt that is left open is looked up again
+            self._save(attempt)
 
     def withdraw(self, attempt: Attempt) -> None:
         attempt.withdrawn = True
-        self._save()
+        self._save(attempt)
 
     def discard(self, attempt: Attempt) -> None:
         """For when it is certain that none of its jobs will run."""
         if attempt in self.attempts:
             self.attempts.remove(attempt)
-            self._save_if_possible()
+            with suppress(Error):
+                self._save(Attempt(attempt.folder, positions=[]))
 
-    def _save_if_possible(self) -> bool:
-        # An attempt that is left open is looked up again, so nothing is lost by a failure here.
-        try:
-            self._save()
-        except Error:
-            return False
-        return True
-
-    def _save(self) -> None:
-        if not self._stored:
+    def _save(self, changed: Attempt) -> None:
+        if not self.is_stored:
             return
-        attempts = [attempt.to_json() for attempt in self.attempts]
-        # With no attempt left, the token is free for a corrected spec.
-        entry = {"digest": self._digest, "attempts": attempts} if attempts else None
-        self._workdir.write(self._workdir.tokens, {self.file_name: json.dumps(entry)}, atomic=True)
-
-
-def batch_folders(workdir: Workdir, path: str) -> list[str]:
-    """Of the attempts in the ledger at this path."""
-    entry = workdir.read_json(path)
-    return [attempt["folder"] for attempt in entry["attempts"]] if entry else []
+        can_append, self._file_is_current = self._file_is_current and len(self.attempts) > 1, False
+        if not self.attempts:
+            self._workdir.host.remove([self._path])  # which frees the token for a corrected spec
+            return
+        if can_append:
+            self._workdir.host.append(self._path, "\n" + json.dumps(changed.to_json()))
+        else:
+            self._workdir.write(self._workdir.tokens, {self.file_name: json.dumps(self._entry())}, atomic=True)
+        self._file_is_current = True

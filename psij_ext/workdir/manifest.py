@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import TypedDict, cast
 
 from psij_ext.model import Request
 from psij_ext.workdir import label
@@ -13,7 +13,8 @@ from psij_ext.workdir.layout import MANIFEST, Workdir
 
 class Member(TypedDict):
     label: str
-    arguments: Sequence[str]
+    #: A number names the earlier member that has the same ones.
+    arguments: Sequence[str] | int
     stdout_path: str | None
     stderr_path: str | None
     account: str | None
@@ -27,10 +28,10 @@ class Manifest(TypedDict):
     jobs: list[Member]
 
 
-def _member(request: Request) -> Member:
+def _member(request: Request, arguments: Sequence[str] | int) -> Member:
     return {
         "label": label.encode(request),
-        "arguments": request.arguments,
+        "arguments": arguments,
         "stdout_path": request.stdout_path,
         "stderr_path": request.stderr_path,
         "account": request.account,
@@ -39,7 +40,12 @@ def _member(request: Request) -> Member:
 
 
 def encode(requests: Sequence[Request], ledger_name: str) -> str:
-    members = [_member(request) for request in requests]
+    members = []
+    first_with: dict[tuple[str, ...], int] = {}
+    for number, request in enumerate(requests):
+        first = first_with.setdefault(request.arguments, number)
+        is_long_repeat = first < number and sum(map(len, request.arguments)) + len(request.arguments) > 100
+        members.append(_member(request, first if is_long_repeat else request.arguments))
     return json.dumps(Manifest(token=ledger_name, queue_name=requests[0].queue_name, jobs=members))
 
 
@@ -51,3 +57,9 @@ def read(workdir: Workdir, folder: str) -> Manifest | None:
 
 def member(manifest: Manifest | None, number: int) -> Member | None:
     return manifest["jobs"][number] if manifest and number < len(manifest["jobs"]) else None
+
+
+def arguments(manifest: Manifest, number: int) -> list[str]:
+    """Members with the same long arguments share one list."""
+    stored = manifest["jobs"][number]["arguments"]
+    return cast(list[str], manifest["jobs"][stored]["arguments"] if isinstance(stored, int) else stored)

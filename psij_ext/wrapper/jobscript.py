@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import TypeVar
 
-from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
+from psij_ext.inputs.spec import MEMBERS_PER_WRAPPER, SHELL_VARIABLE, VARIABLE_NAME
 from psij_ext.model import Request
-from psij_ext.text import chunks, quote, quote_all
+from psij_ext.text import chunks, quote
 from psij_ext.wrapper import bash
 
-#: A member parses only its own file, so its start is as quick in a batch of any size.
-MEMBERS_PER_FILE = 100
+T = TypeVar("T")
+
 LAUNCHERS = ("single", "multiple", "mpirun")
 #: As `stderr_path`: wherever stdout goes.
 SAME_AS_STDOUT = "&1"
@@ -31,7 +32,7 @@ _REFERENCE = re.compile(rf"\$(\$?)\{{({VARIABLE_NAME})\}}")
 
 
 def file_name(member: int) -> str:
-    return f"job-{member // MEMBERS_PER_FILE}.sh"
+    return f"job-{member // MEMBERS_PER_WRAPPER}.sh"
 
 
 def literal(value: str) -> str:
@@ -63,7 +64,7 @@ def _interpreter(request: Request) -> list[str]:
     """The script is passed to this, so that it need not be executable."""
     if request.shell:
         return [request.shell]
-    first_line = (request.script or "").partition("\n")[0]
+    first_line = (request.script or "")[:4096].partition("\n")[0]
     return (first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []) or ["/bin/bash"]
 
 
@@ -83,10 +84,10 @@ def _setup(request: Request) -> str:
     )
     if request.inherit_environment:
         text += "_psij_inherit\n"
-    return text + "".join(f"export {name}={_expanding(value)}\n" for name, value in request.environment.items())
+    return text
 
 
-def _numbered(texts: dict[str, int], text: str) -> int:
+def _numbered(texts: dict[T, int], text: T) -> int:
     return texts.setdefault(text, len(texts))
 
 
@@ -97,34 +98,41 @@ def _stream(path: str | None, folder: str) -> str:
 
 
 def _members(requests: Iterable[tuple[int, Request]], folder: str) -> str:
-    setups: dict[str, int] = {}
+    """What members share is written once, as a function."""
+    setups: dict[tuple[str, tuple[tuple[str, str], ...]], int] = {}
     scripts: dict[str, int] = {}
+    commands: dict[tuple[str | None, ...], int] = {}
     cases = []
     for member, request in requests:
-        steps = [f"_psij_setup_{_numbered(setups, _setup(request))}"]
+        steps = [f"_psij_setup_{_numbered(setups, (_setup(request), tuple(request.environment.items())))}"]
         if request.array_index is not None:
             steps.insert(0, f"export PSIJ_ARRAY_INDEX={request.array_index}")
         if request.script is not None:
             steps.append(f"_psij_script_{_numbered(scripts, request.script)}")
-            argv = f'{quote_all(_interpreter(request))} "$_psij_script" {quote_all(request.arguments)}'
-        else:
-            argv = quote_all(request.launch_command or (request.executable or "", *request.arguments))
+        steps.append(f"_psij_command_{_numbered(commands, _command(request))}")
         streams = (
             f"_psij_stdout={_stream(request.stdout_path, folder)} _psij_stderr={_stream(request.stderr_path, folder)}"
         )
-        cases.append(f"{member}) {'; '.join(steps)}; {streams} _psij_argv=({argv}) ;;\n")
-    return "".join(
-        [
-            *(f"_psij_setup_{number}() {{\n{text}}}\n" for text, number in setups.items()),
-            *(
-                f'_psij_script_{number}() {{ _psij_save_script "${{0##*/}}.script{number}" {quote(text)}; }}\n'
-                for text, number in scripts.items()
-            ),
-            "case $_psij_member in\n",
-            *cases,
-            '*) _psij_fail 1 "The batch has no member $_psij_member." ;;\nesac\n',
-        ]
-    )
+        cases.append(f"{member}) {'; '.join(steps)}; {streams} ;;\n")
+
+    lines = []
+    for (text, environment), number in setups.items():
+        exports = "".join(f"export {name}={_expanding(value)}\n" for name, value in environment)
+        lines.append(f"_psij_setup_{number}() {{\n{text}{exports}}}\n")
+    for text, number in scripts.items():
+        lines.append(f'_psij_script_{number}() {{ _psij_save_script "${{0##*/}}.script{number}" {quote(text)}; }}\n')
+    for words, number in commands.items():
+        argv = " ".join(['"$_psij_script"' if word is None else quote(word) for word in words])
+        lines.append(f"_psij_command_{number}() {{ _psij_argv=({argv}); }}\n")
+    no_such_member = '*) _psij_fail 1 "The batch has no member $_psij_member." ;;\n'
+    return "".join([*lines, "case $_psij_member in\n", *cases, no_such_member, "esac\n"])
+
+
+def _command(request: Request) -> tuple[str | None, ...]:
+    """None stands for the path of the job's script."""
+    if request.script is not None:
+        return (*_interpreter(request), None, *request.arguments)
+    return request.launch_command or (request.executable or "", *request.arguments)
 
 
 def wrappers(
@@ -143,8 +151,8 @@ def wrappers(
     if any(request.inherit_environment for request in requests):
         shared += _inheritance(tuple(inherited.items()), in_image)
     files = {}
-    for number, members in enumerate(chunks(list(enumerate(requests)), MEMBERS_PER_FILE)):
-        own_file = f"$(($1 / {MEMBERS_PER_FILE}))"
+    for number, members in enumerate(chunks(list(enumerate(requests)), MEMBERS_PER_WRAPPER)):
+        own_file = f"$(($1 / {MEMBERS_PER_WRAPPER}))"
         files[file_name(members[0][0])] = (
             f'#!/bin/bash\n[[ {own_file} == {number} ]] || exec /bin/bash "${{0%/*}}/job-{own_file}.sh" "$@"\n'
             f'_psij_member=$1\n{shared}{_members(members, folder)}_psij_main "${{@:2}}"\n'

@@ -32,13 +32,15 @@ def test_each_bad_end_has_its_cause(bed):
         (bed.job("sleep 100", attributes={"duration": timedelta(seconds=2)}), None, None, "time limit of 2 s: raise"),
     ]
     bed.executor().submit_many(job for job, *_ in cases)
+    causes = ["exit", "signal", "exit", *["start"] * 5, "time"]
+    assert [record["cause"] for record in bed.wait(*(job.native_id for job, *_ in cases))] == causes
     for job, code, signal, cause in cases:
         for status in (bed.finish(job), bed.finish(attached(bed, job.native_id))):
             assert (status.state, status.exit_code, status.metadata) == (JobState.FAILED, code, None)
             assert cause in status.message
         record = bed.info(job.native_id)
         assert (record["current_state"], record["exit_code"], record["signal"]) == ("FAILED", code, signal)
-        assert record["reason"] == job.status.message
+        assert (record["reason"], record["cause"]) == (job.status.message, job.current_info.cause)
 
 
 def test_removal_by_anyone_is_canceled(bed):
@@ -52,6 +54,7 @@ def test_removal_by_anyone_is_canceled(bed):
     assert [(r["current_state"], r["exit_code"]) for r in bed.wait(running.native_id, waiting.native_id)] == [
         ("CANCELED", None)
     ] * 2
+    assert [running.current_info.cause, bed.info(waiting.native_id)["cause"]] == ["removed"] * 2
     bed.executor().cancel(running)
     assert running.status.state == JobState.CANCELED
 

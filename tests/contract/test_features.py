@@ -41,6 +41,7 @@ def test_each_condition_with_no_client_alive(bed):
     assert states(records) == ["COMPLETED" if runs else "CANCELED" for _, _, runs in expected]
     assert [Path(f"ran{n}").exists() for n in range(len(expected))] == [runs for _, _, runs in expected]
     assert f"after_ok can never be met: job {bad}" in records[1]["reason"]
+    assert [record["cause"] for record in records] == [None if runs else "dependency" for _, _, runs in expected]
     watchers = set(bed.cluster.jobs_from(bed.folder)) - {good, bad, dropped, *children}
     exported = {str(row["ClusterId"]) for row in bed.cli("usage", "--since", bed.began, "--format", "jsonl").lines}
     assert watchers and not exported & {watcher.partition(".")[0] for watcher in watchers}

@@ -162,14 +162,14 @@ def test_a_plain_copy_needs_nothing_installed(bed):
         shutil.copytree(CHECKOUT / part, bed.folder / "copy" / part)
 
     def run(verb, *arguments):
-        # -S leaves out site-packages, and with it psij, typeguard and filelock.
+        # -S leaves out site-packages, and with it psij and typeguard.
         command = [sys.executable, "-S", f"copy/scripts/{verb}.py", "--executor", bed.name, *arguments]
         return json.loads(subprocess.run(command, capture_output=True).stdout)
 
     (record,) = run("submit", "--wait", "--", "true")
     assert record["current_state"] == "COMPLETED"
     assert run("delete", "--id", record["native_id"])[0]["outcome"] == "finished"
-    assert "pip install filelock" in run("submit", "--token", "t", "--", "true")["error"]["message"]
+    assert run("submit", "--token", "t", "--", "true") == run("submit", "--token", "t", "--", "true") != []
     assert "pip install matplotlib" in run("usage", "--plot", "p.png")["error"]["message"]
     assert "pip install psij-python" in run("get_info", "--executor", "slurm")["error"]["message"]
 
@@ -179,4 +179,4 @@ def test_the_scripts_import_nothing_heavy(bed):
     for call in (("submit", "--", "true"), *((verb, "--id", native_id) for verb in ("get_info", "hold", "delete"))):
         imported = set(re.findall(r"\| +(\w+)", bed.cli(*call, env=profiled).stderr))
         assert "psij_ext" in imported
-        assert not imported & {"psij", "typeguard", "filelock", "dataclasses", "logging"}
+        assert not imported & {"psij", "typeguard", "dataclasses", "logging"}

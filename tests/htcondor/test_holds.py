@@ -20,7 +20,7 @@ def test_a_pools_hold_ends_the_job_with_no_client(bed):
     eventually(lambda: not bed.cluster.unfinished_from(bed.folder))
     (record,) = bed.cli("get_info", "--id", native_id, env={**os.environ, "LC_ALL": "C"}).json
     assert (record["current_state"], record["exit_code"]) == ("FAILED", None)
-    assert "policy" in record["reason"]
+    assert "policy" in record["reason"] and record["cause"] == "policy"
 
 
 def test_holds_inside_and_outside_the_grace(bed):
@@ -46,7 +46,7 @@ def test_an_end_that_the_log_leaves_in_doubt_is_asked_about(bed):
     calls = bed.record_calls("condor_q")
     job = bed.start("sleep 100", custom={"periodic_remove": RAN_A_WHILE})
     assert job.wait(timedelta(seconds=30)).state == JobState.CANCELED
-    assert "PeriodicRemove" in job.status.message and calls()
+    assert "PeriodicRemove" in job.status.message and calls() and job.current_info.cause == "policy"
 
 
 def test_a_forced_hold_starts_the_job_again(bed):
@@ -75,6 +75,7 @@ def test_rerunnable(bed):
     bed.cluster.run("condor_vacate_job", again.native_id, once.native_id)
     assert [state for state, _ in bed.ends(again, once)] == ["COMPLETED", "FAILED"]
     assert "not rerunnable" in once.status.message and Path("False").read_text() == "\n"
+    assert once.current_info.cause == bed.info(once.native_id)["cause"] == "preempted"
 
 
 def test_suspension(bed):

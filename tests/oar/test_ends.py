@@ -27,6 +27,7 @@ def test_pre_emption_and_resubmission(bed):
     bed.start(script, resources=WHOLE)
     bed.reached("leave")
     assert bed.ends(plain) == [("FAILED", None)] and "pre-empted" in plain.status.message
+    assert plain.current_info.cause == "preempted"
 
     record = bed.until(again.native_id, "QUEUED")
     (new_id,) = record["native"]["resubmitted_as"]
@@ -53,6 +54,7 @@ def test_a_bad_directory_of_a_job_that_we_did_not_submit(bed):
     native_id = re.search(r"ID=(\d+)", bed.cluster.run("oarsub", "-d", "/no/such", "true"))[1]
     bed.executor().attach(job := Job(), native_id)
     assert bed.ends(job) == [("FAILED", None)] and "directory" in job.status.message
+    assert job.current_info.cause == "start"
 
 
 @pytest.mark.whole_cluster
@@ -71,6 +73,7 @@ def test_node_failures(bed):
         bed.cluster.fault("node-alive")
         (record,) = bed.wait(re.search(r"ID=(\d+)", bed.cluster.fault("node-suspected"))[1])
         assert record["current_state"] == "FAILED" and "node failure" in record["reason"]
+        assert record["cause"] == job.current_info.cause == "node"
         assert eventually(lambda: nodes("suspected")) == ["127.0.0.3"]
     finally:
         bed.cluster.fault("node-alive")
@@ -155,7 +158,9 @@ def test_only_jobs_that_ended_are_asked_for_in_full(bed):
     held, short = bed.start("true", custom={"hold": True}), bed.start("sleep 2")
     bed.output(short)
     assert any(call.startswith("-s") and f"-j {held.native_id} -j {short.native_id}" in call for call in calls())
-    assert {call for call in calls() if not call.startswith("-s")} == {f"-f -J -j {short.native_id}"}
+    # The short record, at a change of state, shows that the id still names the same job.
+    others = {call for call in calls() if not call.startswith("-s")} - {f"-J -j {short.native_id}"}
+    assert others == {f"-f -J -j {short.native_id}"}
 
 
 def test_usage_pages_through_the_history_and_reads_saved_files(bed, monkeypatch):

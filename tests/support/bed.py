@@ -88,8 +88,8 @@ class Bed:
         """Through the script; returns the first id."""
         return self.cli("submit", *options, stdin=self.spec(script, **custom)).json[0]["native_id"]
 
-    def info(self, native_id, *options):
-        (record,) = self.cli("get_info", "--id", native_id, *options).json
+    def info(self, native_id, *arguments, **options):
+        (record,) = self.cli("get_info", "--id", native_id, *arguments, **options).json
         return record
 
     def logs(self, native_id):

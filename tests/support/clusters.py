@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -27,11 +28,14 @@ class Sshd:
         eventually((self.folder / "pid").exists, pause=0.05)
 
     def drop_connections(self):
-        """Kills the sessions of this sshd, which we started."""
+        self.signal_connections(signal.SIGKILL)
+
+    def signal_connections(self, number):
+        """The sessions of this sshd, which we started."""
         for session in children_of(int((self.folder / "pid").read_text())):
             with suppress(OSError):  # it may be leaving by itself
                 for pid in (*children_of(session), session):
-                    os.kill(pid, signal.SIGKILL)
+                    os.kill(pid, number)
 
     def stop(self):
         if (self.folder / "pid").exists():
@@ -51,6 +55,8 @@ class HTCondorPool:
     #: A minute, when all is quiet.
     quiet_queries = 2
     campaign = 1000
+    #: Two sets of custom attributes that cannot share a batch.
+    harmless_options = ({}, {"rank": "1"})
     traces_of_native_options = ('"RequestDisk": 1024', '"JobPrio": -5', '"Portal": 1')
 
     def __init__(self, folder, extra_config=""):
@@ -120,6 +126,23 @@ class HTCondorPool:
             self.stop()
             self.start()
 
+    def lose_last_job(self, native_id):
+        """With the whole spool. The next job gets its id."""
+        self.stop()
+        shutil.rmtree(self.folder / "spool")
+        with open(self.folder / "condor_config.local", "a") as config:
+            config.write(f"\nSCHEDD_CLUSTER_INITIAL_VALUE = {native_id.partition('.')[0]}\n")
+        self.start()
+
+    def first_submissions_from(self, folder):
+        return self.jobs_from(folder)
+
+    def gave_up_on(self, native_id):
+        return self.raw(native_id)["JobStatus"] != 4
+
+    def busy(self):
+        return self.outage("frozen")
+
     def daemon(self, name):
         master = int((self.folder / "run/master.pid").read_text())
         (pid,) = [pid for pid in children_of(master) if name in Path(f"/proc/{pid}/cmdline").read_text()]
@@ -148,6 +171,7 @@ class OarCluster:
     outages = ("database", "server")
     quiet_queries = 12
     campaign = 100
+    harmless_options = ({}, {"property": "core>0"})
     traces_of_native_options = ('"queue": "besteffort"', "--checkpoint=1", "core>0")
     bin = "/usr/bin"
     environment = {}
@@ -182,6 +206,16 @@ class OarCluster:
 
     def clear(self, folder):
         self.run("oardel", "--sql", f"command LIKE '%{folder}/%' AND state NOT IN ('Terminated', 'Error')", check=False)
+
+    def lose_last_job(self, native_id):
+        self.fault("forget-last-job")
+
+    def first_submissions_from(self, folder):
+        """Without the copies that OAR itself makes after a failed launch."""
+        return self.jobs_from(folder, "resubmit_job_id = 0")
+
+    def gave_up_on(self, native_id):
+        return self.raw(native_id)["state"] != "Terminated"
 
     def fault(self, name):
         """Asks the root process of `oar-cluster serve`."""

@@ -1,5 +1,6 @@
 import pytest
 
+from support.scripted.following import Following
 from support.scripted.world import World
 
 
@@ -7,3 +8,8 @@ from support.scripted.world import World
 def world(request, folder):
     """A scripted scheduler. `folder` keeps the user's own settings away."""
     return World(request.param)
+
+
+@pytest.fixture
+def following(world):
+    return Following(world)

@@ -1,6 +1,8 @@
 """Clearing old files, on the scripted schedulers."""
 
-from psij_ext.errors import Interrupted
+import pytest
+
+from psij_ext.errors import Interrupted, Unreadable
 from psij_ext.model import Outcome
 from psij_ext.operations import cleanup
 from support.scripted.world import spec
@@ -88,3 +90,37 @@ def test_old_lists_of_survivors_go_too(world):
         world.session().save_survivors([Outcome(str(days), "failed", "")])
     clean_after(world, 11 * DAY)
     assert [world.host.files[path] for path in world.paths("/survivors/")] == [b"20\n"]
+
+
+def test_an_empty_ledger_of_the_first_release_goes(world):
+    world.submit(token="key")
+    (live,) = world.paths("/tokens/")
+    world.host.files[f"{live.rpartition('/')[0]}/{'0' * 64}.json"] = b"null"
+    clean_after(world, HOUR)
+    assert world.paths("/tokens/") == [live]
+
+
+@pytest.mark.parametrize("fast", ["the client of a far host", "this machine"])
+def test_a_fast_clock_clears_nothing(world, fast):
+    ids = world.submit(token="key")
+    world.cluster.run_all()
+    world.host.seconds_fast = 31 * DAY
+    if fast != "this machine":
+        world.host.identity = world.host.identity._replace(clock_offset=-31 * DAY)
+    assert clean_after(world, 31 * DAY) == 1
+    assert world.submit(token="key") == ids
+    assert clean_after(world, 31 * DAY) == 0
+
+
+def test_an_unreadable_batch_keeps_no_other(world):
+    def stale(words, effect):
+        if words[0] == "read" and words[1].startswith(bad):
+            raise Unreadable(words[1], "Stale file handle")
+        return effect()
+
+    bad = world.submit_records()[0].batch
+    world.submit()
+    world.cluster.run_all()
+    with world.host.intercepting(stale):
+        clean_after(world, 31 * DAY)
+    assert world.paths("manifest.json") == [f"{bad}/manifest.json"]

@@ -30,9 +30,8 @@ def from_log(content, submitted="2026-12-25T06:08:06+00:00"):
 
 
 def from_ads(content):
-    return {
-        job: ads.record(job, None, ad, now=0) for job, ad in ads.parse_jobs(content.decode(errors="replace")).items()
-    }
+    found = ads.from_history(ads.parse(content.decode(errors="replace")))
+    return {job: ads.record(job, None, ad, now=0) for job, ad in found.items()}
 
 
 @pytest.mark.parametrize("job", ENDS)

@@ -90,6 +90,18 @@ def test_causes():
     assert parse.successor(job) == "84"
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        *[("running", None), ("terminated-exit3", "exit"), ("walltime-killed", "time"), ("bad-directory", "start")],
+        *[("node-error", "node"), ("besteffort-preempted", "preempted"), ("cancelled-waiting", "removed")],
+    ],
+)
+def test_the_word_for_each_cause(name, cause):
+    ((job_id, job),) = parse.jobs(captured("oar-2.5", name)).items()
+    assert (record_of(job_id, job).cause, record_of(job_id, job).max_memory) == (cause, None)
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_other_answers(version):
     assert parse.jobs(captured(version, "empty-list")) == parse.jobs(captured(version, "unknown-id")) == {}

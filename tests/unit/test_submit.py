@@ -94,12 +94,12 @@ def test_a_command_that_never_ends_leaves_the_submit_uncertain(world):
 
 
 def test_a_batch_of_which_only_a_part_is_found_is_uncertain(world):
-    def lose_the_last():
-        world.cluster.forget(list(world.cluster.jobs)[-1])
+    def lose_the_first():
+        world.cluster.forget(next(iter(world.cluster.jobs)))
         for log in world.paths("events.log"):
             del world.host.files[log]
 
-    with reply_is_lost(world, lose_the_last), pytest.raises(Uncertain, match="only 1 of 2 jobs"):
+    with reply_is_lost(world, lose_the_first), pytest.raises(Uncertain, match="only 1 of 2 jobs"):
         world.submit(spec("a"), spec("b"))
 
 

@@ -1,16 +1,19 @@
 """Tokens and their ledgers, on the scripted schedulers."""
 
 import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from psij_ext.errors import BadInput, Misconfigured, Refused, Uncertain
+from psij_ext.host.local import LocalHost
 from psij_ext.model import Request
-from psij_ext.workdir import ledger
+from psij_ext.workdir import digest, ledger
 from support.scripted.world import spec
 
 
-def test_a_repeat_gives_the_same_ids_without_asking_the_scheduler(world):
+def test_a_repeat_gives_the_same_ids_in_an_outage(world):
     ids = world.submit(spec("a"), spec("b"), token="key")
     world.cluster.is_down = True
     assert world.submit(spec("a"), spec("b"), token="key") == ids
@@ -31,6 +34,7 @@ def test_a_refusal_frees_the_token_for_a_corrected_spec(world):
     world.cluster.refusal = lambda jobs: "no"
     with pytest.raises(Refused):
         world.submit(spec("wrong"), token="key")
+    assert world.host.files == {}
     world.cluster.refusal = lambda jobs: None
     assert world.submit(spec("right"), token="key") == list(world.cluster.jobs)
 
@@ -62,6 +66,9 @@ def test_a_token_that_another_process_holds(world):
     with pytest.raises(Uncertain, match="another process") as raised:
         world.submit(token="key")
     assert raised.value.token == "key"
+    # The first release shared 256 locks among all tokens, by the first byte of their hash.
+    neighbour = next(f"k{n}" for n in range(9999) if ledger.file_name(f"k{n}")[:2] == ledger.file_name("key")[:2])
+    assert len(world.submit(token=neighbour)) == 1
 
 
 def test_an_open_attempt_of_another_machine_stays_uncertain(world):
@@ -82,8 +89,52 @@ def test_an_open_attempt_of_another_machine_stays_uncertain(world):
 def test_the_digest_is_a_stored_format():
     request = Request("x", arguments=("a",), environment={"K": "v"}, launch_command=("random",), rerunnable=False)
     text = b'[{"arguments": ["a"], "environment": {"K": "v"}, "executable": "x", "rerunnable": false}]'
-    assert ledger.digest([request]) == hashlib.sha256(text).hexdigest()
+    assert digest.digest([request], shortened=True) == hashlib.sha256(text).hexdigest()
 
 
 def test_the_digest_covers_every_field_of_a_request():
-    assert {*ledger.DIGEST_DEFAULTS, "launch_command"} == set(Request._fields)
+    assert {*digest.DEFAULTS, "launch_command", "warnings"} == set(Request._fields)
+
+
+def test_a_long_spec_still_matches_its_digest_from_the_first_release(world):
+    long = "x" * 5000
+    ids = world.submit(spec(long), token="key")
+    (path,) = world.paths("/tokens/")
+    text = json.dumps([{"arguments": [long], "executable": "/bin/program"}]).encode()
+    attempts = json.loads(world.host.files[path])["attempts"]
+    world.host.files[path] = json.dumps({"digest": hashlib.sha256(text).hexdigest(), "attempts": attempts}).encode()
+    assert world.submit(spec(long), token="key") == ids
+    with pytest.raises(BadInput, match="another spec"):
+        world.submit(spec(long + "y"), token="key")
+
+
+def test_a_last_line_that_was_cut_short_is_looked_up_again(world):
+    world.cluster.refusal = lambda jobs: len(jobs) > 1 and world.cluster.too_many
+    specs = [spec(str(number)) for number in range(4)]
+    ids = world.submit(*specs, token="key")
+    (path,) = world.paths("/tokens/")
+    assert world.host.files[path].endswith(f'"ids": ["{ids[-1]}"]}}'.encode())
+    world.host.files[path] = world.host.files[path][:-5]
+    assert world.submit(*specs, token="key") == ids == list(world.cluster.jobs)
+
+
+def test_a_repeat_gives_the_first_time_of_submission(world):
+    (first,) = world.submit_records(token="key")
+    for world.cluster.is_down in (False, True):
+        world.clock.sleep(3600)
+        assert world.submit_records(token="key")[0].submission_time == first.submission_time
+
+
+def test_the_lock_keeps_others_out_and_leaves_no_file(tmp_path):
+    host, path, count = LocalHost(), str(tmp_path / "locks/one"), tmp_path / "count"
+    count.write_text("0")
+
+    def add_one(_):
+        with host.lock(path, 60):
+            count.write_text(str(int(count.read_text()) + 1))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add_one, range(200)))
+    with host.lock(path, 0), pytest.raises(TimeoutError), host.lock(path, 0):
+        pass
+    assert (count.read_text(), list((tmp_path / "locks").iterdir())) == ("200", [])

@@ -3,49 +3,9 @@
 import math
 import sys
 
-import pytest
-
-from psij_ext.operations.track import Tracker
+from psij_ext.model import iso_time
+from support.scripted.following import Following, states
 from support.scripted.world import World, spec
-
-
-class Following:
-    def __init__(self, world):
-        self.world = world
-        self._scheduler = world.scheduler()
-        self.tracker = Tracker(self._scheduler, world.clock, world.settings.poll_interval)
-
-    def add(self, job):
-        """Gives the list that gets each record that the job's listener is told of."""
-        heard = []
-        self.tracker.add(self._scheduler, [(job, heard.append)])
-        return heard
-
-    def submit(self, **custom):
-        (record,) = self.world.submit_records(spec(**custom))
-        return record.native_id, self.add(record)
-
-    def run_for(self, seconds):
-        """Gives the number of queries in that time."""
-        clock, before = self.world.clock, self._queries()
-        until = clock.now + seconds
-        while clock.now < until:
-            clock.sleep(min(self.tracker.step(clock.now), until) - clock.now)
-        return self._queries() - before
-
-    def _queries(self):
-        return len(self.world.host.commands(self.world.cluster.query_tool))
-
-
-@pytest.fixture
-def following(world):
-    return Following(world)
-
-
-def states(heard):
-    """Without repeats, which come when only a detail changes."""
-    words = [record.current_state for record in heard]
-    return [word for word, before in zip(words, [None, *words]) if word != before]
 
 
 def test_a_start_and_an_end_are_heard_at_once(world, following):
@@ -112,7 +72,7 @@ def test_oar_has_the_last_word_over_the_wrapper():
     following = Following(world)
     native_id, heard = following.submit()
     world.cluster.start(native_id)
-    world.host.append(world.paths("progress")[0], "0 end\n")
+    world.host.grow(world.paths("progress")[0], "0 end\n")
     following.run_for(30)
     assert states(heard) == ["ACTIVE"]
     assert following.run_for(30) <= 6
@@ -175,10 +135,12 @@ def test_a_second_listener_is_told_the_present_state(world, following):
     world.cluster.start(native_id)
     following.run_for(2)
     second = following.add(native_id)
-    assert following.run_for(0.001) == 0 and states(second) == ["ACTIVE"]
+    following.run_for(0.2)
+    assert states(second) == ["ACTIVE"]
     world.cluster.end(native_id)
+    ended = iso_time(world.clock.now)
     following.run_for(1)
-    assert first[-1] == second[-1] and first[-1].ended
+    assert [(heard[-1].current_state, heard[-1].end_time) for heard in (first, second)] == [("COMPLETED", ended)] * 2
 
 
 def test_a_listener_that_raises_stops_no_other(world, following, caplog):
@@ -192,7 +154,7 @@ def test_a_listener_that_raises_stops_no_other(world, following, caplog):
 
 def test_the_wrappers_note_explains_a_bad_end(world, following):
     native_id, heard = following.submit()
-    world.host.append(f"{world.cluster.jobs[native_id].folder}/notes", "0 The program x was not found.\n")
+    world.host.grow(f"{world.cluster.jobs[native_id].folder}/notes", "0 The program x was not found.\n")
     world.cluster.run(native_id, 127)
     following.run_for(1)
     assert heard[-1].reason == "The program x was not found. The job exited with code 127."

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from psij_ext.errors import Unreachable
-from psij_ext.model import DONE_MESSAGES, Outcome, Record, State
+from psij_ext.model import DONE_MESSAGES, UNMADE, Outcome, Record, State
 from psij_ext.schedulers.base import Actions
-from psij_ext.schedulers.htcondor import ids, states
+from psij_ext.schedulers.htcondor import ads, factories, ids, states
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.text import chunks
 
 _DONE, _DENIED = "1", "5"
 _LONGEST_CONSTRAINT = 20_000
 _JOBS_PER_CONSTRAINT = 300
+_FACTORY_MODES = {"hold": factories.ON_HOLD, "release": factories.MAKING, "delete": factories.REMOVED}
 
 
 class CondorActions(Actions):
@@ -23,20 +23,46 @@ class CondorActions(Actions):
         self._tools = tools
 
     def apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
+        if not records:
+            return {}
+        schedd = records[0].native_id.partition("@")[2] or None
+        if UNMADE in records[0].native:
+            return self._apply_to_unmade(verb, schedd, records)
+        stopping = [record.native_id for record in records if record.native_state == states.WORDS[states.REMOVED]]
+        outcomes = {native_id: Outcome(native_id, "already", "It is being removed.") for native_id in stopping}
+        records = [record for record in records if record.native_id not in outcomes] if stopping else records
         only_if_idle = verb == "hold" and all(record.current_state in State.WAITING for record in records)
-        outcomes: dict[str, Outcome] = {}
         for action, native_ids in _by_action(verb, records).items():
-            for schedd, jobs in ids.by_schedd(native_ids).items():
-                try:
-                    codes = self._hold_idle(schedd, jobs) if only_if_idle else self._tools.act(action, schedd, jobs)
-                except Unreachable:
-                    if not outcomes:
-                        raise
-                    continue  # what another schedd did must still be reported
-                for job, code in codes.items():
-                    native_id = ids.join(job, schedd)
-                    outcomes[native_id] = _outcome(verb, native_id, code)
+            jobs = [ids.without_schedd(native_id) for native_id in native_ids]
+            codes = self._hold_idle(schedd, jobs) if only_if_idle else self._tools.act(action, schedd, jobs)
+            outcomes.update(_outcomes(verb, schedd, codes))
         return outcomes
+
+    def _apply_to_unmade(self, verb: str, schedd: str | None, records: Sequence[Record]) -> dict[str, Outcome]:
+        """HTCondor can only stop making all the rest of a cluster's jobs, or go on with all of them."""
+        counts = {ids.without_schedd(record.native_id): record.native[UNMADE] for record in records}
+        outcomes = {}
+        for cluster, jobs in ids.by_cluster(counts).items():
+            refusal: str | None = f"HTCondor has yet to make it: {verb} the whole cluster, {ids.join(cluster, schedd)}."
+            if len(jobs) == counts[jobs[0]]:
+                refusal = self._tools.set_factory_mode(schedd, cluster, _FACTORY_MODES[verb])
+            outcome, message = ("denied", refusal) if refusal else ("done", DONE_MESSAGES[verb])
+            for native_id in (ids.join(job, schedd) for job in jobs):
+                outcomes[native_id] = Outcome(native_id, outcome, message)
+            if not refusal and verb != "release":
+                outcomes.update(self._catch_up(verb, schedd, cluster, jobs))
+        return outcomes
+
+    def _catch_up(self, verb: str, schedd: str | None, cluster: str, jobs: Sequence[str]) -> dict[str, Outcome]:
+        """Deals with those that were made just before the factory stopped."""
+        queued = self._tools.queued(schedd, [cluster], ads.BRIEF)
+        if not queued and verb == "delete":
+            self._tools.act("delete", schedd, [cluster])  # with no job, it would stay for ever
+        made = [job for job in jobs if job in queued]
+        if not made:
+            return {}
+        codes = self._hold_idle(schedd, made) if verb == "hold" else self._tools.act(verb, schedd, made)
+        return _outcomes(verb, schedd, {**dict.fromkeys(made, "none"), **codes})
 
     def _hold_idle(self, schedd: str | None, jobs: Sequence[str]) -> dict[str, str]:
         """A job may have started since it was looked up, and a hold would make it run twice."""
@@ -55,6 +81,10 @@ def _by_action(verb: str, records: Sequence[Record]) -> dict[str, list[str]]:
         action = "continue" if verb == "release" and record.current_state == State.SUSPENDED else verb
         groups.setdefault(action, []).append(record.native_id)
     return groups
+
+
+def _outcomes(verb: str, schedd: str | None, codes: dict[str, str]) -> dict[str, Outcome]:
+    return {ids.join(job, schedd): _outcome(verb, ids.join(job, schedd), code) for job, code in codes.items()}
 
 
 def _outcome(verb: str, native_id: str, code: str) -> Outcome:

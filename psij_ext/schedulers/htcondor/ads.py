@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
+from functools import lru_cache
 from typing import Any
 
 from psij_ext.errors import Unreachable
-from psij_ext.model import Origin, Record, State, Status, exited, iso_time
+from psij_ext.model import Origin, Record, State, Status, exited, iso_time, present_memory
 from psij_ext.schedulers.htcondor import ids, states
 from psij_ext.text import excerpt
 from psij_ext.workdir import label
@@ -16,6 +17,12 @@ from psij_ext.workdir import label
 Ad = dict[str, Any]
 
 BRIEF = ("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "PsijReady", "NumJobStarts")
+#: Also what tells the job from another with its id, and the requests, which can be edited.
+FOLLOWED = (
+    *BRIEF,
+    *("PsijBatch", "QDate", "JobCurrentStartDate", "RequestCpus", "RequestMemory", "MaxHosts"),
+    *("AllowedJobDuration", "AllowedExecuteDuration"),
+)
 _NATIVE = ("JobUniverse", "JobPrio", "GlobalJobId", "HoldReasonCode", "HoldReasonSubCode", "UserLog")
 FULL = (
     *{*BRIEF, *_NATIVE},
@@ -25,9 +32,13 @@ FULL = (
     *("RequestCpus", "RequestGPUs", "RequestMemory", "CpusProvisioned", "MaxHosts"),
     *("RemoteHost", "AllRemoteHosts", "LastRemoteHost", "LastRejMatchReason"),
     *("ExitCode", "ExitBySignal", "ExitSignal", "TerminationPending", "StageOutFinish"),
-    *("LastJobStatus", "LastHoldReason", "LastHoldReasonCode", "RemoveReason"),
+    *("LastJobStatus", "LastHoldReason", "LastHoldReasonCode", "RemoveReason", "JobFinishedHookDone"),
+    *("ResidentSetSize", "ResidentSetSize_RAW", "JobMaterializeNextProcId", "TotalSubmitProcs", "StageInFinish"),
     *("PsijLabel", "PsijBatch", "PsijNotBefore", "PsijSpooled"),
 )
+#: Added to the ad of a removed job that is still in the queue, and has yet to stop.
+_STOPPING = "psij:stopping"
+_unescape_batch = lru_cache(64)(label.unescape)  # so that a batch's jobs share one copy
 _PLAIN = {
     states.IDLE: State.QUEUED,
     states.RUNNING: State.ACTIVE,
@@ -36,11 +47,16 @@ _PLAIN = {
 }
 
 
+def has_no_data(text: str) -> bool:
+    """No match prints nothing at all."""
+    return not text.startswith("[\n") and "\n[\n" not in text and "{" not in text and not text.rstrip().endswith("[")
+
+
 def parse(text: str) -> list[Ad]:
-    """No match prints nothing at all. What a site's wrapper prints first is passed over."""
-    start = 0 if text.startswith("[\n") else text.find("\n[\n")
-    if not text.strip() or (start < 0 and "{" not in text and not text.rstrip().endswith("[")):
+    """What a site's wrapper prints first is passed over."""
+    if not text.strip():
         return []
+    start = 0 if text.startswith("[\n") else text.find("\n[\n")
     try:
         found = json.JSONDecoder(strict=False).raw_decode(text[max(start, 0) :].lstrip())[0]
     except (ValueError, RecursionError):
@@ -50,13 +66,34 @@ def parse(text: str) -> list[Ad]:
     return found
 
 
-def parse_jobs(text: str) -> dict[str, Ad]:
-    """By `CLUSTER.PROC`. The history lists the newest first, and it wins if an id was used twice."""
-    return {
-        f"{ad['ClusterId']}.{ad['ProcId']}": ad
-        for ad in reversed(parse(text))
-        if type(ad.get("ClusterId")) is type(ad.get("ProcId")) is type(ad.get("JobStatus")) is int
-    }
+def parse_line(line: bytes) -> Ad:
+    """Of `-jsonl`."""
+    (ad,) = parse(f"[\n{line.decode(errors='replace')}]")
+    return ad
+
+
+def job_of(ad: Ad) -> str | None:
+    """`CLUSTER.PROC`, or None if the ad is not a whole job's."""
+    if type(ad.get("ClusterId")) is type(ad.get("ProcId")) is type(ad.get("JobStatus")) is int:
+        return f"{ad['ClusterId']}.{ad['ProcId']}"
+    return None
+
+
+def from_history(listed: list[Ad]) -> dict[str, Ad]:
+    """By job. The history lists the newest first, and it wins if an id was used twice."""
+    return {job: ad for ad in reversed(listed) if (job := job_of(ad))}
+
+
+def from_queue(listed: list[Ad]) -> dict[str, Ad]:
+    found = {}
+    for ad in listed:
+        if not (job := job_of(ad)):
+            raise Unreachable(f"HTCondor's answer is cut short or garbled: {excerpt(ad)}")
+        if ad["JobStatus"] == states.REMOVED and "JobFinishedHookDone" not in ad:
+            was_running = ad.get("LastJobStatus") in (states.RUNNING, states.TRANSFERRING, states.SUSPENDED)
+            ad[_STOPPING] = was_running or "RemoteHost" in ad
+        found[job] = ad
+    return found
 
 
 def integer(ad: Ad, name: str) -> int | None:
@@ -83,6 +120,20 @@ def _why_idle(ad: Ad, now: float) -> str | None:
     return refusal and f"It was not matched to a slot: {refusal.strip()}."
 
 
+def _own_end(ad: Ad) -> Status:
+    if ad.get("ExitBySignal") is True:
+        return exited(None, integer(ad, "ExitSignal"))
+    return exited(integer(ad, "ExitCode"))
+
+
+def _last_hold(ad: Ad) -> states.Hold | None:
+    """The one that a removed job was in."""
+    if ad["JobStatus"] != states.REMOVED or ad.get("LastJobStatus") != states.HELD:
+        return None
+    last = "" if "HoldReasonCode" in ad else "Last"
+    return integer(ad, f"{last}HoldReasonCode"), _text(ad, f"{last}HoldReason")
+
+
 def status(ad: Ad, now: float) -> Status:
     """JobStatus decides first: removed and held jobs can carry an exit code."""
     code = ad["JobStatus"]
@@ -91,19 +142,16 @@ def status(ad: Ad, now: float) -> Status:
     if code == states.HELD:
         return states.held(integer(ad, "HoldReasonCode"), _text(ad, "HoldReason"))
     if code == states.COMPLETED:
-        if ad.get("ExitBySignal") is True:
-            return exited(None, integer(ad, "ExitSignal"))
-        return exited(integer(ad, "ExitCode"))
+        return _own_end(ad)
+    if ad.get(_STOPPING):
+        return Status(State.ACTIVE, "It has been removed, but has not stopped yet.")
     if code == states.REMOVED:
-        last = "" if "HoldReasonCode" in ad else "Last"
-        hold = (integer(ad, f"{last}HoldReasonCode"), _text(ad, f"{last}HoldReason"))
-        was_held = ad.get("LastJobStatus") == states.HELD
-        return states.removed(_text(ad, "RemoveReason"), hold if was_held else None, _time_limit(ad))
+        return states.removed(_text(ad, "RemoveReason"), _last_hold(ad), _time_limit(ad), _own_end(ad))
     return Status(State.UNKNOWN, f"HTCondor reports a JobStatus of {code}.")
 
 
 def is_over(ad: Ad) -> bool:
-    return ad["JobStatus"] in (states.REMOVED, states.COMPLETED)
+    return ad["JobStatus"] in (states.REMOVED, states.COMPLETED) and not ad.get(_STOPPING)
 
 
 def output_is_spooled(ad: Ad) -> bool:
@@ -114,9 +162,30 @@ def _word(ad: Ad) -> str:
     return states.WORDS.get(ad["JobStatus"]) or str(ad["JobStatus"])
 
 
+def _total_memory(ad: Ad, nodes: int) -> int | None:
+    mebibytes = integer(ad, "RequestMemory")
+    return None if mebibytes is None else mebibytes * nodes * 2**20
+
+
 def brief_record(native_id: str, ad: Ad, now: float) -> Record:
-    state, reason, _, _ = status(ad, now)
-    return Record(native_id, state, _word(ad), reason, start_count=integer(ad, "NumJobStarts"))
+    """From the attributes of BRIEF or of FOLLOWED."""
+    state, reason, *_ = status(ad, now)
+    if "QDate" not in ad:
+        return Record(native_id, state, _word(ad), reason, start_count=integer(ad, "NumJobStarts"))
+    nodes, cores, batch = integer(ad, "MaxHosts") or 1, integer(ad, "RequestCpus"), _text(ad, "PsijBatch")
+    return Record(
+        native_id,
+        state,
+        _word(ad),
+        reason,
+        start_count=integer(ad, "NumJobStarts"),
+        cpu_cores=cores and cores * nodes,
+        memory=_total_memory(ad, nodes),
+        duration=_time_limit(ad),
+        submission_time=iso_time(integer(ad, "QDate")),
+        dispatch_time=iso_time(integer(ad, "JobCurrentStartDate")),
+        native=Origin(_unescape_batch(batch), ad["ProcId"]).native_fields() if batch else {},
+    )
 
 
 def _arguments(ad: Ad) -> list[str]:
@@ -152,15 +221,14 @@ def _hosts(ad: Ad, cores: int | None) -> list[dict[str, Any]]:
 
 def _submitted_fields(ad: Ad, cores: int | None, nodes: int) -> dict[str, Any]:
     """What the job was submitted as: from its label if it has one, since its ad describes only the wrapper."""
-    mebibytes = integer(ad, "RequestMemory")
-    memory = None if mebibytes is None else mebibytes * nodes * 2**20
+    memory = _total_memory(ad, nodes)
     total_cores = None if cores is None else cores * nodes
     native = {name: ad[name] for name in _NATIVE if name in ad}
     described, batch = label.decode(ad.get("PsijLabel")), _text(ad, "PsijBatch")
     if described and batch:
-        native.update(Origin(label.unescape(batch), ad["ProcId"]).native_fields(), comment=described.comment)
+        native.update(Origin(_unescape_batch(batch), ad["ProcId"]).native_fields(), comment=described.comment)
         fields = described.record_fields()
-        fields["memory"] = described.memory or memory
+        fields["memory"] = present_memory(described.memory, memory, nodes)
     else:
         fields = {**_program(ad), "process_count": total_cores, "memory": memory}
     fields.update(native=native, cpu_cores=total_cores, gpus=(integer(ad, "RequestGPUs") or 0) * nodes)
@@ -168,13 +236,15 @@ def _submitted_fields(ad: Ad, cores: int | None, nodes: int) -> dict[str, Any]:
 
 
 def record(job: str, schedd: str | None, ad: Ad, now: float) -> Record:
-    state, reason, exit_code, signal = status(ad, now)
+    state, reason, exit_code, signal, cause = status(ad, now)
     running, over = state in State.STARTED, is_over(ad)
     nodes = integer(ad, "MaxHosts") or 1
     cores = integer(ad, "RequestCpus") or integer(ad, "CpusProvisioned")
     started = integer(ad, "JobCurrentStartDate")
     wall_time = max(0, int(now) - started) if running and started else integer(ad, "RemoteWallClockTime")
     cpu_time = integer(ad, "RemoteUserCpu")
+    hold = _last_hold(ad)
+    kibibytes = integer(ad, "ResidentSetSize_RAW") or integer(ad, "ResidentSetSize")
     schedd_name = (_text(ad, "GlobalJobId") or "").partition("#")[0]
     return Record(
         ids.join(job, schedd),
@@ -191,10 +261,12 @@ def record(job: str, schedd: str | None, ad: Ad, now: float) -> Record:
         start_count=max(integer(ad, "NumJobStarts") or 0, int(running)),
         resourcelist=_hosts(ad, cores) if running or over else [],
         wall_time=wall_time,
-        duration=_time_limit(ad),
+        duration=(hold and states.enforced_limit(hold)) or _time_limit(ad),
         cpu_time=None if cpu_time is None else cpu_time + (integer(ad, "RemoteSysCpu") or 0),
         submission_time=iso_time(integer(ad, "QDate")),
         dispatch_time=iso_time(started),
         end_time=iso_time(integer(ad, "CompletionDate") or integer(ad, "EnteredCurrentStatus")) if over else None,
+        cause=cause,
+        max_memory=kibibytes * 1024 if kibibytes else None,
         **_submitted_fields(ad, cores, nodes),
     )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from psij_ext.model import Origin, Record, State, iso_time
+from psij_ext.errors import Unreadable
+from psij_ext.model import Origin, Record, State, iso_time, unanswered
 from psij_ext.schedulers.htcondor import ids
 from psij_ext.workdir import label, manifest
 from psij_ext.workdir.layout import Workdir, marked_at
@@ -35,14 +36,27 @@ def logged_events(workdir: Workdir, folder: str) -> dict[str, JobEvents]:
 
 
 def logged_ends(workdir: Workdir, jobs: Iterable[str], schedd: str | None) -> dict[str, Record]:
-    """The ended jobs of these jobs' clusters."""
-    names = sorted({index_name(ids.join(job, schedd)) for job in jobs})
-    paths = [f"{index_folder(workdir)}/{name}" for name in names]
+    """The ended jobs of these jobs' clusters. A job is unanswered if its cluster's files cannot be read."""
+    by_name: dict[str, list[str]] = {}
+    for job in jobs:
+        by_name.setdefault(index_name(ids.join(job, schedd)), []).append(job)
     ends = {}
-    for path, size in zip(paths, workdir.host.sizes(paths)):
-        if size > 0 and (folder := workdir.read(path)):
-            ends.update(_batch_ends(workdir, folder, schedd))
+    for name in _indexed(workdir, list(by_name)):
+        try:
+            if folder := workdir.read(f"{index_folder(workdir)}/{name}"):
+                ends.update(_batch_ends(workdir, folder, schedd))
+        except Unreadable as error:
+            ends.update((job, unanswered(ids.join(job, schedd), error)) for job in by_name[name])
     return ends
+
+
+def _indexed(workdir: Workdir, names: list[str]) -> list[str]:
+    """Those that may have a file. One call sorts out the rest."""
+    try:
+        sizes = workdir.host.sizes([f"{index_folder(workdir)}/{name}" for name in names])
+    except Unreadable:
+        return names
+    return [name for name, size in zip(names, sizes) if size > 0]
 
 
 def _batch_ends(workdir: Workdir, folder: str, schedd: str | None) -> dict[str, Record]:

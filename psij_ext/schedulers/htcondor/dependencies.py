@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from psij_ext.errors import Interrupted, Refused
 from psij_ext.model import Request
-from psij_ext.schedulers.htcondor import ads, archive, native, render, states
+from psij_ext.schedulers.htcondor import ads, archive, ids, native, render, states
 from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.workdir.layout import Workdir
@@ -51,10 +51,22 @@ class Watcher:
             "children": self._waiting_children,
             "own_schedd": tools.schedd_options(self._schedd),
             "pool": tools.pool_options(),
+            "newest_parents": self._newest_parents(child),
             "index": archive.index_folder(self._workdir),
         }
         own_part = bash.source("schedulers/htcondor/watch.sh")
         return watcher.script(child, own_part, variables, tools.watcher_environment(), tools.watcher_programs())
+
+    def _newest_parents(self, child: Request) -> list[str]:
+        """`SCHEDD=QDATE` for each other schedd, which could lose a parent and reuse its id while the watcher lives."""
+        newest = []
+        for schedd, jobs in ids.by_schedd(parent for _, parent in child.dependencies).items():
+            if schedd != self._schedd:
+                found = self._tools.queued(schedd, jobs, ads.FOLLOWED)
+                found = {**self._tools.ended(schedd, [job for job in jobs if job not in found]), **found}
+                dates = [ads.integer(found[job], "QDate") or 0 for job in jobs if job in found]
+                newest.append(f"{schedd or ''}={max(dates, default=0)}")
+        return newest
 
     def _submit_file(self, folder: str) -> str:
         script = f"{folder}/{watcher.FILE}"

@@ -6,7 +6,7 @@ import re
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from psij_ext.model import Record, State, Status, exited
+from psij_ext.model import Record, State, Status, exited, iso_time
 from psij_ext.schedulers.htcondor import states
 
 FILE = "events.log"
@@ -14,6 +14,18 @@ FILE = "events.log"
 SPOOLED_FILE = "spooled-events.log"
 TERMINATOR = b"\n...\n"
 
+_LOGGED = "QDate,JobCurrentStartDate,EnteredCurrentStatus,PsijNow,RemoteWallClockTime,ExitCode,ExitBySignal,ExitSignal"
+#: An event's own time is local, with no zone. These commands have each event followed by one with the ad's own times.
+#: That is spared for a job that only waits, as it would slow down a submit.
+COMMANDS = {
+    "+PsijNow": "time()",
+    "+JobAdInformationAttrs": (
+        f'ifThenElse(JobStatus == {states.REMOVED} || JobCurrentStartDate =!= undefined, "{_LOGGED}", "")'
+    ),
+}
+
+_ATTRIBUTE = re.compile(rf"(?m)^({_LOGGED.replace(',', '|')}) = ([0-9]{{1,12}}|true)(?:\.[0-9]+)?$").findall
+_RESIDENT_SIZE = re.compile(r"\t([0-9]{1,15}) +- +ResidentSetSize").search
 _HEADER = re.compile(
     r"([0-9]{3}) \(([0-9]{1,10})\.([0-9]{1,10})\.[0-9]+\) (?:([0-9]{4})-)?([0-9]{2})[-/]([0-9]{2})[ T]"
     r"([0-9]{2}):([0-9]{2}):([0-9]{2})\S* (.*)"
@@ -23,6 +35,7 @@ _END = re.compile(
 ).fullmatch
 _SUBMITTED, _EXECUTING, _EVICTED, _TERMINATED, _SHADOW_FAILED, _ABORTED = 0, 1, 4, 5, 7, 9
 _SUSPENDED, _CONTINUED, _HELD, _RELEASED, _NODE_EXECUTING, _NOT_RECONNECTED = 10, 11, 12, 13, 14, 24
+_SIZE, _AD = 6, 28
 
 #: Year (0 if the log has none), month, day, hour, minute and second, in the daemons' unknown time zone.
 Stamp = tuple[int, ...]
@@ -41,18 +54,22 @@ def _moment(year: int, stamp: Stamp) -> datetime:
 class JobEvents:
     """One job's events, added up."""
 
-    __slots__ = ("code", "status", "hold", "removal", "starts", "submitted", "started", "ended")
+    __slots__ = ("code", "status", "hold", "removal", "starts", "submitted", "started", "ended", "memory", "ad", "lags")
 
     def __init__(self) -> None:
         #: None until an event says more than that the job exists: one that is submitted held has no event for it.
         self.code: int | None = None
         self.status = Status(State.UNKNOWN)
-        self.hold: tuple[int | None, str | None] | None = None
+        self.hold: states.Hold | None = None
         self.removal: str | None = None
         self.starts = 0
         self.submitted: Stamp | None = None
         self.started: Stamp | None = None
         self.ended: Stamp | None = None
+        self.memory: int | None = None
+        #: The latest attributes that the log gave, and whether the last event's are still to come.
+        self.ad: dict[str, int] | None = None
+        self.lags = False
 
     def _become(self, code: int, state: str) -> None:
         self.code, self.status, self.hold = code, Status(state), None
@@ -60,10 +77,15 @@ class JobEvents:
     def add_event(self, event: int, stamp: Stamp, title: str, body: list[str]) -> None:
         running = self.code in (states.RUNNING, states.SUSPENDED)
         detail = body[0].strip() if body else None
-        if self.ended:
+        if event == _AD:
+            self._add_attributes("\n".join(body))
+        if self.ended or event == _AD:
             return
+        self.lags = True
         if event == _SUBMITTED:
             self.submitted = stamp
+        elif event == _SIZE and (size := _RESIDENT_SIZE("\n".join(body))):
+            self.memory = int(size[1]) * 1024 or None
         elif event in (_EXECUTING, _NODE_EXECUTING) and not running:
             self.starts, self.started = self.starts + 1, stamp
             self._become(states.RUNNING, State.ACTIVE)
@@ -84,14 +106,30 @@ class JobEvents:
         elif event == _ABORTED and title.startswith("Job was aborted") and title.endswith("."):
             self.code, self.ended, self.removal = states.REMOVED, stamp, detail
 
+    def _add_attributes(self, text: str) -> None:
+        ad = {name: 1 if value == "true" else int(value) for name, value in _ATTRIBUTE(text)}
+        if self.lags and "PsijNow" in ad:
+            self.ad, self.lags = ad, False
+
+    @property
+    def _own_end(self) -> Status | None:
+        if not self.ad:
+            return None
+        return exited(self.ad.get("ExitCode"), self.ad.get("ExitSignal") if self.ad.get("ExitBySignal") else None)
+
     @property
     def doubtful(self) -> bool:
-        """A policy removed the job with no hold before it, unless that hold's event was lost."""
+        """The log has an end, but the schedd may know more of it."""
+        if self.ended and self.lags and self.ad:
+            return True
+        if self.code == states.REMOVED and self.hold and self.hold[0] == states.OUTPUT_NOT_SENT and not self.ad:
+            return True
+        # A policy removed the job with no hold before it, unless that hold's event was lost.
         unexplained = not self.hold or self.hold[0] in states.HARMLESS_HOLDS
         return self.code == states.REMOVED and unexplained and not states.by_a_person(self.removal)
 
     def _when(self, stamp: Stamp | None, submitted: str | None) -> datetime | None:
-        """Counted from the submission, whose true time we know, since the log has no zone and maybe no year."""
+        """For a log without attributes. Counted from the submission, as the log has no zone and maybe no year."""
         if not (stamp and self.submitted and submitted):
             return None
         anchor = datetime.fromisoformat(submitted)
@@ -108,14 +146,37 @@ class JobEvents:
         """The record, brought up to date."""
         if self.code is None:
             return record
-        status = self.status
+        status, duration = self.status, record.duration
         if self.code == states.REMOVED:
-            status = states.removed(self.removal, self.hold, record.duration)
-        started, ended = (self._when(stamp, record.submission_time) for stamp in (self.started, self.ended))
-        return record._replace(
+            status = states.removed(self.removal, self.hold, duration, self._own_end)
+            duration = (self.hold and states.enforced_limit(self.hold)) or duration
+        record = record._replace(
             **status._asdict(),
             native_state=states.WORDS[self.code],
             start_count=self.starts,
+            duration=duration,
+            max_memory=self.memory or record.max_memory,
+        )
+        return self._with_logged_times(record, self.ad) if self.ad and not self.lags else self._with_stamps(record)
+
+    def _with_logged_times(self, record: Record, ad: dict[str, int]) -> Record:
+        started, wall_time, ended = ad.get("JobCurrentStartDate"), record.wall_time, None
+        if self.code == states.REMOVED:
+            ended, wall_time = ad.get("EnteredCurrentStatus", ad["PsijNow"]), ad.get("RemoteWallClockTime")
+        elif self.ended:
+            # The schedd has yet to add this run to the earlier ones.
+            ended = ad["PsijNow"]
+            wall_time = ad.get("RemoteWallClockTime", 0) + max(0, ended - (started or ended))
+        return record._replace(
+            submission_time=iso_time(ad.get("QDate")) or record.submission_time,
+            dispatch_time=iso_time(started),
+            end_time=iso_time(ended),
+            wall_time=wall_time,
+        )
+
+    def _with_stamps(self, record: Record) -> Record:
+        started, ended = (self._when(stamp, record.submission_time) for stamp in (self.started, self.ended))
+        return record._replace(
             dispatch_time=started.isoformat() if started else record.dispatch_time,
             end_time=ended.isoformat() if ended else None,
             wall_time=max(0, (ended - started) // timedelta(seconds=1)) if started and ended else record.wall_time,

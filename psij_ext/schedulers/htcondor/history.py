@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from psij_ext.errors import BadInput, Refused
+from psij_ext.errors import BadInput, Refused, Unreadable
 from psij_ext.host import Host
 from psij_ext.model import HistoryEntry, UsageRow
 from psij_ext.schedulers.htcondor import ads, states
@@ -97,7 +97,10 @@ def _caps(tools: CondorTools, schedd: str | None) -> Sequence[int]:
 
 def _checked_path(host: Host, file: str) -> str:
     path = host.resolve(file)
-    start = host.read(path, 0, 4096)
+    try:
+        start = host.read(path, 0, 4096)
+    except Unreadable as error:
+        raise BadInput(str(error)) from None
     if start is None:
         raise BadInput(f"cannot read the history file {path}")
     if start and (b"\0" in start or b"=" not in start):

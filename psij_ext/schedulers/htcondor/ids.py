@@ -57,15 +57,25 @@ def queue_selection(jobs: Sequence[str]) -> list[str]:
     clusters = {cluster_of(job) for job in jobs}
     if len(clusters) <= 20:
         return sorted(clusters)
+    return _range_of(clusters)
+
+
+def _range_of(clusters: Iterable[str]) -> list[str]:
     numbers = [int(cluster) for cluster in clusters]
     return ["-constraint", f"ClusterId >= {min(numbers)} && ClusterId <= {max(numbers)}"]
 
 
 def history_selection(jobs: Sequence[str]) -> list[str]:
     """Ids, not a constraint: condor_history then skips other records unparsed, ten times as fast."""
-    if len(jobs) <= 1000 and all("." in job for job in jobs):
+    if all("." in job for job in jobs):
         return [*jobs, "-match", str(len(jobs))]
     return sorted({cluster_of(job) for job in jobs})
+
+
+def wide_history_selection(jobs: Sequence[str]) -> list[str]:
+    """For more than a few hundred ids, each of which condor_history would compare with every record."""
+    clusters = {cluster_of(job) for job in jobs}
+    return sorted(clusters) if len(clusters) <= 100 else _range_of(clusters)
 
 
 def exact_constraint(jobs: Iterable[str]) -> str:

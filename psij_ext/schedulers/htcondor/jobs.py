@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from psij_ext.clock import Clock
-from psij_ext.log import warn
-from psij_ext.model import Record, State
+from psij_ext.errors import Unreachable, Unreadable
+from psij_ext.model import OUTPUT_WAITS, UNMADE, Record, State, Status, unanswered
 from psij_ext.schedulers.base import Jobs
-from psij_ext.schedulers.htcondor import ads, archive, ids, states
+from psij_ext.schedulers.htcondor import ads, archive, factories, ids, states
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.tools import CondorTools
-from psij_ext.text import chunks
 from psij_ext.workdir.layout import Workdir
 
-_JOBS_PER_FETCH = 200
+if TYPE_CHECKING:
+    from psij_ext.schedulers.htcondor.eventlog import JobEvents
+
+_MAY_BE_UNFINISHED = (
+    f"JobStatus != {states.COMPLETED} && (JobStatus != {states.REMOVED} || JobFinishedHookDone =?= undefined)"
+    " && PsijWatcher =!= true"
+)
 
 
 class CondorJobs(Jobs):
@@ -24,6 +31,10 @@ class CondorJobs(Jobs):
         self._default_schedd = settings.schedd
         self._workdir = workdir
         self._clock = clock
+        #: The id and batch of jobs whose output is back, as the schedd takes a moment to note that.
+        self._fetched: set[tuple[str, str | None]] = set()
+        #: The last log that `recall` read, since the jobs of a batch are lost together.
+        self._recalled: tuple[str, float, dict[str, JobEvents]] = ("", 0, {})
 
     def check_id(self, text: str) -> str:
         return ids.check(text, self._default_schedd)
@@ -31,36 +42,86 @@ class CondorJobs(Jobs):
     def names_one_job(self, native_id: str) -> bool:
         return "." in ids.without_schedd(native_id)
 
+    def server_of(self, native_id: str) -> str:
+        return native_id.partition("@")[2]
+
     def unfinished(self, owner: str | None) -> list[Record]:
         schedd = self._default_schedd
-        constraint = f"JobStatus != {states.REMOVED} && JobStatus != {states.COMPLETED} && PsijWatcher =!= true"
-        if owner:
-            constraint += f' && Owner =?= "{owner}"'
+        constraint = f'{_MAY_BE_UNFINISHED} && Owner =?= "{owner}"' if owner else _MAY_BE_UNFINISHED
         found = self._tools.queued_where(schedd, constraint, ads.FULL)
         in_order = sorted(found.items(), key=lambda item: (item[1]["ClusterId"], item[1]["ProcId"]))
         now = self._clock.epoch()
-        return [ads.record(job, schedd, ad, now) for job, ad in in_order]
+        return [ads.record(job, schedd, ad, now) for job, ad in in_order if not ads.is_over(ad)]
+
+    def yet_to_be_made(self, owner: str | None) -> list[Record]:
+        schedd = self._default_schedd
+        records: list[Record] = []
+        for factory in self._tools.factories(schedd, None).values():
+            if owner in (None, factory.get("Owner")):
+                records += factories.unmade_jobs(factory, schedd, self._clock.epoch()).values()
+        return records
 
     def lookup(self, native_ids: Sequence[str], /, *, brief: bool = False) -> dict[str, list[Record]]:
-        answers = {}
-        for schedd, jobs in ids.by_schedd(native_ids).items():
-            records = self._records(schedd, jobs, brief)
-            members = ids.by_cluster(records) if any("." not in job for job in jobs) else {}
+        return self._lookup(native_ids, ads.BRIEF if brief else ads.FULL)
+
+    def refresh(self, known: Sequence[Record]) -> dict[str, Record]:
+        # Once its cluster is removed, only the other jobs' ads tell of a job that was never made.
+        asked = [archive.index_name(r.native_id) if UNMADE in r.native else r.native_id for r in known]
+        answers = self._lookup(list(dict.fromkeys(asked)), ads.FOLLOWED)
+        records = {record.native_id: record for found in answers.values() for record in found}
+        for record, name in zip(known, asked):
+            if name != record.native_id and name in records:
+                records[record.native_id] = unanswered(record.native_id, records[name].reason)
+        return records
+
+    def _lookup(self, native_ids: Sequence[str], attributes: Sequence[str]) -> dict[str, list[Record]]:
+        answers, outages = {}, []
+        groups = ids.by_schedd(native_ids)
+        for schedd, jobs in groups.items():
+            try:
+                records = self._records(schedd, jobs, attributes)
+            except Unreachable as error:
+                outages.append(error)
+                records = {job: unanswered(ids.join(job, schedd), error) for job in jobs}
+            has_clusters = any("." not in job for job in jobs)
+            members = ids.by_cluster(job for job in records if "." in job) if has_clusters else {}
             for job in jobs:
                 if job in records:
                     answers[ids.join(job, schedd)] = [records[job]]
                 elif job in members:
-                    answers[ids.join(job, schedd)] = [records[member] for member in members[job]]
+                    answers[ids.join(job, schedd)] = _latest_cluster([records[member] for member in members[job]])
+        if outages and len(outages) == len(groups):
+            raise outages[0]
         return answers
 
-    def _records(self, schedd: str | None, jobs: Sequence[str], brief: bool) -> dict[str, Record]:
-        """The queue first, since a job goes from there to the history and never back."""
-        found = _only(jobs, self._tools.queued(schedd, jobs, ads.BRIEF if brief else ads.FULL))
+    def _records(self, schedd: str | None, jobs: Sequence[str], attributes: Sequence[str]) -> dict[str, Record]:
+        records, full_ads = self._made_jobs(schedd, jobs, attributes)
+        absent = [job for job in jobs if job not in records]
+        if not absent:
+            return records
+        clusters = {ids.cluster_of(job) for job in absent}
+        found = self._tools.factories(schedd, sorted(clusters))
+        if again := [job for job in absent if ids.cluster_of(job) in found]:  # some may have been made meanwhile
+            records.update(self._made_jobs(schedd, again, attributes)[0])
+        whole = set(absent)
+        for cluster, members in ids.by_cluster(job for job in full_ads if ids.cluster_of(job) in whole).items():
+            if remains := factories.remains_of([full_ads[job] for job in members]):
+                found.setdefault(cluster, remains)
+        for cluster in clusters & found.keys():
+            for job, record in factories.unmade_jobs(found[cluster], schedd, self._clock.epoch()).items():
+                records.setdefault(job, record)
+        return records
+
+    def _made_jobs(
+        self, schedd: str | None, jobs: Sequence[str], attributes: Sequence[str]
+    ) -> tuple[dict[str, Record], dict[str, Ad]]:
+        """Their records, and the ads that were read in full. A job goes from the queue to the history, never back."""
+        found = _only(jobs, self._tools.queued(schedd, jobs, attributes))
         records: dict[str, Record] = {}
-        if brief:
+        if attributes is not ads.FULL:
             records = self._take_unfinished(schedd, found)
             found = _only(list(found), self._tools.queued(schedd, list(found), ads.FULL)) if found else {}
-        unfetched = self._fetch_spooled_output(schedd, found)
+        spooled = [job for job, ad in found.items() if ads.output_is_spooled(ad)]
 
         missing = [job for job in jobs if job not in found and job not in records]
         if missing:
@@ -70,14 +131,14 @@ class CondorJobs(Jobs):
         now = self._clock.epoch()
         for job, ad in found.items():
             records[job] = ads.record(job, schedd, ad, now)
-        for job, problem in unfetched.items():
-            records[job] = _as_still_active(records[job], problem)
+        for job in spooled:
+            records[job] = self._active_until_fetched(records[job])
         self._prefer_logged_ends(records, found)
 
         if forgotten := [job for job in missing if job not in records]:
             for job, record in archive.logged_ends(self._workdir, forgotten, schedd).items():
                 records.setdefault(job, record)
-        return records
+        return records, found
 
     def _take_unfinished(self, schedd: str | None, found: dict[str, Ad]) -> dict[str, Record]:
         """Each ad leaves `found` as its record comes, which keeps the peak low with 10,000 jobs."""
@@ -93,31 +154,42 @@ class CondorJobs(Jobs):
             origin = self._workdir.own_origin(records[job]) if exiting else None
             if not origin:
                 continue
-            if origin.batch not in logs:
-                logs[origin.batch] = archive.logged_events(self._workdir, origin.batch)
-            events = logs[origin.batch].get(job)
-            if events and events.ended:
-                records[job] = events.apply_to(records[job])
+            with suppress(Unreadable):  # then it has no followers either
+                if origin.batch not in logs:
+                    logs[origin.batch] = archive.logged_events(self._workdir, origin.batch)
+                events = logs[origin.batch].get(job)
+                if events and events.ended:
+                    records[job] = events.apply_to(records[job])
 
-    def _fetch_spooled_output(self, schedd: str | None, found: dict[str, Ad]) -> dict[str, str]:
-        """A spooled job is not over until its output is back. Returns why, for those whose output is not."""
-        user, problems = self._workdir.host.identity.user, {}
-        ready = [job for job, ad in found.items() if ads.output_is_spooled(ad) and ad.get("Owner") == user]
-        for some in chunks(ready, _JOBS_PER_FETCH):
-            if self._tools.fetch_output(schedd, some) is None:
-                continue
-            # In one call, a job whose output cannot be written holds back the others'.
-            for job in some:
-                complaint = self._tools.fetch_output(schedd, [job])
-                if complaint and self._is_still_spooled(schedd, job):
-                    problems[job] = f"It has ended, but its output could not be fetched: {complaint}"
-                    warn(f"job {job}: {problems[job]}")
-        return problems
+    def recall(self, known: Record) -> Record | None:
+        if not (origin := self._workdir.own_origin(known)):
+            return None
+        now = self._clock.monotonic()
+        folder, read_at, log = self._recalled
+        if folder != origin.batch or now - read_at > 5:
+            try:
+                log = archive.logged_events(self._workdir, origin.batch)
+            except Unreadable as error:
+                return unanswered(known.native_id, error)
+            self._recalled = (origin.batch, now, log)
+        events = log.get(ids.without_schedd(known.native_id))
+        return events.apply_to(known) if events and events.ended else None
 
-    def _is_still_spooled(self, schedd: str | None, job: str) -> bool:
-        """Another process may have fetched it meanwhile."""
-        ad = self._tools.queued(schedd, [job], ads.FULL).get(job)
-        return ad is not None and ads.output_is_spooled(ad)
+    def _active_until_fetched(self, record: Record) -> Record:
+        if record.owner != self._workdir.host.identity.user or (record.native_id, record.batch) in self._fetched:
+            return record
+        return record._replace(
+            **Status(State.ACTIVE, "It has ended, and its output has yet to be fetched.")._asdict(),
+            end_time=None,
+            native={**record.native, OUTPUT_WAITS: True},
+        )
+
+    def fetch_output(self, records: Sequence[Record], timeout: float) -> str | None:
+        for schedd, jobs in ids.by_schedd(record.native_id for record in records).items():
+            if complaint := self._tools.fetch_output(schedd, jobs, timeout):
+                return complaint
+        self._fetched.update((record.native_id, record.batch) for record in records)
+        return None
 
 
 def _only(jobs: Sequence[str], found: dict[str, Ad]) -> dict[str, Ad]:
@@ -125,5 +197,15 @@ def _only(jobs: Sequence[str], found: dict[str, Ad]) -> dict[str, Ad]:
     return {job: ad for job, ad in found.items() if job in wanted or ids.cluster_of(job) in wanted}
 
 
-def _as_still_active(record: Record, reason: str) -> Record:
-    return record._replace(current_state=State.ACTIVE, reason=reason, exit_code=None, signal=None, end_time=None)
+def _latest_cluster(members: list[Record]) -> list[Record]:
+    """Leaves out the jobs of an earlier cluster that had the same number."""
+    latest = max(members, key=lambda record: (not record.ended, record.submission_time or ""))
+    if not latest.is_identified:
+        return members
+
+    def is_earlier(record: Record) -> bool:
+        if not record.ended:
+            return False
+        return record.batch != latest.batch or (record.end_time or "9") < (latest.submission_time or "")
+
+    return [record for record in members if not is_earlier(record)]

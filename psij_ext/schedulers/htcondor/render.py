@@ -10,7 +10,7 @@ from typing import NamedTuple
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import values
 from psij_ext.model import Request
-from psij_ext.schedulers.htcondor import native, states
+from psij_ext.schedulers.htcondor import eventlog, native, states
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings, schedd_name, transfer_mode, universe_name
 from psij_ext.workdir import label
 
@@ -140,7 +140,7 @@ def _policy(request: Request, own: dict[str, str], settings: HTCondorSettings) -
         needs.append("NumJobStarts =?= 0")
         at_once.append(f"HoldReasonSubCode =?= {states.NO_RERUN_SUBCODE}")
         commands["periodic_hold"] = " || ".join(filter(None, [f"({_EVICTED})", own.pop("periodic_hold", "")]))
-        why = '"It was stopped before its end, and it is not rerunnable."'
+        why = f'"{states.NO_RERUN_REASON}"'
         for key, value in (("periodic_hold_reason", why), ("periodic_hold_subcode", states.NO_RERUN_SUBCODE)):
             commands[key] = f"ifThenElse({_EVICTED}, {value}, {own.pop(key, 'undefined')})"
     overdue = " || ".join([*at_once, f"time() - EnteredCurrentStatus >= {math.ceil(settings.hold_grace)}"])
@@ -166,6 +166,8 @@ def describe(request: Request, settings: HTCondorSettings) -> SubmitDescription:
     commands.update(asked, **_attributes(request), **_policy(request, own, settings))
     # Without a bound, a removed job that ignores SIGTERM stays in the queue.
     defaults["job_max_vacate_time"] = "30"
+    if "job_ad_information_attrs" not in own and "+JobAdInformationAttrs" not in own:
+        defaults.update(eventlog.COMMANDS)
     if request.duration and "allowed_job_duration" not in own:
         commands["+AllowedJobDuration"] = str(request.duration)
     if transfer == "spool":

@@ -10,6 +10,7 @@ from psij_ext.host import Result
 # Not compiled here: most runs of a script submit nothing.
 _NOT_REACHED = r"Failed to connect|Can't find address|Unable to (connect|locate)|Couldn't contact"
 _AGAINST_SITE_RULES = "MAX_JOBS_PER_OWNER|MAX_JOBS_SUBMITTED|SUBMIT_REQUIREMENT"
+_NOT_ALLOWED = r'(?i)Failed to authenticate with any method|"DENIED"|permission denied'
 # Past this point the cause may be a broken connection, with the commit made.
 _MAYBE_COMMITTED = r"(?i)Failed to (commit|spool|create|set|queue|send)|CEDAR|timed? ?out"
 
@@ -18,6 +19,10 @@ def action_codes(stdout: str) -> dict[str, str]:
     """By job, from the output of `-long`."""
     found = re.findall(r"(?m)^job_([0-9]+)_([0-9]+) = ([0-9]+)$", stdout)
     return {f"{cluster}.{proc}": code for cluster, proc, code in found}
+
+
+def was_not_reached(result: Result) -> bool:
+    return bool(re.search(_NOT_REACHED, result.stderr)) and not re.search(_NOT_ALLOWED, result.stderr)
 
 
 def submitted_jobs(result: Result, count: int) -> list[str]:
@@ -37,13 +42,21 @@ def _submit_failure(result: Result, *, named_jobs: bool) -> Error:
         return TooManyJobs(result.complaint)
     if re.search(_AGAINST_SITE_RULES, said):
         return Refused(result.complaint)
-    if not named_jobs and re.search(_NOT_REACHED, said) and "Failed to spool" not in said:
-        return Unreachable(result.complaint)
+    if "Failed to spool" in said:
+        is_own_file = "reading from file" in said
+        return Interrupted(result.complaint, otherwise=Refused if is_own_file else Unreachable)
+    if _schedd_refused(said):
+        return Interrupted(result.complaint, otherwise=Refused)
+    if not named_jobs and re.search(_NOT_REACHED, said):
+        return (Unreachable if was_not_reached(result) else Refused)(result.complaint)
     if named_jobs or "ERROR" not in said or re.search(_MAYBE_COMMITTED, said):
-        return Interrupted(result.complaint, otherwise=Refused if _schedd_refused(said) else Unreachable)
+        return Interrupted(result.complaint, otherwise=Refused if re.search(_NOT_ALLOWED, said) else Unreachable)
     return Refused(result.complaint)
 
 
 def _schedd_refused(stderr: str) -> bool:
-    """A failed commit has a second ERROR line, with the schedd's reason, only if the schedd answered."""
-    return stderr.count("ERROR") > 1 and not re.search("CEDAR|timed? ?out|[Cc]onnection", stderr)
+    """A failed commit has a second ERROR line, with the schedd's reason, only if the schedd answered.
+
+    A site words that reason as it likes, so only HTCondor's own tags for a broken connection count against it.
+    """
+    return stderr.count("ERROR") > 1 and "ERROR: Failed to commit" in stderr and not re.search(r"CEDAR:[0-9]", stderr)

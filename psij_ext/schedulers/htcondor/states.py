@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
+from typing import Optional
 
-from psij_ext.model import State, Status, out_of_time
+from psij_ext.model import Cause, State, Status, failed, out_of_time
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 WORDS = dict(enumerate(("Idle", "Running", "Removed", "Completed", "Held", "TransferringOutput", "Suspended"), 1))
@@ -12,8 +14,17 @@ WORDS = dict(enumerate(("Idle", "Running", "Removed", "Completed", "Held", "Tran
 HELD_BY_USER, SUBMITTED_ON_HOLD, SPOOLING = 1, 15, 16
 HARMLESS_HOLDS = (HELD_BY_USER, SUBMITTED_ON_HOLD, SPOOLING)
 TIME_LIMIT_HOLDS = (46, 47)
+OUTPUT_NOT_SENT = 12
+#: The program, a stream, the input files or the directory could not be had.
+_HOLDS_BEFORE_THE_START = (6, 7, 8, 9, 10, 13, 14, 35)
+#: By the job's, the node's or the pool's policy, or for using more than was asked for.
+_POLICY_HOLDS = (3, 21, 26, 34)
 #: Of the policy hold that ends a job which may not run again.
 NO_RERUN_SUBCODE = 7401
+NO_RERUN_REASON = "It was stopped before its end, and it is not rerunnable."
+
+#: The code and reason of a hold.
+Hold = tuple[Optional[int], Optional[str]]
 
 
 @lru_cache(64)  # thousands of jobs share a reason
@@ -29,10 +40,43 @@ def by_a_person(removal: str | None) -> bool:
     return "(by user " in (removal or "")
 
 
-def removed(reason: str | None, hold: tuple[int | None, str | None] | None, time_limit: int | None) -> Status:
-    """`hold` is the code and reason of the hold that the job was in when it was removed."""
-    if hold and hold[0] not in HARMLESS_HOLDS and not by_a_person(reason):
-        if hold[0] in TIME_LIMIT_HOLDS:
-            return out_of_time(time_limit)
-        return Status(State.FAILED, held(*hold).reason)
-    return Status(State.CANCELED, f"Removed: {reason}" if reason else "Removed.")
+def removed(reason: str | None, hold: Hold | None, time_limit: int | None, own_end: Status | None) -> Status:
+    """`hold` is the one that the job was in when it was removed, and `own_end` how its program last ended."""
+    if not hold or hold[0] in HARMLESS_HOLDS or by_a_person(reason):
+        return Status(State.CANCELED, f"Removed: {reason}" if reason else "Removed.", cause=_cause_of_removal(reason))
+    if hold[0] in TIME_LIMIT_HOLDS:
+        return out_of_time(enforced_limit(hold) or time_limit)
+    # A program that fails early leaves its output files unwritten, and the hold is only the result of that.
+    if hold[0] == OUTPUT_NOT_SENT and own_end and own_end.exit_code:
+        return own_end._replace(reason=f"{own_end.reason} {held(*hold).reason}")
+    return failed(_cause_of_hold(*hold), held(*hold).reason)
+
+
+def enforced_limit(hold: Hold) -> int | None:
+    """A running job keeps the time limit that it started with, whatever its ad has been changed to since."""
+    found = re.search(r"duration of +(?:([0-9]+)\+)?(?:([0-9]+):)?([0-9]+):([0-9]+)", hold[1] or "")
+    if hold[0] not in TIME_LIMIT_HOLDS or not found:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _cause_of_hold(code: int | None, reason: str | None) -> str:
+    if reason == NO_RERUN_REASON:
+        return Cause.PREEMPTED
+    if code in _POLICY_HOLDS:
+        return Cause.MEMORY if _speaks_of_memory(reason) else Cause.POLICY
+    return Cause.START if code in _HOLDS_BEFORE_THE_START else Cause.HOLD
+
+
+def _cause_of_removal(reason: str | None) -> str:
+    if reason and (reason.startswith("Its dependency ") or "PsijReady =?= false" in reason):
+        return Cause.DEPENDENCY
+    if not reason or by_a_person(reason):
+        return Cause.REMOVED
+    return Cause.MEMORY if _speaks_of_memory(reason) else Cause.POLICY
+
+
+def _speaks_of_memory(reason: str | None) -> bool:
+    """HTCondor has no code for it. A quoted expression with alternatives does not say which of them was true."""
+    return "||" not in (reason or "") and bool(re.search("(?i)memory|ResidentSetSize", reason or ""))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from psij_ext.errors import BadInput, CannotStart, Error, Unsupported
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
-from psij_ext.schedulers.htcondor import ads, archive, dependencies, eventlog, ids, native, render, states, transfer
+from psij_ext.schedulers.htcondor import ads, archive, dependencies, eventlog, ids, native, render, transfer
 from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.tools import CondorTools
@@ -44,6 +45,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         #: One copy of each, which keeps a large batch small in memory.
         self._descriptions: dict[tuple[object, ...], SubmitDescription] = {}
         self._spelt_right: set[str] = set()
+        self._check_work_directory = cache(lambda banned: native.safe_path(workdir.batches, "work_directory", banned))
 
     @cached_property
     def _version(self) -> str:
@@ -57,6 +59,8 @@ class CondorSubmitter(Submitter[JobOptions]):
             transfer_list = transfer.list_for(request, description, self._workdir.host)
         if "start" in request.email_on and version_numbers(self._version) < [24, 10]:
             raise Unsupported(f"email_on: mail at the start needs HTCondor 24.10, and this is {self._version}")
+        banned = "" if description.transfer == "no" else "," + transfer.banned_in_outputs(description)
+        self._check_work_directory(banned)
         if request.native:
             self._check_spelling(request, description)
         request = request._replace(queue_name=description.schedd)
@@ -76,8 +80,6 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def files(self, batch: Batch[JobOptions]) -> dict[str, str]:
         shared = batch.options[0].description
-        banned = "" if shared.transfer == "no" else "," + transfer.banned_in_outputs(shared)
-        native.safe_path(batch.folder, "work_directory", banned)
         log = eventlog.SPOOLED_FILE if shared.spooled else eventlog.FILE
         return {
             SUBMIT_FILE: _submit_file(batch, log),
@@ -119,9 +121,11 @@ class CondorSubmitter(Submitter[JobOptions]):
     def finish(self, batch: Batch[JobOptions], native_ids: Sequence[str], /, *, recovered: bool) -> None:
         shared = batch.options[0].description
         cluster = ids.cluster_of(native_ids[0])
-        if recovered and shared.spooled:
-            without_input = f"ClusterId == {cluster} && HoldReasonCode =?= {states.SPOOLING}"
-            if self._tools.queued_where(shared.schedd, without_input, ads.BRIEF):
+        if recovered:
+            queued = self._tools.queued_where(shared.schedd, f"ClusterId == {cluster}", ads.FULL)
+            if any(ad.get("PsijBatch") != label.escape(batch.folder) for ad in queued.values()):
+                return  # the schedd has lost the batch, and given its number to another
+            if shared.spooled and self._lacks_input(shared.schedd, cluster, queued):
                 raise CannotStart("condor_submit was cut short before it had sent the input files")
         if batch.first.dependencies:
             watcher = dependencies.Watcher(self._tools, self._workdir, shared, cluster)
@@ -129,6 +133,13 @@ class CondorSubmitter(Submitter[JobOptions]):
                 watcher.start(batch.folder, batch.first)
         with suppress(Error):  # only a job that the history has forgotten is looked up there
             self._workdir.write(archive.index_folder(self._workdir), {archive.index_name(native_ids[0]): batch.folder})
+
+    def _lacks_input(self, schedd: str | None, cluster: str, queued: dict[str, ads.Ad]) -> bool:
+        """The schedd holds such jobs, or removes them if it saw the transfer fail."""
+        found = queued or self._tools.ended(schedd, [f"{cluster}.0"])
+        if not found or any("JobCurrentStartDate" in ad for ad in found.values()):
+            return False
+        return any("StageInFinish" not in ad for ad in found.values())
 
     def leftovers(self, folder: str, native_ids: Sequence[str], /) -> list[str]:
         if not native_ids:

@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from psij_ext.errors import Unreachable
+from psij_ext.errors import Interrupted, Unreachable
 from psij_ext.host import Command, Host, Result
-from psij_ext.schedulers.htcondor import ads, ids, replies
+from psij_ext.schedulers.htcondor import ads, factories, ids, replies
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.programs import Programs
-from psij_ext.text import quote_all
+from psij_ext.text import chunks, quote_all
 
 _ESSENTIAL = (
     *("condor_submit", "condor_q", "condor_history", "condor_status"),
@@ -22,7 +22,16 @@ _OCCASIONAL = ("condor_config_val", "condor_continue", "condor_qedit", "condor_r
 _USED_BY_WATCHER = ("condor_q", "condor_history", "condor_qedit", "condor_rm", "condor_reschedule")
 _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm", "continue": "condor_continue"}
 _SITE_VARIABLES = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
-_NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)|no such file")
+_NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)")
+_IDS_PER_HISTORY_QUERY = 500
+#: An option for each query that asks no daemon, and a word that it prints.
+_PROBES = {
+    "condor_q": ("-version", "CondorVersion"),
+    "condor_status": ("-version", "CondorVersion"),
+    "condor_history": ("-help", "Usage"),
+}
+#: The lowest default of HISTORY_HELPER_MAX_HISTORY, at which a schedd stops without a word.
+_USUAL_HISTORY_CAP = 10_000
 
 
 class CondorTools:
@@ -48,6 +57,13 @@ class CondorTools:
     def _run(self, tool: str, schedd: str | None, *arguments: str) -> Result:
         return self._programs.run(tool, *self.schedd_options(schedd), *arguments)
 
+    def _ads(self, tool: str, answer: Result) -> list[Ad]:
+        text = answer.checked().stdout
+        if ads.has_no_data(text):
+            self._programs.confirm_nothing_found(tool, answer, *_PROBES[tool])
+            return []
+        return ads.parse(text)
+
     # Jobs
 
     def queued(self, schedd: str | None, jobs: Sequence[str], attributes: Sequence[str]) -> dict[str, Ad]:
@@ -58,23 +74,68 @@ class CondorTools:
         return self._queue(schedd, ["-constraint", constraint], attributes)
 
     def _queue(self, schedd: str | None, selection: Sequence[str], attributes: Sequence[str]) -> dict[str, Ad]:
+        return ads.from_queue(self._queue_ads(schedd, selection, attributes))
+
+    def _queue_ads(self, schedd: str | None, selection: Sequence[str], attributes: Sequence[str]) -> list[Ad]:
         answer = self._run("condor_q", schedd, "-allusers", *selection, "-json", "-attributes", ",".join(attributes))
-        return ads.parse_jobs(answer.checked().stdout)
+        return self._ads("condor_q", answer)
+
+    def factories(self, schedd: str | None, clusters: Sequence[str] | None) -> dict[str, Ad]:
+        """By cluster: those of these, or of all, whose jobs are made a few at a time; and maybe others."""
+        selection = [] if clusters is None else ids.queue_selection(clusters)
+        listed = self._queue_ads(schedd, ["-factory", *selection], factories.ATTRIBUTES)
+        return {str(ad["ClusterId"]): ad for ad in listed if "ClusterId" in ad and "ProcId" not in ad}
 
     def ended(self, schedd: str | None, jobs: Sequence[str]) -> dict[str, Ad]:
         """These jobs or clusters, and maybe others, from the history."""
-        return self._history(schedd, ids.history_selection(jobs))
+        found: dict[str, Ad] = {}
+        if len(jobs) > _IDS_PER_HISTORY_QUERY:
+            found, count = self._scan_history(schedd, jobs)
+            jobs = [job for job in jobs if job not in found]
+            if not (jobs and (schedd or (count >= _USUAL_HISTORY_CAP and self.default_schedd_is_named()))):
+                return found
+        for some in chunks(jobs, _IDS_PER_HISTORY_QUERY):
+            while some:
+                listed = self._history(schedd, ids.history_selection(some))
+                found.update(ads.from_history(listed))
+                # An id that was used twice takes up two of the matches that were asked for.
+                left = [job for job in some if job not in found]
+                some = left if len(listed) >= len(some) > len(left) and all("." in job for job in some) else []
+        return found
+
+    def _scan_history(self, schedd: str | None, jobs: Sequence[str]) -> tuple[dict[str, Ad], int]:
+        """One pass, which stops once all are found. Also gives the number of records that came."""
+        options = [*self.schedd_options(schedd), *ids.wide_history_selection(jobs)]
+        command = self._programs.command("condor_history", *options, "-jsonl", "-attributes", ",".join(ads.FULL))
+        wanted, found, count = set(jobs), {}, 0
+        try:
+            for line in _lines(self._host.stream(command)):
+                if not line.startswith(b"{"):
+                    continue
+                ad, count = ads.parse_line(line), count + 1
+                job = ads.job_of(ad)
+                if job and job not in found and (job in wanted or ids.cluster_of(job) in wanted):
+                    found[job] = ad
+                    wanted.discard(job)
+                if not wanted:
+                    break
+        except Unreachable as error:
+            if not _NO_HISTORY.search(str(error)):
+                raise
+        if not count:
+            self._history(schedd, ids.history_selection(jobs[:1]))  # which tells an empty answer from a complaint
+        return found, count
 
     def ended_where(self, schedd: str | None, constraint: str, since: int) -> dict[str, Ad]:
         """The scan is bounded, as a constraint makes the tool parse every record."""
         bounds = ["-since", f"EnteredCurrentStatus < {since}", "-scanlimit", "10000"]
-        return self._history(schedd, ["-constraint", constraint, *bounds])
+        return ads.from_history(self._history(schedd, ["-constraint", constraint, *bounds]))
 
-    def _history(self, schedd: str | None, selection: Sequence[str]) -> dict[str, Ad]:
+    def _history(self, schedd: str | None, selection: Sequence[str]) -> list[Ad]:
         answer = self._run("condor_history", schedd, *selection, "-json", "-attributes", ",".join(ads.FULL))
         if answer.code and _NO_HISTORY.search(answer.stderr + answer.stdout):
-            return {}
-        return ads.parse_jobs(answer.checked().stdout)
+            return []
+        return self._ads("condor_history", answer)
 
     def stream_history(self, schedd: str | None, file: str | None, formats: dict[str, str]) -> Iterator[bytes]:
         """Every record of the schedd or of a saved file, with each attribute printed in its format."""
@@ -96,9 +157,22 @@ class CondorTools:
         """A constraint that no job meets exits 1 like an outage, so a failure here gives no codes."""
         return replies.action_codes(self._run(_ACTIONS[action], schedd, "-long", "-constraint", constraint).stdout)
 
-    def fetch_output(self, schedd: str | None, jobs: Sequence[str]) -> str | None:
+    def set_factory_mode(self, schedd: str | None, cluster: str, mode: int) -> str | None:
+        """Gives HTCondor's complaint if it would not."""
+        answer = self._run("condor_qedit", schedd, cluster, factories.PAUSED, str(mode))
+        if answer.code and replies.was_not_reached(answer):
+            raise Unreachable(answer.complaint)
+        return answer.complaint if answer.code else None
+
+    def fetch_output(self, schedd: str | None, jobs: Sequence[str], timeout: float) -> str | None:
         """Brings back the output of spooled jobs. Gives HTCondor's complaint if that failed."""
-        answer = self._run("condor_transfer_data", schedd, *jobs)
+        command = self._programs.command("condor_transfer_data", *self.schedd_options(schedd), *jobs)
+        # Over ssh, only a stream has a session of its own, and keeps no query waiting.
+        is_long = timeout > command.timeout
+        try:
+            answer = self._host.run(command._replace(timeout=timeout, streaming=is_long))
+        except Interrupted as error:
+            return f"{error}; `wait` gives it as long as it needs"
         return answer.complaint if answer.code else None
 
     # Submitting
@@ -148,7 +222,7 @@ class CondorTools:
 
     def _status(self, *arguments: str) -> list[Ad]:
         answer = self._programs.run("condor_status", *self.pool_options(), "-json", *arguments)
-        return ads.parse(answer.checked().stdout)
+        return self._ads("condor_status", answer)
 
     def group_map_path(self) -> str | None:
         answer = self._programs.run("condor_config_val", "CLASSAD_USER_MAPFILE_AssignAccountingGroup")
@@ -163,3 +237,11 @@ class CondorTools:
         """The most records that the schedd sends for one query; None if it will not tell."""
         words = self._run("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
         return int(words[-1]) if words and words[-1].isdecimal() else None
+
+
+def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for piece in pieces:
+        *lines, rest = (rest + piece).split(b"\n")
+        yield from lines
+    yield rest

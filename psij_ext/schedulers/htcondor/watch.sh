@@ -25,23 +25,38 @@ phase="ifThenElse(JobStatus == 4, ifThenElse(ExitCode =?= 0 && ExitBySignal =!= 
     ifThenElse(JobStatus == 3, ifThenElse($started, \"failed\", \"dropped\"),
     ifThenElse($started, \"running\", \"waiting\")))"
 
+# In the queue, a removed job may still be running.
+stopping='JobStatus == 3 && isUndefined(JobFinishedHookDone) && (!isUndefined(RemoteHost) || member(LastJobStatus ?: 0, {2, 6, 7}))'
+
 observe_schedd() { # SCHEDD JOB...
-    local suffix=${1:+@$1} where=() job seen missing
+    local suffix=${1:+@$1} where=() job seen missing making entry checked=$phase
     [[ $1 ]] && where=("${pool[@]}" -name "$1")
+    for entry in "${newest_parents[@]}"; do
+        # A job that was submitted after all the parents only has the id of one.
+        [[ ${entry%=*} != "$1" ]] || checked="ifThenElse(QDate > ${entry##*=}, \"lost\", $phase)"
+    done
     shift
-    local format=(-af "strcat(ClusterId, \".\", ProcId, \"$suffix\")" "$phase")
+    local name=(-af "strcat(ClusterId, \".\", ProcId, \"$suffix\")")
     # shellcheck disable=SC2046
-    seen=$(condor_q "${where[@]}" -allusers $(printf '%s\n' "${@%.*}" | sort -u) "${format[@]}") || return
+    seen=$(condor_q "${where[@]}" -allusers $(printf '%s\n' "${@%.*}" | sort -u) \
+        "${name[@]}" "ifThenElse($stopping, \"running\", $checked)") || return
     note_missing "$@"
     if ((${#missing[@]})); then
-        if ! seen+=$'\n'$(condor_history "${where[@]}" "${missing[@]}" -match ${#missing[@]} "${format[@]}" 2>&1); then
-            [[ ${seen,,} =~ no\ history\ file|history\ is\ (unset|not\ defined)|no\ such\ file ]] || return
+        if ! seen+=$'\n'$(condor_history "${where[@]}" "${missing[@]}" -match ${#missing[@]} "${name[@]}" "$checked" 2>&1); then
+            [[ ${seen,,} =~ no\ history\ file|history\ is\ (unset|not\ defined) ]] || return
         fi
         note_missing "${missing[@]}"
     fi
+    if ((${#missing[@]})); then
+        # A cluster that is still making its jobs may not have got to this one.
+        making=$(condor_q "${where[@]}" -allusers -factory -constraint '(JobMaterializePaused ?: 0) < 2' -af ClusterId) || return
+        for job in "${missing[@]}"; do
+            [[ $'\n'$making$'\n' != *$'\n'${job%.*}$'\n'* ]] || seen+=$'\n'"$job$suffix waiting"
+        done
+    fi
     for job in "${missing[@]}"; do
         [[ -r $index/${job%.*}$suffix ]] || continue
-        seen+=$'\n'$(condor_history -userlog "$(<"$index/${job%.*}$suffix")"/*events.log "$job" "${format[@]}")
+        seen+=$'\n'$(condor_history -userlog "$(<"$index/${job%.*}$suffix")"/*events.log "$job" "${name[@]}" "$phase")
     done
     echo "$seen"
 }

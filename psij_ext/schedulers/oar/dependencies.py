@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from psij_ext.model import Outcome, Record, State
+from psij_ext.errors import Unreadable
+from psij_ext.model import Outcome, Record, State, unanswered
 from psij_ext.workdir.layout import Workdir
 
 #: Lists the children for as long as their dependencies are not met.
@@ -46,14 +47,24 @@ def dismiss(workdir: Workdir, folder: str) -> list[str]:
 def waiting_children(workdir: Workdir, records: Mapping[str, Record], folders: Mapping[str, str]) -> dict[str, Record]:
     """Corrected records of those jobs on hold, given with their folders, that wait for their dependencies."""
     distinct = list(set(folders.values()))
-    held, reasons = {}, {}
-    for folder, size in zip(distinct, workdir.host.sizes([f"{folder}/{WAITING}" for folder in distinct])):
-        if size >= 0:
-            held[folder] = set(workdir.host.names(f"{folder}/{HELD}"))
-            reasons[folder] = (workdir.read(f"{folder}/{STUCK}") or "It waits for its dependencies.").strip()
+    try:
+        sizes = workdir.host.sizes([f"{folder}/{WAITING}" for folder in distinct])
+        candidates = [folder for folder, size in zip(distinct, sizes) if size >= 0]
+    except Unreadable:
+        candidates = distinct  # to find out whose trouble it is
+    held, reasons, failures = {}, {}, {}
+    for folder in candidates:
+        try:
+            if candidates is not distinct or workdir.read(f"{folder}/{WAITING}") is not None:
+                reasons[folder] = (workdir.read(f"{folder}/{STUCK}") or "It waits for its dependencies.").strip()
+                held[folder] = set(workdir.host.names(f"{folder}/{HELD}"))
+        except Unreadable as error:
+            failures[folder] = error
     corrected = {}
     for native_id, folder in folders.items():
-        if folder in held:
+        if folder in failures:
+            corrected[native_id] = unanswered(native_id, failures[folder])
+        elif folder in held:
             record = records[native_id]._replace(native={**records[native_id].native, _FOLDER_KEY: folder})
             if native_id not in held[folder]:
                 record = record._replace(current_state=State.QUEUED, reason=reasons[folder])

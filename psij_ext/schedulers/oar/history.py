@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from psij_ext.errors import BadInput, Unreachable
+from psij_ext.errors import BadInput, Unreachable, Unreadable
 from psij_ext.host import Host
 from psij_ext.model import HistoryEntry, UsageRow
 from psij_ext.schedulers.oar import parse
@@ -43,7 +43,10 @@ def entry(job_id: str, job: Job) -> HistoryEntry:
 
 def _saved(host: Host, file: str) -> dict[str, Job]:
     path = host.resolve(file)
-    content = host.read(path)
+    try:
+        content = host.read(path)
+    except Unreadable as error:
+        raise BadInput(str(error)) from None
     if content is None:
         raise BadInput(f"cannot read the history file {path}")
     try:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from psij_ext.clock import Clock
 from psij_ext.inputs import values
-from psij_ext.model import Record
+from psij_ext.model import Record, iso_time
 from psij_ext.schedulers.base import Jobs
 from psij_ext.schedulers.oar import dependencies, parse
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
@@ -49,9 +49,35 @@ class OarJobs(Jobs):
 
     def refresh(self, known: Sequence[Record]) -> dict[str, Record]:
         for record in known:
-            if record.native_id not in self._folders and (origin := self._workdir.own_origin(record)):
+            if self._folders.get(record.native_id) != record.batch and (origin := self._workdir.own_origin(record)):
                 self._folders[record.native_id] = origin.batch
         return super().refresh(known)
+
+    def identify(self, records: dict[str, Record]) -> dict[str, Record]:
+        """The cheap query gives only a state, whichever job has the id."""
+        identified = {key: record for key, record in records.items() if record.is_identified or record.is_unanswered}
+        current = {key: self._resubmissions.current_id(key) for key in records if key not in identified}
+        jobs = self._with_commands(list(current.values()))
+        for native_id, job_id in current.items():
+            if job := jobs.get(job_id):
+                found, record = parse.origin_and_label(job), records[native_id]
+                identified[native_id] = record._replace(
+                    submission_time=iso_time(parse.integer(job.get("submission_time"))),
+                    dispatch_time=parse.dispatch_time(job),
+                    native={**record.native, **(found[0].native_fields() if found else {})},
+                )
+        return identified
+
+    def is_same_job(self, known: Record, answer: Record) -> bool:
+        """A resubmitted job has a new time of submission."""
+        was_resubmitted = bool(self._resubmissions.later_ids(known.native_id))
+        return known.batch == answer.batch if was_resubmitted else known.is_same_job(answer)
+
+    def _with_commands(self, ids: Sequence[str]) -> dict[str, Job]:
+        jobs = self._tools.jobs(ids, full=False)
+        # OAR 3's short record has no command.
+        jobs.update(self._tools.jobs([job_id for job_id, job in jobs.items() if "command" not in job]))
+        return jobs
 
     def _by_state_alone(self, ids: Sequence[str]) -> tuple[dict[str, Record], Sequence[str]]:
         """Brief records of the jobs that have not ended, and the ids of those that have."""
@@ -85,9 +111,7 @@ class OarJobs(Jobs):
 
     def _learn_folders(self, ids: Sequence[str], at_hand: dict[str, Job]) -> None:
         jobs = {native_id: at_hand[native_id] for native_id in ids if native_id in at_hand}
-        jobs.update(self._tools.jobs([native_id for native_id in ids if native_id not in jobs], full=False))
-        # OAR 3's short record has no command.
-        jobs.update(self._tools.jobs([native_id for native_id, job in jobs.items() if "command" not in job]))
+        jobs.update(self._with_commands([native_id for native_id in ids if native_id not in jobs]))
         for native_id in ids:
             job = jobs.get(native_id, {})
             found = parse.origin_and_label(job) if job.get("owner") == self._workdir.host.identity.user else None

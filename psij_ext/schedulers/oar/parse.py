@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from psij_ext.errors import Unreachable
-from psij_ext.model import Origin, Record, State, Status, exited, iso_time, out_of_time
+from psij_ext.model import Cause, Origin, Record, State, Status, exited, failed, iso_time, out_of_time
 from psij_ext.text import excerpt
 from psij_ext.workdir import label
 
@@ -43,13 +43,19 @@ _NODE_FAILURE = re.compile(
     r"|USER_SHELL|LAUNCHING_OAREXEC_TIMEOUT|SSH_TRANSFER_TIMEOUT|BAD_HASHTABLE_DUMP|RESERVATION_NO_NODE"
 ).fullmatch
 _WRAPPER_COMMAND = re.compile(r"exec /bin/bash '(.*)/job-0\.sh' ([0-9]{1,9}) (\S+)\s*", re.S).fullmatch
+_DATA_START = re.compile(r"(?m)^(\{|\[\s*[{\]])").search
+
+
+def has_no_data(text: str) -> bool:
+    """Nothing found is no output at all."""
+    return not _DATA_START(text) and not re.search(r'[{}"]', text)
 
 
 def document(text: str) -> Any:
-    """Nothing found is no output at all. What a site's wrapper prints first is passed over."""
-    start = re.search(r"(?m)^(\{|\[\s*[{\]])", text)
-    if not start and not re.search(r'[{}"]', text):
+    """What a site's wrapper prints first is passed over."""
+    if not text.strip():
         return {}
+    start = _DATA_START(text)
     try:
         return json.JSONDecoder(strict=False).raw_decode(text, start.start() if start else 0)[0]
     except (ValueError, RecursionError):
@@ -70,11 +76,10 @@ def by_id(text: str, kind: type) -> dict[str, Any]:
 
 def jobs(text: str) -> dict[str, Job]:
     """With the same keys whatever the version."""
-    return {
-        job_id: {_KEYS.get(key, key): value for key, value in job.items()}
-        for job_id, job in by_id(text, dict).items()
-        if isinstance(job.get("state"), str)
-    }
+    found = by_id(text, dict)
+    if not all(isinstance(job.get("state"), str) for job in found.values()):
+        raise _garbled(text)
+    return {job_id: {_KEYS.get(key, key): value for key, value in job.items()} for job_id, job in found.items()}
 
 
 def by_host(text: str) -> dict[str, list[Resource]]:
@@ -180,17 +185,18 @@ def _error(job: Job) -> Status:
     if any(kind == "WALLTIME" and "Elapsed" in description for kind, description in events):
         return out_of_time(walltime(job))
     if "BESTEFFORT_KILL" in said:
-        return Status(State.FAILED, "The besteffort job was pre-empted to make room for another.")
+        return failed(Cause.PREEMPTED, "The besteffort job was pre-empted to make room for another.")
     for kind, what in (("WORKING_DIRECTORY", "enter the job's directory"), ("OUTPUT_FILES", "write its output files")):
         if kind in said:
-            return Status(State.FAILED, f"OAR could not {what}: {said[kind]}")
+            return failed(Cause.START, f"OAR could not {what}: {said[kind]}")
     if failure := next(filter(_NODE_FAILURE, said), None):
-        return Status(State.FAILED, f"A node failure ended the job ({failure}): {said[failure]}")
+        return failed(Cause.NODE, f"A node failure ended the job ({failure}): {said[failure]}")
     if job.get("lost_node"):
-        return Status(State.FAILED, f"A node failure ended the job: one of its nodes was set {job['lost_node']}.")
+        return failed(Cause.NODE, f"A node failure ended the job: one of its nodes was set {job['lost_node']}.")
     if "FRAG_JOB_REQUEST" in said:
-        return Status(State.CANCELED, f"Removed: {said['FRAG_JOB_REQUEST']}")
-    return Status(State.FAILED, f"OAR ended the job with an error: {job.get('message') or 'it gives no reason'}")
+        return Status(State.CANCELED, f"Removed: {said['FRAG_JOB_REQUEST']}", cause=Cause.REMOVED)
+    cause = None if integer(job.get("stop_time")) else Cause.START
+    return failed(cause, f"OAR ended the job with an error: {job.get('message') or 'it gives no reason'}")
 
 
 def live_status(word: str) -> Status:
@@ -271,12 +277,20 @@ def _resource_list(hosts: list[Any], cores: int) -> list[dict[str, Any]]:
     return [{"name": str(host), "procs": share} for host in hosts]
 
 
+def _started_at(job: Job) -> int | None:
+    """A reservation has its start time long before it starts."""
+    never_ran = is_over(job) and not integer(job.get("stop_time"))
+    return None if never_ran or _STATES.get(job["state"]) in State.WAITING else integer(job.get("start_time"))
+
+
+def dispatch_time(job: Job) -> str | None:
+    return iso_time(_started_at(job))
+
+
 def record(native_id: str, job: Job, now: float) -> Record:
-    state, reason, exit_code, signal = status(job)
+    state, reason, exit_code, signal, cause = status(job)
     over = is_over(job)
-    submitted, started, stopped = (integer(job.get(key)) for key in ("submission_time", "start_time", "stop_time"))
-    if state in State.WAITING or (over and not stopped):
-        started = None  # a reservation has its start time long before it starts
+    submitted, started, stopped = integer(job.get("submission_time")), _started_at(job), integer(job.get("stop_time"))
     hosts, cores = _items(job, "assigned_network_address"), len(_items(job, "assigned_resources"))
     native = {key: value for key, value in job.items() if key not in _PORTABLE}
     if "events" in native:
@@ -311,6 +325,7 @@ def record(native_id: str, job: Job, now: float) -> Record:
         dispatch_time=iso_time(started),
         end_time=iso_time(ended_at(job)) if over else None,
         native=native,
+        cause=cause,
         **fields,
     )
 

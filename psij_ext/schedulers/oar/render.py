@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import values
@@ -40,12 +41,15 @@ def normalised(request: Request) -> Request:
             problem = "is set by psij-ext" if meant[0] in _OWNED else f"must be spelt out, as {meant[0]}"
             raise Unsupported(f"custom attribute {given} {problem}")
         native[key] = (*native.get(key, ()), *items)
-    fields = {field: native.pop(key)[-1] for key, field in _AS_FIELDS.items() if key in native}
+    fields: dict[str, Any] = {field: native.pop(key)[-1] for key, field in _AS_FIELDS.items() if key in native}
+    replaced = [field for field, value in fields.items() if getattr(request, field) not in (None, value)]
+    warnings = [f"{field} is given twice, and the custom attribute counts" for field in replaced if field != "name"]
+    fields["warnings"] = (*request.warnings, *warnings)
     # An array would drop `-a` without a word.
     parents = [
         ("after_any", values.matching(i, "anterior", "[1-9][0-9]{0,8}", "a job id")) for i in native.pop("anterior", ())
     ]
-    return request._replace(native=native, dependencies=(*request.dependencies, *parents), **fields)  # type: ignore[arg-type]
+    return request._replace(native=native, dependencies=(*request.dependencies, *parents), **fields)
 
 
 def _hierarchy(request: Request, settings: OARSettings) -> str:

@@ -18,7 +18,7 @@ class Resubmissions:
     def __init__(self, tools: OarTools, clock: Clock) -> None:
         self._tools = tools
         self._clock = clock
-        #: Kept because it cannot turn false, and costs a query for each step.
+        #: Kept because it costs a query for each step. It turns false only if OAR's ids start again.
         self._later_ids: dict[str, list[str]] = {}
 
     def later_ids(self, native_id: str) -> list[str]:
@@ -27,9 +27,19 @@ class Resubmissions:
     def current_id(self, native_id: str) -> str:
         return self._later_ids.get(native_id, [native_id])[-1]
 
+    def forget(self, ids: Iterable[str]) -> None:
+        for native_id in ids:
+            self._later_ids.pop(native_id, None)
+
     def latest_jobs(self, ids: Iterable[str]) -> dict[str, Job]:
         """For each id, the full record of the last job in its chain."""
+        ids = list(ids)
+        remembered = [native_id for native_id in ids if self.later_ids(native_id)]
         found = self._follow_chains(ids)
+        if stale := [native_id for native_id in remembered if not self._ends_chain(native_id, found.get(native_id))]:
+            self.forget(stale)
+            found = {native_id: job for native_id, job in found.items() if native_id not in stale}
+            found.update(self._follow_chains(stale))
         now = self._clock.epoch()
         if unsure := [native_id for native_id, job in found.items() if parse.may_get_successor(job, now)]:
             self._clock.sleep(_NOTING_SECONDS)
@@ -37,6 +47,10 @@ class Resubmissions:
                 del found[native_id]
             found.update(self._follow_chains(unsure))
         return found
+
+    def _ends_chain(self, native_id: str, job: Job | None) -> bool:
+        before_last = [native_id, *self.later_ids(native_id)][-2:][0]
+        return job is not None and str(job.get("resubmit_job_id", before_last)) == before_last
 
     def _follow_chains(self, ids: Iterable[str]) -> dict[str, Job]:
         found = {}

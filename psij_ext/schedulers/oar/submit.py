@@ -11,12 +11,12 @@ from functools import cache
 from psij_ext.clock import Clock
 from psij_ext.errors import Error, Interrupted, Refused, Unreachable, Unsupported
 from psij_ext.lazy import cached_property
-from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
 from psij_ext.schedulers.oar import dependencies, nodes, parse, render
 from psij_ext.schedulers.oar.follow import PROGRESS_FILE
 from psij_ext.schedulers.oar.parse import Job
+from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
 from psij_ext.workdir import label
@@ -26,6 +26,7 @@ from psij_ext.wrapper import bash, jobscript, watcher
 #: Words for oarsub.
 Options = tuple[str, ...]
 
+_MEMORY_IS_IGNORED = "resources.memory is not passed to OAR, as the memory_property setting names no property for it"
 _PARAMETERS = "members"
 _FIRST_WRAPPER = jobscript.file_name(0)
 _WATCHER_RESOURCES = ("-l", "/resource_id=1,walltime=0:10:00")
@@ -33,14 +34,17 @@ _WATCHER_RESOURCES = ("-l", "/resource_id=1,walltime=0:10:00")
 
 class OarSubmitter(Submitter[Options]):
     batch_limit = 10_000
+    is_atomic = False
 
-    def __init__(self, tools: OarTools, settings: OARSettings, workdir: Workdir, clock: Clock) -> None:
+    def __init__(
+        self, tools: OarTools, resubmissions: Resubmissions, settings: OARSettings, workdir: Workdir, clock: Clock
+    ) -> None:
         self._tools = tools
+        self._resubmissions = resubmissions
         self._settings = settings
         self._workdir = workdir
         self._clock = clock
         self._local_time = cache(tools.local_time)
-        self._warned_of_memory = False
 
     @cached_property
     def _gpus(self) -> dict[str, dict[str, str]]:
@@ -48,9 +52,8 @@ class OarSubmitter(Submitter[Options]):
 
     def plan(self, request: Request) -> Plan[Options]:
         request = render.normalised(request)
-        if request.memory and not self._settings.memory_property and not self._warned_of_memory:
-            warn("resources.memory is not passed to OAR, as the memory_property setting names no property for it")
-            self._warned_of_memory = True
+        if request.memory and not self._settings.memory_property:
+            request = request._replace(warnings=(*request.warnings, _MEMORY_IS_IGNORED))
         start = None
         if request.start_time and request.start_time > self._clock.epoch():
             start = self._local_time(request.start_time)
@@ -94,7 +97,9 @@ class OarSubmitter(Submitter[Options]):
         return self._tools.submit_line(_oarsub_call(batch))
 
     def send(self, batch: Batch[Options]) -> list[str]:
-        return self._tools.submit(_oarsub_call(batch))
+        ids = self._tools.submit(_oarsub_call(batch))
+        self._resubmissions.forget(ids)
+        return ids
 
     def is_sending(self, folder: str) -> bool:
         return any(self._tools.is_submitting(f"{folder}/{name}") for name in (_FIRST_WRAPPER, watcher.FILE))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from psij_ext.errors import Unreachable
-from psij_ext.host import Command, Host
+from psij_ext.host import Command, Host, Result
 from psij_ext.lazy import cached_property
 from psij_ext.model import Outcome
 from psij_ext.schedulers.oar import parse, replies
@@ -66,6 +66,16 @@ class OarTools:
         date = Command(["env", "-u", "TZ", "date", "-d", f"@{epoch}", "+%F %T"])
         return self._host.run(date).checked().stdout.strip()
 
+    def _query(self, tool: str, *arguments: str) -> str:
+        return self._data(tool, self._programs.run(tool, *arguments))
+
+    def _data(self, tool: str, answer: Result) -> str:
+        text = answer.checked().stdout
+        if parse.has_no_data(text):
+            self._programs.confirm_nothing_found(tool, answer, "-V", "OAR version")
+            return ""
+        return text
+
     # Jobs by id
 
     def states(self, ids: Iterable[str]) -> dict[str, str]:
@@ -95,7 +105,7 @@ class OarTools:
     def _oarstat(self, ids: Iterable[str], per_query: int, options: Sequence[str]) -> Iterator[str]:
         for some in chunks(list(dict.fromkeys(ids)), per_query):
             selection = [word for job_id in some for word in ("-j", job_id)]
-            yield self._programs.run("oarstat", *options, "-J", *selection).checked().stdout
+            yield self._query("oarstat", *options, "-J", *selection)
 
     # Searches
 
@@ -104,6 +114,8 @@ class OarTools:
 
     def jobs_running_script(self, path: str, owner: str, since: int) -> dict[str, Job]:
         """The jobs, ended ones too, whose command names this file of a batch; and maybe others."""
+        if self._sql_finds_ended_jobs:  # with no bound, which has no index anyway, no wrong clock can hide a job
+            since = 0
         return self._submitted_since(since, owner, f"command LIKE '%/{_within_batches(path)}%'")
 
     def one_job_of_each(self, column: str, owner: str, since: int) -> dict[str, Job]:
@@ -149,19 +161,19 @@ class OarTools:
         return {**self.unfinished(owner), **self._select("-f", "-g", span, *(["-u", owner] if owner else []))}
 
     def _select(self, *options: str) -> dict[str, Job]:
-        return parse.jobs(self._programs.run("oarstat", "-J", *options).checked().stdout)
+        return parse.jobs(self._query("oarstat", "-J", *options))
 
     # Nodes
 
     def resources_by_host(self) -> dict[str, list[Resource]]:
-        return parse.by_host(self._programs.run("oarnodes", "-J").checked().stdout)
+        return parse.by_host(self._query("oarnodes", "-J"))
 
     def outages(self, start: int, end: int) -> dict[str, list[Any]]:
         """By resource, the spans (start, end, state) in which it was out of service."""
         answer = self._programs.run("oarstat", "-J", "-g", f"{self.local_time(start)}, {self.local_time(end)}")
         if answer.code == 255:
             return {}  # OAR 2.6 without cpusets crashes here, however often it is asked
-        return parse.outages(answer.checked().stdout)
+        return parse.outages(self._data("oarstat", answer))
 
     # Changes
 

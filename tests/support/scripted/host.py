@@ -55,6 +55,8 @@ class ScriptedHost(OwnHost):
         #: The command lines of processes that have outlived their caller.
         self.processes = []
         self.locked = set()
+        #: How far the clock is ahead of the file server's.
+        self.seconds_fast = 0
         #: Each call so far, as a list of words: a command line, or an operation and its path.
         self.calls = []
         self._intercept = None
@@ -99,6 +101,12 @@ class ScriptedHost(OwnHost):
         self._call(["write", *paths], lambda: self.files.update(paths))
 
     def append(self, path, text):
+        self._call(["write", path, "(appended)"], lambda: self.grow(path, text))
+
+    def modified_at(self, path):
+        return self._call(["modified_at", path], lambda: self.clock.now - self.seconds_fast)
+
+    def grow(self, path, text):
         """As a job or a daemon would, so it is no call."""
         self.files[path] = self.files.get(path, b"") + text.encode()
 
@@ -108,7 +116,7 @@ class ScriptedHost(OwnHost):
     def under(self, folder):
         return [path for path in self.files if path.startswith(f"{folder}/")]
 
-    def sizes(self, paths):
+    def sizes(self, paths, *, strict=True):
         def size(path):
             if path in self.files:
                 return len(self.files[path])

@@ -10,6 +10,7 @@ from support.scripted.cluster import ScriptedCluster, ScriptedJob
 
 _STATUS = {"waiting": 1, "running": 2, "removed": 3, "exited": 4, "held": 5}
 _OPERATORS = {"=?=": "==", "=!=": "!=", "&&": "and", "||": "or", "true": "True", "false": "False"}
+_EXPRESSIONS = ("PsijNow", "JobAdInformationAttrs")
 _EVENTS = {
     "waiting": (13, "Job was released.\n\tvia condor_release"),
     "held": (12, "Job was held.\n\tvia condor_hold (by user alice)\n\tCode 1 Subcode 0"),
@@ -56,7 +57,8 @@ class ScriptedHTCondor(ScriptedCluster):
         jobs = []
         for proc, commands in enumerate(_read_submit_file(self.host.files[arguments[-1]].decode())):
             literals = {key[1:]: text for key, text in commands.items() if key[0] == "+" and text != "undefined"}
-            ad = {name: json.loads(text) for name, text in literals.items()}
+            ad = {name: json.loads(text) for name, text in literals.items() if name not in _EXPRESSIONS}
+            ad["RequestMemory"] = int(commands.get("request_memory", 1))
             state = "held" if commands.get("hold") == "true" else "waiting"
             member = None if ad.get("PsijWatcher") else proc
             own = {"ad": ad, "log": commands.get("log")}
@@ -69,11 +71,15 @@ class ScriptedHTCondor(ScriptedCluster):
             self._log(job, 0, "Job submitted from host: <127.0.0.1>")
         return f"{jobs[0].id} - {jobs[-1].id}\n"
 
+    def lose_everything(self):
+        self.jobs.clear()
+        self._last_cluster = 0
+
     def _log(self, job, event, text):
         cluster, proc = map(int, job.id.split("."))
         stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(self.now))
         if job.own["log"]:
-            self.host.append(job.own["log"], f"{event:03} ({cluster:03}.{proc:03}.000) {stamp} {text}\n...\n")
+            self.host.grow(job.own["log"], f"{event:03} ({cluster:03}.{proc:03}.000) {stamp} {text}\n...\n")
 
     def note_in_file(self, job):
         event, text = _EVENTS[job.state]
@@ -109,10 +115,15 @@ class ScriptedHTCondor(ScriptedCluster):
     def _listing(self, arguments, *, over):
         wanted = arguments[arguments.index("-attributes") + 1].split(",")
         ads = [self._ad(job) for job in self._selected(arguments, over=over)]
-        return json.dumps([{name: ad[name] for name in wanted if name in ad} for ad in ads], indent=0) if ads else ""
+        ads = [{name: ad[name] for name in wanted if name in ad} for ad in ads]
+        if "-jsonl" in arguments:
+            return "".join(f"{json.dumps(ad)}\n" for ad in ads)
+        return json.dumps(ads, indent=0) if ads else ""
 
     def condor_q(self, arguments, _):
-        return self._listing(arguments, over=False)
+        if "-version" in arguments:
+            return "$CondorVersion: 23.9.6 $\n"
+        return "" if "-factory" in arguments else self._listing(arguments, over=False)
 
     def condor_history(self, arguments, _):
         return self._listing(arguments, over=True)

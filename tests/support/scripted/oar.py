@@ -42,12 +42,16 @@ class ScriptedOar(ScriptedCluster):
         self.jobs.update((job.id, job) for job in jobs)
         return "".join(f"OAR_JOB_ID={job.id}\n" for job in jobs)
 
+    def lose_everything(self):
+        self.jobs.clear()
+        self._last_id = 0
+
     def note_in_file(self, job):
         if job.state == "running" or (job.is_over and job.started):
-            self.host.append(f"{job.folder}/progress", f"{job.member} {'end' if job.is_over else 'start'}\n")
+            self.host.grow(f"{job.folder}/progress", f"{job.member} {'end' if job.is_over else 'start'}\n")
 
     def let_children_run(self, folder):
-        self.host.append(f"{folder}/go", "")
+        self.host.grow(f"{folder}/go", "")
         self.host.files.pop(f"{folder}/waiting", None)
         for job in self.users_jobs():
             if job.folder == folder and job.state == "held" and f"{folder}/held/{job.id}" not in self.host.files:
@@ -69,6 +73,7 @@ class ScriptedOar(ScriptedCluster):
             **{"Job_Id": int(job.id), "state": _WORDS[job.state], "owner": job.owner, "queue": "default"},
             **{"submissionTime": job.submitted, "startTime": job.started or 0, "stopTime": job.started and job.ended},
             "exit_code": job.exit_code and job.exit_code << 8,
+            "resubmit_job_id": 0,
             **job.own,
         }
         return {key: value for key, value in record.items() if full or key not in _ONLY_IN_FULL}

@@ -1,6 +1,12 @@
 """One test's scripted host, scheduler and clock, with sessions and executors on them."""
 
+from unittest.mock import patch
+
+from psij import Job, JobAttributes, JobSpec
+
 from psij_ext import HTCondorExecutor, OARExecutor
+from psij_ext.cli import arguments as command_line
+from psij_ext.cli import main
 from psij_ext.inputs.spec import read_specs
 from psij_ext.operations.find import Selection
 from psij_ext.operations.session import Session
@@ -16,11 +22,16 @@ def spec(*arguments, **custom):
     return {"executable": "/bin/program", "arguments": list(arguments), "attributes": {"custom_attributes": custom}}
 
 
+def job(*arguments, **custom):
+    return Job(JobSpec("/bin/program", list(arguments), attributes=JobAttributes(custom_attributes=custom)))
+
+
 class World:
     def __init__(self, name):
         self.name = name
         self.clock = FakeClock()
         self.host = ScriptedHost(self.clock)
+        self.own_host = self.host
         self.cluster = _KINDS[name][0](self.host)
         self.settings = scheduler_class(name).settings_class()
         #: What would run in the background. A test runs it when it likes.
@@ -31,10 +42,19 @@ class World:
 
     def session(self):
         """Each is as a new process would have it."""
-        return Session(self.settings, self.host, self.host, self.clock, self.threads.append)
+        return Session(self.settings, self.host, self.own_host, self.clock, self.threads.append)
 
     def executor(self):
         return type("Executor", (_KINDS[self.name][1],), {"_open_session": lambda *_: self.session()})()
+
+    def command(self, *argv):
+        """Runs a verb in this process, and gives its exit code."""
+        with patch.object(main, "_open_session", lambda _: self.session()):
+            return main.guarded(lambda: main.run(command_line.parse([argv[0], "--executor", self.name, *argv[1:]])))
+
+    def act(self, verb, *ids):
+        session = self.session()
+        return [outcome.outcome for outcome in session.act(verb, session.targets(Selection(ids)))]
 
     def run_threads(self):
         while self.threads:

@@ -1,0 +1,175 @@
+"""Jobs go in under tokens while clients, ssh links and daemons are killed and frozen at random.
+
+scripts/test.sh --full -k fault_run [--fault-jobs N] [--fault-seed SEED]
+
+The seed fixes the jobs and the sequence of faults, but not what each fault happens to hit.
+"""
+
+import json
+import random
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from psij import Job
+
+ENDS = {"exit 0": ("COMPLETED", 0), "exit 3": ("FAILED", 3), "exit 42": ("FAILED", 42), "kill -9 $$": ("FAILED", 137)}
+#: A refusal, bad input or an internal error is never right here.
+CODES_TO_REPEAT = (3, 4, 130, 143, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT)
+
+
+class Clients:
+    """Runs each script again until it gets through, as a careful caller would."""
+
+    def __init__(self, bed):
+        self._bed = bed
+        self.running = set()
+        self.exits = Counter()
+
+    def call(self, *arguments, stdin=""):
+        for _ in range(200):
+            with self._bed.spawn(*arguments, stdin=subprocess.PIPE) as client:
+                self.running.add(client)
+                printed, said = client.communicate(stdin)
+                self.running.discard(client)
+            self.exits[client.returncode] += 1
+            if client.returncode in (0, 1) and printed.startswith("[") and printed.endswith("]\n"):
+                assert "Invalid job id" not in said, (arguments, said)
+                return json.loads(printed)
+            # A Ctrl-C while Python itself starts gives exit 1.
+            assert client.returncode in CODES_TO_REPEAT or "KeyboardInterrupt" in said, (arguments, printed, said)
+            time.sleep(0.5)
+        pytest.fail(f"{arguments} never got through: {said}")
+
+
+class Faults:
+    def __init__(self, cluster, sshd, clients, seed):
+        self._cluster, self._sshd, self._clients, self._seed = cluster, sshd, clients, seed
+        self._over = threading.Event()
+        self.counts = Counter()
+
+    @contextmanager
+    def going_on(self):
+        kinds = [
+            (0.2, 1.5, [self._kill_a_client] * 3 + [self._freeze_a_client]),
+            (3, 10, [self._drop_links, self._freeze_links, self._stop_sshd]),
+            (8, 20, [self._stop_a_daemon]),
+        ]
+        with ThreadPoolExecutor(len(kinds)) as threads:
+            loops = [threads.submit(self._loop, f"{self._seed}/{n}", *kind) for n, kind in enumerate(kinds)]
+            try:
+                yield
+            finally:
+                self._over.set()
+        for loop in loops:
+            loop.result()
+
+    def _loop(self, seed, shortest_pause, longest_pause, faults):
+        chance = random.Random(seed)
+        while not self._over.wait(chance.uniform(shortest_pause, longest_pause)):
+            fault = chance.choice(faults)
+            fault(random.Random(chance.random()))
+            self.counts[fault.__name__.lstrip("_")] += 1
+
+    def _some_client(self, chance):
+        running = list(self._clients.running)
+        return [chance.choice(running)] if running else []
+
+    def _kill_a_client(self, chance):
+        for client in self._some_client(chance):
+            client.send_signal(chance.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGINT]))
+
+    def _freeze_a_client(self, chance):
+        for client in self._some_client(chance):
+            client.send_signal(signal.SIGSTOP)
+            time.sleep(chance.uniform(0.5, 4))
+            client.send_signal(signal.SIGCONT)
+
+    def _drop_links(self, _):
+        self._sshd.drop_connections()
+
+    def _freeze_links(self, chance):
+        self._sshd.signal_connections(signal.SIGSTOP)
+        time.sleep(chance.uniform(1, 15))
+        self._sshd.signal_connections(signal.SIGCONT)
+
+    def _stop_sshd(self, chance):
+        self._sshd.stop()
+        time.sleep(chance.uniform(1, 4))
+        self._sshd.start()
+
+    def _stop_a_daemon(self, chance):
+        outages = [lambda kind=kind: self._cluster.outage(kind) for kind in self._cluster.outages]
+        with chance.choice([*outages, self._cluster.busy])():
+            time.sleep(chance.uniform(1, 14))
+
+
+def planned_submits(count, chance):
+    """For each submit: its jobs, as a number and a last command, and whether it goes over ssh."""
+    jobs = [(number, chance.choice(list(ENDS))) for number in range(count)]
+    while jobs:
+        size = chance.randint(1, 4)
+        yield jobs[:size], chance.random() < 0.5
+        jobs = jobs[size:]
+
+
+@pytest.mark.full
+@pytest.mark.alone
+@pytest.mark.whole_cluster
+@pytest.mark.timeout(0)
+def test_fault_run(bed, own_sshd, request, capsys):
+    count, seed = request.config.getoption("--fault-jobs"), request.config.getoption("--fault-seed")
+    seed = random.randrange(10**6) if seed is None else seed
+    with capsys.disabled():
+        print(f"\nfault run on {bed.name}: --fault-jobs {count} --fault-seed {seed}")
+    sshd, clients = own_sshd(), Clients(bed)
+    bed.configure(ssh_command=" ".join(sshd.ssh), command_timeout=10, poll_interval=6)
+    faults, executors = Faults(bed.cluster, sshd, clients, seed), [bed.executor(), bed.executor(url=sshd.url)]
+    Path("runs").mkdir()
+
+    def spec(number, last_command):
+        script = f"echo >>runs/{number}; sleep 0.{number % 10}; {last_command}"
+        return {**bed.spec(script, **bed.cluster.harmless_options[number % 5 == 0]), "directory": str(bed.folder)}
+
+    def submit_and_wait(plan):
+        """For each job: its id, the end that `wait` printed, and Job objects that follow it."""
+        jobs, is_remote = plan
+        way = ["--url", sshd.url] if is_remote else []
+        specs = json.dumps([spec(*job) for job in jobs])
+        ids = [row["native_id"] for row in clients.call("submit", "--token", f"t{jobs[0][0]}", *way, stdin=specs)]
+        followers = [[Job() for _ in executors] for _ in ids]
+        for native_id, own in zip(ids, followers):
+            for executor, job in zip(executors, own):
+                executor.attach(job, native_id)
+        records = clients.call("wait", "--id", ",".join(ids), *way)
+        assert [
+            row["native_id"] for row in clients.call("submit", "--token", f"t{jobs[0][0]}", *way, stdin=specs)
+        ] == ids
+        return list(zip(jobs, ids, records, followers))
+
+    with faults.going_on(), ThreadPoolExecutor(6) as threads:
+        plans = planned_submits(count, random.Random(seed))
+        results = [result for some in threads.map(submit_and_wait, plans) for result in some]
+
+    failed_by_scheduler = 0
+    for (number, last_command), native_id, record, followers in results:
+        expected = ENDS[last_command]
+        if bed.cluster.gave_up_on(record["native"].get("resubmitted_as", [native_id])[-1]):
+            expected, failed_by_scheduler = ("FAILED", None), failed_by_scheduler + 1
+        else:
+            assert Path(f"runs/{number}").exists(), (seed, native_id)
+        assert (record["current_state"], record["exit_code"]) == expected, (seed, record)
+        for job in followers:
+            status = job.wait(timedelta(seconds=300))
+            assert status and (str(status.state), status.exit_code) == expected, (seed, native_id, job.status)
+    assert sorted(native_id for _, native_id, *_ in results) == sorted(bed.cluster.first_submissions_from(bed.folder))
+    assert len(results) == count and failed_by_scheduler <= count // 10
+    with capsys.disabled():
+        print(f"faults {dict(faults.counts)}\nexits {dict(clients.exits)}; the scheduler gave up {failed_by_scheduler}")

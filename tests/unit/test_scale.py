@@ -1,0 +1,94 @@
+"""Cost in proportion. These count calls and bytes, which do not depend on the machine; the benchmark has the times."""
+
+import json
+import resource
+import subprocess
+import sys
+
+import pytest
+
+from psij_ext.cli.selection import _listed_ids
+from psij_ext.errors import BadInput
+from psij_ext.inputs.spec import expand_array, read_specs
+from support import CHECKOUT
+from support.scripted.cluster import ScriptedJob
+from support.scripted.world import World, spec
+
+
+def test_many_ended_clusters_cost_one_pass_with_a_short_command():
+    world = World("htcondor")
+    ids = [f"{cluster}.0" for cluster in range(1, 1001)]
+    for native_id in ids:
+        world.cluster.jobs[native_id] = ScriptedJob(native_id, None, 0, "exited", 1, exit_code=0, own={"ad": {}})
+    assert world.states(*ids[::-1], "5000.0") == ["COMPLETED"] * 1000
+    (arguments,) = world.host.commands("condor_history")
+    assert len(arguments) < 10
+
+
+def test_a_named_schedd_that_caps_its_answer_is_asked_again():
+    world = World("htcondor")
+    ids = [f"{cluster}.0" for cluster in range(1, 601)]
+    for native_id in ids:
+        world.cluster.jobs[native_id] = ScriptedJob(native_id, None, 0, "exited", 1, exit_code=0, own={"ad": {}})
+
+    def capped(words, effect):
+        return "".join(effect().splitlines(True)[:550]) if "-jsonl" in words else effect()
+
+    with world.host.intercepting(capped):
+        assert world.states(*(f"{native_id}@far" for native_id in ids)) == ["COMPLETED"] * 600
+
+
+def test_a_ledger_is_written_in_proportion_to_its_batches(world):
+    def bytes_written(count):
+        written = []
+
+        def measure(words, effect):
+            before = len(world.host.files.get(words[1], b""))
+            result = effect()
+            if words[0] == "write" and "/tokens/" in words[1]:
+                written.append(len(world.host.files[words[1]]) - (before if "(appended)" in words else 0))
+            return result
+
+        world.cluster.refusal = lambda jobs: len(jobs) > 1 and world.cluster.too_many
+        with world.host.intercepting(measure):
+            world.submit(*[spec()] * count, token=str(count))
+        return sum(written)
+
+    assert bytes_written(64) < 12 * bytes_written(8)
+
+
+def test_blank_lines_in_a_list_of_ids():
+    """This takes hours if it is quadratic."""
+    assert _listed_ids("1.0" + " \n" * 2_000_000 + " " * 2_000_000 + "2.0\n # 3.0") == ["1.0", "2.0"]
+
+
+@pytest.mark.parametrize("name", ["htcondor", "oar"])
+def test_what_the_members_of_an_array_share_is_stored_once(name):
+    program = f"""
+from psij_ext.inputs.spec import expand_array, read_specs
+from support.scripted.world import World
+world, long = World({name!r}), "x" * 100_000
+spec = {{"script": "#" + long, "arguments": [long], "environment": {{"A": long}}}}
+records = world.session().submit(expand_array(read_specs(spec, world.settings), "1-3000"), "key")
+found = world.records(records[0].native_id, records[-1].native_id)
+print([sum(map(len, world.host.files.values())), *(int(record.arguments == [long]) for record in found)])
+"""
+
+    def little_memory():
+        resource.setrlimit(resource.RLIMIT_AS, (2**28, 2**28))  # a copy for each member would take 900 MB
+
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT / "tests", preexec_fn=little_memory)
+    stored, *whole = json.loads(printed)
+    assert stored < 12_000_000 and whole == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"script": "#" * 8 * 2**20}, {"executable": "x", "stdout_path": "%a" + "y" * 4000}],
+    ids=["script", "path"],
+)
+def test_an_array_that_would_store_too_much_is_refused(world, fields):
+    requests = read_specs(fields, world.settings)
+    assert len(expand_array(requests, "1-1000")) == 1000
+    with pytest.raises(BadInput, match="limit of 128 MiB"):
+        expand_array(requests, "1-100000")
