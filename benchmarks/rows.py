@@ -10,38 +10,11 @@ from pathlib import Path
 
 import peers
 from bare import run
+from measuring import HELD, WITH_PEAK, compare, peak_megabytes, quietly, ratio, shown, timed
 
 from psij_ext.model import UsageRow
 from support.cli import command_line
 from support.history import write_history
-
-HELD = {"hold": True}
-WITH_PEAK = "import sys, psij_ext.cli.main as m; m.main(); print(open('/proc/self/status').read(), file=sys.stderr)"
-
-
-def timed(work, *arguments):
-    started = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - started
-
-
-def quietly(command):
-    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
-
-
-def shown(seconds):
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.2f} s"
-
-
-def compare(work, ours, baseline, rounds, limit, warm_up=True):
-    """Both functions return the seconds that they took."""
-    pairs = [(ours(), baseline()) for _ in range(rounds + warm_up)][warm_up:]
-    return ratio(work, *(statistics.median(column) for column in zip(*pairs)), limit)
-
-
-def ratio(work, mine, bare, limit):
-    verdict = "" if mine / bare <= limit else " MISSED"
-    return f"{work} | {shown(mine)} | {shown(bare)} | {mine / bare:.2f} | {limit}{verdict}"
 
 
 def differing_jobs(bed, count):
@@ -162,7 +135,7 @@ def usage(bed, bare, _):
         write_history("history", range(1, count + 1))
         export = command_line("usage", "--executor", bed.name, "--file", "history")
         done = subprocess.run([sys.executable, "-c", WITH_PEAK, "usage", *export[2:]], capture_output=True, check=True)
-        peaks[count] = int(done.stderr.partition(b"VmHWM:")[2].split()[0]) * 1024 / 1e6
+        peaks[count] = peak_megabytes(done.stderr)
     shown_fields = [*UsageRow._fields[:23], "JobStatus", "RequestGPUs"]
     # State, the time limit, --since and the user's own Cmd and Iwd are worked out from these.
     further = "LastJobStatus LastHoldReasonCode RemoveReason EnteredCurrentStatus AllowedJobDuration"

@@ -14,14 +14,17 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import rows
+import scale
 from bare import BareHTCondor, BareOar
 
 from support.bed import Bed
 from support.clusters import HTCondorPool, OarCluster, Sshd
 
+ROWS = {**rows.ALL, **scale.ALL}
+
 
 def measure(bare, sshd, scratch, wanted):
-    for name, row in rows.ALL.items():
+    for name, row in ROWS.items():
         if wanted and name not in wanted:
             continue
         folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -40,7 +43,7 @@ def measure(bare, sshd, scratch, wanted):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=("htcondor", "oar"))
-    parser.add_argument("rows", nargs="*", help=", ".join(rows.ALL))
+    parser.add_argument("rows", nargs="*", help=", ".join(ROWS))
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
     print("| Scheduler | Work | Ours | Baseline | Ratio | At most |\n|---|---|---|---|---|---|")
