@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from psij import Job, JobStatus
@@ -70,8 +71,13 @@ class Callbacks:
 
     def finish(self) -> None:
         with self._changed:
-            while self._calls and self._changed.wait(_PATIENCE_AT_EXIT):
-                pass
+            for call in list(self._calls):
+                if not self._changed.wait_for(partial(self._has_run, call), _PATIENCE_AT_EXIT):
+                    return
+
+    def _has_run(self, call: _Call) -> bool:
+        """For a call whose predecessors have."""
+        return not self._calls or self._calls[0].queued_at > call.queued_at
 
     def _queue(self, job: Job, status: JobStatus) -> None:
         self._calls.append(_Call(job, status, time.monotonic()))

@@ -29,7 +29,10 @@ def _given(source: object, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(source, name, None)) is not None}
 
 
-def request_of(spec: JobSpec | None, session: Session, config: JobExecutorConfig) -> Request:
+def request_of(
+    spec: JobSpec | None, session: Session, config: JobExecutorConfig, *, prefixed_only: bool = False
+) -> Request:
+    """The first release took only the custom attributes that have a prefix, and its tokens depend on that."""
     if spec is None:
         raise BadInput("the job has no spec")
     if not spec.executable:
@@ -37,6 +40,9 @@ def request_of(spec: JobSpec | None, session: Session, config: JobExecutorConfig
     document = _given(spec, _SPEC + STAGING_FIELDS)
     document["resources"] = _given(spec.resources, _RESOURCES)
     document["attributes"] = _given(spec.attributes, _ATTRIBUTES)
+    if prefixed_only:
+        custom = document["attributes"].get("custom_attributes", {})
+        document["attributes"]["custom_attributes"] = {key: value for key, value in custom.items() if "." in key}
     request = read_spec(document, session.settings, native_needs_prefix=True)
     if request.launcher in jobscript.LAUNCHERS:
         return request

@@ -95,7 +95,8 @@ class SchedulerExecutor(JobExecutor):
             binding.claim([*fresh.values()], self)
             submission = None
             try:
-                submission = self._session.submission([self._request(job) for job in jobs], token)
+                requests = [self._request(job) for job in jobs]
+                submission = self._session.submission(requests, token, lambda: self._as_first_release(jobs))
                 _send(submission, jobs, earlier, already_in)
             finally:
                 self._adopt(fresh, submission.records if submission else [None] * len(jobs))
@@ -103,6 +104,9 @@ class SchedulerExecutor(JobExecutor):
 
     def _request(self, job: Job) -> Request:
         return convert.request_of(job.spec, self._session, self.config)
+
+    def _as_first_release(self, jobs: Sequence[Job]) -> builtins.list[Request]:
+        return [convert.request_of(job.spec, self._session, self.config, prefixed_only=True) for job in jobs]
 
     def _adopt(self, jobs: dict[int, Job], records: Sequence[Record | None]) -> None:
         """Follows the jobs that went in, and frees the others for another try."""

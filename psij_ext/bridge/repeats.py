@@ -23,12 +23,13 @@ _unfinished: WeakKeyDictionary[Job, Unfinished] = WeakKeyDictionary()
 def earlier_try(jobs: Sequence[Job], token: str | None) -> Submission | None:
     """The submit that this one repeats. Raises BadInput if it would send a job that may be in under another token."""
     job_ids = [job.id for job in jobs]
+    repeated = None
     for earlier in {id(entry): entry for job in jobs if (entry := _unfinished.get(job))}.values():
         if earlier.job_ids == job_ids and token in (None, earlier.submission.token):
-            return earlier.submission
-        if earlier.submission.is_in_doubt:
+            repeated = earlier.submission
+        elif earlier.submission.is_in_doubt:
             raise BadInput("one of these jobs may have gone in: repeat that submit with the same list and no new token")
-    return None
+    return repeated
 
 
 def note(jobs: Sequence[Job], submission: Submission | None) -> None:

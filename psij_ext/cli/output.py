@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from psij_ext.errors import Error, Uncertain
+from psij_ext.errors import Error
 from psij_ext.model import Record
 from psij_ext.text import one_line
 
@@ -95,8 +95,6 @@ def failure(error: Error) -> None:
     message = str(error)
     if error.token:
         message += f"; {'some jobs went in, so ' if error.submitted else ''}repeat it only with --token {error.token}"
-    elif isinstance(error, Uncertain) or error.submitted:
-        message += "; no token could be stored, so look for the jobs with get_info before you submit any again"
     say(message)
     if not isinstance(error, CutShort):
         with reader_may_be_gone(sys.stdout):

@@ -73,10 +73,12 @@ def _repeatable(submission: Submission) -> Iterator[None]:
 
 def _print_ids(options: Namespace, records: Sequence[Record]) -> None:
     if reused := [record.native_id for record in records if ID_REUSED in record.native]:
-        raise Refused(
-            f"this token's job went in as {reused[0]}, but that id names another job now: "
-            "add --wait to see what became of it, or use a new token to run it again"
+        refusal = Refused(
+            f"this token's job went in as {reused[0]}, but that id names another job now: add --wait to see what "
+            "became of it. To run it again, submit the jobs that are null under `submitted` with a new token"
         )
+        refusal.submitted = [None if ID_REUSED in record.native else record.native_id for record in records]
+        raise refusal
     if output.has_no_reader(sys.stdout):
         _say_ids(records)
     output.result(options, [{"native_id": record.native_id} for record in records])
@@ -101,13 +103,13 @@ def submit(session: Session, options: Namespace) -> int:
     submission, code = session.submission(requests, options.token), 0
     with _repeatable(submission):
         records = submission.send()
-        if not options.wait:
-            _print_ids(options, records)
-        elif not options.quiet:  # so that Ctrl-C does not lose them
-            _say_ids(records)
-    if options.wait:
-        from psij_ext.cli.wait import until_ended
+        if options.wait:
+            from psij_ext.cli.wait import until_ended
 
-        code = until_ended(session, options, records, None)
+            if not options.quiet:
+                _say_ids(records)
+            code = until_ended(session, options, records, None)
+        else:
+            _print_ids(options, records)
     clear_old_files(session)
     return code

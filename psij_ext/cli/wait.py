@@ -15,7 +15,7 @@ from psij_ext.cli.actions import say_unknown
 from psij_ext.cli.selection import read_selection
 from psij_ext.errors import Refused, TimedOut, Unreachable
 from psij_ext.inputs import values
-from psij_ext.model import Record, State
+from psij_ext.model import ID_REUSED, Record, State
 from psij_ext.operations.session import Session
 from psij_ext.text import one_line
 
@@ -24,11 +24,11 @@ _READER_CHECK_SECONDS = 2
 
 def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
     """An end that was read from a log lacks figures that the scheduler has."""
-    full: dict[str, Record] = {}
+    ended = [record for record in records if record.ended]
     with suppress(Unreachable):
-        ended = [record for record in records if record.ended]
-        full = {record.native_id: record for record in session.find_again(ended) if record and record.ended}
-    return [full.get(record.native_id, record) if record.ended else record for record in records]
+        ended = [new if new and new.ended else old for old, new in zip(ended, session.find_again(ended))]
+    in_order = iter(ended)
+    return [next(in_order) if record.ended else record for record in records]
 
 
 def _steps(before: Record, after: Record) -> list[Record]:
@@ -71,7 +71,8 @@ def _next_updates(updates: SimpleQueue[Record], deadline: float | None, *, is_st
 
 
 def until_ended(session: Session, options: Namespace, records: Sequence[Record], timeout: float | None) -> int:
-    latest = {record.native_id: record for record in records}
+    # A lost job can share its id with a later one of the same submit.
+    latest = {record.native_id + " (lost)" * (ID_REUSED in record.native): record for record in records}
     followed = [native_id for native_id, record in latest.items() if not record.ended]
     pending = set(followed)
     deadline = None if timeout is None else time.monotonic() + timeout

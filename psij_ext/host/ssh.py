@@ -26,7 +26,7 @@ _ADDRESS = re.compile(
 )
 #: sshd allows ten sessions on a connection, and other processes share ours.
 _MAX_CHANNELS = 4
-_FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:tail|head|stat|ls): .*: (.*)$")
+_FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:bash: .*)?(?:tail|head|stat|ls):(?: .*:)? (.*)$")
 #: A broken pipe only means that `head` has had enough.
 _NO_FAILURE = ("No such file or directory", "Not a directory", "Broken pipe")
 
@@ -174,8 +174,9 @@ class SshHost(Host):
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
         file, cut = quote(path), "" if limit is None else f" | LC_ALL=C head -c {limit}"
         content = f"LC_ALL=C tail -c +{offset + 1} -- {file}{cut}"
-        why_not = f"LC_ALL=C stat -L --printf '' -- {file} && false"
-        result = self._reading(f"if [[ -f {file} ]]; then {content}; else {why_not}; fi", "read", path)
+        # `-f` is false after any error too, so `stat` has the last word.
+        is_file = f"[[ -f {file} || $(LC_ALL=C stat -L -c %F -- {file}) == regular* ]]"
+        result = self._reading(f"{is_file} && {content}", "read", path)
         return None if result.code else result.output
 
     def sizes(self, paths: Sequence[str], *, strict: bool = True) -> list[int]:

@@ -87,11 +87,7 @@ class Cleaner:
             with suppress(Error):
                 if batch := self._read_batch(folder, now):
                     batches.append(batch)
-        known = [
-            Record(native_id, State.UNKNOWN, native=Origin(batch.folder, member).native_fields())
-            for batch in batches
-            for member, native_id in enumerate(batch.ids)
-        ]
+        known = [self._known(batch, member) for batch in batches for member in range(len(batch.ids))]
         records = iter(ask_again(self._scheduler.jobs, known, brief=True))
         spent = []
         for batch in batches:
@@ -100,6 +96,15 @@ class Cleaner:
                 if self._is_spent(batch, own, iso_time(cutoff) or ""):
                     spent.append(batch)
         return spent
+
+    def _known(self, batch: _OldBatch, member: int) -> Record:
+        return Record(
+            batch.ids[member],
+            State.UNKNOWN,
+            owner=self._host.identity.user,
+            submission_time=iso_time(marked_at(batch.folder)),
+            native=Origin(batch.folder, member).native_fields(),
+        )
 
     def _read_batch(self, folder: str, now: float) -> _OldBatch | None:
         stored, ids = manifest.read(self._workdir, folder), self._workdir.receipt(folder)
@@ -112,7 +117,8 @@ class Cleaner:
     def _is_spent(self, batch: _OldBatch, records: Sequence[Record | None], cutoff: str) -> bool:
         if any(record and (not record.ended or (record.end_time or "") > cutoff) for record in records):
             return False
-        if not all(records) and self._workdir.read(f"{batch.folder}/{FORGOTTEN}") is None:
+        is_forgotten = not all(record and record.end_time for record in records)
+        if is_forgotten and self._workdir.read(f"{batch.folder}/{FORGOTTEN}") is None:
             self._workdir.write(batch.folder, {FORGOTTEN: ""})  # one odd answer must not cost a live job its files
             return False
         return True
@@ -121,7 +127,10 @@ class Cleaner:
         if not batches:
             return
         submitter = self._scheduler.submitter()
-        paths = [path for folder, ids, _ in batches for path in (folder, *submitter.leftovers(folder, ids))]
+        paths = [batch.folder for batch in batches]
+        for folder, ids, _ in batches:
+            with suppress(Error):
+                paths += submitter.leftovers(folder, ids)
         self._host.remove(paths)
         names = sorted({batch.ledger_name for batch in batches if batch.ledger_name})
         sizes = self._host.sizes([f"{self._workdir.tokens}/{name}" for name in names], strict=False)

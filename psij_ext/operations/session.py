@@ -6,7 +6,7 @@ Each method imports what it needs, since a script runs one verb and should load 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.clock import SYSTEM_CLOCK, Clock, HostClock, ThreadStarter, start_daemon_thread
 from psij_ext.host import Host, OwnHost, connect
@@ -58,11 +58,18 @@ class Session:
 
     # Submitting
 
-    def submission(self, requests: Sequence[Request], token: str | None = None) -> Submission:
+    def submission(
+        self,
+        requests: Sequence[Request],
+        token: str | None = None,
+        as_first_release: Callable[[], Sequence[Request]] | None = None,
+    ) -> Submission:
         """Checks the requests, and sends nothing yet."""
         from psij_ext.operations.submit import Submission
 
-        return Submission(self._scheduler, self.settings, self._own_host, self._clock, requests, token)
+        return Submission(
+            self._scheduler, self.settings, self._own_host, self._clock, requests, token, as_first_release
+        )
 
     def submit(self, requests: Sequence[Request], token: str | None = None) -> list[Record]:
         return self.submission(requests, token).send()

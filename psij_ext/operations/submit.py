@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, Callable
 
 from psij_ext.clock import Clock
 from psij_ext.errors import (
@@ -44,7 +44,9 @@ class Submission:
         clock: Clock,
         requests: Sequence[Request],
         token: str | None,
+        as_first_release: Callable[[], Sequence[Request]] | None = None,
     ) -> None:
+        """`as_first_release` gives the requests as that release read the same specs, for a token that it stored."""
         self._scheduler = scheduler
         self._workdir = scheduler.workdir
         self._settings = settings
@@ -53,6 +55,8 @@ class Submission:
         self._planner = Planner(scheduler, clock, requests)
         self._submitter = self._planner.submitter
         self._has_callers_token = token is not None
+        self._as_first_release = as_first_release
+        self._was_locked_out = False
         token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
         spare = (lambda: (own_host, spare_tokens_folder(own_host, settings))) if self._workdir.host.remote else None
         self._ledger = Ledger(self._workdir, requests, token, spare)
@@ -66,12 +70,12 @@ class Submission:
     @property
     def has_begun(self) -> bool:
         """Some of the jobs are in, or may be."""
-        return bool(self._ledger.attempts)
+        return bool(self._ledger.attempts) or self._was_locked_out
 
     @property
     def is_in_doubt(self) -> bool:
         """Some jobs may be in although they have no record."""
-        return not all(self.records[attempt.positions[-1]] for attempt in self._ledger.attempts)
+        return self._was_locked_out or not all(self.records[attempt.positions[-1]] for attempt in self._ledger.attempts)
 
     @property
     def knows_earlier_tries(self) -> bool:
@@ -81,15 +85,16 @@ class Submission:
         """`earlier` is the last try in this process. `already_in` has ids that the token must know."""
         with self._token_lock():
             if self._has_callers_token:
-                self._ledger.load(earlier._ledger if earlier else None)
+                self._ledger.load(earlier._ledger if earlier else None, self._as_first_release)
             self._check_already_in(already_in or {})
             try:
                 resumed = list(self._ledger.attempts)
                 for attempt in resumed:
                     self._resume(attempt)
-                self._check_resumed([attempt for attempt in resumed if attempt.ids])
                 self._check_already_in(already_in or {})  # an attempt may have been given up
                 self._send_the_rest()
+                # Last, as the rest may itself have been given those ids.
+                self._check_resumed([attempt for attempt in resumed if attempt.ids])
             except Error as error:
                 self.explain(error)
                 raise
@@ -99,8 +104,10 @@ class Submission:
         """Tells the error what a repeat must know, however the submit was cut short."""
         if any(ids := self._ledger.ids()):
             error.submitted = ids
-        if self.has_begun and self._ledger.keep():
+        if self.has_begun and (self._has_callers_token or self._ledger.keep()):
             error.token = self.token
+        elif self.has_begun:
+            error.args = (f"{error}; no token could be stored, so look for the jobs before you submit any again",)
 
     @contextmanager
     def _token_lock(self) -> Iterator[None]:
@@ -110,6 +117,7 @@ class Submission:
                 try:
                     held.enter_context(self._own_host.lock(path, max(60, 3 * self._settings.command_timeout)))
                 except TimeoutError:
+                    self._was_locked_out = True
                     busy = Uncertain("another process is still submitting with this token")
                     busy.token = self.token
                     raise busy from None

@@ -27,6 +27,8 @@ Listener = Callable[[Record], None]
 
 #: Not at once, so that a run of attach calls shares a query.
 _ATTACH_DELAY = 0.02
+#: For so long after an id was looked up, another attach to it takes the same job. No id comes again that soon.
+_ATTACH_REUSE = 3
 #: How long after a wrapper's last word the scheduler is asked without a pause. OAR usually takes under a second.
 _ENDING_SECONDS = 3
 #: So long, at most, may a job that was seen be missing before it counts as lost.
@@ -77,6 +79,8 @@ class Tracker:
         self._entries: dict[_Entry, None] = {}
         #: Jobs whose program is over, each with the time up to which it is asked about at every step.
         self._ending: dict[_Entry, float] = {}
+        #: By id: the entry that it was last looked up for, and when.
+        self._looked_up: dict[str, tuple[_Entry, float]] = {}
         self._needs_query = False
         self._next_identity_check = clock.monotonic() + _IDENTITY_INTERVAL
 
@@ -130,11 +134,15 @@ class Tracker:
         entry = _Entry(job if isinstance(job, str) else job.native_id, listener, owner)
         self._entries[entry] = None
         self._pace.start(now)
-        if isinstance(job, str):
-            self._pace.hurry(now + _ATTACH_DELAY)
-        else:
+        if not isinstance(job, str):
             self._needs_query = True
             self._update(entry, job, now)
+            return
+        other, looked_up_at = self._looked_up.get(job, (None, 0))
+        if other and other.phase is not Phase.UNSEEN and now - looked_up_at < _ATTACH_REUSE:
+            self._publish({entry: other.record}, now)
+        else:
+            self._pace.hurry(now + _ATTACH_DELAY)
 
     def _poll_files(self, now: float) -> None:
         self._files.poll(now)
@@ -201,6 +209,8 @@ class Tracker:
         found = self._jobs.lookup_each(_ids(unseen))
         # An id that was unknown when it was attached may have come to stand for other jobs, as a cluster's does.
         exact = {native_id: record for native_id, record in found.items() if record.native_id == native_id}
+        now = self._clock.monotonic()
+        self._looked_up.update((entry.record.native_id, (entry, now)) for entry in unseen)
         return {entry: exact.get(entry.record.native_id) for entry in unseen}
 
     def _later_answers(self, now: float) -> dict[_Entry, Record | None]:
@@ -259,6 +269,7 @@ class Tracker:
     def _remove(self, entry: _Entry) -> None:
         del self._entries[entry]
         self._ending.pop(entry, None)
+        self._looked_up.pop(entry.record.native_id, None)
         if entry.origin:
             self._files.remove(entry.origin, entry)
 

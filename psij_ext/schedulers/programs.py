@@ -11,6 +11,9 @@ from psij_ext.host import Command, Host, Result
 from psij_ext.inputs.settings import Settings
 from psij_ext.text import excerpt, unknown
 
+#: What Perl, Python and HTCondor say of their own code or settings while they work as they should.
+_HARMLESS = re.compile("Use of uninitialized value|[Dd]eprecat").search
+
 
 class Programs:
     def __init__(self, host: Host, settings: Settings, names: Sequence[str], *, setuid: bool = False) -> None:
@@ -37,8 +40,8 @@ class Programs:
         A site's wrapper may print a banner at every call. To tell, the tool is run with `probe`, an option that asks
         the scheduler nothing and prints `proof`. Lines that come then too are the banner.
         """
-        harmless = re.search("(?i)warning|uninitialized value", answer.stderr)
-        said = _lines(answer.stdout if harmless else f"{answer.stdout}\n{answer.stderr}")
+        warnings = [line for line in answer.stderr.splitlines() if not _HARMLESS(line)]
+        said = _lines("\n".join([answer.stdout, *warnings]))
         if not said:
             return
         trial = self.run(name, probe)

@@ -108,28 +108,33 @@ class Ledger:
     def _entry(self) -> dict[str, Any]:
         return {"digest": self._digest, "shortened": True, "attempts": [attempt.to_json() for attempt in self.attempts]}
 
-    def load(self, unstored: Ledger | None = None) -> None:
+    def load(self, last_try: Ledger | None, as_first_release: Callable[[], Sequence[Request]] | None) -> None:
         """Takes over the earlier attempts under this token, and stores each change from now on.
 
-        `unstored` is the ledger of an earlier try in this process, which serves if no file could be written.
+        `last_try` is from this process. It serves if its file could not be written, or is in another work directory.
         """
-        earlier = _read(self._workdir.host, self._path)
-        if earlier is None:
-            earlier = self._take_spare()
-        if earlier is None and unstored and not unstored.is_stored:
-            earlier = unstored._entry()
+        earlier = _read(self._workdir.host, self._path) or self._take_spare() or (last_try and last_try._entry())
         if earlier and earlier["attempts"]:
-            expected = self._digest if earlier.get("shortened") else digest(self._requests, shortened=False)
-            if earlier["digest"] != expected:
+            if not self._matches(earlier, as_first_release):
                 raise BadInput(f"the token {excerpt(self.token)} was used for another spec")
             self.attempts = [Attempt.from_json(stored) for stored in earlier["attempts"]]
         self.is_stored = True
+
+    def _matches(self, entry: Mapping[str, Any], as_first_release: Callable[[], Sequence[Request]] | None) -> bool:
+        stored: str = entry["digest"]
+        if entry.get("shortened"):
+            return stored == self._digest
+        if stored == digest(self._requests, shortened=False):
+            return True
+        return as_first_release is not None and stored == digest(as_first_release(), shortened=False)
 
     def _take_spare(self) -> dict[str, Any] | None:
         if not self._spare:
             return None
         host, folder = self._spare()
-        if entry := _read(host, f"{folder}/{self.file_name}"):
+        entry = _read(host, f"{folder}/{self.file_name}")
+        # After a repeat through the wrong host, it must still be there for the right one.
+        if entry and all(attempt["folder"].startswith(f"{self._workdir.batches}/") for attempt in entry["attempts"]):
             self._workdir.write(self._workdir.tokens, {self.file_name: json.dumps(entry)}, atomic=True)
             host.remove([f"{folder}/{self.file_name}"])
         return entry

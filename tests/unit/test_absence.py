@@ -15,7 +15,7 @@ from support.scripted.world import World, spec
 NO_LIBRARY = "error while loading shared libraries: libx.so: cannot open shared object file: No such file or directory"
 COMPLAINTS = [
     (0, "The scheduler is closed for maintenance.\n", ""),
-    (0, "", "Cannot fetch ads\n"),
+    (0, "", "WARNING: no query was made\n"),
     (127, "", NO_LIBRARY),
 ]
 

@@ -115,6 +115,12 @@ def test_a_cluster_number_means_the_unmade_jobs_too(replayed):
     assert [(record.current_state, record.cause) for record in replayed.records("5")] == [("CANCELED", "removed")] * 6
 
 
+def test_unmade_jobs_are_not_taken_for_earlier_holders_of_their_ids(replayed):
+    earlier = {"ClusterId": 5, "JobStatus": 4, "ExitCode": 0, "QDate": 1000, "CompletionDate": 2000}
+    replayed.history = [{**earlier, "ProcId": proc} for proc in range(8)]
+    assert replayed.states("5") == ["QUEUED"] * 6
+
+
 def test_an_edited_request_replaces_the_one_that_was_submitted(folder):
     world = World("htcondor")
     (native_id,) = world.submit({**spec(), "resources": {"memory": 5 * 2**20 + 1}})

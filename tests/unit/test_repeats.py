@@ -1,5 +1,6 @@
 """Every way out of a submit can be repeated safely, from Python and from the command."""
 
+import hashlib
 import io
 import json
 import os
@@ -98,7 +99,8 @@ def test_a_repeat_is_safe_when_no_ledger_could_be_stored(world):
 
 
 def test_a_broken_link_leaves_the_ledger_on_the_callers_machine(world):
-    world.own_host, world.host.address = ScriptedHost(world.clock), "far"
+    world.own_host = ScriptedHost(world.clock)
+    world.host.address = world.settings.submit_host = "far"
 
     def link_dies(words, effect):
         if world.cluster.jobs:
@@ -110,6 +112,10 @@ def test_a_broken_link_leaves_the_ledger_on_the_callers_machine(world):
 
     with world.host.intercepting(link_dies), pytest.raises(Uncertain) as raised:
         world.submit()
+    world.settings.work_directory, right = "/wrong", world.settings.work_directory
+    with pytest.raises(Uncertain, match="another machine"):
+        world.submit(token=raised.value.token)
+    world.settings.work_directory = right
     assert world.submit(token=raised.value.token) == list(world.cluster.jobs)
     assert (len(world.cluster.jobs), world.own_host.files) == (1, {})
 
@@ -157,6 +163,56 @@ def test_the_same_list_or_its_rest_after_a_refused_second_batch(world, again):
     world.cluster.refusal = lambda _: None
     executor.submit_many(jobs[again])
     assert [one.native_id for one in jobs] == [entry.id for entry in world.cluster.users_jobs()[1:]]
+
+
+def test_a_job_that_went_in_alone_is_not_sent_again_with_its_first_list(world):
+    executor, jobs = world.executor(), two_batches(world)
+    world.cluster.refusal = lambda _: len(world.cluster.jobs) >= 2 and "the queue is full"
+    with pytest.raises(SubmitException):
+        executor.submit_many(jobs)
+    world.cluster.refusal = lambda _: None
+    with after_submit(world, throw(KeyboardInterrupt())), pytest.raises(KeyboardInterrupt):
+        executor.submit(jobs[1])
+    with pytest.raises(InvalidJobException, match="may have gone in"):
+        executor.submit_many(jobs)
+    assert len(world.cluster.users_jobs()) == 3
+
+
+def test_a_job_whose_token_was_busy_keeps_that_token(world):
+    world.executor().submit(job(), token="key")
+    world.host.locked.add(world.host.commands("lock")[0][0])
+    with pytest.raises(SubmitException, match="another process"):
+        world.executor().submit(one := job(), token="key")
+    world.host.locked.clear()
+    world.executor().submit(one)
+    assert [one.native_id] == list(world.cluster.jobs)
+
+
+def test_a_job_in_doubt_stays_so_in_another_work_directory(world):
+    with after_submit(world, throw(KeyboardInterrupt())), pytest.raises(KeyboardInterrupt):
+        world.executor().submit(one := job())
+    world.settings.work_directory = "/elsewhere"
+    with pytest.raises(SubmitException, match="another machine"):
+        world.executor().submit(one)
+    assert len(world.cluster.jobs) == 1
+
+
+def test_a_token_of_the_first_release_ignored_attributes_with_no_prefix(world):
+    (native_id,) = world.submit(token="key")
+    (path,) = world.paths("/tokens/")
+    text = b'[{"duration": 600, "executable": "/bin/program", "name": "/bin/program"}]'
+    attempts = json.loads(world.host.files[path])["attempts"]
+    world.host.files[path] = json.dumps({"digest": hashlib.sha256(text).hexdigest(), "attempts": attempts}).encode()
+    world.executor().submit(one := job(comment="run 7"), token="key")
+    assert [one.native_id] == [native_id] == list(world.cluster.jobs)
+
+
+def test_ctrl_c_while_a_submit_waits(world, capsys):
+    world.threads = type("Threads", (), {"append": lambda *_: throw(KeyboardInterrupt())()})()
+    assert world.command("submit", "--wait", "--quiet", "--", "true") == 130
+    error = json.loads(capsys.readouterr().out)["error"]
+    assert world.command("submit", "--token", error["token"], "--", "true") == 0
+    assert error["submitted"] == list(world.cluster.jobs)
 
 
 def test_a_partial_submit_has_a_token_whatever_the_error(world):

@@ -5,6 +5,7 @@ import json
 import pytest
 from psij import Job, JobState
 
+from psij_ext.errors import Refused
 from support.scripted.following import Following, states
 from support.scripted.world import World, job, spec
 
@@ -92,7 +93,9 @@ def test_a_successor_neither_keeps_nor_loses_files(world):
     world.submit(spec(hold=True))
     native_id = reuse(world, hold=True)
     world.clock.sleep(31 * DAY)
-    world.session().clear_old_files()
+    for _ in range(2):
+        world.clock.sleep(3600)
+        world.session().clear_old_files()
     assert world.paths("manifest.json") == [f"{world.cluster.jobs[native_id].folder}/manifest.json"]
 
 
@@ -118,3 +121,47 @@ def test_a_remembered_resubmission_does_not_outlive_the_ids():
     world.cluster.run(first_id, 4)
     following.run_for(40)
     assert [old[-1].cause, new[-1].exit_code] == ["lost", 4]
+
+
+def test_a_remembered_resubmission_deletes_no_other_job():
+    world = World("oar")
+    executor, old = world.executor(), job()
+    executor.submit(old)
+    world.cluster.resubmit(old.native_id)
+    executor.info([old])
+    world.cluster.lose_everything()
+    world.executor().submit_many(new := [job(), job()])
+    executor.cancel(new[0])
+    assert world.states("1", "2") == ["CANCELED", "QUEUED"]
+
+
+def test_a_command_that_a_site_rewrote_is_still_the_same_job():
+    world = World("oar")
+    executor, one = world.executor(), job()
+    executor.submit(one)
+    own = world.cluster.jobs[one.native_id].own
+    own["command"] = f"source /etc/site; {own['command']}"
+    assert executor.cancel_many([one])[0].outcome == "done"
+
+
+def test_the_rest_of_a_submit_may_get_the_id_of_its_lost_part(world):
+    other_batch = {"rank": "1"} if world.name == "htcondor" else {"type": "x"}
+    specs = [spec("a"), spec("b", **other_batch)]
+    world.cluster.refusal = lambda _: world.cluster.jobs and "the queue is full"
+    with pytest.raises(Refused):
+        world.submit(*specs, token="key")
+    world.cluster.lose_everything()
+    first, second = world.submit_records(*specs, token="key")
+    assert (first.native_id, first.cause, second.cause) == (second.native_id, "lost", None)
+
+
+def test_files_stay_for_keep_days_after_an_end_that_only_the_log_has():
+    world = World("htcondor")
+    (native_id,) = world.submit()
+    world.clock.sleep(31 * DAY)
+    world.cluster.run(native_id)
+    reuse(world)
+    for _ in range(3):
+        world.clock.sleep(3600)
+        world.session().clear_old_files()
+    assert len(world.paths("manifest.json")) == 2

@@ -96,7 +96,8 @@ class CondorJobs(Jobs):
 
     def _records(self, schedd: str | None, jobs: Sequence[str], attributes: Sequence[str]) -> dict[str, Record]:
         records, full_ads = self._made_jobs(schedd, jobs, attributes)
-        absent = [job for job in jobs if job not in records]
+        # What only an old log knows may be an earlier holder of the id.
+        absent = [job for job in jobs if job not in records or (records[job].ended and job not in full_ads)]
         if not absent:
             return records
         clusters = {ids.cluster_of(job) for job in absent}
@@ -109,7 +110,8 @@ class CondorJobs(Jobs):
                 found.setdefault(cluster, remains)
         for cluster in clusters & found.keys():
             for job, record in factories.unmade_jobs(found[cluster], schedd, self._clock.epoch()).items():
-                records.setdefault(job, record)
+                if job not in records or _ended_before(records[job], record):
+                    records[job] = record
         return records
 
     def _made_jobs(
@@ -197,6 +199,11 @@ def _only(jobs: Sequence[str], found: dict[str, Ad]) -> dict[str, Ad]:
     return {job: ad for job, ad in found.items() if job in wanted or ids.cluster_of(job) in wanted}
 
 
+def _ended_before(record: Record, other: Record) -> bool:
+    """Whether it was over before the other was submitted."""
+    return bool(record.end_time and other.submission_time and record.end_time < other.submission_time)
+
+
 def _latest_cluster(members: list[Record]) -> list[Record]:
     """Leaves out the jobs of an earlier cluster that had the same number."""
     latest = max(members, key=lambda record: (not record.ended, record.submission_time or ""))
@@ -206,6 +213,6 @@ def _latest_cluster(members: list[Record]) -> list[Record]:
     def is_earlier(record: Record) -> bool:
         if not record.ended:
             return False
-        return record.batch != latest.batch or (record.end_time or "9") < (latest.submission_time or "")
+        return record.batch != latest.batch or _ended_before(record, latest)
 
     return [record for record in members if not is_earlier(record)]

@@ -173,6 +173,8 @@ class CondorTools:
             answer = self._host.run(command._replace(timeout=timeout, streaming=is_long))
         except Interrupted as error:
             return f"{error}; `wait` gives it as long as it needs"
+        except Unreachable as error:
+            return str(error)
         return answer.complaint if answer.code else None
 
     # Submitting

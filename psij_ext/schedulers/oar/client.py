@@ -39,7 +39,7 @@ class Client(Scheduler):
     def submitter(self) -> Submitter[Any]:
         from psij_ext.schedulers.oar.submit import OarSubmitter
 
-        return OarSubmitter(self._tools, self._resubmissions, self._settings, self.workdir, self._clock)
+        return OarSubmitter(self._tools, self._settings, self.workdir, self._clock)
 
     def progress_reader(self) -> ProgressReader:
         from psij_ext.schedulers.oar.follow import WrapperReports

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -56,22 +57,23 @@ class OarJobs(Jobs):
     def identify(self, records: dict[str, Record]) -> dict[str, Record]:
         """The cheap query gives only a state, whichever job has the id."""
         identified = {key: record for key, record in records.items() if record.is_identified or record.is_unanswered}
-        current = {key: self._resubmissions.current_id(key) for key in records if key not in identified}
-        jobs = self._with_commands(list(current.values()))
-        for native_id, job_id in current.items():
-            if job := jobs.get(job_id):
-                found, record = parse.origin_and_label(job), records[native_id]
+        for native_id, job in self._with_commands([key for key in records if key not in identified]).items():
+            if record := records.get(native_id):
+                found = parse.origin_and_label(job)
+                origin = found[0].native_fields() if found else {}
                 identified[native_id] = record._replace(
                     submission_time=iso_time(parse.integer(job.get("submission_time"))),
                     dispatch_time=parse.dispatch_time(job),
-                    native={**record.native, **(found[0].native_fields() if found else {})},
+                    native={**record.native, **origin, "command": job.get("command")},
                 )
         return identified
 
     def is_same_job(self, known: Record, answer: Record) -> bool:
-        """A resubmitted job has a new time of submission."""
-        was_resubmitted = bool(self._resubmissions.later_ids(known.native_id))
-        return known.batch == answer.batch if was_resubmitted else known.is_same_job(answer)
+        if known.batch:
+            # Not the whole folder: a site's rules may rewrite the command, and its bytes may not survive in JSON.
+            return f"/{os.path.basename(known.batch)}/" in str(answer.native.get("command"))
+        # A resubmitted job has a new time of submission.
+        return known.is_same_job(answer) or (not answer.batch and "resubmitted_as" in answer.native)
 
     def _with_commands(self, ids: Sequence[str]) -> dict[str, Job]:
         jobs = self._tools.jobs(ids, full=False)
@@ -80,18 +82,18 @@ class OarJobs(Jobs):
         return jobs
 
     def _by_state_alone(self, ids: Sequence[str]) -> tuple[dict[str, Record], Sequence[str]]:
-        """Brief records of the jobs that have not ended, and the ids of those that have."""
-        current_id = self._resubmissions.current_id
-        words = self._tools.states(map(current_id, ids))
-        records, ended = {}, []
+        """Brief records, and the ids that need full ones: ended jobs, and resubmitted ones to check their chain."""
+        later_ids = self._resubmissions.later_ids
+        words = self._tools.states(native_id for native_id in ids if not later_ids(native_id))
+        records, in_full = {}, []
         for native_id in ids:
-            word = words.get(current_id(native_id))
-            if word in parse.FINAL_WORDS:
-                ended.append(native_id)
+            word = words.get(native_id)
+            if word in parse.FINAL_WORDS or later_ids(native_id):
+                in_full.append(native_id)
             elif word:
                 status = parse.live_status(word)
                 records[native_id] = Record(native_id, status.current_state, word, status.reason)
-        return records, ended
+        return records, in_full
 
     def _record(self, native_id: str, job: Job) -> Record:
         record = parse.record(native_id, job, self._clock.epoch())

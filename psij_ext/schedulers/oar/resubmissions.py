@@ -27,18 +27,15 @@ class Resubmissions:
     def current_id(self, native_id: str) -> str:
         return self._later_ids.get(native_id, [native_id])[-1]
 
-    def forget(self, ids: Iterable[str]) -> None:
-        for native_id in ids:
-            self._later_ids.pop(native_id, None)
-
     def latest_jobs(self, ids: Iterable[str]) -> dict[str, Job]:
         """For each id, the full record of the last job in its chain."""
         ids = list(ids)
         remembered = [native_id for native_id in ids if self.later_ids(native_id)]
         found = self._follow_chains(ids)
         if stale := [native_id for native_id in remembered if not self._ends_chain(native_id, found.get(native_id))]:
-            self.forget(stale)
-            found = {native_id: job for native_id, job in found.items() if native_id not in stale}
+            for native_id in stale:
+                self._later_ids.pop(native_id, None)
+                found.pop(native_id, None)
             found.update(self._follow_chains(stale))
         now = self._clock.epoch()
         if unsure := [native_id for native_id, job in found.items() if parse.may_get_successor(job, now)]:

@@ -16,7 +16,6 @@ from psij_ext.schedulers.base import Batch, Plan, Submitter
 from psij_ext.schedulers.oar import dependencies, nodes, parse, render
 from psij_ext.schedulers.oar.follow import PROGRESS_FILE
 from psij_ext.schedulers.oar.parse import Job
-from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
 from psij_ext.workdir import label
@@ -36,11 +35,8 @@ class OarSubmitter(Submitter[Options]):
     batch_limit = 10_000
     is_atomic = False
 
-    def __init__(
-        self, tools: OarTools, resubmissions: Resubmissions, settings: OARSettings, workdir: Workdir, clock: Clock
-    ) -> None:
+    def __init__(self, tools: OarTools, settings: OARSettings, workdir: Workdir, clock: Clock) -> None:
         self._tools = tools
-        self._resubmissions = resubmissions
         self._settings = settings
         self._workdir = workdir
         self._clock = clock
@@ -97,9 +93,7 @@ class OarSubmitter(Submitter[Options]):
         return self._tools.submit_line(_oarsub_call(batch))
 
     def send(self, batch: Batch[Options]) -> list[str]:
-        ids = self._tools.submit(_oarsub_call(batch))
-        self._resubmissions.forget(ids)
-        return ids
+        return self._tools.submit(_oarsub_call(batch))
 
     def is_sending(self, folder: str) -> bool:
         return any(self._tools.is_submitting(f"{folder}/{name}") for name in (_FIRST_WRAPPER, watcher.FILE))
