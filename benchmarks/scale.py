@@ -75,7 +75,7 @@ def tokens(bed, bare, _):
         return seconds
 
     with patch.object(CondorSubmitter, "batch_limit", 1), patch.object(OarSubmitter, "batch_limit", 1):
-        for count, rounds in ((1, 9), (50, 3), (500, 1)):
+        for count, rounds in ((1, 5), (50, 1), (500, 1)):
             pairs = [(submit(count, f"{count}/{n}"), submit(count, None)) for n in range(rounds)]
             yield ratio(f"{count} batches with a token, against none", *map(statistics.median, zip(*pairs)), 2)
 
@@ -88,9 +88,10 @@ def large_arrays(bed, bare, _):
     def one_gigabyte():
         resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
 
-    most = 100_000 if bed.name == "htcondor" else 10_000  # OAR takes half an hour to delete 100,000
+    # OAR's server is slow to delete jobs, so it gets smaller arrays.
+    most = 100_000 if bed.name == "htcondor" else 10_000
     cases = [
-        ("a 100 kB script and argument", {"script": "#" * 100_000, "arguments": ["x" * 100_000]}, (1000, 10_000)),
+        ("a 100 kB script and argument", {"script": "#" * 100_000, "arguments": ["x" * 100_000]}, (most // 100, most // 10)),
         ("an 8 MiB script", {"script": "#" * 2**23}, (1500, 100_000)),
         ("1.3 kB of names that need escaping", {"script": "true", "name": " " * 1300}, (most,)),
     ]

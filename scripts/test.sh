@@ -17,6 +17,7 @@ case ${1:-} in
 esac
 
 history=
+second_pass=
 left_out=()
 leave_out() {
     [ "${CI:-}" != true ] || die "Cannot test $1"
@@ -70,7 +71,7 @@ bundle_history() { # FILE
 }
 
 tox() { # HTCONDOR OAR ARGUMENT...
-    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" TESTBED_HISTORY="$history" \
+    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" TESTBED_HISTORY="$history" TESTBED_SECOND_PASS="$second_pass" \
         "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
 }
 
@@ -113,6 +114,7 @@ elif [ "$mode" = --full ]; then
     bundle_history "$history" || { leave_out "the upgrade: it needs a git clone with its whole history" && history=; }
     tox "$htcondor" "$oar" -e lint,tests -- --full "$@" || status=1
     # The second pass crosses the two other versions, and leaves out the long runs.
+    second_pass=1
     newest=$(fetch_htcondor forky) || { leave_out "HTCondor 25: apt could not fetch it" && newest=$htcondor; }
     if python=$(oldest_python); then
         tox "$newest" "$oar" -e py39 --discover "$python" -- "$@" || status=1

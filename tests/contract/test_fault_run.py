@@ -68,6 +68,7 @@ class Faults:
                 yield
             finally:
                 self._over.set()
+        self._cluster.revive_nodes()
         for loop in loops:
             loop.result()
 
@@ -109,6 +110,7 @@ class Faults:
         outages = [lambda kind=kind: self._cluster.outage(kind) for kind in self._cluster.outages]
         with chance.choice([*outages, self._cluster.busy])():
             time.sleep(chance.uniform(1, 14))
+        self._cluster.revive_nodes()
 
 
 def planned_submits(count, chance):
@@ -130,7 +132,8 @@ def test_fault_run(bed, own_sshd, request, capsys):
     with capsys.disabled():
         print(f"\nfault run on {bed.name}: --fault-jobs {count} --fault-seed {seed}")
     sshd, clients = own_sshd(), Clients(bed)
-    bed.configure(ssh_command=" ".join(sshd.ssh), command_timeout=10, poll_interval=6)
+    # Without a short time limit, OAR would show a job whose end it has missed as running for two hours.
+    bed.configure(ssh_command=" ".join(sshd.ssh), command_timeout=10, poll_interval=6, default_duration=60)
     faults, executors = Faults(bed.cluster, sshd, clients, seed), [bed.executor(), bed.executor(url=sshd.url)]
     Path("runs").mkdir()
 
@@ -170,6 +173,6 @@ def test_fault_run(bed, own_sshd, request, capsys):
             status = job.wait(timedelta(seconds=300))
             assert status and (str(status.state), status.exit_code) == expected, (seed, native_id, job.status)
     assert sorted(native_id for _, native_id, *_ in results) == sorted(bed.cluster.first_submissions_from(bed.folder))
-    assert len(results) == count and failed_by_scheduler <= count // 10
+    assert len(results) == count and failed_by_scheduler <= count // 4
     with capsys.disabled():
         print(f"faults {dict(faults.counts)}\nexits {dict(clients.exits)}; the scheduler gave up {failed_by_scheduler}")

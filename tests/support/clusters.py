@@ -143,6 +143,9 @@ class HTCondorPool:
     def busy(self):
         return self.outage("frozen")
 
+    def revive_nodes(self):
+        """HTCondor takes none out of service."""
+
     def daemon(self, name):
         master = int((self.folder / "run/master.pid").read_text())
         (pid,) = [pid for pid in children_of(master) if name in Path(f"/proc/{pid}/cmdline").read_text()]
@@ -216,6 +219,10 @@ class OarCluster:
 
     def gave_up_on(self, native_id):
         return self.raw(native_id)["state"] != "Terminated"
+
+    def revive_nodes(self):
+        """OAR suspects the node of a job whose end it has missed."""
+        self.fault("all-nodes-alive")
 
     def fault(self, name):
         """Asks the root process of `oar-cluster serve`."""
