@@ -91,7 +91,11 @@ def large_arrays(bed, bare, _):
     # OAR's server is slow to delete jobs, so it gets smaller arrays.
     most = 100_000 if bed.name == "htcondor" else 10_000
     cases = [
-        ("a 100 kB script and argument", {"script": "#" * 100_000, "arguments": ["x" * 100_000]}, (most // 100, most // 10)),
+        (
+            "a 100 kB script and argument",
+            {"script": "#" * 100_000, "arguments": ["x" * 100_000]},
+            (most // 100, most // 10),
+        ),
         ("an 8 MiB script", {"script": "#" * 2**23}, (1500, 100_000)),
         ("1.3 kB of names that need escaping", {"script": "true", "name": " " * 1300}, (most,)),
     ]

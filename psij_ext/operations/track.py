@@ -227,8 +227,11 @@ class Tracker:
         briefs.update(self._jobs.identify(doubtful))
         if is_due:
             self._next_identity_check = now + _IDENTITY_INTERVAL
-        answers = {entry: meaning_for(self._jobs, entry.record, briefs.get(entry.record.native_id)) for entry in known}
-        return {entry: answer and _merged(entry.record, answer) for entry, answer in answers.items()}
+        answers: dict[_Entry, Record | None] = {}
+        for entry in known:
+            answer = meaning_for(self._jobs, entry.record, briefs.get(entry.record.native_id))
+            answers[entry] = answer and _merged(entry.record, answer)
+        return answers
 
     def _end_of_missing(self, entry: _Entry, seconds: float) -> Record | None:
         """None until it has been missing for long enough, and while files that could tell of it cannot be read."""
@@ -286,23 +289,21 @@ def _merged(known: Record, brief: Record) -> Record:
     """A brief record of a job that has not ended has little more than its state and its requests."""
     if brief.ended or brief.is_unanswered or output_waits(brief):
         return brief
-    changes = {
-        "submission_time": brief.submission_time or known.submission_time,
-        "duration": brief.duration or known.duration,
-        "cpu_cores": brief.cpu_cores or known.cpu_cores,
-        "memory": present_memory(known.memory, brief.memory, known.node_count or 1),
-    }
+    record = known
     if (brief.current_state, brief.native_state) != (known.current_state, known.native_state):
-        changes.update(
+        record = known._replace(
             current_state=brief.current_state,
             native_state=brief.native_state,
             reason=brief.reason,
             start_count=brief.start_count or known.start_count,
             dispatch_time=brief.dispatch_time or known.dispatch_time,
         )
-    if all(getattr(known, name) == value for name, value in changes.items()):
-        return known
-    return known._replace(**changes)  # type: ignore[arg-type]
+    submitted = brief.submission_time or known.submission_time
+    duration, cores = brief.duration or known.duration, brief.cpu_cores or known.cpu_cores
+    memory = known.memory and present_memory(known.memory, brief.memory, known.node_count or 1)
+    if (submitted, duration, cores, memory) != (known.submission_time, known.duration, known.cpu_cores, known.memory):
+        record = record._replace(submission_time=submitted, duration=duration, cpu_cores=cores, memory=memory)
+    return record
 
 
 def _tell(listener: Listener, record: Record) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from psij_ext.model import Request
@@ -33,6 +34,7 @@ class Label(NamedTuple):
         return fields
 
 
+@lru_cache(64)  # the jobs of a batch share most of their words
 def escape(text: str) -> str:
     return _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in os.fsencode(found[0])), text)
 

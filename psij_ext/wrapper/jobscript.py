@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from psij_ext.inputs.spec import MEMBERS_PER_WRAPPER, SHELL_VARIABLE, VARIABLE_NAME
 from psij_ext.model import Request
@@ -68,23 +68,46 @@ def _interpreter(request: Request) -> list[str]:
     return (first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []) or ["/bin/bash"]
 
 
-def _setup(request: Request) -> str:
+class _Setup(NamedTuple):
     """What many members of a batch are likely to share."""
-    own_hooks = not request.launch_command
-    text = bash.assignments(
-        {
-            "_psij_directory": request.directory,
-            "_psij_stdin": request.stdin_path,
-            "_psij_launcher": request.launcher if own_hooks else "psij",
-            "_psij_pre_launch": request.pre_launch if own_hooks else None,
-            "_psij_post_launch": request.post_launch if own_hooks else None,
-            "_psij_per_node": request.processes_per_node,
-            "_psij_once": "1" if request.rerunnable is False else None,
+
+    directory: str | None
+    stdin: str | None
+    launcher: str
+    pre_launch: str | None
+    post_launch: str | None
+    per_node: int
+    once: bool
+    inherits: bool
+    environment: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, request: Request) -> _Setup:
+        own_hooks = not request.launch_command
+        return cls(
+            request.directory,
+            request.stdin_path,
+            request.launcher if own_hooks else "psij",
+            request.pre_launch if own_hooks else None,
+            request.post_launch if own_hooks else None,
+            request.processes_per_node,
+            request.rerunnable is False,
+            request.inherit_environment,
+            tuple(request.environment.items()),
+        )
+
+    def text(self) -> str:
+        variables = {
+            "_psij_directory": self.directory,
+            "_psij_stdin": self.stdin,
+            "_psij_launcher": self.launcher,
+            "_psij_pre_launch": self.pre_launch,
+            "_psij_post_launch": self.post_launch,
+            "_psij_per_node": self.per_node,
+            "_psij_once": "1" if self.once else None,
         }
-    )
-    if request.inherit_environment:
-        text += "_psij_inherit\n"
-    return text
+        exports = "".join(f"export {name}={_expanding(value)}\n" for name, value in self.environment)
+        return bash.assignments(variables) + ("_psij_inherit\n" if self.inherits else "") + exports
 
 
 def _numbered(texts: dict[T, int], text: T) -> int:
@@ -99,12 +122,12 @@ def _stream(path: str | None, folder: str) -> str:
 
 def _members(requests: Iterable[tuple[int, Request]], folder: str) -> str:
     """What members share is written once, as a function."""
-    setups: dict[tuple[str, tuple[tuple[str, str], ...]], int] = {}
+    setups: dict[_Setup, int] = {}
     scripts: dict[str, int] = {}
     commands: dict[tuple[str | None, ...], int] = {}
     cases = []
     for member, request in requests:
-        steps = [f"_psij_setup_{_numbered(setups, (_setup(request), tuple(request.environment.items())))}"]
+        steps = [f"_psij_setup_{_numbered(setups, _Setup.of(request))}"]
         if request.array_index is not None:
             steps.insert(0, f"export PSIJ_ARRAY_INDEX={request.array_index}")
         if request.script is not None:
@@ -115,10 +138,7 @@ def _members(requests: Iterable[tuple[int, Request]], folder: str) -> str:
         )
         cases.append(f"{member}) {'; '.join(steps)}; {streams} ;;\n")
 
-    lines = []
-    for (text, environment), number in setups.items():
-        exports = "".join(f"export {name}={_expanding(value)}\n" for name, value in environment)
-        lines.append(f"_psij_setup_{number}() {{\n{text}{exports}}}\n")
+    lines = [f"_psij_setup_{number}() {{\n{setup.text()}}}\n" for setup, number in setups.items()]
     for text, number in scripts.items():
         lines.append(f'_psij_script_{number}() {{ _psij_save_script "${{0##*/}}.script{number}" {quote(text)}; }}\n')
     for words, number in commands.items():

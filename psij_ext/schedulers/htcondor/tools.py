@@ -62,6 +62,7 @@ class CondorTools:
         if ads.has_no_data(text):
             self._programs.confirm_nothing_found(tool, answer, *_PROBES[tool])
             return []
+        del answer  # its bytes would add to the peak of a large query
         return ads.parse(text)
 
     # Jobs
@@ -77,8 +78,8 @@ class CondorTools:
         return ads.from_queue(self._queue_ads(schedd, selection, attributes))
 
     def _queue_ads(self, schedd: str | None, selection: Sequence[str], attributes: Sequence[str]) -> list[Ad]:
-        answer = self._run("condor_q", schedd, "-allusers", *selection, "-json", "-attributes", ",".join(attributes))
-        return self._ads("condor_q", answer)
+        options = ["-allusers", *selection, "-json", "-attributes", ",".join(attributes)]
+        return self._ads("condor_q", self._run("condor_q", schedd, *options))
 
     def factories(self, schedd: str | None, clusters: Sequence[str] | None) -> dict[str, Ad]:
         """By cluster: those of these, or of all, whose jobs are made a few at a time; and maybe others."""
