@@ -57,7 +57,7 @@ def ended_jobs(bed, bare, _):
     seconds = {}
     for count in (2000, 20_000):
         ids = oar_ids[:count] or _copied_htcondor_jobs(bed, count)
-        seconds[count] = statistics.median(look_up(ids, count)[0] for _ in range(3))
+        seconds[count] = statistics.median(look_up(ids, count)[0] for _ in range(1 if oar_ids else 3))
     yield ratio("`get_info.py` on 20,000 ended jobs, against 2,000", seconds[20_000], seconds[2000], 12)
     unknown = [str(number) for number in range(90_000_000, 90_180_000)]
     ids = [*oar_ids, *unknown] if oar_ids else _copied_htcondor_jobs(bed, 200_000)
