@@ -130,7 +130,7 @@ def test_fault_run(bed, own_sshd, request, capsys):
     count, seed = request.config.getoption("--fault-jobs"), request.config.getoption("--fault-seed")
     seed = random.randrange(10**6) if seed is None else seed
     with capsys.disabled():
-        print(f"\nfault run on {bed.name}: --fault-jobs {count} --fault-seed {seed}")
+        print(f"\nfault run on {bed.name}: --fault-jobs {count} --fault-seed {seed}", flush=True)
     sshd, clients = own_sshd(), Clients(bed)
     # Without a short time limit, OAR would show a job whose end it has missed as running for two hours.
     bed.configure(ssh_command=" ".join(sshd.ssh), command_timeout=10, poll_interval=6, default_duration=60)

@@ -52,8 +52,8 @@ class OarSubmitter(Submitter[Options]):
             request = request._replace(warnings=(*request.warnings, _MEMORY_IS_IGNORED))
         start = None
         if request.start_time and request.start_time > self._clock.epoch():
-            # OAR launches what is due in the coming second too.
-            start = self._local_time(request.start_time + 1)
+            # OAR plans each pass for a time that is one or two seconds ahead, and launches all that is due by then.
+            start = self._local_time(request.start_time + 2)
         options = render.options(request, self._settings, start, self._fitting_hosts(request))
         alone = object() if "reservation" in request.native else None  # OAR has no arrays of reservations
         return Plan(request, (options, request.hold, alone), options)
