@@ -38,16 +38,17 @@ def test_a_removed_job_is_final_only_once_it_has_stopped(bed):
 
 
 def test_a_cluster_number_means_the_jobs_that_are_not_made_yet_too(bed):
-    def factory(script, **options):
-        first = bed.cluster.submit_natively(bed.folder, script, extra="max_materialize = 2", count=6, **options)
+    def factory(script, requirements="true"):
+        extra = f"max_materialize = 2\nrequirements = {requirements}"
+        first = bed.cluster.submit_natively(bed.folder, script, extra=extra, count=6)
         eventually(lambda: bed.cluster.run("condor_q", first, "-af", "ProcId"))
         return first.partition(".")[0]
 
     def outcomes(verb, selector, value, code=0):
         return bed.cli(verb, selector, value, code=code).column("outcome")
 
-    doomed = factory("true", hold=True)
-    assert states(bed.cli("get_info", "--id", doomed).json) == ["HELD"] * 2 + ["QUEUED"] * 4
+    doomed = factory("true", requirements="false")
+    assert states(bed.cli("get_info", "--id", doomed).json) == ["QUEUED"] * 6
     assert outcomes("delete", "--id", f"{doomed}.4", code=1) == ["denied"]
     with bed.spawn("wait", "--id", doomed, "--follow") as follower:
         follower.stdout.readline()
@@ -55,7 +56,7 @@ def test_a_cluster_number_means_the_jobs_that_are_not_made_yet_too(bed):
         assert follower.stdout.read().count('"CANCELED"') == 6
     assert states(bed.wait(doomed)) == ["CANCELED"] * 6
 
-    factory("true", hold=True)
+    factory("true", requirements="false")
     assert outcomes("delete", "--owner", bed.cluster.raw(f"{doomed}.0")["Owner"]) == ["done"] * 6
     eventually(lambda: not bed.cluster.run("condor_q", "-factory", "-af", "ClusterId"))
 

@@ -108,7 +108,7 @@ class HTCondorPool:
     def _ids(self, folder, tools):
         constraint = f'regexp("^{folder}/", Iwd) || regexp("^{folder}/", PsijBatch ?: "")'
         found = [self.run(tool, "-constraint", constraint, "-af", 'strcat(ClusterId, ".", ProcId)') for tool in tools]
-        return sorted(set(" ".join(found).split()))
+        return sorted(set(" ".join(found).split()), key=lambda job: [int(part) for part in job.split(".")])
 
     def jobs_from(self, folder):
         """Every job, watchers too, that was ever submitted from this test's folder."""
