@@ -115,7 +115,9 @@ def test_table_keeps_control_characters_off_the_terminal(bed):
 
 def test_reason_says_why_a_job_waits(bed):
     native_id = bed.submit(start_time="2037-01-01T00:00:00Z")
-    assert "2037-01-01T00:00:00" in eventually(lambda: bed.info(native_id)["reason"])
+    # OAR is asked for a start two seconds later, as it plans that far ahead.
+    expected = {"htcondor": "2037-01-01T00:00:00", "oar": "2037-01-01T00:00:02"}[bed.cluster.name]
+    assert expected in eventually(lambda: bed.info(native_id)["reason"])
 
 
 def test_site_settings(bed):
