@@ -18,7 +18,8 @@ import scale
 from bare import BareHTCondor, BareOar
 
 from support.bed import Bed
-from support.clusters import HTCondorPool, OarCluster, Sshd
+from support.clusters import HTCondorPool, Sshd
+from support.oar_clusters import OarCluster
 
 ROWS = {**rows.ALL, **scale.ALL}
 

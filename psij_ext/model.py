@@ -241,7 +241,7 @@ class Outcome(NamedTuple):
 #: The message of the outcome `done`, by verb.
 DONE_MESSAGES = {"hold": "Held.", "release": "Released.", "delete": "Removed."}
 
-NODE_STATES = ("alive", "draining", "suspected", "absent", "dead")
+NODE_STATES = ("alive", "draining", "suspected", "standby", "absent", "dead")
 
 
 class Node(NamedTuple):

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import DATA
+from support import DATA, htcondor_sites, oar_clusters
 from support.bed import Bed
-from support.clusters import HTCondorPool, OarCluster, Sshd
+from support.clusters import HTCondorPool, Sshd
 
 SCHEDULERS = ("htcondor", "oar")
+SITES = {**htcondor_sites.SITES, **oar_clusters.SITES}
 
 for profile, examples in (("quick", 60), ("full", 1500)):
     settings.register_profile(
@@ -23,6 +24,7 @@ for profile, examples in (("quick", 60), ("full", 1500)):
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="add the long runs")
+    parser.addoption("--site", choices=list(SITES), help="run only the live tests, and all of them at this site")
     parser.addoption("--fault-jobs", type=int, default=200, help="how many jobs the seeded fault run submits")
     parser.addoption("--fault-seed", type=int, help="its seed; a new one by default")
 
@@ -32,21 +34,36 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    """A test that takes `bed` runs on every scheduler, unless it lies in the folder of one."""
+    """A test that takes `bed` runs on every scheduler, unless it lies in the folder of one or is marked `at(SITE)`."""
     if "cluster" in metafunc.fixturenames:
-        home = metafunc.definition.path.parent.name
-        metafunc.parametrize("cluster", [home] if home in SCHEDULERS else SCHEDULERS, indirect=True)
+        home, marked = metafunc.definition.path.parent.name, metafunc.definition.get_closest_marker("at")
+        sites = marked.args if marked else [home] if home in SCHEDULERS else SCHEDULERS
+        if chosen := metafunc.config.getoption("--site"):
+            sites = [chosen if site == SITES[chosen].name else site for site in sites]
+        metafunc.parametrize("cluster", list(dict.fromkeys(sites)), indirect=True)
+
+
+def _site_of(item):
+    return item.callspec.params.get("cluster") if hasattr(item, "callspec") else None
+
+
+def _is_wanted(config, item):
+    if item.get_closest_marker("full") and not config.getoption("--full"):
+        return False
+    return config.getoption("--site") in (None, _site_of(item))
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    config.hook.pytest_deselected(items=[item for item in items if not _is_wanted(config, item)])
+    items[:] = [item for item in items if _is_wanted(config, item)]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_itemcollected(item):
-    if getattr(item, "callspec", None) and item.callspec.params.get("cluster") == "oar":
+    site = SITES.get(_site_of(item))
+    if site and item.originalname in site.left_out:
+        item.add_marker(pytest.mark.skip(reason=site.left_out[item.originalname]))
+    if site and site.name == "oar":
         # Each worker has an HTCondor pool of its own, but all share the OAR cluster.
         if item.get_closest_marker("whole_cluster"):
             item.add_marker("alone")
@@ -96,22 +113,33 @@ def own_sshd(sshd, folder):
 
 
 @pytest.fixture(scope="session")
-def htcondor(scratch):
-    need(os.environ.get("TESTBED_HTCONDOR"), "HTCondor")
-    pool = HTCondorPool(scratch / "pool")
+def pool_at(scratch):
+    """Starts the pool of an HTCondor site when it is first asked for."""
+    pools = {}
+
+    def pool(site):
+        need(os.environ.get("TESTBED_HTCONDOR"), "HTCondor")
+        if site not in pools:
+            pools[site] = SITES[site](scratch / f"pool{len(pools)}")
+        return pools[site]
+
     yield pool
-    pool.stop()
+    for started in pools.values():
+        started.stop()
 
 
-@pytest.fixture(scope="session")
-def oar(request):
-    need(os.environ.get("TESTBED_OAR"), "OAR")
-    return OarCluster(request.getfixturevalue("sshd"))
+@pytest.fixture
+def htcondor(pool_at):
+    return pool_at("htcondor")
 
 
 @pytest.fixture
 def cluster(request):
-    return request.getfixturevalue(request.param)
+    site = SITES[request.param]
+    if site.name == "htcondor":
+        return request.getfixturevalue("pool_at")(request.param)
+    need(os.environ.get(site.variable), request.param)
+    return site(request.getfixturevalue("sshd"))
 
 
 @pytest.fixture

@@ -103,7 +103,7 @@ def _parser(verb: str) -> Parser:
         add("--id", action=_Once, required=True, help="the job's id")
         add("--tail", metavar="N", default="100", help="how many lines of each stream (100)")
     if verb == "nodes":
-        add("--state", action=_Once, help="alive, draining, suspected, absent or dead")
+        add("--state", action=_Once, help="alive, draining, suspected, standby, absent or dead")
     if verb == "submit":
         _submit(parser)
     if verb == "usage":

@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple
+from typing import Any
 
 from psij_ext.errors import Error, Misconfigured
 from psij_ext.host import Host
-from psij_ext.schedulers.base import Scheduler, Site
+from psij_ext.schedulers.base import Check, Scheduler, Site
 from psij_ext.text import version_numbers
 from psij_ext.workdir.layout import Workdir, new_mark
-
-
-class _Check(NamedTuple):
-    name: str
-    #: Says what it found, or raises.
-    run: Callable[[], str]
-    remedy: str
-    #: The later checks depend on it.
-    essential: bool = False
 
 
 def row(name: str, detail: object, remedy: str | None = None) -> dict[str, Any]:
@@ -36,28 +27,30 @@ def run_checks(scheduler: Scheduler, submit_host: str | None) -> list[dict[str, 
     return rows
 
 
-def _checks(scheduler: Scheduler, submit_host: str | None) -> list[_Check]:
+def _checks(scheduler: Scheduler, submit_host: str | None) -> list[Check]:
     site, workdir = scheduler.site(), scheduler.workdir
     return [
-        _Check(
+        Check(
             "ssh",
             lambda: _login(workdir.host),
             f"`ssh {submit_host} true` must work with no prompt: load your key, and accept the host's key once.",
             essential=True,
         ),
-        _Check(
+        Check(
             "work directory",
             lambda: _work_directory(workdir),
             "Set work_directory to a folder with free space that the nodes can read, and keep it at mode 700.",
         ),
-        _Check("tools", site.locate_tools, "Put them on PATH, or set bin or bin_overrides.", essential=True),
-        _Check("version", lambda: _version(site), f"Use version {site.oldest_version} or later."),
-        _Check(
+        Check("tools", site.locate_tools, "Put them on PATH, or set bin or bin_overrides.", essential=True),
+        Check("version", lambda: _version(site), f"Use version {site.oldest_version} or later."),
+        Check(
             "scheduler",
             lambda: _answers(scheduler, site),
             "See whether its own commands work in a shell. "
             "If they do, copy their variables to the environment setting.",
+            essential=True,
         ),
+        *site.own_checks(),
     ]
 
 

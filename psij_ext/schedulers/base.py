@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Callable, ClassVar, Generic, NamedTuple, TypeVar
 
 from psij_ext.clock import Clock
 from psij_ext.host import Host
@@ -178,6 +178,17 @@ class ProgressReader(ABC):
         """The record brought up to date, or a Hint, or None if the file has nothing to say of this job."""
 
 
+class Check(NamedTuple):
+    """One row of `doctor`."""
+
+    name: str
+    #: Says what it found, or raises.
+    run: Callable[[], str]
+    remedy: str
+    #: The later checks depend on it.
+    essential: bool = False
+
+
 class Site(ABC):
     """The cluster apart from its jobs, for portals and for `doctor`."""
 
@@ -198,6 +209,10 @@ class Site(ABC):
 
     @abstractmethod
     def queues(self) -> list[dict[str, Any]]: ...
+
+    def own_checks(self) -> list[Check]:
+        """Whether this scheduler's own settings can work here. They run once the scheduler has answered."""
+        return []
 
 
 class Scheduler(ABC):

@@ -26,6 +26,15 @@ _psij_empty() { # PATH
         _psij_fail 1 "Cannot write the output file $1."
 }
 
+# A scheduler's part sets _psij_in_steps for a job that may be started again to go on with its work.
+_psij_begin_output() {
+    local begun=$_psij_batch/$_psij_member.begun
+    [[ ! $_psij_in_steps || ! -e $begun ]] || return 0
+    [[ ! $_psij_stdout ]] || _psij_empty "$_psij_stdout"
+    [[ ! $_psij_stderr || $_psij_stderr == '&1' ]] || _psij_empty "$_psij_stderr"
+    [[ ! $_psij_in_steps ]] || _psij_empty "$begun"
+}
+
 # Both streams append, so that they, and many processes, can share one file.
 _psij_open_streams() {
     if [[ $_psij_stdout ]]; then exec >>"$_psij_stdout"; fi
@@ -137,8 +146,7 @@ _psij_other_node() { # NUMBER
 
 _psij_first_node() {
     _psij_enter_directory
-    [[ ! $_psij_stdout ]] || _psij_empty "$_psij_stdout"
-    [[ ! $_psij_stderr || $_psij_stderr == '&1' ]] || _psij_empty "$_psij_stderr"
+    _psij_begin_output
     _psij_open_streams
     [[ ! $_psij_stdin || -r $_psij_stdin ]] || _psij_fail 1 "Cannot read the input file $_psij_stdin."
     _psij_write_nodefile
