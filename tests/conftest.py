@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import DATA, htcondor_sites, oar_clusters
+from support import DATA, htcondor_sites, need, oar_clusters
 from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
 
@@ -71,11 +71,6 @@ def pytest_itemcollected(item):
             item.add_marker("full")
 
 
-def need(present, what):
-    if not present:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is not here: see scripts/test.sh")
-
-
 @pytest.fixture(scope="session")
 def scratch():
     """Short, since daemons put sockets in it."""
@@ -120,7 +115,7 @@ def pool_at(scratch):
     def pool(site):
         need(os.environ.get("TESTBED_HTCONDOR"), "HTCondor")
         if site not in pools:
-            pools[site] = SITES[site](scratch / f"pool{len(pools)}")
+            pools[site] = SITES[site](scratch / site)
         return pools[site]
 
     yield pool
@@ -136,14 +131,16 @@ def htcondor(pool_at):
 @pytest.fixture
 def cluster(request):
     site = SITES[request.param]
+    need(os.environ.get(site.variable), f"the site {request.param}")
     if site.name == "htcondor":
         return request.getfixturevalue("pool_at")(request.param)
-    need(os.environ.get(site.variable), request.param)
     return site(request.getfixturevalue("sshd"))
 
 
 @pytest.fixture
 def bed(cluster, folder, monkeypatch, request):
+    if cluster.name == "htcondor":
+        cluster.admit(folder)
     own = Bed(cluster, folder)
     monkeypatch.setenv("PSIJ_EXT_CONFIG", str(own.ini))
     if request.node.get_closest_marker("whole_cluster"):

@@ -102,6 +102,9 @@ def _parser(verb: str) -> Parser:
     if verb == "logs":
         add("--id", action=_Once, required=True, help="the job's id")
         add("--tail", metavar="N", default="100", help="how many lines of each stream (100)")
+    if verb == "doctor":
+        add("--test-job", action="store_true", help="also run one small job from end to end")
+        add("--timeout", metavar="SECONDS", help="how long that job may take to run (300)")
     if verb == "nodes":
         add("--state", action=_Once, help="alive, draining, suspected, standby, absent or dead")
     if verb == "submit":

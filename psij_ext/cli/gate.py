@@ -50,6 +50,8 @@ def admit(command: str, allowed: Sequence[str]) -> Namespace:
         value = getattr(options, name, None)
         if value is not None and (name, value) != ("ids_from", "-"):
             raise Refused(f"this key may not use --{name.replace('_', '-')}")
+    if getattr(options, "test_job", False) and "submit" not in allowed:
+        raise Refused("this key may not use --test-job, as it may not submit")
     if options.executor and options.executor.lower() not in scheduler_names():
         raise Refused(f"this key may only use the executors {', '.join(scheduler_names())}")
     return options

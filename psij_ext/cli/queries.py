@@ -30,6 +30,8 @@ def logs(session: Session, options: Namespace) -> int:
         # Anybody can submit a job that names one of this account's files as its output.
         raise Refused("this key may read the logs of its own account's jobs only")
     reply = session.logs(found[0], lines)
+    if note := reply.get("note"):
+        output.say(note)
     if options.format == "table":
         from psij_ext.cli import table
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import signal
 import sys
-import threading
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
 
 from psij_ext.cli import output
+from psij_ext.cli.signals import Signalled, signals_as_interrupts
 from psij_ext.errors import BadInput, Error, Refused, Stopped, Uncertain
 from psij_ext.inputs import spec
 from psij_ext.inputs.files import read_text
@@ -36,39 +35,24 @@ def clear_old_files(session: Session) -> None:
     session.clear_old_files()
 
 
-class _Signalled(KeyboardInterrupt):
-    """Its argument is the signal's number."""
-
-
-def _raise_signalled(number: int, _: object) -> NoReturn:
-    raise _Signalled(number)
-
-
 @contextmanager
 def _repeatable(submission: Submission) -> Iterator[None]:
     """However this is left before the caller has the ids, the caller is told of the token."""
-    endings = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
-    caught = [number for number in endings if signal.getsignal(number) == signal.SIG_DFL]
-    for number in caught:
-        signal.signal(number, _raise_signalled)
     try:
         yield
     except Error:
         raise
     except (KeyboardInterrupt, Exception) as cause:
         if isinstance(cause, KeyboardInterrupt):
-            error: Error = Stopped(cause.args[0] if isinstance(cause, _Signalled) else signal.SIGINT)
+            error: Error = Stopped(cause.args[0] if isinstance(cause, Signalled) else signal.SIGINT)
         else:
             error = Uncertain(f"the submit failed with {cause!r}, and may have gone in")
         if submission.has_begun:
             submission.explain(error)
             raise error from None
-        if isinstance(cause, _Signalled):
+        if isinstance(cause, Signalled):
             sys.exit(error.exit_code)
         raise
-    finally:
-        for number in caught:
-            signal.signal(number, signal.SIG_DFL)
 
 
 def _print_ids(options: Namespace, records: Sequence[Record]) -> None:
@@ -101,7 +85,7 @@ def submit(session: Session, options: Namespace) -> int:
             output.json_line({"jobs": len(requests), "rendered": rendered})
         return 0
     submission, code = session.submission(requests, options.token), 0
-    with _repeatable(submission):
+    with signals_as_interrupts(), _repeatable(submission):
         records = submission.send()
         if options.wait:
             from psij_ext.cli.wait import until_ended

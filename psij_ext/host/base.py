@@ -129,6 +129,10 @@ class Host(ABC):
     def names(self, folder: str) -> list[str]: ...
 
     @abstractmethod
+    def plain_files(self, folder: str, paths: Sequence[str]) -> list[str]:
+        """Those of these relative paths that name readable regular files, with no symbolic link on the way."""
+
+    @abstractmethod
     def modified_at(self, path: str) -> float:
         """By the clock of the machine that stores the file."""
 

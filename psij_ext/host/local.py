@@ -135,6 +135,14 @@ class LocalHost(OwnHost):
         except OSError as error:
             raise Unreadable(folder, str(error.strerror)) from None
 
+    def plain_files(self, folder: str, paths: Sequence[str]) -> list[str]:
+        real_folder = os.path.realpath(folder)
+
+        def is_plain(path: str) -> bool:
+            return os.path.isfile(path) and os.access(path, os.R_OK) and os.path.realpath(path) == path
+
+        return [path for path in paths if is_plain(os.path.join(real_folder, path))]
+
     def modified_at(self, path: str) -> float:
         try:
             return os.stat(path).st_mtime

@@ -193,6 +193,14 @@ class SshHost(Host):
         script = f"LC_ALL=C ls -f -- {quote(folder)}/ >/dev/null && {listing}"
         return [os.path.basename(path) for path in _split(self._reading(script, "ls", folder))]
 
+    def plain_files(self, folder: str, paths: Sequence[str]) -> list[str]:
+        check = (
+            "part=$path; while [[ ! -L $part && $part == */* ]]; do part=${part%/*}; done; "
+            '[[ ! -L $part && -f $path && -r $path ]] && printf "%s\\0" "$path"'
+        )
+        script = f"(cd -- {quote(folder)} && for path in {quote_all(paths)}; do {check}; done)"
+        return self._fields(script, "find files in", folder)
+
     def modified_at(self, path: str) -> float:
         result = self._reading(f"LC_ALL=C stat -L -c %Y -- {quote(path)}", "stat", path)
         if result.code:

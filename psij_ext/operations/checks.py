@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from psij_ext.clock import Clock
 from psij_ext.errors import Error, Misconfigured
 from psij_ext.host import Host
+from psij_ext.inputs.settings import Settings
+from psij_ext.inputs.spec import read_specs
+from psij_ext.operations.plan import Planner
 from psij_ext.schedulers.base import Check, Scheduler, Site
 from psij_ext.text import version_numbers
 from psij_ext.workdir.layout import Workdir, new_mark
@@ -15,9 +19,9 @@ def row(name: str, detail: object, remedy: str | None = None) -> dict[str, Any]:
     return {"check": name, "ok": remedy is None, "detail": str(detail), "remedy": remedy}
 
 
-def run_checks(scheduler: Scheduler, submit_host: str | None) -> list[dict[str, Any]]:
+def run_checks(scheduler: Scheduler, settings: Settings, clock: Clock) -> list[dict[str, Any]]:
     rows = []
-    for check in _checks(scheduler, submit_host):
+    for check in _checks(scheduler, settings, clock):
         try:
             rows.append(row(check.name, check.run()))
         except Error as error:
@@ -27,13 +31,14 @@ def run_checks(scheduler: Scheduler, submit_host: str | None) -> list[dict[str, 
     return rows
 
 
-def _checks(scheduler: Scheduler, submit_host: str | None) -> list[Check]:
+def _checks(scheduler: Scheduler, settings: Settings, clock: Clock) -> list[Check]:
     site, workdir = scheduler.site(), scheduler.workdir
     return [
         Check(
             "ssh",
             lambda: _login(workdir.host),
-            f"`ssh {submit_host} true` must work with no prompt: load your key, and accept the host's key once.",
+            f"`ssh {settings.submit_host} true` must work with no prompt: "
+            "load your key, and accept the host's key once.",
             essential=True,
         ),
         Check(
@@ -51,6 +56,7 @@ def _checks(scheduler: Scheduler, submit_host: str | None) -> list[Check]:
             essential=True,
         ),
         *site.own_checks(),
+        Check("job settings", lambda: _job_settings(scheduler, settings, clock), "Correct the setting that it names."),
     ]
 
 
@@ -83,3 +89,8 @@ def _answers(scheduler: Scheduler, site: Site) -> str:
     jobs, nodes = scheduler.jobs.unfinished(scheduler.workdir.host.identity.user), site.nodes()
     alive = sum(node.state == "alive" for node in nodes)
     return f"{len(jobs)} unfinished jobs of yours; {alive} of {len(nodes)} nodes alive"
+
+
+def _job_settings(scheduler: Scheduler, settings: Settings, clock: Clock) -> str:
+    Planner(scheduler, clock, read_specs({"executable": "true"}, settings)).preview()
+    return "a plain job can be written with them"

@@ -100,20 +100,26 @@ def _read_or_warn(read: Callable[[str], T], folder: str) -> T | None:
 
 def with_notes(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
     """Adds the wrapper's or the watcher's own account of a bad end."""
-    notes: dict[str, dict[str, str]] = {}
-    explained = []
-    for record in records:
-        if record.current_state in (State.FAILED, State.CANCELED) and (origin := workdir.own_origin(record)):
-            if origin.batch not in notes:
-                notes[origin.batch] = _read_or_warn(workdir.notes, origin.batch) or {}
-            if record.current_state == State.CANCELED:
-                if note := notes[origin.batch].get(f"id:{record.native_id}"):
-                    record = record._replace(reason=note, cause=Cause.DEPENDENCY)
-            elif record.exit_code and (note := notes[origin.batch].get(str(origin.member))):
-                reason = f"{note} The job exited with code {record.exit_code}."
-                record = record._replace(reason=reason, cause=_cause_of_note(note))
-        explained.append(record)
-    return explained
+    bad_ends = (State.FAILED, State.CANCELED)
+    origins = [workdir.own_origin(record) if record.current_state in bad_ends else None for record in records]
+    members: dict[str, list[int]] = {}
+    for batch, member in filter(None, origins):
+        members.setdefault(batch, []).append(member)
+    notes = {batch: _read_or_warn(lambda folder: workdir.notes(folder, members[folder]), batch) for batch in members}
+    return [
+        _with_note(record, origin.member, notes[origin.batch] or {}) if origin else record
+        for record, origin in zip(records, origins)
+    ]
+
+
+def _with_note(record: Record, member: int, notes: dict[str, str]) -> Record:
+    if record.current_state == State.CANCELED:
+        if note := notes.get(f"id:{record.native_id}"):
+            return record._replace(reason=note, cause=Cause.DEPENDENCY)
+    elif record.exit_code and (note := notes.get(str(member))):
+        reason = f"{note} The job exited with code {record.exit_code}."
+        return record._replace(reason=reason, cause=_cause_of_note(note))
+    return record
 
 
 def _cause_of_note(note: str) -> str:

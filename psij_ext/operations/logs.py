@@ -2,10 +2,34 @@
 
 from __future__ import annotations
 
-from psij_ext.errors import Refused, Unreadable
+from psij_ext.errors import Refused, Unreachable, Unreadable
 from psij_ext.host import Host
+from psij_ext.model import Record, State
+from psij_ext.schedulers.base import Jobs
 
 MAX_TAIL_BYTES = 8 * 2**20
+_MAX_BYTES_FROM_NODE = 2**20
+
+
+def logs(jobs: Jobs, host: Host, record: Record, lines: int) -> dict[str, str | None]:
+    paths = {"stdout": record.stdout_path, "stderr": record.stderr_path}
+    texts, notes = {}, {}
+    for stream, path in paths.items():
+        texts[stream] = tail(host, path, lines)
+        if record.current_state in State.STARTED and record.owner == host.identity.user:
+            try:
+                if (content := jobs.output_on_node(record, stream, _MAX_BYTES_FROM_NODE)) is not None:
+                    texts[stream] = _last_lines(content, lines)[0]
+            except Unreachable as error:
+                notes["note"] = f"Output that is still on the job's node could not be read: {error}"
+    return {**texts, "stdout_path": record.stdout_path, "stderr_path": record.stderr_path, **notes}
+
+
+def _last_lines(content: bytes, lines: int) -> tuple[str, bool]:
+    """Also says whether the content had more."""
+    pieces = content.split(b"\n")
+    wanted = lines + (pieces[-1] == b"")
+    return b"\n".join(pieces[-wanted:] if lines else []).decode(errors="replace"), len(pieces) > wanted
 
 
 def tail(host: Host, path: str | None, lines: int) -> str | None:
@@ -26,8 +50,7 @@ def _tail(host: Host, path: str | None, lines: int) -> str | None:
         content = host.read(path, max(0, size - window), min(size, window))
         if content is None:
             return None
-        pieces = content.split(b"\n")
-        wanted = lines + (pieces[-1] == b"")
-        if len(pieces) > wanted or window >= min(size, MAX_TAIL_BYTES):
-            return b"\n".join(pieces[-wanted:] if lines else []).decode(errors="replace")
+        text, has_more = _last_lines(content, lines)
+        if has_more or window >= min(size, MAX_TAIL_BYTES):
+            return text
         window = min(window * 8, MAX_TAIL_BYTES)

@@ -117,6 +117,8 @@ class Planner:
         pages = []
         for _, batch, files in map(self.render, self.sort_into_batches(range(len(self._plans)))):
             pages.append(f"# Command\n{self.submitter.preview(batch)}\n")
+            if inputs := self.submitter.inputs(batch):
+                pages.append("".join(f"{line}\n" for line in ["# Sent to the nodes", *inputs]))
             scripts_last = sorted(files, key=lambda name: name.endswith(".sh"))
             pages += [f"# File {batch.folder}/{name}\n{files[name]}" for name in scripts_last if files[name]]
         return "\n".join(pages)

@@ -118,14 +118,9 @@ class Session:
         return find.with_manifests(self._scheduler.workdir, find.with_notes(self._scheduler.workdir, records))
 
     def logs(self, record: Record, lines: int) -> dict[str, str | None]:
-        from psij_ext.operations.logs import tail
+        from psij_ext.operations.logs import logs
 
-        return {
-            "stdout": tail(self.host, record.stdout_path, lines),
-            "stderr": tail(self.host, record.stderr_path, lines),
-            "stdout_path": record.stdout_path,
-            "stderr_path": record.stderr_path,
-        }
+        return logs(self._scheduler.jobs, self.host, record, lines)
 
     def history(self, files: Sequence[str], owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
         return self._scheduler.history(files, owner, since)
@@ -204,7 +199,10 @@ class Session:
     def queues(self) -> list[dict[str, Any]]:
         return [{**row, "cluster": self.settings.cluster} for row in self._scheduler.site().queues()]
 
+    def why_waiting(self, record: Record) -> list[str]:
+        return self._scheduler.jobs.why_waiting(record)
+
     def check_setup(self) -> list[dict[str, Any]]:
         from psij_ext.operations.checks import run_checks
 
-        return run_checks(self._scheduler, self.settings.submit_host)
+        return run_checks(self._scheduler, self.settings, self._clock)

@@ -69,6 +69,14 @@ class Jobs(ABC):
         """
         return None
 
+    def output_on_node(self, record: Record, stream: str, size: int) -> bytes | None:
+        """The last bytes of a running job's stdout or stderr. None if that goes straight to its file."""
+        return None
+
+    def why_waiting(self, record: Record) -> list[str]:
+        """What the scheduler can add to the reason of a job that waits. It may take a costly query."""
+        return []
+
     def fetch_output(self, records: Sequence[Record], timeout: float) -> str | None:
         """For jobs whose records say OUTPUT_WAITS. Gives the complaint if it failed for any of them."""
         return None
@@ -128,6 +136,10 @@ class Submitter(ABC, Generic[Options]):
     @abstractmethod
     def preview(self, batch: Batch[Options]) -> str:
         """What `send` would do, for a dry run."""
+
+    def inputs(self, batch: Batch[Options]) -> list[str]:
+        """The files that will be sent to the nodes, for a dry run."""
+        return []
 
     @abstractmethod
     def send(self, batch: Batch[Options]) -> list[str]:

@@ -23,13 +23,15 @@ class Programs:
         self._host = host
         self._settings = settings
         self._setuid = setuid
+        #: What every command gets on top of the host's own environment.
+        self.variables = settings.environment
 
     def path(self, name: str) -> str:
         return self._settings.bin_overrides.get(name) or os.path.join(self._settings.bin or "", name)
 
     def command(self, name: str, *arguments: str) -> Command:
         argv = [self.path(name), *arguments]
-        return Command(argv, self._settings.command_timeout, self._settings.environment, setuid=self._setuid)
+        return Command(argv, self._settings.command_timeout, self.variables, setuid=self._setuid)
 
     def run(self, name: str, *arguments: str) -> Result:
         return self._host.run(self.command(name, *arguments))
@@ -55,7 +57,7 @@ class Programs:
         """What a job needs in order to run the commands in the same way."""
         present = self._host.environment()
         variables = {name: present[name] for name in ("PATH", *inherited) if name in present}
-        return {**variables, **self._settings.environment}
+        return {**variables, **self.variables}
 
     def locate(self, names: Iterable[str]) -> str:
         paths = {name: self._which(name) for name in names}

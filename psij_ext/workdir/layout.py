@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Callable
 
 from psij_ext.host import Host
@@ -20,6 +20,8 @@ LAYOUT = "v1"
 MANIFEST = "manifest.json"
 RECEIPT = "ids.json"
 NOTES = "notes"
+#: A folder with the notes that came back from nodes with no shared disk, in a file for each member.
+RETURNED_NOTES = "returned-notes"
 #: Clean-up has found once that the scheduler no longer knows the batch.
 FORGOTTEN = "forgotten"
 
@@ -108,9 +110,11 @@ class Workdir:
         except ValueError:
             return None
 
-    def notes(self, folder: str) -> dict[str, str]:
-        """Why jobs of a batch ended badly: a wrapper's words by member, and a watcher's by `id:ID`."""
-        whole_lines = (self.read(f"{folder}/{NOTES}") or "").split("\n")[:-1]
+    def notes(self, folder: str, members: Iterable[int]) -> dict[str, str]:
+        """Why these members, and maybe others, ended badly: a wrapper's words by member, a watcher's by `id:ID`."""
+        returned = set(self.host.names(f"{folder}/{RETURNED_NOTES}")) & set(map(str, members))
+        texts = [self.read(f"{folder}/{name}") or "" for name in (NOTES, *(f"{RETURNED_NOTES}/{n}" for n in returned))]
+        whole_lines = [line for text in texts for line in text.split("\n")[:-1]]
         return {key: cause for key, _, cause in (line.partition(" ") for line in whole_lines)}
 
     def receipt(self, folder: str) -> list[str] | None:

@@ -1,11 +1,11 @@
 # shellcheck shell=bash disable=SC2154,SC1090
 # The part of the wrapper that every job shares. Tools are run with `command -p`, as PATH is the user's.
 
-_psij_rank_pids=()
+_psij_rank_pids=() _psij_notes=$_psij_batch/notes
 
 _psij_fail() { # CODE CAUSE
     trap - EXIT
-    (umask 077 && printf '%s %s\n' "$_psij_member" "${2//$'\n'/ }" >>"$_psij_batch/notes") 2>/dev/null
+    (umask 077 && printf '%s %s\n' "$_psij_member" "${2//$'\n'/ }" >>"$_psij_notes") 2>/dev/null
     printf 'psij-ext: %s\n' "$2" >&2
     exit "$1"
 }

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from psij_ext.inputs.spec import MEMBERS_PER_WRAPPER, SHELL_VARIABLE, VARIABLE_NAME
+from psij_ext.inputs.spec import MEMBERS_PER_WRAPPER, VARIABLE_NAME
 from psij_ext.model import Request
 from psij_ext.text import chunks, quote
-from psij_ext.wrapper import bash
+from psij_ext.wrapper import bash, inheritance
 
 T = TypeVar("T")
 
@@ -18,16 +17,6 @@ LAUNCHERS = ("single", "multiple", "mpirun")
 #: As `stderr_path`: wherever stdout goes.
 SAME_AS_STDOUT = "&1"
 
-# These would describe the submitter's own allocation, not the job's.
-_NEVER_INHERITED = re.compile(
-    r"(?i:_CONDOR_).*|_CHIRP_.*|OAR(DO)?_.*|PSIJ_(NODEFILE|ARRAY_INDEX|RANK|GPUS)|_PSI_J_.*|HOSTNAME|BATCH_SYSTEM"
-    r"|(CUDA|NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
-).fullmatch
-_SCHEDULER_FIRST = re.compile(
-    r"TMPDIR|TE?MP|\w+_NUM_THREADS|OMP_THREAD_LIMIT|ROOT_MAX_THREADS|GOMAXPROCS|CUBACORES|PYTHON_CPU_COUNT"
-    r"|TF_LOOP_PARALLEL_ITERATIONS|(SINGULARITY|APPTAINER)_CACHEDIR"
-).fullmatch
-_FUNCTION = re.compile(rf"BASH_FUNC_({VARIABLE_NAME})(?:%%|\(\))").fullmatch
 _REFERENCE = re.compile(rf"\$(\$?)\{{({VARIABLE_NAME})\}}")
 
 
@@ -46,18 +35,6 @@ def _expanding(value: str) -> str:
     for escaped, name, text in zip(pieces[1::3], pieces[2::3], pieces[3::3]):
         words += [quote(f"${{{name}}}") if escaped else f'"${{{name}}}"', quote(text)]
     return "".join(words)
-
-
-@lru_cache(maxsize=4)
-def _inheritance(environment: tuple[tuple[str, str], ...], in_image: bool) -> str:
-    lines = []
-    for name, value in environment:
-        if function := _FUNCTION(name):  # such as `module`, which a pre_launch script will want
-            lines.append(f"eval {quote(f'{function[1]} {value}')} 2>/dev/null && export -f {function[1]}")
-        elif name.isidentifier() and name.isascii() and not (SHELL_VARIABLE(name) or _NEVER_INHERITED(name)):
-            keep = in_image or _SCHEDULER_FIRST(name)
-            lines.append(f"_psij_default {name} {quote(value)}" if keep else f"export {name}={quote(value)}")
-    return "_psij_inherit() {\n" + "".join(f"{line}\n" for line in lines) + ":\n}\n"
 
 
 def _interpreter(request: Request) -> list[str]:
@@ -160,8 +137,7 @@ def wrappers(
     folder: str,
     scheduler_part: str,
     inherited: Mapping[str, str],
-    *,
-    in_image: bool = False,
+    place: str = inheritance.LOGIN_SHELL,
 ) -> dict[str, str]:
     """The files of a batch by name. Any of them starts any member: `bash FILE MEMBER`.
 
@@ -169,7 +145,7 @@ def wrappers(
     """
     shared = bash.assignments({"_psij_batch": folder}) + bash.source("wrapper/job.sh") + scheduler_part
     if any(request.inherit_environment for request in requests):
-        shared += _inheritance(tuple(inherited.items()), in_image)
+        shared += inheritance.function(tuple(inherited.items()), place)
     files = {}
     for number, members in enumerate(chunks(list(enumerate(requests)), MEMBERS_PER_WRAPPER)):
         own_file = f"$(($1 / {MEMBERS_PER_WRAPPER}))"

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -144,7 +145,7 @@ def test_cluster_info_counts_what_is_in_use(bed):
 
 def test_doctor(bed):
     checks = ["settings", "ssh", "work directory", "tools", "version", "scheduler"]
-    assert bed.cli("doctor").column("check") == checks
+    assert bed.cli("doctor").column("check")[: len(checks)] == checks
 
     def failures():
         return {row["check"]: row["remedy"] for row in bed.cli("doctor", code=1).json if not row["ok"]}
@@ -157,6 +158,19 @@ def test_doctor(bed):
     assert list(failures()) == ["ssh"]
     bed.configure(nonsense=1)
     assert list(failures()) == ["settings"]
+
+
+def test_doctors_job_leaves_nothing_in_the_queue(bed):
+    assert "came back" in bed.cli("doctor", "--test-job").json[-1]["detail"]
+    bed.configure(additional_attributes={**bed.cluster.settings().get("additional_attributes", {}), "hold": True})
+    last = bed.cli("doctor", "--test-job", "--timeout", "1", code=1).json[-1]
+    assert (last["check"], last["ok"]) == ("test job", False) and "still HELD after 1 s" in last["detail"]
+    with bed.spawn("doctor", "--test-job") as stopped:
+        eventually(lambda: len(list(bed.work.rglob("ids.json"))) == 3)
+        time.sleep(1)
+        stopped.terminate()
+    assert len(bed.cluster.jobs_from(bed.folder)) == 3
+    eventually(lambda: not bed.cluster.unfinished_from(bed.folder))
 
 
 def test_a_plain_copy_needs_nothing_installed(bed):

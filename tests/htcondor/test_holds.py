@@ -45,7 +45,7 @@ def test_holds_inside_and_outside_the_grace(bed):
 def test_an_end_that_the_log_leaves_in_doubt_is_asked_about(bed):
     calls = bed.record_calls("condor_q")
     job = bed.start("sleep 100", custom={"periodic_remove": RAN_A_WHILE})
-    assert job.wait(timedelta(seconds=30)).state == JobState.CANCELED
+    assert job.wait(timedelta(seconds=30)).state == JobState.FAILED
     assert "PeriodicRemove" in job.status.message and calls() and job.current_info.cause == "policy"
 
 

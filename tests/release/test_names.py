@@ -100,7 +100,7 @@ SETTINGS = {
         "default_docker_image": (None, "debian", "debian"),
         "user_group_map": (None, "/opt/map", "/opt/map"),
         "memory_per_core": (2**30, "512M", 2**29),
-        "file_transfer": ("no", "spool", "spool"),
+        "file_transfer": ("auto", "spool", "spool"),
         "hold_grace": (60, "5", 5),
     },
     "oar": {

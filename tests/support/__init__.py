@@ -1,11 +1,19 @@
 """What the tests share."""
 
+import os
 import time
 from pathlib import Path
+
+import pytest
 
 CHECKOUT = Path(__file__).parents[2]
 DATA = CHECKOUT / "tests/data"
 TESTBED = CHECKOUT / "testbed"
+
+
+def need(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is not here: see scripts/test.sh")
 
 
 def eventually(probe, timeout=90, pause=0.3):

@@ -12,12 +12,16 @@ from pathlib import Path
 from support import TESTBED, children_of, eventually
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class Sshd:
     def __init__(self, folder, *options):
         self.folder, self._options = folder, options
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url = f"ssh://127.0.0.1:{self.port}"
         self.ssh = ["/usr/bin/ssh", "-F", f"{folder}/ssh_config"]
         self.start()
@@ -49,6 +53,11 @@ class HTCondorPool:
     name = "htcondor"
     #: Tests that cannot run at this site, by name, each with the reason.
     left_out = {}
+    variable = "TESTBED_HTCONDOR"
+    #: What this site's ids end in.
+    suffix = ""
+    #: What a bare job needs here.
+    usual_commands = "should_transfer_files = NO"
     submit_tool, query_tool, delete_tool = "condor_submit", "condor_q", "condor_rm"
     unknown_id, id_option = "999999.0", ""
     totals = {"total_nodes": 1, "total_processors": 16, "total_gpus": 4}
@@ -93,23 +102,24 @@ class HTCondorPool:
         (folder / f"{name}.sh").write_text(script)
         description = (
             f"executable = /bin/bash\narguments = {name}.sh\ninitialdir = {folder}\ntransfer_executable = false\n"
-            f"should_transfer_files = NO\noutput = {name}.out\nbatch_name = {name}\nhold = {hold}\n{extra}\n"
+            f"{self.usual_commands.format(name=name)}\n"
+            f"output = {name}.out\nbatch_name = {name}\nhold = {hold}\n{extra}\n"
         )
-        return self.run("condor_submit", "-terse", "-", stdin=f"{description}queue {count}\n").split()[0]
+        return self.run("condor_submit", "-terse", "-", stdin=f"{description}queue {count}\n").split()[0] + self.suffix
 
     def remove_natively(self, native_id):
-        self.run("condor_rm", native_id)
+        self.run("condor_rm", native_id.removesuffix(self.suffix))
 
     def raw(self, native_id):
-        found = self.run("condor_q", "-json", native_id) or self.run(
-            "condor_history", "-json", native_id, "-match", "1"
-        )
+        job = native_id.removesuffix(self.suffix)
+        found = self.run("condor_q", "-json", job) or self.run("condor_history", "-json", job, "-match", "1")
         return json.loads(found)[0]
 
     def _ids(self, folder, tools):
         constraint = f'regexp("^{folder}/", Iwd) || regexp("^{folder}/", PsijBatch ?: "")'
         found = [self.run(tool, "-constraint", constraint, "-af", 'strcat(ClusterId, ".", ProcId)') for tool in tools]
-        return sorted(set(" ".join(found).split()), key=lambda job: [int(part) for part in job.split(".")])
+        jobs = sorted(set(" ".join(found).split()), key=lambda job: [int(part) for part in job.split(".")])
+        return [job + self.suffix for job in jobs]
 
     def jobs_from(self, folder):
         """Every job, watchers too, that was ever submitted from this test's folder."""
@@ -117,6 +127,9 @@ class HTCondorPool:
 
     def unfinished_from(self, folder):
         return self._ids(folder, ("condor_q",))
+
+    def admit(self, folder):
+        """Prepares a test's folder."""
 
     def clear(self, folder):
         self.run("condor_rm", "-all", check=False)

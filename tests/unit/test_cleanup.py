@@ -23,7 +23,8 @@ def test_files_stay_for_keep_days_after_the_end(world):
     world.cluster.run_all()
     assert clean_after(world, 29 * DAY) == 1
     assert clean_after(world, 2 * DAY) == 0
-    assert [path.rpartition("/")[2] for path in world.host.files] == ["cleaned"]
+    of_the_site = {"htcondor": ["cleaned", "local", "pool.json"], "oar": ["cleaned"]}[world.name]
+    assert sorted(path.rpartition("/")[2] for path in world.host.files) == of_the_site
 
 
 def test_one_live_job_keeps_its_batch(world):

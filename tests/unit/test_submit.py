@@ -44,7 +44,7 @@ def test_every_job_is_checked_before_any_is_sent(world):
 def test_a_dry_run_shows_the_command_and_changes_nothing(world):
     rendered = world.session().render(read_specs(spec("an argument"), world.settings))
     assert rendered.startswith(f"# Command\n{world.cluster.submit_tool} ") and "'an argument'" in rendered
-    assert world.host.calls == []
+    assert {words[0] for words in world.host.calls} <= {"read", "condor_config_val", "condor_status"}
 
 
 def test_a_batch_that_is_too_large_is_halved(world):

@@ -14,7 +14,7 @@ from psij_ext.inputs import spec
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.workdir import label
-from psij_ext.wrapper import bash, jobscript
+from psij_ext.wrapper import bash, inheritance, jobscript
 
 TRAPS = st.sampled_from([*"'\"\\$`\n\r\x01\x7f !*", "${A}", "$${A}", "$(id)", "é", "\udc81\\"])
 TEXT = st.lists(TRAPS | st.binary(max_size=4).map(lambda raw: os.fsdecode(raw.replace(b"\0", b"")))).map("".join)
@@ -84,13 +84,31 @@ def test_a_label_is_one_harmless_word(name, directory):
     ]
 
 
+@pytest.mark.parametrize(
+    ("place", "expected"),
+    [
+        (inheritance.LOGIN_SHELL, "node node login login login login"),
+        (inheritance.SHARED_DISK, "node node node login login login"),
+        (inheritance.SCRATCH, "node node node node node login"),
+        (inheritance.IMAGE, "node node node node node node"),
+    ],
+)
+def test_whose_variables_win(tmp_path, place, expected):
+    names = ("X509_USER_PROXY", "https_proxy", "SITE", "HOME", "USER", "PATH")
+    request = Request("/bin/bash", arguments=("-c", "echo $" + " $".join(names)))
+    done = run_wrapper(request, str(tmp_path), dict.fromkeys(names, "login"), dict.fromkeys(names, "node"), place=place)
+    assert done.stdout.decode() == f"{expected}\n"
+
+
 def test_the_allocation_and_an_image_keep_their_own_variables(tmp_path):
     request = Request("/bin/bash", arguments=("-c", "echo $TMPDIR $OMP_NUM_THREADS $PATH $MINE; module load"))
     inherited = dict.fromkeys(("TMPDIR", "OMP_NUM_THREADS", "PATH", "MINE"), "mine")
     inherited["BASH_FUNC_module%%"] = '() { echo "module $1"; }'
     node = {"TMPDIR": "node", "PATH": "node"}
     assert run_wrapper(request, str(tmp_path), inherited, node).stdout == b"node mine mine mine\nmodule load\n"
-    assert run_wrapper(request, str(tmp_path), inherited, node, in_image=True).stdout.startswith(b"node mine node mine")
+    assert run_wrapper(request, str(tmp_path), inherited, node, place=inheritance.IMAGE).stdout.startswith(
+        b"node mine node mine"
+    )
 
 
 @pytest.mark.parametrize(("hostname", "expected"), [("b.example.org", ["b", "a"]), ("unlisted", ["a", "b"])])

@@ -69,9 +69,9 @@ class CondorActions(Actions):
         constraints = [ids.exact_constraint(jobs)]
         if len(constraints[0]) > _LONGEST_CONSTRAINT:
             constraints = [ids.exact_constraint(some) for some in chunks(jobs, _JOBS_PER_CONSTRAINT)]
-        codes = {}
+        codes, waiting = {}, " || ".join(f"JobStatus == {code}" for code in states.WAITING)
         for constraint in constraints:
-            codes.update(self._tools.act_where("hold", schedd, f"JobStatus == {states.IDLE} && ({constraint})"))
+            codes.update(self._tools.act_where("hold", schedd, f"({waiting}) && ({constraint})"))
         return codes
 
 

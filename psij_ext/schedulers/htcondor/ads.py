@@ -21,8 +21,9 @@ BRIEF = ("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "Ps
 FOLLOWED = (
     *BRIEF,
     *("PsijBatch", "QDate", "JobCurrentStartDate", "RequestCpus", "RequestMemory", "MaxHosts"),
-    *("AllowedJobDuration", "AllowedExecuteDuration"),
+    *("AllowedJobDuration", "AllowedExecuteDuration", "VacateReason", "VacateReasonCode"),
 )
+TRANSFER = ("ShouldTransferFiles", "StreamOut", "StreamErr", "TransferInStarted", "JobCurrentStartDate")
 _NATIVE = ("JobUniverse", "JobPrio", "GlobalJobId", "HoldReasonCode", "HoldReasonSubCode", "UserLog")
 FULL = (
     *{*BRIEF, *_NATIVE},
@@ -34,13 +35,13 @@ FULL = (
     *("ExitCode", "ExitBySignal", "ExitSignal", "TerminationPending", "StageOutFinish"),
     *("LastJobStatus", "LastHoldReason", "LastHoldReasonCode", "RemoveReason", "JobFinishedHookDone"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "JobMaterializeNextProcId", "TotalSubmitProcs", "StageInFinish"),
-    *("PsijLabel", "PsijBatch", "PsijNotBefore", "PsijSpooled"),
+    *("PsijLabel", "PsijBatch", "PsijNotBefore", "PsijSpooled", "VacateReason", "VacateReasonCode"),
 )
 #: Added to the ad of a removed job that is still in the queue, and has yet to stop.
 _STOPPING = "psij:stopping"
 _unescape_batch = lru_cache(64)(label.unescape)  # so that a batch's jobs share one copy
 _PLAIN = {
-    states.IDLE: State.QUEUED,
+    **dict.fromkeys(states.WAITING, State.QUEUED),
     states.RUNNING: State.ACTIVE,
     states.TRANSFERRING: State.ACTIVE,
     states.SUSPENDED: State.SUSPENDED,
@@ -111,13 +112,20 @@ def _time_limit(ad: Ad) -> int | None:
     return integer(ad, "AllowedJobDuration") or integer(ad, "AllowedExecuteDuration")
 
 
-def _why_idle(ad: Ad, now: float) -> str | None:
+def _failed_start(ad: Ad) -> str | None:
+    cause = _text(ad, "VacateReason")
+    return states.after_failed_start(cause) if cause and ad.get("VacateReasonCode") in states.FAILED_STARTS else None
+
+
+def _why_waiting(ad: Ad, now: float) -> str | None:
+    if ad["JobStatus"] != states.IDLE:
+        return f"HTCondor says that it is {_word(ad).lower()}."
     if ad.get("PsijReady") is False:
         return "It waits for its dependencies."
     if (start := integer(ad, "PsijNotBefore")) and start > now:
         return f"It waits for its start time, {iso_time(start)}."
     refusal = _text(ad, "LastRejMatchReason")
-    return refusal and f"It was not matched to a slot: {refusal.strip()}."
+    return _failed_start(ad) or (refusal and f"It was not matched to a slot: {refusal.strip()}.")
 
 
 def _own_end(ad: Ad) -> Status:
@@ -138,7 +146,7 @@ def status(ad: Ad, now: float) -> Status:
     """JobStatus decides first: removed and held jobs can carry an exit code."""
     code = ad["JobStatus"]
     if code in _PLAIN:
-        return Status(_PLAIN[code], _why_idle(ad, now) if code == states.IDLE else None)
+        return Status(_PLAIN[code], _why_waiting(ad, now) if code in states.WAITING else _failed_start(ad))
     if code == states.HELD:
         return states.held(integer(ad, "HoldReasonCode"), _text(ad, "HoldReason"))
     if code == states.COMPLETED:
@@ -156,6 +164,15 @@ def is_over(ad: Ad) -> bool:
 
 def output_is_spooled(ad: Ad) -> bool:
     return ad["JobStatus"] == states.COMPLETED and ad.get("PsijSpooled") is True and not ad.get("StageOutFinish")
+
+
+def keeps_on_node(ad: Ad, stream: str) -> bool:
+    """Whether the job runs, and its stdout or stderr comes back only at its end."""
+    if _PLAIN.get(ad["JobStatus"]) not in State.STARTED or ad.get("StreamErr" if stream == "stderr" else "StreamOut"):
+        return False
+    if ad.get("ShouldTransferFiles") == "IF_NEEDED":
+        return (integer(ad, "TransferInStarted") or 0) >= (integer(ad, "JobCurrentStartDate") or 1)
+    return ad.get("ShouldTransferFiles") == "YES"
 
 
 def _word(ad: Ad) -> str:

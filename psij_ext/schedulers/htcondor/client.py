@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from psij_ext.clock import Clock
 from psij_ext.host import Host
 from psij_ext.model import HistoryEntry
 from psij_ext.schedulers.base import Actions, ProgressReader, Scheduler, Site, Submitter
 from psij_ext.schedulers.htcondor.jobs import CondorJobs
+from psij_ext.schedulers.htcondor.schedds import Schedds
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.workdir.layout import Workdir
+
+if TYPE_CHECKING:
+    from psij_ext.schedulers.htcondor.surroundings import Surroundings
 
 
 class Client(Scheduler):
@@ -21,9 +25,11 @@ class Client(Scheduler):
     def __init__(self, settings: HTCondorSettings, host: Host, clock: Clock) -> None:
         self._settings = settings
         self._host = host
+        self._clock = clock
         self._tools = CondorTools(host, settings)
         self.workdir = Workdir(host, settings, self._tools.site_key)
-        self.jobs = CondorJobs(self._tools, settings, self.workdir, clock)
+        self._schedds = Schedds(self._tools, settings, self.workdir)
+        self.jobs = CondorJobs(self._tools, self._schedds, self.workdir, clock)
 
     def site_key(self) -> str:
         return self._tools.site_key()
@@ -36,7 +42,12 @@ class Client(Scheduler):
     def submitter(self) -> Submitter[Any]:
         from psij_ext.schedulers.htcondor.submit import CondorSubmitter
 
-        return CondorSubmitter(self._tools, self._settings, self.workdir)
+        return CondorSubmitter(self._tools, self._settings, self.workdir, self._surroundings())
+
+    def _surroundings(self) -> Surroundings:
+        from psij_ext.schedulers.htcondor.surroundings import Surroundings
+
+        return Surroundings(self._tools, self._schedds, self.workdir, self._clock)
 
     def progress_reader(self) -> ProgressReader:
         from psij_ext.schedulers.htcondor.follow import EventLogReader
@@ -46,9 +57,9 @@ class Client(Scheduler):
     def site(self) -> Site:
         from psij_ext.schedulers.htcondor.site import Pool
 
-        return Pool(self._tools, self._settings, self._host)
+        return Pool(self._tools, self._settings, self._host, self._surroundings())
 
     def history(self, files: Sequence[str], owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
         from psij_ext.schedulers.htcondor.history import entries
 
-        return entries(self._tools, self._host, self._settings.schedd, files)
+        return entries(self._tools, self._host, None if files else self._schedds.default, files)

@@ -35,7 +35,7 @@ _END = re.compile(
 ).fullmatch
 _SUBMITTED, _EXECUTING, _EVICTED, _TERMINATED, _SHADOW_FAILED, _ABORTED = 0, 1, 4, 5, 7, 9
 _SUSPENDED, _CONTINUED, _HELD, _RELEASED, _NODE_EXECUTING, _NOT_RECONNECTED = 10, 11, 12, 13, 14, 24
-_SIZE, _AD = 6, 28
+_SIZE, _REMOTE_ERROR, _AD = 6, 21, 28
 
 #: Year (0 if the log has none), month, day, hour, minute and second, in the daemons' unknown time zone.
 Stamp = tuple[int, ...]
@@ -54,7 +54,10 @@ def _moment(year: int, stamp: Stamp) -> datetime:
 class JobEvents:
     """One job's events, added up."""
 
-    __slots__ = ("code", "status", "hold", "removal", "starts", "submitted", "started", "ended", "memory", "ad", "lags")
+    __slots__ = (
+        *("code", "status", "hold", "removal", "failed_start"),
+        *("starts", "submitted", "started", "ended", "memory", "ad", "lags"),
+    )
 
     def __init__(self) -> None:
         #: None until an event says more than that the job exists: one that is submitted held has no event for it.
@@ -62,6 +65,7 @@ class JobEvents:
         self.status = Status(State.UNKNOWN)
         self.hold: states.Hold | None = None
         self.removal: str | None = None
+        self.failed_start: str | None = None
         self.starts = 0
         self.submitted: Stamp | None = None
         self.started: Stamp | None = None
@@ -72,7 +76,7 @@ class JobEvents:
         self.lags = False
 
     def _become(self, code: int, state: str) -> None:
-        self.code, self.status, self.hold = code, Status(state), None
+        self.code, self.status, self.hold = code, Status(state, self.failed_start), None
 
     def add_event(self, event: int, stamp: Stamp, title: str, body: list[str]) -> None:
         running = self.code in (states.RUNNING, states.SUSPENDED)
@@ -91,6 +95,8 @@ class JobEvents:
             self._become(states.RUNNING, State.ACTIVE)
         elif event == _RELEASED or (running and event in (_EVICTED, _SHADOW_FAILED, _NOT_RECONNECTED)):
             self._become(states.IDLE, State.QUEUED)
+        elif event == _REMOTE_ERROR and title.startswith("Error") and detail and not self.memory:
+            self.failed_start = states.after_failed_start(detail)
         elif event == _SUSPENDED:
             self._become(states.SUSPENDED, State.SUSPENDED)
         elif event == _CONTINUED:

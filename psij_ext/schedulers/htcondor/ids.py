@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Callable
 
 from psij_ext.inputs import values
 from psij_ext.schedulers.htcondor.settings import DAEMON_NAME
@@ -11,12 +12,12 @@ from psij_ext.schedulers.htcondor.settings import DAEMON_NAME
 _ID = re.compile(rf"0*([1-9][0-9]{{0,9}})(?:\.0*([0-9]{{1,9}}))?(?:@({DAEMON_NAME}))?").fullmatch
 
 
-def check(text: str, default_schedd: str | None) -> str:
+def check(text: str, schedd_of_cluster: Callable[[str], str | None]) -> str:
     """Strict, because condor_rm takes any other word for a user, and removes all of that user's jobs."""
     found = _ID(text)
     if not found or int(found[1]) > values.MAX_INTEGER:
         raise values.wrong("a job id", "like 12.0, 12 or 12.0@schedd", text)
-    return join(f"{found[1]}.{found[2]}" if found[2] else found[1], found[3] or default_schedd)
+    return join(f"{found[1]}.{found[2]}" if found[2] else found[1], found[3] or schedd_of_cluster(found[1]))
 
 
 def join(job: str, schedd: str | None) -> str:

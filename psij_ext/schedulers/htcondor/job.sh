@@ -4,6 +4,7 @@
 if [[ $_psij_transferred ]]; then
     # The work directory is out of reach. A folder is not sent back as output.
     _psij_batch=$PWD/.psij
+    _psij_notes=$PWD/${_psij_returned_note:-.psij/notes}
     command -p mkdir -p "$_psij_batch"
 fi
 
@@ -59,7 +60,7 @@ _psij_main() {
     fi
     if [[ $_psij_transferred ]]; then
         [[ ${_psij_argv[0]} != ./* ]] || command -p chmod u+x -- "${_psij_argv[0]}" 2>/dev/null
-    elif [[ $_psij_once ]]; then
+    elif [[ $_psij_once && ! $_psij_in_steps ]]; then
         # The schedd can miss a start, when the shadow dies before it reports it.
         [[ ! -e $_psij_batch/$_psij_member.started ]] ||
             _psij_fail 1 "It was stopped before its end, and it is not rerunnable."

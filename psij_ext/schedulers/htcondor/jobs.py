@@ -12,7 +12,7 @@ from psij_ext.model import OUTPUT_WAITS, UNMADE, Record, State, Status, unanswer
 from psij_ext.schedulers.base import Jobs
 from psij_ext.schedulers.htcondor import ads, archive, factories, ids, states
 from psij_ext.schedulers.htcondor.ads import Ad
-from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.schedulers.htcondor.schedds import Schedds
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.workdir.layout import Workdir
 
@@ -26,9 +26,9 @@ _MAY_BE_UNFINISHED = (
 
 
 class CondorJobs(Jobs):
-    def __init__(self, tools: CondorTools, settings: HTCondorSettings, workdir: Workdir, clock: Clock) -> None:
+    def __init__(self, tools: CondorTools, schedds: Schedds, workdir: Workdir, clock: Clock) -> None:
         self._tools = tools
-        self._default_schedd = settings.schedd
+        self._schedds = schedds
         self._workdir = workdir
         self._clock = clock
         #: The id and batch of jobs whose output is back, as the schedd takes a moment to note that.
@@ -37,7 +37,7 @@ class CondorJobs(Jobs):
         self._recalled: tuple[str, float, dict[str, JobEvents]] = ("", 0, {})
 
     def check_id(self, text: str) -> str:
-        return ids.check(text, self._default_schedd)
+        return ids.check(text, self._schedds.of_bare_id)
 
     def names_one_job(self, native_id: str) -> bool:
         return "." in ids.without_schedd(native_id)
@@ -46,7 +46,7 @@ class CondorJobs(Jobs):
         return native_id.partition("@")[2]
 
     def unfinished(self, owner: str | None) -> list[Record]:
-        schedd = self._default_schedd
+        schedd = self._schedds.default
         constraint = f'{_MAY_BE_UNFINISHED} && Owner =?= "{owner}"' if owner else _MAY_BE_UNFINISHED
         found = self._tools.queued_where(schedd, constraint, ads.FULL)
         in_order = sorted(found.items(), key=lambda item: (item[1]["ClusterId"], item[1]["ProcId"]))
@@ -54,7 +54,7 @@ class CondorJobs(Jobs):
         return [ads.record(job, schedd, ad, now) for job, ad in in_order if not ads.is_over(ad)]
 
     def yet_to_be_made(self, owner: str | None) -> list[Record]:
-        schedd = self._default_schedd
+        schedd = self._schedds.default
         records: list[Record] = []
         for factory in self._tools.factories(schedd, None).values():
             if owner in (None, factory.get("Owner")):
@@ -185,6 +185,19 @@ class CondorJobs(Jobs):
             end_time=None,
             native={**record.native, OUTPUT_WAITS: True},
         )
+
+    def output_on_node(self, record: Record, stream: str, size: int) -> bytes | None:
+        job, _, schedd = record.native_id.partition("@")
+        ad = self._tools.queued(schedd or None, [job], (*ads.BRIEF, *ads.TRANSFER)).get(job)
+        if not ad or not ads.keeps_on_node(ad, stream):
+            return None
+        if stream == "stderr" and record.stderr_path == record.stdout_path:
+            stream = "stdout"
+        return self._tools.tail(schedd or None, job, stream, size)
+
+    def why_waiting(self, record: Record) -> list[str]:
+        job, _, schedd = record.native_id.partition("@")
+        return self._tools.match_analysis(schedd or None, job)
 
     def fetch_output(self, records: Sequence[Record], timeout: float) -> str | None:
         for schedd, jobs in ids.by_schedd(record.native_id for record in records).items():

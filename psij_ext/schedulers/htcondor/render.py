@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,8 +9,9 @@ from typing import NamedTuple
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import values
 from psij_ext.model import Request
-from psij_ext.schedulers.htcondor import eventlog, native, states
-from psij_ext.schedulers.htcondor.settings import HTCondorSettings, schedd_name, transfer_mode, universe_name
+from psij_ext.schedulers.htcondor import eventlog, native, placement, policy, states
+from psij_ext.schedulers.htcondor.placement import Placement, PoolFacts
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings, schedd_name, universe_name
 from psij_ext.workdir import label
 
 #: What stands for "not set". With these, jobs that set different things still fit in one cluster.
@@ -19,7 +19,7 @@ _NEUTRAL = {
     "hold": "false",
     "priority": "0",
     "request_gpus": "0",
-    "requirements": "true",
+    "preserve_relative_paths": "false",
     "periodic_hold": "false",
     "periodic_hold_reason": "undefined",
     "periodic_hold_subcode": "undefined",
@@ -27,7 +27,6 @@ _NEUTRAL = {
 #: HTCondor takes these from the first job of a cluster, or reads them only once.
 _PER_CLUSTER = ("universe", "should_transfer_files", "when_to_transfer_output", "docker_image", "container_image")
 _BARE_CELL = re.compile(r'[A-Za-z0-9_./:%"+-]+').fullmatch
-_EVICTED = f"JobStatus == {states.IDLE} && NumJobStarts > 0"
 
 
 class SubmitDescription(NamedTuple):
@@ -35,12 +34,15 @@ class SubmitDescription(NamedTuple):
 
     commands: dict[str, str]
     schedd: str | None
-    #: no, yes or spool.
-    transfer: str
+    placement: Placement
     in_image: bool
     #: The user's word on whether the program goes along, and their own list of inputs.
     send_program: bool | None
     listed_inputs: str | None
+
+    @property
+    def transfer(self) -> str:
+        return self.placement.transfer
 
     @property
     def spooled(self) -> bool:
@@ -69,29 +71,16 @@ def _universe(request: Request, own: dict[str, str], settings: HTCondorSettings)
     return commands
 
 
-def _transfer_mode(own: dict[str, str], settings: HTCondorSettings, in_image: bool) -> str:
-    mode = transfer_mode(own.pop("file_transfer", settings.file_transfer), "file_transfer")
-    wish = own.pop("should_transfer_files", "").lower()
-    needed = in_image or any(key.startswith(("transfer_input", "transfer_output", "when_to_tr")) for key in own)
-    if wish not in ("", "yes", "no", "if_needed", "true", "false"):
-        raise values.wrong("should_transfer_files", "YES, NO or IF_NEEDED", wish)
-    if wish in ("no", "false"):
-        if needed:
-            raise Unsupported("should_transfer_files = NO does not go with an image or a list of files")
-        return "no"
-    return "yes" if mode == "no" and (needed or wish) else mode
-
-
 def _resources(request: Request, settings: HTCondorSettings) -> tuple[dict[str, str], dict[str, str]]:
     """The commands that the spec asks for, and defaults that the user's own commands may replace."""
     cores, asked = request.cores_per_node, {}
-    defaults = {"request_cpus": "1", "request_memory": str(-(-cores * settings.memory_per_core // 2**20))}
+    defaults = {"request_cpus": "1", "request_memory": f"{-(-cores * settings.memory_per_core // 2**20)}M"}
     if request.exclusive_node_use:
         asked["request_cpus"], defaults["request_memory"] = "TARGET.TotalCpus", "TARGET.Memory"
     elif cores > 1:
         asked["request_cpus"] = str(cores)
     if request.memory:
-        asked["request_memory"] = str(request.mebibytes_per_node)
+        asked["request_memory"] = f"{request.mebibytes_per_node}M"  # a site may refuse a size with no unit
     if request.gpus_per_node:
         asked["request_gpus"] = str(request.gpus_per_node)
     return asked, defaults
@@ -122,63 +111,67 @@ def _attributes(request: Request) -> dict[str, str]:
     return commands
 
 
-def _policy(request: Request, own: dict[str, str], settings: HTCondorSettings) -> dict[str, str]:
-    """The schedd enforces all of this, so that it holds with no client running."""
-    needs = [own.pop("requirements", "")]
-    if request.exclusive_node_use:
-        needs.append(f"TARGET.Cpus == TARGET.TotalCpus && TARGET.TotalCpus >= {request.cores_per_node}")
-    if request.start_time:
-        needs.append("time() >= PsijNotBefore")  # a deferral_time that is past would wait for ever
-    if request.dependencies:
-        needs.append("PsijReady =?= true")
-
-    harmless = " && ".join(f"HoldReasonCode =!= {code}" for code in states.HARMLESS_HOLDS)
-    at_once = [f"HoldReasonCode =?= {code}" for code in states.TIME_LIMIT_HOLDS]
-    commands = {}
-    if request.rerunnable is False:
-        # Ended through a hold, as only a hold carries a reason that psij-ext can set.
-        needs.append("NumJobStarts =?= 0")
-        at_once.append(f"HoldReasonSubCode =?= {states.NO_RERUN_SUBCODE}")
-        commands["periodic_hold"] = " || ".join(filter(None, [f"({_EVICTED})", own.pop("periodic_hold", "")]))
-        why = f'"{states.NO_RERUN_REASON}"'
-        for key, value in (("periodic_hold_reason", why), ("periodic_hold_subcode", states.NO_RERUN_SUBCODE)):
-            commands[key] = f"ifThenElse({_EVICTED}, {value}, {own.pop(key, 'undefined')})"
-    overdue = " || ".join([*at_once, f"time() - EnteredCurrentStatus >= {math.ceil(settings.hold_grace)}"])
-    removal = [f"(JobStatus == {states.HELD} && {harmless} && ({overdue}))", own.pop("periodic_remove", "")]
-    commands["periodic_remove"] = " || ".join(filter(None, removal))
-    if any(needs):
-        commands["requirements"] = " && ".join(filter(None, needs))
-    return commands
+def _time_limits(request: Request, own: dict[str, str], settings: HTCondorSettings) -> dict[str, str]:
+    """HTCondor's own limit, and the attributes by which sites enforce theirs."""
+    seconds = own.get("allowed_job_duration") or request.duration
+    if not seconds:
+        return {}
+    taken = {key.lower().lstrip("+") for key in own}
+    limits = {f"+{name}": str(seconds) for name in settings.duration_attributes if name.lower() not in taken}
+    return limits if "allowed_job_duration" in own else {**limits, "+AllowedJobDuration": str(seconds)}
 
 
-def describe(request: Request, settings: HTCondorSettings) -> SubmitDescription:
-    own = native.commands(request.native)
-    commands = _universe(request, own, settings)
-    in_image = commands["universe"] in ("docker", "container") or "container_image" in own or "docker_image" in own
-    transfer = _transfer_mode(own, settings, in_image)
-    if transfer == "spool" and request.hold:
+def _unless_the_slot_lacks_it(key: str) -> str | None:
+    """For `+RequestNAME`, HTCondor demands that much NAME of the slot, unless the requirements speak of it already."""
+    if not key.lower().startswith("+request"):
+        return None
+    return f"(TARGET.{key[len('+request') :]} >= {key[1:]}) =!= false"
+
+
+def _drop_site_defaults(commands: dict[str, str], own: dict[str, str], settings: HTCondorSettings) -> None:
+    """A field of the spec wins over additional_attributes, but may not contradict the job's own commands."""
+    for key in sorted(commands.keys() & own.keys()):
+        if own.pop(key) != native.site_defaults(settings).get(key):
+            raise BadInput(f"custom attribute {key} is also set by another field of the spec")
+
+
+def describe(
+    request: Request, settings: HTCondorSettings, pool: PoolFacts, *, without_transfer: bool = False
+) -> SubmitDescription:
+    own = native.commands(request.native, request.directory)
+    schedd = schedd_name(request.queue_name, "attributes.queue_name") if request.queue_name else pool.default_schedd
+    commands = {**_universe(request, own, settings), **_attributes(request)}
+    has_image = commands["universe"] in ("docker", "container") or "container_image" in own or "docker_image" in own
+    in_image = has_image or "+SingularityImage" in own
+
+    mode = placement.asked_mode(own, settings.file_transfer, has_image=has_image)
+    if mode == "spool" and request.hold:
         raise Unsupported("hold: HTCondor cannot submit a job held with file_transfer = spool")
-    commands["should_transfer_files"] = "NO" if transfer == "no" else "YES"
+    if mode == "auto" and (without_transfer or commands["universe"] == "local"):
+        mode = "no"
+    place = placement.by_the_pool(request, own, schedd, pool) if mode == "auto" else Placement(mode)
+    commands["should_transfer_files"] = place.should_transfer_files
     send_program = own.pop("transfer_executable", None)
     listed_inputs = own.pop("transfer_input_files", None)
 
     asked, defaults = _resources(request, settings)
-    commands.update(asked, **_attributes(request), **_policy(request, own, settings))
+    limits = _time_limits(request, own, settings)
+    commands.update(asked, **limits)
+    commands.update(policy.commands(request, own, settings.hold_grace, pool.release_rules(schedd), in_image))
+    for term in filter(None, [place.requirement, *map(_unless_the_slot_lacks_it, limits)]):
+        commands["requirements"] += f" && {term}"
     # Without a bound, a removed job that ignores SIGTERM stays in the queue.
     defaults["job_max_vacate_time"] = "30"
     if "job_ad_information_attrs" not in own and "+JobAdInformationAttrs" not in own:
         defaults.update(eventlog.COMMANDS)
-    if request.duration and "allowed_job_duration" not in own:
-        commands["+AllowedJobDuration"] = str(request.duration)
-    if transfer == "spool":
+    if mode == "spool":
         commands["+PsijSpooled"] = "true"
         commands["leave_in_queue"] = f"JobStatus == {states.COMPLETED} && (StageOutFinish ?: 0) == 0"
-    if set_twice := commands.keys() & own.keys():
-        raise BadInput(f"custom attribute {min(set_twice)} is also set by another field of the spec")
+    _drop_site_defaults(commands, own, settings)
     return SubmitDescription(
         {**defaults, **commands, **own},
-        schedd_name(request.queue_name, "attributes.queue_name") if request.queue_name else settings.schedd,
-        transfer,
+        schedd,
+        place,
         in_image,
         None if send_program is None else values.boolean(send_program, "transfer_executable"),
         listed_inputs,
@@ -192,7 +185,7 @@ def group(job: SubmitDescription) -> tuple[object, ...]:
     # An attribute of psij-ext's or the user's can be left undefined; JobNotification is HTCondor's.
     keys = frozenset(k for k in job.commands if (k[0] != "+" or k == "+JobNotification") and k not in _NEUTRAL)
     fixed = frozenset(pair for pair in job.commands.items() if pair[0] in _PER_CLUSTER or "\n" in pair[1])
-    return job.schedd, job.transfer, keys, fixed
+    return job.schedd, job.transfer, job.in_image, keys, fixed
 
 
 def names(requests: Sequence[Request]) -> dict[str, list[str]]:

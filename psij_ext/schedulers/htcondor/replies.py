@@ -21,6 +21,25 @@ def action_codes(stdout: str) -> dict[str, str]:
     return {f"{cluster}.{proc}": code for cluster, proc, code in found}
 
 
+def configuration(dump: str) -> dict[str, str]:
+    """From `condor_config_val -dump`, by name in capitals. Each value is made one line."""
+    entries = re.findall(r"(?ms)^([\w.]+) (?:=([^\n]*)|@=(\w+)$(.*?)^@\3$)", dump)
+    return {
+        name.upper(): " ".join(map(str.strip, (line or lines).strip().splitlines())) for name, line, _, lines in entries
+    }
+
+
+def extended_commands(capabilities: str) -> list[str]:
+    return [name.lower() for name in re.findall(r"(?m)^\t(\w+) +(?:value is|is forbidden)", capabilities)]
+
+
+def obstacles(analysis: str) -> list[str]:
+    """From `condor_q -better-analyze`: the conditions that no slot meets, and what became of the slots."""
+    unmet = re.findall(r"(?m)^\[[0-9]+\] +0 +([^\[ ].*)$", analysis)
+    summary = re.findall(r"(?m)^ +([1-9][0-9]* (?:slots? )?(?:are|reject|match|would) .*)$", analysis)
+    return [f"no slot has {condition.strip()}" for condition in unmet] + [f"of the slots, {line}" for line in summary]
+
+
 def was_not_reached(result: Result) -> bool:
     return bool(re.search(_NOT_REACHED, result.stderr)) and not re.search(_NOT_ALLOWED, result.stderr)
 

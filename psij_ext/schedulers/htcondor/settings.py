@@ -24,8 +24,8 @@ def universe_name(value: object, field: str) -> str:
 def transfer_mode(value: object, field: str) -> str:
     mode = values.word(value, field).strip().lower()
     mode = {"true": "yes", "false": "no"}.get(mode, mode)
-    if mode not in ("no", "yes", "spool"):
-        raise values.wrong(field, "no, yes or spool", value)
+    if mode not in ("auto", "no", "yes", "spool"):
+        raise values.wrong(field, "auto, no, yes or spool", value)
     return mode
 
 
@@ -35,6 +35,12 @@ def _memory(value: object, field: str) -> int:
     if size < 2**20:
         raise values.wrong(field, "bytes (at least 1 MiB), or a size such as 512M or 2G", value)
     return size
+
+
+def _attribute_names(value: object, field: str) -> tuple[str, ...]:
+    """`none` is for a settings file, where an empty value would restore the default."""
+    names = [re.sub(r"(?i)^(\+|my\.)", "", word) for word in values.words(value, field) if word.lower() != "none"]
+    return tuple(values.matching(name, field, "[A-Za-z_][A-Za-z0-9_]*", "names of job attributes") for name in names)
 
 
 class HTCondorSettings(Settings):
@@ -48,7 +54,8 @@ class HTCondorSettings(Settings):
     default_docker_image: str | None = None
     user_group_map: str | None = None
     memory_per_core: int = 2**30
-    file_transfer: str = "no"
+    file_transfer: str = "auto"
+    duration_attributes: tuple[str, ...] = ("MaxRuntime", "RequestRuntime")
     hold_grace: float = 60
 
     readers = {
@@ -60,5 +67,6 @@ class HTCondorSettings(Settings):
         "user_group_map": values.short,
         "memory_per_core": _memory,
         "file_transfer": transfer_mode,
+        "duration_attributes": _attribute_names,
         "hold_grace": values.number,
     }

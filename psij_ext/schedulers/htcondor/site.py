@@ -9,12 +9,30 @@ from typing import Any
 from psij_ext.errors import Misconfigured
 from psij_ext.host import Host
 from psij_ext.model import Node
-from psij_ext.schedulers.base import Site
+from psij_ext.schedulers.base import Check, Site
+from psij_ext.schedulers.htcondor import native, placement
 from psij_ext.schedulers.htcondor.ads import Ad, integer
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.schedulers.htcondor.surroundings import Surroundings
 from psij_ext.schedulers.htcondor.tools import CondorTools
 
 _SLOT = ("Machine", "SlotType", "State", "Cpus", "GPUs", "TotalSlotCpus", "TotalSlotGPUs", "BackfillSlot")
+#: What `doctor` says of the slots, and of what `file_transfer = auto` then does.
+_DISKS = {
+    placement.ALL: ("every slot can use your files", "jobs run among them"),
+    placement.SOME: (
+        "only some slots can use your files",
+        "a job runs there if it fits, or else has its files sent",
+    ),
+    placement.NONE: ("no slot can use your files", "each job has its files sent"),
+    placement.UNKNOWN: ("the pool has no slots just now, or does not tell", "HTCondor decides at each start"),
+}
+#: What a slot must offer for each universe that needs anything.
+_UNIVERSE_NEEDS = {
+    "docker": "HasDocker",
+    "container": "HasContainer || HasSingularity || HasDocker",
+    "parallel": "isString(DedicatedScheduler)",
+}
 
 
 def _used(slot: Ad, resource: str) -> tuple[int, int]:
@@ -56,7 +74,8 @@ def groups_of(user: str, map_file: str) -> list[str]:
 class Pool(Site):
     oldest_version = "23.0"
 
-    def __init__(self, tools: CondorTools, settings: HTCondorSettings, host: Host) -> None:
+    def __init__(self, tools: CondorTools, settings: HTCondorSettings, host: Host, pool: Surroundings) -> None:
+        self._pool = pool
         self._tools = tools
         self._settings = settings
         self._host = host
@@ -86,3 +105,41 @@ class Pool(Site):
             {"name": ad.get("Name"), "queued": integer(ad, "TotalIdleJobs"), "active": integer(ad, "TotalRunningJobs")}
             for ad in schedds
         ]
+
+    def own_checks(self) -> list[Check]:
+        return [
+            Check("shared disk", self._check_disk, "Set file_transfer to auto, or see docs/sites.md."),
+            Check("universe", self._check_universe, "Set default_universe to one that the pool offers."),
+            Check("accounting groups", self._check_groups, "Set user_group_map to a file that you can read."),
+        ]
+
+    def _check_disk(self) -> str:
+        self._pool.forget()
+        own = native.site_defaults(self._settings)
+        disk = self._pool.disk(self._pool.default_schedd, own.get("+FileSystemDomain", "").strip('"'))
+        self._pool.save()
+        found, automatic = _DISKS[disk.slots]
+        if disk.uid_domain:
+            found += f" (FILESYSTEM_DOMAIN {disk.file_system_domain}, UID_DOMAIN {disk.uid_domain})"
+        mode = placement.asked_mode(own, self._settings.file_transfer, has_image=False)
+        if mode in ("auto", "no") and placement.vouches_for_disk(own):
+            return f"{found}; your requirements say that the disk is shared all the same"
+        if mode == "no" and disk.slots == placement.NONE:
+            raise Misconfigured(f"{found}, so with file_transfer = no a job would wait for ever or fail")
+        return f"{found}; {automatic if mode == 'auto' else f'file_transfer is {mode}'}"
+
+    def _check_universe(self) -> str:
+        universe = self._settings.default_universe
+        need = _UNIVERSE_NEEDS.get(universe)
+        if need and not self._tools.has_slot(need) and self._tools.has_slot("true"):
+            raise Misconfigured(f"no slot offers the {universe} universe")
+        return universe
+
+    def _check_groups(self) -> str:
+        try:
+            names = [account["name"] for account in self.accounts()]
+        except Misconfigured as error:
+            if self._settings.user_group_map:
+                raise
+            return f"not known: {error}"  # the schedd's own file, which a login host need not have
+        return ", ".join(names) or "none is mapped to you"

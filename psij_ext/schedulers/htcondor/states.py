@@ -9,19 +9,27 @@ from typing import Optional
 from psij_ext.model import Cause, State, Status, failed, out_of_time
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
+#: Newer schedds keep a job in one of these until it is ready to be matched.
+BLOCKED, PREPARING = 9, 10
+WAITING = (IDLE, BLOCKED, PREPARING)
 WORDS = dict(enumerate(("Idle", "Running", "Removed", "Completed", "Held", "TransferringOutput", "Suspended"), 1))
+WORDS.update({BLOCKED: "Blocked", PREPARING: "Preparing"})
 
 HELD_BY_USER, SUBMITTED_ON_HOLD, SPOOLING = 1, 15, 16
 HARMLESS_HOLDS = (HELD_BY_USER, SUBMITTED_ON_HOLD, SPOOLING)
 TIME_LIMIT_HOLDS = (46, 47)
 OUTPUT_NOT_SENT = 12
-#: The program, a stream, the input files or the directory could not be had.
-_HOLDS_BEFORE_THE_START = (6, 7, 8, 9, 10, 13, 14, 35)
+#: The program, a stream, the input files, the directory or the image could not be had.
+_HOLDS_BEFORE_THE_START = (6, 7, 8, 9, 10, 13, 14, 35, 45)
 #: By the job's, the node's or the pool's policy, or for using more than was asked for.
 _POLICY_HOLDS = (3, 21, 26, 34)
 #: Of the policy hold that ends a job which may not run again.
 NO_RERUN_SUBCODE = 7401
 NO_RERUN_REASON = "It was stopped before its end, and it is not rerunnable."
+#: How the reason begins when a job is removed from a loop of failed starts.
+NEVER_STARTED = "It could not be started"
+#: Values of VacateReasonCode: the image or the node failed before the program ran.
+FAILED_STARTS = (45, 1003, 1007, 1021)
 
 #: The code and reason of a hold.
 Hold = tuple[Optional[int], Optional[str]]
@@ -36,6 +44,10 @@ def held(code: int | None, reason: str | None) -> Status:
     return Status(State.HELD, f"Held by the pool (code {code}): {reason}")
 
 
+def after_failed_start(cause: str) -> str:
+    return f"An earlier start failed: {cause}"
+
+
 def by_a_person(removal: str | None) -> bool:
     return "(by user " in (removal or "")
 
@@ -43,7 +55,9 @@ def by_a_person(removal: str | None) -> bool:
 def removed(reason: str | None, hold: Hold | None, time_limit: int | None, own_end: Status | None) -> Status:
     """`hold` is the one that the job was in when it was removed, and `own_end` how its program last ended."""
     if not hold or hold[0] in HARMLESS_HOLDS or by_a_person(reason):
-        return Status(State.CANCELED, f"Removed: {reason}" if reason else "Removed.", cause=_cause_of_removal(reason))
+        cause = _cause_of_removal(reason)
+        state = State.CANCELED if cause in (Cause.REMOVED, Cause.DEPENDENCY) else State.FAILED
+        return Status(state, f"Removed: {reason}" if reason else "Removed.", cause=cause)
     if hold[0] in TIME_LIMIT_HOLDS:
         return out_of_time(enforced_limit(hold) or time_limit)
     # A program that fails early leaves its output files unwritten, and the hold is only the result of that.
@@ -74,6 +88,8 @@ def _cause_of_removal(reason: str | None) -> str:
         return Cause.DEPENDENCY
     if not reason or by_a_person(reason):
         return Cause.REMOVED
+    if reason.startswith((NEVER_STARTED, "Staging of job files failed")):
+        return Cause.START
     return Cause.MEMORY if _speaks_of_memory(reason) else Cause.POLICY
 
 

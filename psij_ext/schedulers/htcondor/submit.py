@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from psij_ext.errors import BadInput, CannotStart, Error, Unsupported
+from psij_ext.errors import CannotStart, Error, Unsupported
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
 from psij_ext.schedulers.htcondor import ads, archive, dependencies, eventlog, ids, native, render, transfer
+from psij_ext.schedulers.htcondor.named_files import NamedFiles
+from psij_ext.schedulers.htcondor.placement import IF_NEEDED
 from psij_ext.schedulers.htcondor.render import SubmitDescription
+from psij_ext.schedulers.htcondor.schedds import HAS_LOCAL_JOBS
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.schedulers.htcondor.surroundings import Surroundings
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.htcondor.transfer import TransferList
 from psij_ext.text import version_numbers
-from psij_ext.workdir import label
-from psij_ext.workdir.layout import Workdir, marked_at
-from psij_ext.wrapper import bash, jobscript
+from psij_ext.workdir import label, manifest
+from psij_ext.workdir.layout import RETURNED_NOTES, Workdir, marked_at
+from psij_ext.wrapper import bash, inheritance, jobscript
 
 SUBMIT_FILE = "batch.sub"
 
-_SURELY_SPELT_RIGHT = re.compile(
-    r"\+.*|request_\w+|requirements|rank|universe|(docker|container)_image|transfer_(in|out)put_files|batch_name"
-).fullmatch
+_SURELY_SPELT_RIGHT = re.compile(r"\+.*|request_\w+").fullmatch
 
 
 class JobOptions(NamedTuple):
@@ -38,7 +41,8 @@ class JobOptions(NamedTuple):
 class CondorSubmitter(Submitter[JobOptions]):
     batch_limit = 20_000
 
-    def __init__(self, tools: CondorTools, settings: HTCondorSettings, workdir: Workdir) -> None:
+    def __init__(self, tools: CondorTools, settings: HTCondorSettings, workdir: Workdir, pool: Surroundings) -> None:
+        self._pool = pool
         self._tools = tools
         self._settings = settings
         self._workdir = workdir
@@ -46,57 +50,97 @@ class CondorSubmitter(Submitter[JobOptions]):
         self._descriptions: dict[tuple[object, ...], SubmitDescription] = {}
         self._spelt_right: set[str] = set()
         self._check_work_directory = cache(lambda banned: native.safe_path(workdir.batches, "work_directory", banned))
+        self._exists = cache(lambda path: workdir.host.sizes([path])[0] >= 0)
+        self._transfer_lists: tuple[str, list[TransferList]] = ("", [])
 
     @cached_property
     def _version(self) -> str:
         return self._tools.version()
 
     def plan(self, request: Request) -> Plan[JobOptions]:
-        description = render.describe(request, self._settings)
+        description = render.describe(request, self._settings, self._pool)
+        try:
+            transfer_list = self._transfer_list(request, description)
+        except Unsupported as error:
+            if description.transfer != IF_NEEDED:
+                why = " (the pool's nodes cannot use your files)" if description.placement.is_automatic else ""
+                raise Unsupported(f"{error}{why}") from None
+            # The pool may yet have a shared disk, and this job can run on nothing else.
+            description = render.describe(request, self._settings, self._pool, without_transfer=True)
+            transfer_list = self._transfer_list(request, description)
         description = self._descriptions.setdefault(description.key(), description)
-        transfer_list = None
-        if description.transfer != "no":
-            transfer_list = transfer.list_for(request, description, self._workdir.host)
         if "start" in request.email_on and version_numbers(self._version) < [24, 10]:
             raise Unsupported(f"email_on: mail at the start needs HTCondor 24.10, and this is {self._version}")
-        banned = "" if description.transfer == "no" else "," + transfer.banned_in_outputs(description)
-        self._check_work_directory(banned)
+        warnings = request.warnings
         if request.native:
             self._check_spelling(request, description)
-        request = request._replace(queue_name=description.schedd)
+            overridden = native.overridden(description.commands)
+            warnings += tuple(f"custom attribute {key} takes one value, so only the last counts" for key in overridden)
+        request = request._replace(queue_name=description.schedd, warnings=warnings)
         return Plan(request, render.group(description), JobOptions(description, transfer_list))
+
+    def _transfer_list(self, request: Request, description: SubmitDescription) -> TransferList | None:
+        if description.transfer == "no":
+            self._check_work_directory("")
+            return None
+        self._check_work_directory("," + transfer.banned_in_outputs(description))
+        return transfer.list_for(request, description, self._exists)
 
     def _check_spelling(self, request: Request, description: SubmitDescription) -> None:
         """condor_submit only warns of a misspelt command, and by then the job is in: so try it dry."""
         given = native.commands(request.native).keys() & description.commands.keys()
-        doubtful = {key for key in given - self._spelt_right if not _SURELY_SPELT_RIGHT(key)}
-        if not doubtful:
+        doubtful = {key for key in given if not _SURELY_SPELT_RIGHT(key) and key not in native.COMMON}
+        if not (doubtful := doubtful - self._spelt_right):
             return
         trial = {"executable": "/bin/bash", "initialdir": "/", **description.commands}
-        for key in self._tools.unused_commands(render.submit_file([trial])):
-            if key.lower() in doubtful:
-                raise BadInput(f"custom attribute {key} is no submit command: use +{key} for a job attribute")
+        unused = doubtful & {key.lower() for key in self._tools.unused_commands(render.submit_file([trial]))}
+        if unused and (unknown := unused - set(self._tools.extended_commands(description.schedd))):
+            raise native.no_such_command(min(unknown))
         self._spelt_right |= doubtful
 
-    def files(self, batch: Batch[JobOptions]) -> dict[str, str]:
-        shared = batch.options[0].description
-        log = eventlog.SPOOLED_FILE if shared.spooled else eventlog.FILE
-        return {
-            SUBMIT_FILE: _submit_file(batch, log),
-            log: "",  # HTCondor would run the job in silence if it could not make the log itself
-            **self._wrappers(batch),
-        }
+    def _carried(self, batch: Batch[JobOptions]) -> list[TransferList]:
+        """For each member; none on a shared disk."""
+        if self._transfer_lists[0] != batch.folder:
+            lists = []
+            if batch.options[0].transfer_list:
+                named = NamedFiles(self._workdir.host, batch.requests)
+                for request, (description, transfer_list) in zip(batch.requests, batch.options):
+                    lists += [named.added_to(transfer_list, request, description)] if transfer_list else []
+            self._transfer_lists = (batch.folder, lists)
+        return self._transfer_lists[1]
 
-    def _wrappers(self, batch: Batch[JobOptions]) -> dict[str, str]:
+    def files(self, batch: Batch[JobOptions]) -> dict[str, str]:
+        shared, carried = batch.options[0].description, self._carried(batch)
+        log = eventlog.SPOOLED_FILE if shared.spooled else eventlog.FILE
+        # HTCondor would run the job in silence if it could not make the log itself.
+        files = {SUBMIT_FILE: _submit_file(batch, carried, log), log: ""}
+        if shared.transfer in ("no", IF_NEEDED):
+            files.update(self._wrappers(batch, batch.requests, transferred=False))
+        if carried:
+            wrappers = self._wrappers(batch, list(map(transfer.on_node, batch.requests, carried)), transferred=True)
+            files.update((transfer.WRAPPER_PREFIX + name, text) for name, text in wrappers.items())
+        return files
+
+    def _wrappers(self, batch: Batch[JobOptions], requests: Sequence[Request], *, transferred: bool) -> dict[str, str]:
         shared = batch.options[0].description
-        requests = [
-            transfer.on_node(request, options.transfer_list) if options.transfer_list else request
-            for request, options in zip(batch.requests, batch.options)
-        ]
-        own_part = bash.assignments({"_psij_transferred": None if shared.transfer == "no" else 1})
-        own_part += bash.source("schedulers/htcondor/job.sh")
-        inherited = self._workdir.host.environment()
-        return jobscript.wrappers(requests, batch.folder, own_part, inherited, in_image=shared.in_image)
+        variables = {
+            "_psij_transferred": 1 if transferred else None,
+            "_psij_returned_note": transfer.NOTE if transferred and transfer.returns_note(shared) else None,
+            "_psij_in_steps": 1 if _runs_in_steps(shared) else None,
+        }
+        own_part = bash.assignments(variables) + bash.source("schedulers/htcondor/job.sh")
+        place = (
+            inheritance.IMAGE if shared.in_image else inheritance.SCRATCH if transferred else inheritance.SHARED_DISK
+        )
+        return jobscript.wrappers(requests, batch.folder, own_part, self._workdir.host.environment(), place)
+
+    def inputs(self, batch: Batch[JobOptions]) -> list[str]:
+        found: dict[str, None] = {}
+        for member, carried in enumerate(self._carried(batch)):
+            request, description = batch.requests[member], batch.options[member].description
+            for path in transfer.everything_sent(request, description, carried, batch.folder, member):
+                found[path if "://" in path else os.path.join(request.directory or "", path)] = None
+        return list(found)
 
     def preview(self, batch: Batch[JobOptions]) -> str:
         shared = batch.options[0].description
@@ -104,6 +148,8 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def send(self, batch: Batch[JobOptions]) -> list[str]:
         shared, path = batch.options[0].description, f"{batch.folder}/{SUBMIT_FILE}"
+        if shared.transfer != "no":
+            self._workdir.write(f"{batch.folder}/{RETURNED_NOTES}", {})
         jobs = self._tools.submit(shared.schedd, path, len(batch.requests), spool=shared.spooled)
         return [ids.join(job, shared.schedd) for job in jobs]
 
@@ -111,6 +157,8 @@ class CondorSubmitter(Submitter[JobOptions]):
         return any(self._tools.is_submitting(f"{folder}/{name}") for name in (SUBMIT_FILE, dependencies.SUBMIT_FILE))
 
     def find(self, folder: str, queue_name: str | None) -> list[str]:
+        if stored := manifest.read(self._workdir, folder):  # the default schedd may have changed since
+            queue_name = stored["queue_name"]
         marked = f'PsijBatch =?= "{label.escape(folder)}"'
         jobs = {*self._tools.queued_where(queue_name, marked, ads.BRIEF), *archive.logged_events(self._workdir, folder)}
         if not jobs:
@@ -119,7 +167,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         return [ids.join(job, queue_name) for job in sorted(jobs, key=ids.proc_of)]
 
     def finish(self, batch: Batch[JobOptions], native_ids: Sequence[str], /, *, recovered: bool) -> None:
-        shared = batch.options[0].description
+        shared = batch.options[0].description._replace(schedd=native_ids[0].partition("@")[2] or None)
         cluster = ids.cluster_of(native_ids[0])
         if recovered:
             queued = self._tools.queued_where(shared.schedd, f"ClusterId == {cluster}", ads.FULL)
@@ -131,8 +179,12 @@ class CondorSubmitter(Submitter[JobOptions]):
             watcher = dependencies.Watcher(self._tools, self._workdir, shared, cluster)
             if not recovered or watcher.is_missing():
                 watcher.start(batch.folder, batch.first)
-        with suppress(Error):  # only a job that the history has forgotten is looked up there
-            self._workdir.write(archive.index_folder(self._workdir), {archive.index_name(native_ids[0]): batch.folder})
+        self._pool.save()
+        entries = {archive.index_name(native_ids[0]): batch.folder}
+        if not shared.schedd and self._pool.schedds.none_is_local:
+            entries[HAS_LOCAL_JOBS] = ""
+        with suppress(Error):  # it serves only when the history has forgotten a job, or SCHEDD_HOST has changed
+            self._workdir.write(archive.index_folder(self._workdir), entries)
 
     def _lacks_input(self, schedd: str | None, cluster: str, queued: dict[str, ads.Ad]) -> bool:
         """The schedd holds such jobs, or removes them if it saw the transfer fail."""
@@ -148,7 +200,13 @@ class CondorSubmitter(Submitter[JobOptions]):
         return [entry] if self._workdir.read(entry) == folder else []
 
 
-def _submit_file(batch: Batch[JobOptions], log: str) -> str:
+def _runs_in_steps(job: SubmitDescription) -> bool:
+    """Such a job's output goes on where it was when the job starts again."""
+    appends = job.commands.get("erase_output_and_error_on_restart", "").lower() == "false"
+    return appends or "checkpoint_exit_code" in job.commands or "+SuccessCheckpointExitCode" in job.commands
+
+
+def _submit_file(batch: Batch[JobOptions], carried: Sequence[TransferList], log: str) -> str:
     folder = batch.folder
     defaults = {
         "executable": ["/bin/bash"],
@@ -159,12 +217,8 @@ def _submit_file(batch: Batch[JobOptions], log: str) -> str:
         "+PsijBatch": [f'"{label.escape(folder)}"'],
         **render.names(batch.requests),
     }
-    jobs = []
-    for member, (request, (description, transfer_list)) in enumerate(zip(batch.requests, batch.options)):
-        commands = description.commands
-        if transfer_list:
-            wrapper = jobscript.file_name(member)
-            carried = transfer.commands(request, transfer_list, f"{folder}/{wrapper}", description.listed_inputs)
-            commands = {**commands, **carried, "arguments": native.arguments(wrapper, "$(Process)")}
-        jobs.append(commands)
+    jobs = [options.description.commands for options in batch.options]
+    for member, transfer_list in enumerate(carried):
+        request, description = batch.requests[member], batch.options[member].description
+        jobs[member] = {**jobs[member], **transfer.commands(request, description, transfer_list, folder, member)}
     return render.submit_file(jobs, defaults)

@@ -18,7 +18,10 @@ _ESSENTIAL = (
     *("condor_submit", "condor_q", "condor_history", "condor_status"),
     *("condor_hold", "condor_release", "condor_rm"),
 )
-_OCCASIONAL = ("condor_config_val", "condor_continue", "condor_qedit", "condor_reschedule", "condor_transfer_data")
+_OCCASIONAL = (
+    *("condor_config_val", "condor_continue", "condor_qedit", "condor_reschedule"),
+    *("condor_tail", "condor_transfer_data"),
+)
 _USED_BY_WATCHER = ("condor_q", "condor_history", "condor_qedit", "condor_rm", "condor_reschedule")
 _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm", "continue": "condor_continue"}
 _SITE_VARIABLES = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
@@ -32,6 +35,8 @@ _PROBES = {
 }
 #: The lowest default of HISTORY_HELPER_MAX_HISTORY, at which a schedd stops without a word.
 _USUAL_HISTORY_CAP = 10_000
+#: Seconds, for a question that a submit can do without.
+_SHORT_WAIT = 10
 
 
 class CondorTools:
@@ -43,10 +48,18 @@ class CondorTools:
     def locate(self) -> str:
         return self._programs.locate(_ESSENTIAL)
 
-    def site_key(self) -> str:
+    def site_key(self, *, without_schedd_host: bool = False) -> str:
         configured, inherited = self._settings.environment, self._host.environment()
+        if without_schedd_host:
+            configured = {**configured, "_CONDOR_SCHEDD_HOST": ""}
         values = [configured.get(name, inherited.get(name, "")) for name in _SITE_VARIABLES]
         return "\n".join([self._settings.pool or "", *values])
+
+    def ignore_schedd_host(self) -> None:
+        """From now on, a command that names no schedd goes to this machine's own, whatever SCHEDD_HOST says."""
+        names = ("_CONDOR_SCHEDD_HOST", *self._host.environment(), *self._settings.environment)
+        emptied = {name: "" for name in names if name.upper() == "_CONDOR_SCHEDD_HOST"}
+        self._programs.variables = {**self._settings.environment, **emptied}
 
     def pool_options(self) -> list[str]:
         return ["-pool", self._settings.pool] if self._settings.pool else []
@@ -144,6 +157,15 @@ class CondorTools:
         columns = [word for name, form in formats.items() for word in ("-format", form, name)]
         return self._host.stream(self._programs.command("condor_history", *source, *columns))
 
+    def tail(self, schedd: str | None, job: str, stream: str, size: int) -> bytes:
+        """The end of a running job's stdout or stderr, from its node."""
+        which = ["-no-stdout", "-stderr"] if stream == "stderr" else []
+        return self._run("condor_tail", schedd, "-maxbytes", str(size), *which, job).checked().output
+
+    def match_analysis(self, schedd: str | None, job: str) -> list[str]:
+        """What stands between an idle job and the slots."""
+        return replies.obstacles(self._run("condor_q", schedd, "-better-analyze", job).checked().stdout)
+
     # Actions
 
     def act(self, action: str, schedd: str | None, jobs: Sequence[str]) -> dict[str, str]:
@@ -203,6 +225,10 @@ class CondorTools:
         warnings = self._host.run(command._replace(argv=piped, shown=command.argv)).stderr
         return re.findall(r"the line '(\w+) ?=.*was unused", warnings)
 
+    def extended_commands(self, schedd: str | None) -> list[str]:
+        """The submit commands that this schedd adds to HTCondor's. A dry run does not know them."""
+        return replies.extended_commands(self._run("condor_submit", schedd, "-capabilities").checked().stdout)
+
     def watcher_programs(self) -> dict[str, str]:
         return {name: self._programs.path(name) for name in _USED_BY_WATCHER}
 
@@ -219,6 +245,24 @@ class CondorTools:
 
     def slots(self, attributes: Sequence[str]) -> list[Ad]:
         return self._status("-attributes", ",".join(attributes))
+
+    def has_slot(self, constraint: str) -> bool:
+        options = [*self.pool_options(), "-limit", "1", "-constraint", constraint, "-json", "-attributes", "Name"]
+        return bool(self._ads("condor_status", self._run_briefly("condor_status", *options)))
+
+    def _run_briefly(self, tool: str, *arguments: str) -> Result:
+        command = self._programs.command(tool, *arguments)
+        return self._host.run(command._replace(timeout=min(command.timeout, _SHORT_WAIT)))
+
+    def own_configuration(self, *names: str) -> dict[str, str]:
+        """As the user's own commands see it. No daemon is asked."""
+        command = self._programs.command("condor_config_val", "-expand", "-dump", f"^({'|'.join(names)})$")
+        answer = self._host.run(command._replace(environment=self._settings.environment))
+        return replies.configuration(answer.checked().stdout)
+
+    def schedd_configuration(self, schedd: str | None, pattern: str) -> dict[str, str]:
+        options = [*self.schedd_options(schedd), "-schedd", "-expand", "-dump", pattern]
+        return replies.configuration(self._run_briefly("condor_config_val", *options).checked().stdout)
 
     def schedds(self, attributes: Sequence[str]) -> list[Ad]:
         return self._status("-schedd", "-attributes", ",".join(attributes))

@@ -3,23 +3,36 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from psij_ext.errors import Unsupported
-from psij_ext.host import Host
 from psij_ext.model import Request
-from psij_ext.schedulers.htcondor.native import safe_path
+from psij_ext.schedulers.htcondor.native import arguments, safe_path
+from psij_ext.schedulers.htcondor.placement import IF_NEEDED
 from psij_ext.schedulers.htcondor.render import SubmitDescription
+from psij_ext.workdir.layout import RETURNED_NOTES
 from psij_ext.wrapper import jobscript
 
 # Each node has its own, and a copy from another system might not run.
 _INSTALLED = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")
 
 
+#: Before the name of a wrapper that goes along, which must be no name of the user's.
+WRAPPER_PREFIX = "psij-ext-"
+#: In the scratch directory: the wrapper's words on a bad end.
+NOTE = "psij-ext.note"
+#: With these, only the user decides what comes back, and where to.
+_OWN_OUTPUTS = ("transfer_output_files", "transfer_output_remaps", "output_destination", "output_directory")
+#: Starts the wrapper that fits HTCondor's choice. Only with file transfer does a job begin in its scratch directory.
+_EITHER_WAY = '[[ . -ef $_CONDOR_SCRATCH_DIR ]] && exec /bin/bash "$0" "$2"; exec /bin/bash "$1" "$2"'
+
+
 class TransferList(NamedTuple):
+    #: Absolute paths, and paths in the job's directory, which keep their folders on the node.
     inputs: tuple[str, ...]
-    #: The program's name on the node.
+    #: The program's name and arguments on the node.
     executable: str | None
+    arguments: tuple[str, ...]
 
 
 def banned_in_outputs(job: SubmitDescription) -> str:
@@ -27,7 +40,7 @@ def banned_in_outputs(job: SubmitDescription) -> str:
     return r';="\\' + (r"\s" if job.spooled else "")
 
 
-def list_for(request: Request, job: SubmitDescription, host: Host) -> TransferList:
+def list_for(request: Request, job: SubmitDescription, exists: Callable[[str], bool]) -> TransferList:
     """What must go with the job besides the user's list. Also checks the paths that HTCondor will see."""
     if request.node_count > 1:
         raise Unsupported("resources.node_count: a job on several nodes needs a shared disk, and no image")
@@ -44,36 +57,69 @@ def list_for(request: Request, job: SubmitDescription, host: Host) -> TransferLi
         path = os.path.join(request.directory or "", executable)
         if send_program is None:
             on_node = executable.startswith("/" if job.in_image else _INSTALLED) or "/" not in executable
-            send_program = not on_node and host.sizes([path])[0] >= 0
+            send_program = not on_node and exists(path)
         if send_program:
             files["executable"], executable = path, _in_scratch(path)
     inputs = {safe_path(path, field, ',"'): None for field, path in files.items() if path}
     carried = {*inputs, request.stdin_path or "/dev/null"}
     if len({os.path.basename(path) for path in carried}) < len(carried):
         raise Unsupported("executable, stdin_path, pre_launch and post_launch need different names to be transferred")
-    return TransferList(tuple(inputs), executable)
+    return TransferList(tuple(inputs), executable, request.arguments)
 
 
 def _in_scratch(path: str | None) -> str | None:
     return path and f"./{os.path.basename(path)}"
 
 
-def commands(request: Request, transfer_list: TransferList, wrapper: str, listed: str | None) -> dict[str, str]:
-    """`wrapper` is this member's own file, which goes along too."""
+def returns_note(job: SubmitDescription) -> bool:
+    return not any(key in job.commands for key in _OWN_OUTPUTS)
+
+
+def _input_files(job: SubmitDescription, carried: TransferList, folder: str, member: int) -> list[str]:
+    wrapper = f"{folder}/{WRAPPER_PREFIX}{jobscript.file_name(member)}"
+    return [wrapper, *carried.inputs, *filter(None, [job.listed_inputs])]
+
+
+def everything_sent(
+    request: Request, job: SubmitDescription, carried: TransferList, folder: str, member: int
+) -> list[str]:
+    """Paths and URLs, with those that HTCondor adds by itself."""
+    paths = [*", ".join(_input_files(job, carried, folder, member)).split(","), request.stdin_path or ""]
+    paths += [job.commands.get(key, "") for key in ("x509userproxy", "scitokens_file")]
+    image = job.commands.get("container_image", "")
+    if job.commands.get("transfer_container", "").lower() != "false" and not image.startswith(("docker://", "/cvmfs/")):
+        paths.append(image)
+    return [path.strip() for path in paths if path.strip() not in ("", "/dev/null")]
+
+
+def commands(
+    request: Request, job: SubmitDescription, carried: TransferList, folder: str, member: int
+) -> dict[str, str]:
     stdout, stderr = request.stdout_path or "", request.stderr_path or ""
-    return {
+    wrapper = jobscript.file_name(member)
+    start = [WRAPPER_PREFIX + wrapper]
+    if job.transfer == IF_NEEDED:
+        start = ["-c", _EITHER_WAY, *start, f"{folder}/{wrapper}"]
+    result = {
+        "arguments": arguments(*start, "$(Process)"),
         "initialdir": request.directory or "",
         "input": request.stdin_path or "/dev/null",
         "output": stdout,
         "error": "/dev/null" if stderr == stdout else stderr,
-        "transfer_input_files": ", ".join([wrapper, *transfer_list.inputs, *([listed] if listed else [])]),
+        "transfer_input_files": ", ".join(_input_files(job, carried, folder, member)),
     }
+    if any("/" in path and not path.startswith("/") for path in carried.inputs):
+        result["preserve_relative_paths"] = "true"
+    if returns_note(job):
+        result["transfer_output_remaps"] = f'"{NOTE} = {folder}/{RETURNED_NOTES}/$(Process)"'
+    return result
 
 
 def on_node(request: Request, transfer_list: TransferList) -> Request:
     """The request as the wrapper must see it."""
     return request._replace(
         executable=transfer_list.executable,
+        arguments=transfer_list.arguments,
         directory=None,
         stdin_path=None if request.stdin_path == "/dev/null" else _in_scratch(request.stdin_path),
         stdout_path=None,

@@ -10,7 +10,7 @@ from support.scripted.cluster import ScriptedCluster, ScriptedJob
 
 _STATUS = {"waiting": 1, "running": 2, "removed": 3, "exited": 4, "held": 5}
 _OPERATORS = {"=?=": "==", "=!=": "!=", "&&": "and", "||": "or", "true": "True", "false": "False"}
-_EXPRESSIONS = ("PsijNow", "JobAdInformationAttrs")
+_EXPRESSIONS = ("PsijNow", "JobAdInformationAttrs", "PeriodicRemoveReason", "PsijLooping")
 _EVENTS = {
     "waiting": (13, "Job was released.\n\tvia condor_release"),
     "held": (12, "Job was held.\n\tvia condor_hold (by user alice)\n\tCode 1 Subcode 0"),
@@ -42,11 +42,27 @@ def _read_submit_file(text):
 class ScriptedHTCondor(ScriptedCluster):
     name = "htcondor"
     tools = ("condor_submit", "condor_q", "condor_history", "condor_hold", "condor_release", "condor_rm")
+    tools += ("condor_config_val", "condor_status")
     submit_tool, query_tool, delete_tool = "condor_submit", "condor_q", "condor_rm"
     unknown_id = "999.0"
     outage = "ERROR: Can't find address of local schedd"
     too_many = "Number of submitted jobs would exceed MAX_JOBS_PER_SUBMISSION"
     _last_cluster = 0
+
+    def __init__(self, host):
+        super().__init__(host)
+        host.programs["condor_config_val"] = self.condor_config_val  # it reads files, whatever the daemons do
+        self.configuration = {"FILESYSTEM_DOMAIN": "site", "UID_DOMAIN": "site"}
+        #: For each slot, whether it can use the submitter's files.
+        self.slots_share = [True]
+
+    def condor_config_val(self, arguments, _):
+        found = [f"{name} = {value}\n" for name, value in self.configuration.items() if re.match(arguments[-1], name)]
+        return "".join(found) if "-dump" in arguments else (1, "", "Not defined")
+
+    def condor_status(self, arguments, _):
+        wants_sharing = not arguments[arguments.index("-constraint") + 1].startswith("!")
+        return '[\n{"Name": "slot"}\n]' if wants_sharing in self.slots_share else ""
 
     def condor_submit(self, arguments, _):
         if "-dry-run" in arguments:
@@ -58,10 +74,10 @@ class ScriptedHTCondor(ScriptedCluster):
         for proc, commands in enumerate(_read_submit_file(self.host.files[arguments[-1]].decode())):
             literals = {key[1:]: text for key, text in commands.items() if key[0] == "+" and text != "undefined"}
             ad = {name: json.loads(text) for name, text in literals.items() if name not in _EXPRESSIONS}
-            ad["RequestMemory"] = int(commands.get("request_memory", 1))
+            ad["RequestMemory"] = int(commands.get("request_memory", "1").rstrip("M"))
             state = "held" if commands.get("hold") == "true" else "waiting"
             member = None if ad.get("PsijWatcher") else proc
-            own = {"ad": ad, "log": commands.get("log")}
+            own = {"ad": ad, "commands": commands, "log": commands.get("log")}
             jobs.append(ScriptedJob(f"{cluster}.{proc}", folder, member, state, self.now, own=own))
         if reason := self.refusal(jobs):
             return 1, "", f"ERROR: {reason}"

@@ -1,0 +1,113 @@
+"""What a submit must know of the pool. The answers are kept for a while, as they cost more than the submit itself."""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from contextlib import suppress
+from typing import Any, Callable
+
+from psij_ext.clock import Clock
+from psij_ext.errors import Error, Unreachable
+from psij_ext.lazy import cached_property
+from psij_ext.schedulers.htcondor import native
+from psij_ext.schedulers.htcondor.placement import ALL, NONE, SOME, UNKNOWN, Disk
+from psij_ext.schedulers.htcondor.schedds import Schedds
+from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.workdir.layout import Workdir
+
+FILE = "pool.json"
+
+_KEEP_SECONDS = 600
+_KEEP_SECONDS_UNANSWERED = 60
+#: Jobs of one submit that differ in more ways than this are treated like the last one that was asked about.
+_MOST_QUESTIONS = 20
+_RELEASE = "SYSTEM_PERIODIC_RELEASE"
+_SCOPE = "(TARGET|MY)[.]"
+
+
+class Surroundings:
+    """Made for one submit. A question that fails has the answer None, and never stops the submit."""
+
+    def __init__(self, tools: CondorTools, schedds: Schedds, workdir: Workdir, clock: Clock) -> None:
+        self.schedds = schedds
+        self._tools = tools
+        self._workdir = workdir
+        self._clock = clock
+        self._has_new_answers = False
+        self._fits: dict[str, bool] = {}
+
+    @property
+    def default_schedd(self) -> str | None:
+        return self.schedds.default
+
+    @cached_property
+    def _stored(self) -> dict[str, list[Any]]:
+        """By question: when it was asked, and its answer. Only those that still hold."""
+        with suppress(Error, AttributeError, TypeError, ValueError):  # a damaged file only costs the questions
+            now, found = self._clock.epoch(), self._workdir.read_json(f"{self._workdir.site_folder}/{FILE}")
+            return {
+                question: [asked_at, answer]
+                for question, (asked_at, answer) in found.items()
+                if 0 <= now - asked_at < (_KEEP_SECONDS_UNANSWERED if answer is None else _KEEP_SECONDS)
+            }
+        return {}
+
+    def _answer(self, question: str, ask: Callable[[], Any]) -> Any:
+        if question not in self._stored:
+            try:
+                answer = ask()
+            except Unreachable:
+                answer = None
+            self._stored[question], self._has_new_answers = [self._clock.epoch(), answer], True
+        return self._stored[question][1]
+
+    def forget(self) -> None:
+        self._stored.clear()
+
+    def save(self) -> None:
+        if self._has_new_answers:
+            self._has_new_answers = False
+            with suppress(Error):
+                self._workdir.write(self._workdir.site_folder, {FILE: json.dumps(self._stored)}, atomic=True)
+
+    def _schedd_configuration(self, schedd: str | None) -> dict[str, str]:
+        pattern = f"^(UID_DOMAIN|{_RELEASE}.*)$"
+        return self._answer(f"schedd {schedd or ''}", lambda: self._tools.schedd_configuration(schedd, pattern)) or {}
+
+    def release_rules(self, schedd: str | None) -> tuple[str, ...]:
+        """The expressions by which the site releases held jobs."""
+        found = self._schedd_configuration(schedd)
+        names = found.get(f"{_RELEASE}_NAMES", "").upper().replace(",", " ").split()
+        return tuple(filter(None, map(found.get, [_RELEASE, *(f"{_RELEASE}_{name}" for name in names)])))
+
+    def disk(self, schedd: str | None, own_domain: str | None = None) -> Disk:
+        """`own_domain` is the FileSystemDomain that the job itself sets."""
+        answer = self._answer(f"disk {schedd or ''} {own_domain or ''}", lambda: self._ask_disk(schedd, own_domain))
+        return Disk(*answer) if answer else Disk(UNKNOWN)
+
+    def _ask_disk(self, schedd: str | None, own_domain: str | None) -> Disk | None:
+        own = self._tools.own_configuration("FILESYSTEM_DOMAIN", "UID_DOMAIN")
+        uid_domain = self._schedd_configuration(schedd).get("UID_DOMAIN") or own.get("UID_DOMAIN")
+        file_system_domain = own_domain or own.get("FILESYSTEM_DOMAIN")
+        if not (uid_domain and file_system_domain):
+            return None
+        disk = Disk(UNKNOWN, file_system_domain, uid_domain)
+        some_share, some_do_not = self._tools.has_slot(disk.constraint), self._tools.has_slot(f"!({disk.constraint})")
+        if some_share:
+            return disk._replace(slots=SOME if some_do_not else ALL)
+        return disk._replace(slots=NONE) if some_do_not else None
+
+    def fits_sharing_slot(self, disk: Disk, attributes: dict[str, str], needs: str) -> bool:
+        """Whether a slot that can use the files would take this job. Anything that is unclear counts as a yes."""
+        # The collector has no job to match against, so the job's attributes go in a record inside the constraint.
+        record = "".join(f"{name} = {value}; " for name, value in attributes.items())
+        job = native.string(re.sub(_SCOPE, "", f"[{record}PsijFits = ({needs}) && (", flags=re.I))
+        start = f'replaceall("{_SCOPE}", unparse(Start), "", "i")'
+        constraint = f'{disk.constraint} && eval(strcat({job}, {start}, ")].PsijFits")) =!= false'
+        if constraint not in self._fits and len(self._fits) >= _MOST_QUESTIONS:
+            return next(reversed(self._fits.values()))
+        question = f"fit {zlib.crc32(ascii(constraint).encode())}"
+        self._fits[constraint] = self._answer(question, lambda: self._tools.has_slot(constraint)) is not False
+        return self._fits[constraint]

@@ -1,0 +1,75 @@
+"""Hands the submitter's environment to a job, without overruling what the node has set."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
+from psij_ext.text import quote
+
+# Where a job starts, which decides how much of its first environment is meant for it.
+#: In the user's own login shell, whose variables are only older forms of the submitter's.
+LOGIN_SHELL = "login shell"
+#: With nothing but what the node chose to set: among the user's files, away from them, or in a container.
+SHARED_DISK, SCRATCH, IMAGE = "shared disk", "scratch", "image"
+
+# These would describe the submitter's own allocation, not the job's.
+_NEVER_INHERITED = re.compile(
+    r"(?i:_CONDOR_).*|_CHIRP_.*|OAR(DO)?_.*|PSIJ_(NODEFILE|ARRAY_INDEX|RANK|GPUS)|_PSI_J_.*|HOSTNAME|BATCH_SYSTEM"
+    r"|(CUDA|NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
+).fullmatch
+_ALWAYS_THE_NODES = re.compile(
+    r"TMPDIR|TE?MP|\w+_NUM_THREADS|OMP_THREAD_LIMIT|ROOT_MAX_THREADS|GOMAXPROCS|CUBACORES|PYTHON_CPU_COUNT"
+    r"|TF_LOOP_PARALLEL_ITERATIONS|(SINGULARITY|APPTAINER)_CACHEDIR"
+    r"|X509_\w+|KRB5\w+|BEARER_TOKEN(_FILE)?|SSH_AUTH_SOCK|XDG_RUNTIME_DIR"
+).fullmatch
+#: Search paths, and what bash sets by itself.
+_THE_SUBMITTERS = re.compile(r"\w*PATH|SHELL|TERM|HOSTTYPE|MACHTYPE|OSTYPE|PS4|OPTERR").fullmatch
+_ACCOUNT = ("HOME", "USER", "LOGNAME")
+_PROXY = re.compile(r"(?i)(https?|ftp|all|no)_proxy").fullmatch
+_FUNCTION = re.compile(rf"BASH_FUNC_({VARIABLE_NAME})(?:%%|\(\))").fullmatch
+
+
+def _node_wins(name: str, place: str) -> bool:
+    if place == IMAGE or _ALWAYS_THE_NODES(name):
+        return True
+    return place != LOGIN_SHELL and name not in _ACCOUNT and not _THE_SUBMITTERS(name)
+
+
+def _proxies(variables: dict[str, str]) -> list[str]:
+    """Programs read either letter case, so the node's word in one of them stands for both."""
+    lines = []
+    for kind in dict.fromkeys(name.lower() for name in variables):
+        exports = " ".join(f"{name}={quote(value)}" for name, value in variables.items() if name.lower() == kind)
+        lines.append(f"[[ ${{{kind}+set}}${{{kind.upper()}+set}} ]] || export {exports}")
+    return lines
+
+
+def _account(variables: dict[str, str]) -> str:
+    """Away from the shared disk, the job may run under another account, or where the home is not."""
+    defaults = "".join(f"_psij_default {name} {quote(value)}; " for name, value in variables.items())
+    return (
+        f'if [[ -O {quote(variables.get("HOME", ""))} ]]; then {defaults}:; else _psij_default HOME "$_psij_batch"; fi'
+    )
+
+
+@lru_cache(maxsize=4)
+def function(environment: tuple[tuple[str, str], ...], place: str) -> str:
+    """Bash that defines `_psij_inherit`."""
+    lines, proxies, account = [], {}, {}
+    for name, value in environment:
+        if exported := _FUNCTION(name):  # such as `module`, which a pre_launch script will want
+            lines.append(f"eval {quote(f'{exported[1]} {value}')} 2>/dev/null && export -f {exported[1]}")
+        elif not (name.isidentifier() and name.isascii()) or SHELL_VARIABLE(name) or _NEVER_INHERITED(name):
+            continue
+        elif _PROXY(name):
+            proxies[name] = value
+        elif name in _ACCOUNT and place in (SCRATCH, IMAGE):
+            account[name] = value
+        elif _node_wins(name, place):
+            lines.append(f"_psij_default {name} {quote(value)}")
+        else:
+            lines.append(f"export {name}={quote(value)}")
+    lines += [*_proxies(proxies), _account(account) if account else ":"]
+    return "_psij_inherit() {\n" + "".join(f"{line}\n" for line in lines) + "}\n"
