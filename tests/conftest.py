@@ -67,7 +67,7 @@ def pytest_itemcollected(item):
         # Each worker has an HTCondor pool of its own, but all share the OAR cluster.
         if item.get_closest_marker("whole_cluster"):
             item.add_marker("alone")
-        if item.get_closest_marker("full_on_oar"):
+        if item.get_closest_marker("full_on_oar") and not item.config.getoption("--site"):
             item.add_marker("full")
 
 

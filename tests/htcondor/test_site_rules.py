@@ -8,6 +8,7 @@ import pytest
 from psij import InvalidJobException, Job
 
 from support import eventually
+from support.htcondor_sites import second_schedd
 
 strict = pytest.mark.at("strict")
 
@@ -28,9 +29,10 @@ def test_a_proxy_at_a_relative_path_and_its_variable(bed, monkeypatch):
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=me -days 1 -keyout key -out cert && cat cert key >proxy"
     subprocess.run(f"umask 077 && {make}", shell=True, check=True, capture_output=True)
     monkeypatch.setenv("X509_USER_PROXY", "/login/proxy")
-    script = 'cmp "$X509_USER_PROXY" ' + f"{bed.folder}/proxy && echo same"
-    for mode in ("auto", "yes"):
-        assert bed.output(bed.start(script, custom={"x509userproxy": "proxy", "file_transfer": mode})) == "same\n"
+    shared = bed.start("echo $X509_USER_PROXY", custom={"x509userproxy": "proxy"})
+    apart = bed.start("cat $X509_USER_PROXY", custom={"x509userproxy": "proxy", "file_transfer": "yes"})
+    assert bed.output(shared).startswith(f"{bed.cluster.folder}/execute/")
+    assert bed.output(apart) == Path("proxy").read_text()
 
 
 @strict
@@ -87,19 +89,7 @@ def test_doctor_finds_a_rule_that_the_settings_break(bed):
 
 
 def test_an_id_outlasts_a_change_of_the_default_schedd(own_pool, folder, monkeypatch):
-    Path("second").mkdir()
-    bed = own_pool(f"""
-        SECOND = $(SCHEDD)
-        SECOND_ARGS = -local-name SECOND
-        SECOND.SCHEDD_NAME = second
-        SECOND.SCHEDD_LOG = $(LOG)/SecondLog
-        SECOND.SPOOL = {folder}/second
-        SECOND.JOB_QUEUE_LOG = {folder}/second/job_queue.log
-        SECOND.SCHEDD_ADDRESS_FILE = {folder}/second/address
-        SECOND.SCHEDD_DAEMON_AD_FILE = {folder}/second/ad
-        DAEMON_LIST = $(DAEMON_LIST) SECOND
-        DC_DAEMON_LIST = + SECOND
-    """)
+    bed = own_pool(second_schedd(folder / "second"))
     local, second = eventually(lambda: len(names := sorted(bed.cli("queues").column("name"))) == 2 and names)
     config = bed.cluster.folder / "condor_config.local"
     plain_config = config.read_text()

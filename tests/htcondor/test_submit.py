@@ -10,6 +10,7 @@ from psij import InvalidJobException, Job
 
 from psij_ext.text import version_numbers
 from support import eventually, write_program
+from support.htcondor_sites import second_schedd
 
 HELD = {"hold": True}
 
@@ -180,21 +181,8 @@ def test_a_strict_site(own_pool, monkeypatch):
     ]
 
 
-def test_several_schedds_in_a_named_pool(own_pool):
-    Path("second").mkdir()
-    bed = own_pool(f"""
-        SECOND = $(SCHEDD)
-        SECOND_ARGS = -local-name SECOND
-        SECOND.SCHEDD_NAME = second
-        SECOND.SCHEDD_LOG = $(LOG)/SecondLog
-        SECOND.SPOOL = {os.getcwd()}/second
-        SECOND.JOB_QUEUE_LOG = {os.getcwd()}/second/job_queue.log
-        SECOND.HISTORY = {os.getcwd()}/second/history
-        SECOND.SCHEDD_ADDRESS_FILE = {os.getcwd()}/second/address
-        SECOND.SCHEDD_DAEMON_AD_FILE = {os.getcwd()}/second/ad
-        DAEMON_LIST = $(DAEMON_LIST) SECOND
-        DC_DAEMON_LIST = + SECOND
-    """)
+def test_several_schedds_in_a_named_pool(own_pool, folder):
+    bed = own_pool(second_schedd(folder / "second"))
     bed.configure(pool=(bed.cluster.folder / "log/.collector_address").read_text().split()[0])
     (second,) = eventually(lambda: [name for name in bed.cli("queues").column("name") if name.startswith("second@")])
     here = bed.submit("exit 1", hold=True)

@@ -16,6 +16,24 @@ def fixed_address():
     return f"COLLECTOR_HOST = 127.0.0.1:{port}\nSHARED_PORT_PORT = {port}\nCOLLECTOR_ADDRESS_FILE =\n"
 
 
+def second_schedd(folder):
+    """Settings for a schedd named second@HOST, with its own queue and history in this new folder."""
+    folder.mkdir()
+    return f"""
+        SECOND = $(SCHEDD)
+        SECOND_ARGS = -local-name SECOND
+        SECOND.SCHEDD_NAME = second
+        SECOND.SCHEDD_LOG = $(LOG)/SecondLog
+        SECOND.SPOOL = {folder}
+        SECOND.JOB_QUEUE_LOG = {folder}/job_queue.log
+        SECOND.HISTORY = {folder}/history
+        SECOND.SCHEDD_ADDRESS_FILE = {folder}/address
+        SECOND.SCHEDD_DAEMON_AD_FILE = {folder}/ad
+        DAEMON_LIST = $(DAEMON_LIST) SECOND
+        DC_DAEMON_LIST = + SECOND
+    """
+
+
 class OtherAccountsNode:
     """Its daemons run as another user, and so does every job that it takes."""
 

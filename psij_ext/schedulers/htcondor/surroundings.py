@@ -73,7 +73,7 @@ class Surroundings:
                 self._workdir.write(self._workdir.site_folder, {FILE: json.dumps(self._stored)}, atomic=True)
 
     def _schedd_configuration(self, schedd: str | None) -> dict[str, str]:
-        pattern = f"^(UID_DOMAIN|{_RELEASE}.*)$"
+        pattern = f"UID_DOMAIN|{_RELEASE}"  # a schedd takes a leading ^ for another kind of question
         return self._answer(f"schedd {schedd or ''}", lambda: self._tools.schedd_configuration(schedd, pattern)) or {}
 
     def release_rules(self, schedd: str | None) -> tuple[str, ...]:
