@@ -129,12 +129,16 @@ class Host(ABC):
     def names(self, folder: str) -> list[str]: ...
 
     @abstractmethod
-    def plain_files(self, folder: str, paths: Sequence[str]) -> list[str]:
-        """Those of these relative paths that name readable regular files, with no symbolic link on the way."""
+    def plain_files(self, paths: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
+        """Of these relative paths by folder, those of readable regular files with no symbolic link on the way."""
 
     @abstractmethod
     def modified_at(self, path: str) -> float:
         """By the clock of the machine that stores the file."""
+
+    def read_together(self, paths: Sequence[str]) -> bytes:
+        """The content of small files, one after the other."""
+        return b"".join(self.read(path) or b"" for path in paths)
 
     def execute(self, command: Command) -> Execution:
         return self._traced(command, self._execute(command))

@@ -135,13 +135,14 @@ class LocalHost(OwnHost):
         except OSError as error:
             raise Unreadable(folder, str(error.strerror)) from None
 
-    def plain_files(self, folder: str, paths: Sequence[str]) -> list[str]:
-        real_folder = os.path.realpath(folder)
+    def plain_files(self, paths: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
+        def is_plain(folder: str, name: str) -> bool:
+            path = os.path.join(folder, name)
+            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+                return False
+            return os.path.realpath(path) == os.path.join(os.path.realpath(folder), name)
 
-        def is_plain(path: str) -> bool:
-            return os.path.isfile(path) and os.access(path, os.R_OK) and os.path.realpath(path) == path
-
-        return [path for path in paths if is_plain(os.path.join(real_folder, path))]
+        return {(folder, name) for folder, names in paths.items() for name in names if is_plain(folder, name)}
 
     def modified_at(self, path: str) -> float:
         try:

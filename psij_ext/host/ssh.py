@@ -29,6 +29,13 @@ _MAX_CHANNELS = 4
 _FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:bash: .*)?(?:tail|head|stat|ls):(?: .*:)? (.*)$")
 #: A broken pipe only means that `head` has had enough.
 _NO_FAILURE = ("No such file or directory", "Not a directory", "Broken pipe")
+_PRINT_PLAIN_FILES = """plain() { # FOLDER PATH...
+    for path in "${@:2}"; do
+        part=$path
+        while [[ ! -L $1/$part && $part == */* ]]; do part=${part%/*}; done
+        [[ -L $1/$part || ! -f $1/$path || ! -r $1/$path ]] || printf '%s\\0' "$1" "$path"
+    done
+}"""
 
 
 @cache
@@ -193,13 +200,16 @@ class SshHost(Host):
         script = f"LC_ALL=C ls -f -- {quote(folder)}/ >/dev/null && {listing}"
         return [os.path.basename(path) for path in _split(self._reading(script, "ls", folder))]
 
-    def plain_files(self, folder: str, paths: Sequence[str]) -> list[str]:
-        check = (
-            "part=$path; while [[ ! -L $part && $part == */* ]]; do part=${part%/*}; done; "
-            '[[ ! -L $part && -f $path && -r $path ]] && printf "%s\\0" "$path"'
-        )
-        script = f"(cd -- {quote(folder)} && for path in {quote_all(paths)}; do {check}; done)"
-        return self._fields(script, "find files in", folder)
+    def read_together(self, paths: Sequence[str]) -> bytes:
+        scripts = [(f"LC_ALL=C tail -q -c +1 -- {quote_all(some)}", some) for some in chunks(paths, 2000)]
+        return b"".join(self._reading(script, "read", *some).output for script, some in scripts)
+
+    def plain_files(self, paths: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
+        if not paths:
+            return set()
+        calls = "".join(f"plain {quote_all([folder, *names])}\n" for folder, names in paths.items())
+        fields = self._fields(f"({_PRINT_PLAIN_FILES}\n{calls})", "find files in", *paths)
+        return set(zip(fields[::2], fields[1::2]))
 
     def modified_at(self, path: str) -> float:
         result = self._reading(f"LC_ALL=C stat -L -c %Y -- {quote(path)}", "stat", path)

@@ -113,8 +113,8 @@ class Workdir:
     def notes(self, folder: str, members: Iterable[int]) -> dict[str, str]:
         """Why these members, and maybe others, ended badly: a wrapper's words by member, a watcher's by `id:ID`."""
         returned = set(self.host.names(f"{folder}/{RETURNED_NOTES}")) & set(map(str, members))
-        texts = [self.read(f"{folder}/{name}") or "" for name in (NOTES, *(f"{RETURNED_NOTES}/{n}" for n in returned))]
-        whole_lines = [line for text in texts for line in text.split("\n")[:-1]]
+        paths = [*(f"{folder}/{RETURNED_NOTES}/{name}" for name in returned), f"{folder}/{NOTES}"]
+        whole_lines = os.fsdecode(self.host.read_together(paths)).split("\n")[:-1]
         return {key: cause for key, _, cause in (line.partition(" ") for line in whole_lines)}
 
     def receipt(self, folder: str) -> list[str] | None:

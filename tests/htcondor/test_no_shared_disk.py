@@ -66,7 +66,7 @@ def test_only_plain_files_in_the_directory_go_along(bed, sshd, over_ssh):
 
 
 @elsewhere
-def test_the_cause_of_a_failed_start_comes_back(bed):
+def test_the_cause_of_a_failed_start_comes_back(bed, sshd):
     write_program(Path("pre"), "false")
     jobs = [bed.job(executable="no-such-program"), bed.job("true", pre_launch="pre"), bed.job("exit 127")]
     bed.executor().submit_many(jobs)
@@ -78,6 +78,8 @@ def test_the_cause_of_a_failed_start_comes_back(bed):
     ]
     assert "no-such-program was not found" in records[0]["reason"] == bed.finish(jobs[0]).message
     assert not list(Path().glob("psij-ext*"))
+    bed.configure(submit_host=sshd.url, ssh_command=" ".join(sshd.ssh))
+    assert bed.wait(*(job.native_id for job in jobs)) == records
 
 
 @elsewhere
@@ -174,7 +176,10 @@ def test_a_pool_in_which_only_some_nodes_run_jobs_as_the_user(cluster, own_pool)
         usual = bed.start("id -un; cat unnamed")
         far = bed.start("id -un", custom={"+Elsewhere": "true"})
         picky = bed.job("true", custom={"requirements": 'TARGET.UidDomain == "nodes.example"'})
-        assert "should_transfer_files = YES" in bed.executor().render(picky)
+        modest = bed.job("true", custom={"request_memory": "2G", "request_disk": "1M", "+Words": '"a b"'})
+        large = bed.job("true", custom={"request_memory": "1T"})
+        transfers = ["should_transfer_files = YES" in bed.executor().render(job) for job in (picky, modest, large)]
+        assert transfers == [True, False, True]
         assert (bed.output(usual), bed.output(far)) == (f"{getpass.getuser()}\nseen\n", f"{node.user}\n")
     finally:
         node.stop()

@@ -121,6 +121,13 @@ def test_an_id_outlasts_a_change_of_the_default_schedd(own_pool, folder, monkeyp
     assert bed.ends(job) == [("COMPLETED", 0)] and bed.info(ids[1])["current_state"] == "HELD"
 
 
+def test_a_request_of_one_job_is_not_demanded_of_the_others(bed):
+    specs = [{"executable": "true", "attributes": {"duration": 60}}, bed.spec(), bed.spec(**{"+RequestWidgets": 1})]
+    *ids, picky = bed.cli("submit", stdin=specs).column("native_id")
+    assert [record["current_state"] for record in bed.wait(*ids)] == ["COMPLETED"] * 2
+    assert (ids[1].endswith(".1"), bed.info(picky)["current_state"]) == (True, "QUEUED")
+
+
 def test_commands_as_people_write_them(bed, caplog):
     custom = {
         **{"RequestCpus": 2, "RequestMemory": "2G", "JobBatchName": "mine", "+Requirements": "Memory > 7"},

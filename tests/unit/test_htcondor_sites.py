@@ -10,7 +10,9 @@ from support.scripted.world import World, spec
 
 @pytest.fixture
 def pool(folder):
-    return World("htcondor")
+    world = World("htcondor")
+    world.host.files["/home/alice/.profile"] = b""  # the jobs' directory exists
+    return world
 
 
 def commands(pool, *specs):
@@ -30,6 +32,7 @@ def commands(pool, *specs):
         ([False], {"should_transfer_files": "NO"}, "NO"),
         ([False], {"universe": "local"}, "NO"),
         ([False], {"requirements": "TARGET.FileSystemDomain =!= undefined"}, "NO"),
+        ([False], {"requirements": 'TARGET.FileSystemDomain != "bad"'}, "YES"),
         ([True], {"TransferInputFiles": "a"}, "YES"),
         ([True], {"+singularityimage": '"/image"'}, "YES"),
         ([True], {"+SingularityImage": '"/image"', "file_transfer": "no"}, "NO"),
@@ -62,6 +65,33 @@ def test_damaged_answers_are_asked_for_again(pool, content):
 def test_a_silent_collector_stops_no_submit(pool):
     pool.host.programs["condor_status"] = lambda *_: (1, "", "Failed to connect")
     assert commands(pool)["should_transfer_files"] == "IF_NEEDED"
+
+
+def test_a_directory_that_is_yet_to_be_made_can_only_be_shared(pool):
+    pool.cluster.slots_share = []
+    assert commands(pool, {**spec(), "directory": "/later"})["should_transfer_files"] == "NO"
+
+
+def test_a_mixed_pool_is_asked_about_each_size_but_not_each_job(pool):
+    pool.cluster.slots_share = [True, False]
+    answer = pool.host.programs["condor_status"]
+    too_large = "RequestMemory = 65536; RequestDisk = 1536;"
+    pool.host.programs["condor_status"] = lambda words, _: "" if too_large in " ".join(words) else answer(words, _)
+    large = spec(request_memory="65536M", request_disk="1.5M", **{"+Sample": 0})
+    ids = pool.submit(*(spec(**{"+Sample": n}) for n in range(50)), large)
+    assert [pool.cluster.jobs[i].own["commands"]["should_transfer_files"] for i in ids] == ["NO"] * 50 + ["YES"]
+    assert len(pool.host.commands("condor_status")) == 2 + 20 + 1
+
+
+def test_an_absolute_path_is_changed_only_where_the_node_cannot_have_it(pool, caplog):
+    pool.cluster.slots_share = [False]
+    pool.host.files.update(dict.fromkeys(("/home/alice/x.py", "/home/alice/res/out"), b""))
+    assert commands(pool, spec("/home/alice/x.py", transfer_output_files="o"))["transfer_input_files"].endswith(
+        ", x.py"
+    )
+    assert "x.py" not in commands(pool, spec("/home/alice/x.py", file_transfer="yes"))["transfer_input_files"]
+    assert commands(pool, spec("res/out", transfer_input_files="res")) and not caplog.text
+    assert commands(pool, spec("--out=/home/alice/res/out")) and "will not come back" in caplog.text
 
 
 def test_a_sweep_asks_for_its_files_once(pool):

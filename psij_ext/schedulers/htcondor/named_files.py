@@ -44,7 +44,7 @@ def _mentions(arguments: Sequence[str], directory: str) -> Mentions:
 
 
 class NamedFiles:
-    """Of the jobs of one batch. The host is asked once for each directory."""
+    """Of the jobs of one batch. The host is asked once."""
 
     def __init__(self, host: Host, requests: Iterable[Request]) -> None:
         commands = {(request.arguments, request.directory or "") for request in requests}
@@ -52,9 +52,9 @@ class NamedFiles:
         candidates: dict[str, set[str]] = {}
         for (_, directory), found in mentions.items():
             candidates.setdefault(directory, set()).update(path for _, _, path in found)
-        files = {folder: set(host.plain_files(folder, sorted(paths))) for folder, paths in candidates.items() if paths}
+        files = host.plain_files({folder: sorted(paths) for folder, paths in candidates.items() if paths})
         self._mentions = {
-            command: [mention for mention in found if mention[2] in files[command[1]]]
+            command: [mention for mention in found if (command[1], mention[2]) in files]
             for command, found in mentions.items()
         }
         self._warned: set[str] = set()
@@ -73,22 +73,24 @@ class NamedFiles:
             # Whoever asks for file transfer and gives an absolute path means a disk that the node has.
             if whole in (request.stdout_path, request.stderr_path) or (is_absolute and not job.placement.is_automatic):
                 continue
-            if "/" not in path and (whole in going or whole == request.stdin_path):
-                pass  # it goes along already
+            if os.path.join(directory, path.partition("/")[0]) in (*going, request.stdin_path):
+                pass  # it goes along already, alone or in its folder
             elif obstacle := _obstacle(path, job, names):
-                self._warn(path, obstacle)
+                self._warn(path, f"which will not be at that path on the node: {obstacle}")
                 continue
             else:
                 inputs[path] = None
+            if is_absolute and "/" in path:
+                self._warn(path, "of which the job gets a copy: changes to it will not come back")
             if is_absolute:
                 relative = arguments[position][: -len(text)] + f"./{path}"
                 arguments = (*arguments[:position], relative, *arguments[position + 1 :])
         return carried._replace(inputs=tuple(inputs), arguments=arguments)
 
-    def _warn(self, path: str, obstacle: str) -> None:
+    def _warn(self, path: str, problem: str) -> None:
         if path not in self._warned:
             self._warned.add(path)
-            warn(f"the arguments name the file {excerpt(path)}, which will not be at that path on the node: {obstacle}")
+            warn(f"the arguments name the file {excerpt(path)}, {problem}")
 
 
 def _obstacle(path: str, job: SubmitDescription, taken_names: Collection[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple, Protocol
 
 from psij_ext.errors import Unsupported
@@ -19,6 +20,8 @@ _NEEDS_TRANSFER = (
     *("transfer_input", "transfer_output", "when_to_transfer"),
     *("output_destination", "output_directory", "checkpoint_destination"),
 )
+_NAMES_A_DOMAIN = re.compile(r"(?i)FileSystemDomain\s*(==|=\?=|(=!=|isnt)\s*undefined)").search
+_SIZE = re.compile(r"(?i)([0-9]+(?:\.[0-9]+)?) *(?:([KMGT])B?)?").fullmatch
 
 
 class Disk(NamedTuple):
@@ -49,7 +52,7 @@ class PoolFacts(Protocol):
 class Placement(NamedTuple):
     #: no, yes, spool or IF_NEEDED.
     transfer: str
-    #: The pool decided it, so the job may have been written for a shared disk.
+    #: The pool makes it necessary, so the job may have been written for a shared disk.
     is_automatic: bool = False
     #: What a slot must meet besides.
     requirement: str | None = None
@@ -78,7 +81,7 @@ def asked_mode(own: dict[str, str], setting: str, *, has_image: bool) -> str:
 
 def vouches_for_disk(own: dict[str, str]) -> bool:
     """A requirement on the domain replaces HTCondor's own, for pools that share a disk and do not say so."""
-    return "filesystemdomain" in own.get("requirements", "").lower()
+    return "requirements" in own and bool(_NAMES_A_DOMAIN(own["requirements"]))
 
 
 def by_the_pool(request: Request, own: dict[str, str], schedd: str | None, pool: PoolFacts) -> Placement:
@@ -98,9 +101,21 @@ def _for_matching(request: Request, own: dict[str, str]) -> tuple[dict[str, str]
     """The job's attributes, and what it needs of a machine, busy or not."""
     attributes = {key[1:]: value for key, value in own.items() if key.startswith("+")}
     needs = [own.get("requirements", "true")]
-    sizes = {"Cpus": request.cores_per_node, "GPUs": request.gpus_per_node, "Memory": request.mebibytes_per_node}
+    sizes = {
+        "Cpus": _amount(own.get("request_cpus"), "") or request.cores_per_node,
+        "GPUs": _amount(own.get("request_gpus"), "") or request.gpus_per_node,
+        "Memory": request.mebibytes_per_node or _amount(own.get("request_memory"), "M"),
+        "Disk": _amount(own.get("request_disk"), "K"),
+    }
     for name, size in sizes.items():
-        given = own.get(f"request_{name.lower()}", "")
-        attributes[f"Request{name}"] = given if given.isdecimal() else str(size or 0)
+        attributes[f"Request{name}"] = str(size)
         needs.append(f"(Total{name} ?: 0) >= Request{name}")
     return attributes, " && ".join(needs)
+
+
+def _amount(text: str | None, usual_unit: str) -> int:
+    """In the usual unit; 0 for an expression, whose value is not known here."""
+    if not (found := _SIZE(text or "")):
+        return 0
+    steps = "KMGT".index(found[2].upper()) - "KMGT".index(usual_unit) if found[2] else 0
+    return int(float(found[1]) * 1024**steps)

@@ -11,7 +11,7 @@ from psij_ext.inputs import values
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor import eventlog, native, placement, policy, states
 from psij_ext.schedulers.htcondor.placement import Placement, PoolFacts
-from psij_ext.schedulers.htcondor.settings import HTCondorSettings, schedd_name, universe_name
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings, schedd_name, transfer_mode, universe_name
 from psij_ext.workdir import label
 
 #: What stands for "not set". With these, jobs that set different things still fit in one cluster.
@@ -116,16 +116,18 @@ def _time_limits(request: Request, own: dict[str, str], settings: HTCondorSettin
     seconds = own.get("allowed_job_duration") or request.duration
     if not seconds:
         return {}
-    taken = {key.lower().lstrip("+") for key in own}
-    limits = {f"+{name}": str(seconds) for name in settings.duration_attributes if name.lower() not in taken}
+    taken = {key.lower().lstrip("+").replace("_", "") for key in own}
+    limits = {
+        f"+{name}": str(seconds) for name in settings.duration_attributes if name.lower().replace("_", "") not in taken
+    }
     return limits if "allowed_job_duration" in own else {**limits, "+AllowedJobDuration": str(seconds)}
 
 
-def _unless_the_slot_lacks_it(key: str) -> str | None:
+def _unless_the_slot_lacks_it(attribute: str) -> str | None:
     """For `+RequestNAME`, HTCondor demands that much NAME of the slot, unless the requirements speak of it already."""
-    if not key.lower().startswith("+request"):
+    if not attribute.lower().startswith("request"):
         return None
-    return f"(TARGET.{key[len('+request') :]} >= {key[1:]}) =!= false"
+    return f"(TARGET.{attribute[len('request') :]} >= {attribute}) =!= false"
 
 
 def _drop_site_defaults(commands: dict[str, str], own: dict[str, str], settings: HTCondorSettings) -> None:
@@ -144,21 +146,24 @@ def describe(
     has_image = commands["universe"] in ("docker", "container") or "container_image" in own or "docker_image" in own
     in_image = has_image or "+SingularityImage" in own
 
+    is_left_open = transfer_mode(own.get("file_transfer", settings.file_transfer), "file_transfer") == "auto"
     mode = placement.asked_mode(own, settings.file_transfer, has_image=has_image)
     if mode == "spool" and request.hold:
         raise Unsupported("hold: HTCondor cannot submit a job held with file_transfer = spool")
     if mode == "auto" and (without_transfer or commands["universe"] == "local"):
         mode = "no"
-    place = placement.by_the_pool(request, own, schedd, pool) if mode == "auto" else Placement(mode)
+    if mode == "auto":
+        place = placement.by_the_pool(request, own, schedd, pool)
+    else:
+        place = Placement(mode, is_left_open and mode == "yes" and pool.disk(schedd).slots == placement.NONE)
     commands["should_transfer_files"] = place.should_transfer_files
     send_program = own.pop("transfer_executable", None)
     listed_inputs = own.pop("transfer_input_files", None)
 
     asked, defaults = _resources(request, settings)
-    limits = _time_limits(request, own, settings)
-    commands.update(asked, **limits)
+    commands.update(asked, **_time_limits(request, own, settings))
     commands.update(policy.commands(request, own, settings.hold_grace, pool.release_rules(schedd), in_image))
-    for term in filter(None, [place.requirement, *map(_unless_the_slot_lacks_it, limits)]):
+    for term in filter(None, [place.requirement, *map(_unless_the_slot_lacks_it, settings.duration_attributes)]):
         commands["requirements"] += f" && {term}"
     # Without a bound, a removed job that ignores SIGTERM stays in the queue.
     defaults["job_max_vacate_time"] = "30"
@@ -178,12 +183,20 @@ def describe(
     )
 
 
+def _can_be_left_out(key: str, job: SubmitDescription) -> bool:
+    """Whether a job of the same cluster can do without it. An attribute is then undefined, which HTCondor may mind."""
+    if key[0] != "+":
+        return key in _NEUTRAL
+    if key.lower().startswith("+request"):
+        return (_unless_the_slot_lacks_it(key[1:]) or "") in job.commands["requirements"]
+    return key not in ("+JobNotification", "+FileSystemDomain")
+
+
 def group(job: SubmitDescription) -> tuple[object, ...]:
     """Jobs with equal groups can share a cluster."""
     if job.commands["universe"] == "parallel":
         return (object(),)  # there, the procs of a cluster are parts of one job
-    # An attribute of psij-ext's or the user's can be left undefined; JobNotification is HTCondor's.
-    keys = frozenset(k for k in job.commands if (k[0] != "+" or k == "+JobNotification") and k not in _NEUTRAL)
+    keys = frozenset(key for key in job.commands if not _can_be_left_out(key, job))
     fixed = frozenset(pair for pair in job.commands.items() if pair[0] in _PER_CLUSTER or "\n" in pair[1])
     return job.schedd, job.transfer, job.in_image, keys, fixed
 

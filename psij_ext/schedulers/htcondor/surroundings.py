@@ -21,7 +21,7 @@ FILE = "pool.json"
 
 _KEEP_SECONDS = 600
 _KEEP_SECONDS_UNANSWERED = 60
-#: Jobs of one submit that differ in more ways than this are treated like the last one that was asked about.
+#: Past this many, jobs of one submit that differ only in the values of their own attributes share an answer.
 _MOST_QUESTIONS = 20
 _RELEASE = "SYSTEM_PERIODIC_RELEASE"
 _SCOPE = "(TARGET|MY)[.]"
@@ -36,7 +36,8 @@ class Surroundings:
         self._workdir = workdir
         self._clock = clock
         self._has_new_answers = False
-        self._fits: dict[str, bool] = {}
+        self._fit_questions: set[str] = set()
+        self._fits_by_kind: dict[tuple[str, ...], bool] = {}
 
     @property
     def default_schedd(self) -> str | None:
@@ -106,8 +107,16 @@ class Surroundings:
         job = native.string(re.sub(_SCOPE, "", f"[{record}PsijFits = ({needs}) && (", flags=re.I))
         start = f'replaceall("{_SCOPE}", unparse(Start), "", "i")'
         constraint = f'{disk.constraint} && eval(strcat({job}, {start}, ")].PsijFits")) =!= false'
-        if constraint not in self._fits and len(self._fits) >= _MOST_QUESTIONS:
-            return next(reversed(self._fits.values()))
+        kind = (
+            needs,
+            *(f"{name}={value}" if name.startswith("Request") else name for name, value in attributes.items()),
+        )
         question = f"fit {zlib.crc32(ascii(constraint).encode())}"
-        self._fits[constraint] = self._answer(question, lambda: self._tools.has_slot(constraint)) is not False
-        return self._fits[constraint]
+        if (
+            question in self._fit_questions
+            or len(self._fit_questions) < _MOST_QUESTIONS
+            or kind not in self._fits_by_kind
+        ):
+            self._fit_questions.add(question)
+            self._fits_by_kind[kind] = self._answer(question, lambda: self._tools.has_slot(constraint)) is not False
+        return self._fits_by_kind[kind]

@@ -130,8 +130,9 @@ class ScriptedHost(OwnHost):
 
         return self._call(["names", folder], listing)
 
-    def plain_files(self, folder, paths):
-        return self._call(["plain_files", folder], lambda: [path for path in paths if f"{folder}/{path}" in self.files])
+    def plain_files(self, paths):
+        pairs = {(folder, name) for folder, names in paths.items() for name in names}
+        return self._call(["plain_files", *paths], lambda: {pair for pair in pairs if "/".join(pair) in self.files})
 
     def remove(self, paths):
         def remove_all():
