@@ -85,6 +85,7 @@ def folder(scratch, monkeypatch):
     own = Path(tempfile.mkdtemp(dir=scratch))
     monkeypatch.chdir(own)
     monkeypatch.setenv("HOME", str(own))
+    monkeypatch.setenv("TEST_FOLDER", str(own))  # for a job that runs in a scratch directory
     for name in ("PSIJ_EXT_CONFIG", "ANON_SALT"):
         monkeypatch.delenv(name, raising=False)
     return own

@@ -17,6 +17,10 @@ from support import eventually
 LATER = {"start_time": "2037-01-01"}
 
 
+def as_tools_take(native_id):
+    return native_id.partition("@")[0]
+
+
 def test_jobs_that_differ_share_a_call(bed):
     calls = bed.record_calls(bed.cluster.submit_tool)
     Path("sub dir").mkdir()
@@ -67,15 +71,15 @@ def test_all_are_checked_before_any_is_sent(bed):
 def test_the_caller_learns_which_jobs_went_in(bed):
     refuse_second = 'echo >>$here/calls; (($(wc -l <$here/calls) % 2)) || { echo "ERROR: no" >&2; exit 1; }; real "$@"'
     bed.replace_tool(bed.cluster.submit_tool, refuse_second)
-    accounts = [{}, {"account": "other"}, {}]
-    jobs = [bed.job("true", attributes=account) for account in accounts]
+    usual, other = bed.cluster.harmless_options
+    jobs = [bed.job("true", custom=custom) for custom in (usual, other, usual)]
     with pytest.raises(SubmitException) as raised:
         bed.executor().submit_many(jobs)
     assert raised.value.submitted == [jobs[0].native_id, None, jobs[2].native_id]
     assert bed.ends(jobs[0], jobs[2]) == [("COMPLETED", 0)] * 2
     assert (jobs[1].status.state, jobs[1].executor) == (JobState.NEW, None)
 
-    specs = [{"script": "true", "attributes": account} for account in accounts]
+    specs = [bed.spec(**custom) for custom in (usual, other, usual)]
     partial = bed.cli("submit", "--token", "t", stdin=specs, code=1).error["submitted"]
     assert [bool(native_id) for native_id in partial] == [True, False, True]
     assert bed.cli("submit", "--token", "t", stdin=specs).column("native_id")[::2] == partial[::2]
@@ -91,7 +95,7 @@ def test_cancel_many(bed):
     (unknown := Job())._native_id = bed.cluster.unknown_id
     outcomes = executor.cancel_many([running, Job(), ended, unknown, waiting])
     assert [outcome.outcome for outcome in outcomes] == ["done", "unknown", "finished", "unknown", "done"]
-    assert [call.split()[-1] for call in calls()] == [waiting.native_id, running.native_id]
+    assert [call.split()[-1] for call in calls()] == [as_tools_take(job.native_id) for job in (waiting, running)]
     assert bed.ends(running, waiting, ended) == [("CANCELED", None), ("CANCELED", None), ("COMPLETED", 0)]
     executor.submit(again := Job(waiting.spec))
     assert again.native_id != waiting.native_id
@@ -100,9 +104,10 @@ def test_cancel_many(bed):
 def test_survivors_are_retried_then_saved(bed):
     ids = bed.cli("submit", "--array", "1-4", stdin=bed.spec(hold=True)).column("native_id")
     # The second job is passed over once, and the third always, while the exit code says that all is well.
+    second, third = map(as_tools_take, ids[1:3])
     skipping = f"""
         for word; do
-            [[ $word == {ids[2]} || ($word == {ids[1]} && ! -e $here/again) ]] || words+=("$word")
+            [[ $word == {third} || ($word == {second} && ! -e $here/again) ]] || words+=("$word")
         done
         touch $here/again; real "${{words[@]}}"; exit 0"""
     bed.replace_tool(bed.cluster.delete_tool, skipping)

@@ -31,8 +31,10 @@ def test_each_bad_end_has_its_cause(bed):
         (bed.job("true", stdin_path="/no/such"), 1, None, "input file /no/such"),
         (bed.job("sleep 100", attributes={"duration": timedelta(seconds=2)}), None, None, "time limit of 2 s: raise"),
     ]
-    bed.executor().submit_many(job for job, *_ in cases)
     causes = ["exit", "signal", "exit", *["start"] * 5, "time"]
+    if not bed.shares_disk:  # HTCondor itself looks for the directory and the streams then
+        del cases[5:8], causes[5:8]
+    bed.executor().submit_many(job for job, *_ in cases)
     assert [record["cause"] for record in bed.wait(*(job.native_id for job, *_ in cases))] == causes
     for job, code, signal, cause in cases:
         for status in (bed.finish(job), bed.finish(attached(bed, job.native_id))):
@@ -116,7 +118,7 @@ def test_the_job_runs_what_was_submitted_after_its_sender_is_gone(bed):
 
 def test_the_end_does_not_depend_on_the_jobs_files(bed):
     """As on a shared disk that shows them late."""
-    bed.configure(poll_interval=1)
+    bed.configure(poll_interval=1, **({} if bed.shares_disk else {"hold_grace": 1}))
     script, go = bed.barrier()
     job = bed.start(f"{script}; exit 5")
     bed.reached()

@@ -16,7 +16,7 @@ from psij import Job, JobState, SubmitException
 
 from support import eventually, processes_with
 
-COUNT_RUNS = "echo ran >>runs"
+COUNT_RUNS = "echo ran >>$TEST_FOLDER/runs"
 
 
 @pytest.mark.whole_cluster
@@ -131,7 +131,7 @@ def test_submits_that_are_killed_at_any_point(bed, count):
     bed.submit("true", "--token", "how long it takes")
     length, chance, ids = time.monotonic() - started, random.Random(1), []
     for number in range(count):
-        call = ("submit", "--token", f"t{number}", "--", "sh", "-c", f"echo {number} >>runs")
+        call = ("submit", "--token", f"t{number}", "--", "sh", "-c", f"echo {number} >>$TEST_FOLDER/runs")
         with bed.spawn(*call) as victim:
             time.sleep(length * chance.uniform(0.3, 1))
             victim.kill()
@@ -208,6 +208,8 @@ def test_the_work_directory_is_private_and_secrets_stay_in_it(bed, monkeypatch):
     (record,) = bed.cli("submit", "--token", "secret-5", "--wait", stdin=spec, preexec_fn=lambda: os.umask(0)).json
     assert "secret" not in f"{bed.cluster.raw(record['native_id'])} {calls()}"
     modes = {path: path.stat().st_mode & 0o777 for path in [bed.work, *bed.work.rglob("*")]}
+    if not bed.shares_disk:  # HTCondor writes the streams then, inside the private folder
+        modes = {path: mode for path, mode in modes.items() if path.suffix not in (".out", ".err")}
     assert {path: mode for path, mode in modes.items() if mode != (0o700 if path.is_dir() else 0o600)} == {}
     assert os.listdir(bed.work / "psij-ext") == ["v1"]
     assert Path("own").stat().st_mode & 0o044

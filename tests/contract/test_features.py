@@ -67,11 +67,11 @@ def test_a_child_follows_within_30_seconds(bed):
 
 @pytest.mark.full_on_oar
 def test_chains_of_arrays(bed):
-    spec = bed.spec("echo a$PSIJ_ARRAY_INDEX >>order", hold=True)
+    spec = bed.spec("echo a$PSIJ_ARRAY_INDEX >>$TEST_FOLDER/order", hold=True)
     first = bed.cli("submit", "--array", "1-2", stdin=spec).column("native_id")
-    second = bed.cli("submit", "--array", "1-2", stdin=bed.spec("echo b >>order; exit 1", after_ok=first))
-    third = bed.submit("echo c >>order", after_ok=second.column("native_id"))
-    fourth = bed.submit("echo d >>order", after_not_ok=third)
+    second = bed.cli("submit", "--array", "1-2", stdin=bed.spec("echo b >>$TEST_FOLDER/order; exit 1", after_ok=first))
+    third = bed.submit("echo c >>$TEST_FOLDER/order", after_ok=second.column("native_id"))
+    fourth = bed.submit("echo d >>$TEST_FOLDER/order", after_not_ok=third)
     bed.cli("release", "--id", ",".join(first))
     assert states(bed.wait(third, fourth)) == ["CANCELED", "COMPLETED"]
     order = Path("order").read_text().split()
@@ -161,7 +161,7 @@ def test_an_exclusive_node(bed):
 
 @pytest.mark.whole_cluster
 def test_jobs_are_told_their_own_gpus(bed):
-    both_run = "touch started.$$; until [ $(ls started.* | wc -l) = 2 ]; do sleep .2; done"
+    both_run = "cd $TEST_FOLDER; touch started.$$; until [ $(ls started.* | wc -l) = 2 ]; do sleep .2; done"
     script = f"echo $PSIJ_GPUS $CUDA_VISIBLE_DEVICES; {both_run}"
     jobs = [bed.start(script, resources={"gpu_cores_per_process": 2}) for _ in range(2)]
     told = [[words.split(",") for words in bed.output(job).split()] for job in jobs]

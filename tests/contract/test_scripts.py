@@ -124,7 +124,8 @@ def test_reason_says_why_a_job_waits(bed):
 def test_site_settings(bed):
     bed.replace_tool(bed.cluster.submit_tool, 'echo "$SITE_WORD" >$here/word; real "$@"')
     environment = {**bed.cluster.environment, "SITE_WORD": "it's set"}
-    bed.configure(environment=environment, additional_attributes="hold = true", default_duration="1:30:00", cluster="a")
+    bed.give_every_job(hold="true")
+    bed.configure(environment=environment, default_duration="1:30:00", cluster="a")
     record = bed.info(bed.submit())
     assert (record["current_state"], record["duration"], Path("word").read_text()) == ("HELD", 5400, "it's set\n")
     assert bed.wait(bed.submit(hold=False))[0]["current_state"] == "COMPLETED"
@@ -162,7 +163,7 @@ def test_doctor(bed):
 
 def test_doctors_job_leaves_nothing_in_the_queue(bed):
     assert "came back" in bed.cli("doctor", "--test-job").json[-1]["detail"]
-    bed.configure(additional_attributes={**bed.cluster.settings().get("additional_attributes", {}), "hold": True})
+    bed.give_every_job(hold=True)
     last = bed.cli("doctor", "--test-job", "--timeout", "1", code=1).json[-1]
     assert (last["check"], last["ok"]) == ("test job", False) and "still HELD after 1 s" in last["detail"]
     with bed.spawn("doctor", "--test-job") as stopped:

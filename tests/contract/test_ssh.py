@@ -46,7 +46,8 @@ def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
     assert jobs[2].native_id in executor.list()
     executor.cancel(jobs[2])
     assert bed.ends(*jobs) == [("COMPLETED", 0), ("FAILED", 127), ("CANCELED", None)]
-    assert bed.output(jobs[0]) == f"{LOGIN_HOME} yes no é'\n\udcff\n"
+    where, _, rest = bed.output(jobs[0]).partition(" ")
+    assert (where == LOGIN_HOME, rest) == (bed.shares_disk, "yes no é'\n\udcff\n")
     assert "no-such-program was not found" in jobs[1].status.message
 
     remotely = ("--url", server.url)

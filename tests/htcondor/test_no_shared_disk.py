@@ -83,6 +83,17 @@ def test_the_cause_of_a_failed_start_comes_back(bed, sshd):
 
 
 @elsewhere
+def test_a_missing_directory_or_stream(bed):
+    bed.configure(hold_grace=1)
+    with pytest.raises(InvalidJobException, match="No such directory: /no/such"):
+        bed.start("true", directory="/no/such")
+    jobs = [bed.start("true", **{field: "/no/such"}) for field in ("stdin_path", "stdout_path")]
+    assert [(str(status.state), "/no/such" in status.message) for status in map(bed.finish, jobs)] == [
+        ("FAILED", True)
+    ] * 2
+
+
+@elsewhere
 def test_logs_of_a_running_job(bed):
     script, go = bed.barrier()
     native_id = bed.submit(f"seq 1000; echo oops >&2; {script}")

@@ -20,6 +20,7 @@ def lasting(record):
 class Bed:
     def __init__(self, cluster, folder):
         self.cluster, self.name, self.folder = cluster, cluster.name, folder
+        self.shares_disk = getattr(cluster, "shares_disk", True)
         self.began = (datetime.now() - timedelta(seconds=1)).isoformat()
         self.ini, self.work = folder / "settings.ini", folder / "work"
         self._settings = {**cluster.settings(), "work_directory": self.work}
@@ -30,6 +31,10 @@ class Bed:
         self._settings.update(settings)
         lines = [f"{k} = {json.dumps(v) if isinstance(v, dict) else v}\n" for k, v in self._settings.items()]
         self.ini.write_text(f"[{self.name}]\n" + "".join(lines))
+
+    def give_every_job(self, **custom):
+        """On top of what the site demands."""
+        self.configure(additional_attributes={**self.cluster.settings().get("additional_attributes", {}), **custom})
 
     def replace_tool(self, tool, script):
         """Puts bash in front of a tool; in it, `real` runs the real one and $here is the test's folder."""

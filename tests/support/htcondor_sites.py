@@ -66,8 +66,22 @@ class NoSharedDiskPool(HTCondorPool):
     """As OSPool and CHTC: the node is in other domains, and runs jobs under another account."""
 
     variable = "TESTBED_OTHER_ACCOUNT"
+    shares_disk = False
     usual_commands = "should_transfer_files = YES\ntransfer_input_files = {name}.sh"
-    left_out = {}
+    left_out = {
+        **dict.fromkeys(
+            ("test_several_nodes", "test_one_of_psijs_own_launchers", "test_an_interactive_app"),
+            "it needs a shared disk",
+        ),
+        **dict.fromkeys(
+            (
+                "test_macros_and_punctuation_stay_text",
+                "test_arbitrary_text_arrives_byte_for_byte",
+                "test_an_awkward_work_directory",
+            ),
+            "file transfer refuses such paths by name",
+        ),
+    }
 
     def __init__(self, folder):
         address = fixed_address()
@@ -103,7 +117,6 @@ class StrictPool(HTCondorPool):
         SCHEDD.EXTENDED_SUBMIT_COMMANDS = want_ospool = true
         DELEGATE_JOB_GSI_CREDENTIALS = false
     """
-    left_out = {}
 
     def __init__(self, folder):
         address = fixed_address()
