@@ -19,7 +19,7 @@ ON_SECOND_NODE = {"property": "network_address='127.0.0.3'"}
 def test_pre_emption_and_resubmission(bed):
     script, go = bed.barrier()
     plain = bed.start("touch started; sleep 200", custom={"type": "besteffort"})
-    again = bed.start(f"echo >>starts; {script}; exit 5", custom={"type": ["besteffort", "idempotent"]})
+    again = bed.start(f"echo step; echo >>starts; {script}; exit 5", custom={"type": ["besteffort", "idempotent"]})
     child = bed.submit(after_not_ok=again.native_id)
     bed.reached()
     eventually(Path("started").exists)
@@ -41,13 +41,15 @@ def test_pre_emption_and_resubmission(bed):
     assert bed.info(child)["current_state"] == "QUEUED"
     go.touch()
     assert bed.ends(again) == [("FAILED", 5)] and bed.info(again.native_id)["start_count"] == 2
+    assert Path(again.current_info.stdout_path).read_text() == "step\nstep\n"
     assert bed.wait(child)[0]["current_state"] == "COMPLETED"
 
 
 @pytest.mark.full
 def test_exit_99_of_an_idempotent_job_is_no_end(bed):
-    job = bed.start("[ -e second ] || { touch second; sleep 62; exit 99; }", custom={"rerunnable": True})
-    assert bed.ends(job) == [("COMPLETED", 0)]
+    script = "echo step; [ -e second ] || { touch second; sleep 62; exit 99; }"
+    job = bed.start(script, custom={"rerunnable": True})
+    assert bed.output(job) == "step\nstep\n"
 
 
 def test_a_bad_directory_of_a_job_that_we_did_not_submit(bed):
@@ -70,6 +72,8 @@ def test_node_failures(bed):
         assert (nodes("dead"), nodes("alive")) == (["127.0.0.3"], ["127.0.0.2"])
         bed.cluster.fault("node-absent")
         assert nodes("absent") == ["127.0.0.3"]
+        bed.cluster.fault("node-standby")
+        assert (nodes("standby"), nodes("absent")) == (["127.0.0.3"], [])
         bed.cluster.fault("node-alive")
         (record,) = bed.wait(re.search(r"ID=(\d+)", bed.cluster.fault("node-suspected"))[1])
         assert record["current_state"] == "FAILED" and "node failure" in record["reason"]
@@ -174,5 +178,5 @@ def test_usage_pages_through_the_history_and_reads_saved_files(bed, monkeypatch)
             break
         exported.append(str(row.ClusterId))
     assert [native_id for native_id in exported if native_id in ids] == ids[::-1]
-    (saved,) = bed.executor().usage(files=[DATA / "oar-2.6/terminated-exit3.json"])
-    assert (saved.ClusterId, saved.ExitCode, saved.RemoteWallClockTime, saved.MemoryUsage) == (25, 3, 6.0, None)
+    (saved,) = bed.executor().usage(files=[DATA / "oar-2.6/exit3.full.json"])
+    assert (saved.ClusterId, saved.ExitCode, saved.RemoteWallClockTime, saved.MemoryUsage) == (7, 3, 1.0, None)

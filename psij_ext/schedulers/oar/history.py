@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from psij_ext.errors import BadInput, Unreachable, Unreadable
 from psij_ext.host import Host
 from psij_ext.model import HistoryEntry, UsageRow
-from psij_ext.schedulers.oar import parse
+from psij_ext.schedulers.oar import parse, records
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.tools import OarTools
@@ -16,7 +16,7 @@ PAGE_SIZE = 1000
 
 
 def entry(job_id: str, job: Job) -> HistoryEntry:
-    record = parse.record(job_id, job, now=0)  # an ended job's times do not depend on it
+    record = records.record_of(job_id, job, now=0)  # an ended job's times do not depend on it
     started = parse.integer(job.get("start_time")) if record.dispatch_time else None
     stopped, submitted = parse.integer(job.get("stop_time")) or None, parse.integer(job.get("submission_time"))
     row = UsageRow(
@@ -38,7 +38,7 @@ def entry(job_id: str, job: Job) -> HistoryEntry:
         State=record.current_state,
         RequestGpus=record.gpus,
     )
-    return HistoryEntry(row, parse.ended_at(job), record.duration, job["state"] == "Error")
+    return HistoryEntry(row, records.ended_at(job), record.duration, job["state"] == "Error")
 
 
 def _saved(host: Host, file: str) -> dict[str, Job]:

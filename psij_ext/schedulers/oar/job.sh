@@ -4,7 +4,32 @@
 # OAR sets this, and every bash of the job would then read ~/.bashrc over the job's own environment.
 unset BASH_ENV
 
+# OAR may submit any job again, and appends to a bare job's output when it does.
+_psij_in_steps=1
+
 _psij_node_pids=() _psij_node_inputs=()
+
+# oarsub was given stand-ins for the paths and the name, and OAR's variables repeat them. The true ones go in before
+# the spec's own environment, which may use or replace them.
+_psij_label=$2
+_psij_take_label() {
+    local name directory
+    IFS=: read -r _ name _ directory _ <<<"${_psij_label//%/\\x}"
+    printf -v OAR_JOB_NAME %b "$name"
+    printf -v OAR_WORKDIR %b "$directory"
+    export OAR_JOB_NAME OAR_WORKDIR OAR_O_WORKDIR=$OAR_WORKDIR OAR_WORKING_DIRECTORY=$OAR_WORKDIR
+}
+_psij_take_label
+unset OAR_STDOUT OAR_STDERR
+
+_psij_name_streams() {
+    _psij_default OAR_STDOUT "$_psij_stdout"
+    if [[ $_psij_stderr == '&1' ]]; then
+        _psij_default OAR_STDERR "$_psij_stdout"
+    else
+        _psij_default OAR_STDERR "$_psij_stderr"
+    fi
+}
 
 _psij_resource_lines() { # HOST
     command -p grep -F " network_address = '$1'" "$OAR_RESOURCE_PROPERTIES_FILE"
@@ -54,7 +79,8 @@ _psij_start_other_nodes() {
     local node input pipe start
     for ((node = 1; node < ${#_psij_hosts[@]}; node++)); do
         _psij_find_gpus "${_psij_hosts[node]}"
-        printf -v start '%q ' /bin/bash "$0" "$_psij_member" node "$node" "${#_psij_hosts[@]}" "$OAR_JOB_ID" "${_psij_gpu_words[@]}"
+        printf -v start '%q ' /bin/bash "$0" "$_psij_member" "$_psij_label" \
+            node "$node" "${#_psij_hosts[@]}" "$OAR_JOB_ID" "${_psij_gpu_words[@]}"
         pipe=$_psij_batch/$_psij_member.$OAR_JOB_ID.$node.pipe
         command -p mkfifo -m 600 "$pipe" || _psij_fail 1 "Cannot make $pipe."
         "${_psij_remote_shell[@]}" "${_psij_hosts[node]}" "$start" <"$pipe" &
@@ -115,8 +141,9 @@ _psij_await_go() {
     _psij_fail 1 "It was released before its dependencies were met."
 }
 
-_psij_main() {
-    [[ $1 != node ]] || _psij_run_other_node "${@:2}"
+_psij_main() { # LABEL [node ...]
+    _psij_name_streams
+    [[ $2 != node ]] || _psij_run_other_node "${@:3}"
     _psij_attempt=$OAR_JOB_ID
     exec </dev/null # OAR's is a spent pipe that belongs to another user
     # The program inherits this pipe, so the reader at its other end learns at once of the job's end.

@@ -10,9 +10,10 @@ from psij_ext.clock import Clock
 from psij_ext.inputs import values
 from psij_ext.model import Record, iso_time
 from psij_ext.schedulers.base import Jobs
-from psij_ext.schedulers.oar import dependencies, parse
+from psij_ext.schedulers.oar import dependencies, hidden, parse
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.parse import Job
+from psij_ext.schedulers.oar.records import dispatch_time, record_of
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.workdir.layout import Workdir
@@ -42,6 +43,7 @@ class OarJobs(Jobs):
     def lookup(self, ids: Sequence[str], /, *, brief: bool = False) -> dict[str, list[Record]]:
         records, wanted_in_full = self._by_state_alone(ids) if brief else ({}, ids)
         jobs = self._resubmissions.latest_jobs(wanted_in_full)
+        hidden.describe_own(self._workdir, {native_id: job for native_id, job in jobs.items() if hidden.is_hidden(job)})
         for native_id, job in jobs.items():
             records[native_id] = self._record(native_id, job)
             if parse.is_over(job):
@@ -56,14 +58,19 @@ class OarJobs(Jobs):
 
     def identify(self, records: dict[str, Record]) -> dict[str, Record]:
         """The cheap query gives only a state, whichever job has the id."""
-        identified = {key: record for key, record in records.items() if record.is_identified or record.is_unanswered}
+        # An ended job's record is a full one already, however little OAR 3 says of it.
+        identified = {
+            key: record
+            for key, record in records.items()
+            if record.is_identified or record.is_unanswered or record.ended
+        }
         for native_id, job in self._with_commands([key for key in records if key not in identified]).items():
             if record := records.get(native_id):
                 found = parse.origin_and_label(job)
                 origin = found[0].native_fields() if found else {}
                 identified[native_id] = record._replace(
                     submission_time=iso_time(parse.integer(job.get("submission_time"))),
-                    dispatch_time=parse.dispatch_time(job),
+                    dispatch_time=dispatch_time(job),
                     native={**record.native, **origin, "command": job.get("command")},
                 )
         return identified
@@ -96,7 +103,7 @@ class OarJobs(Jobs):
         return records, in_full
 
     def _record(self, native_id: str, job: Job) -> Record:
-        record = parse.record(native_id, job, self._clock.epoch())
+        record = record_of(native_id, job, self._clock.epoch())
         if later := self._resubmissions.later_ids(native_id):
             native = {**record.native, "resubmitted_as": later}
             record = record._replace(native=native, start_count=len(later) + (record.start_count or 0))

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from psij_ext.errors import Unreachable
-from psij_ext.model import Cause, Origin, Record, State, Status, exited, failed, iso_time, out_of_time
+from psij_ext.model import Cause, Origin, State, Status, exited, failed, iso_time, out_of_time
 from psij_ext.text import excerpt
 from psij_ext.workdir import label
 
@@ -30,7 +30,6 @@ _KEYS = {
     "job_user": "owner",
     "Job_Id": "id",
 }
-_PORTABLE = {"state", "owner", "queue", "launching_directory", "submission_time", "start_time", "stop_time"}
 _STATES = {
     **dict.fromkeys(("Waiting", "toLaunch", "toAckReservation"), State.QUEUED),
     **dict.fromkeys(("Launching", "Running", "Finishing"), State.ACTIVE),
@@ -42,6 +41,8 @@ _NODE_FAILURE = re.compile(
     r"EXIT_VALUE_OAREXEC|PING_CHECKER_NODE_SUSPECTED.*|(SERVER_)?PROLOGUE_.*|CPUSET_ERROR|CANNOT_(WRITE|CREATE)_.*"
     r"|USER_SHELL|LAUNCHING_OAREXEC_TIMEOUT|SSH_TRANSFER_TIMEOUT|BAD_HASHTABLE_DUMP|RESERVATION_NO_NODE"
 ).fullmatch
+#: Events of the same type also tell of changes to the limit.
+_TIME_IS_UP = re.compile("Elapsed|reached its walltime").search
 _WRAPPER_COMMAND = re.compile(r"exec /bin/bash '(.*)/job-0\.sh' ([0-9]{1,9}) (\S+)\s*", re.S).fullmatch
 _DATA_START = re.compile(r"(?m)^(\{|\[\s*[{\]])").search
 
@@ -79,7 +80,16 @@ def jobs(text: str) -> dict[str, Job]:
     found = by_id(text, dict)
     if not all(isinstance(job.get("state"), str) for job in found.values()):
         raise _garbled(text)
-    return {job_id: {_KEYS.get(key, key): value for key, value in job.items()} for job_id, job in found.items()}
+    return {job_id: _uniform(job) for job_id, job in found.items()}
+
+
+def _uniform(printed: Job) -> Job:
+    job = {_KEYS.get(key, key): value for key, value in printed.items()}
+    if job.get("assigned_moldable_job") == 0:
+        # Until OAR 3 gives a job its nodes, these times are a prediction, or those of the job that it replaces.
+        start, stop = integer(job.get("start_time")) or 0, integer(job.get("stop_time")) or 0
+        job.update(start_time=0, stop_time=0, scheduled_start=start if start > stop else None)
+    return job
 
 
 def by_host(text: str) -> dict[str, list[Resource]]:
@@ -100,20 +110,20 @@ def integer(value: object) -> int | None:
     return int(str(value)) if re.fullmatch("[0-9]{1,18}", str(value)) else None
 
 
-def _text(job: Job, key: str) -> str | None:
+def text_of(job: Job, key: str) -> str | None:
     return None if job.get(key) in (None, "") else str(job[key])
 
 
-def _items(job: Job, key: str) -> list[Any]:
+def items_of(job: Job, key: str) -> list[Any]:
     return job[key] if isinstance(job.get(key), list) else []
 
 
 def _events(job: Job) -> list[tuple[str, str]]:
-    events = [event for event in _items(job, "events") if isinstance(event, dict)]
+    events = [event for event in items_of(job, "events") if isinstance(event, dict)]
     return [(str(event.get("type")), " ".join(str(event.get("description")).split())) for event in events]
 
 
-def _event_order(event: object) -> tuple[str, int]:
+def event_order(event: object) -> tuple[str, int]:
     """OAR lists them in no fixed order."""
     return (str(event.get("date")), integer(event.get("event_id")) or 0) if isinstance(event, dict) else ("", 0)
 
@@ -128,10 +138,14 @@ def is_to_be_deleted(job: Job) -> bool:
 
 def killed_by_oar_at(job: Job) -> int | None:
     """When OAR's own account killed a running job, giving no cause. An administrator and a lost node look alike."""
-    if job["state"] != "Error" or not _items(job, "assigned_resources") or _error(job).current_state != State.CANCELED:
+    if (
+        job["state"] != "Error"
+        or not items_of(job, "assigned_resources")
+        or _error(job).current_state != State.CANCELED
+    ):
         return None
-    requests = [e for e in _items(job, "events") if isinstance(e, dict) and e.get("type") == "FRAG_JOB_REQUEST"]
-    first = min(requests, key=_event_order)
+    requests = [e for e in items_of(job, "events") if isinstance(e, dict) and e.get("type") == "FRAG_JOB_REQUEST"]
+    first = min(requests, key=event_order)
     return integer(first.get("date")) if re.match("User (root|oar)? ", str(first.get("description"))) else None
 
 
@@ -152,21 +166,52 @@ def lost_node_state(job: Job, killed_at: int, outages_by_resource: dict[str, lis
 
 
 def walltime(job: Job) -> int | None:
-    """`walltime` is null until the job is scheduled, and OAR 3 has none."""
-    found = re.search(
-        r"(?:walltime|\bW)=([0-9]+):([0-9]+):([0-9]+)", f"{job.get('wanted_resources')} {job.get('message')}"
-    )
-    return integer(job.get("walltime")) or (
-        int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else None
-    )
+    """OAR 2's `walltime` is null until the job is scheduled. OAR 3 has none, and pads the one in `message`."""
+    if seconds := integer(job.get("walltime")):
+        return seconds
+    if found := re.search(r" with ([0-9]+);", dict(_events(job)).get("WALLTIME", "")):
+        return int(found[1])
+    if found := re.search(
+        r"(?:walltime|\bW)=([0-9]+:[0-9]+:[0-9]+)", f"{job.get('wanted_resources')} {job.get('message')}"
+    ):
+        return _seconds(found[1])
+    asked = set(re.findall(r"walltime=([0-9]+(?::[0-9]+){0,2})", _options(job)))
+    return _seconds(asked.pop()) if len(asked) == 1 else None
+
+
+def _seconds(length: str) -> int:
+    return sum(int(part) * unit for part, unit in zip(length.split(":"), (3600, 60, 1)))
+
+
+def _options(job: Job) -> str:
+    """What oarsub was given, without the command."""
+    return str(job.get("initial_request")).removesuffix(str(job.get("command")))
+
+
+def walltimes(listing: str) -> dict[str, int]:
+    """From the text of OAR 3's `oarstat -f`, which has those of the jobs that were given nodes."""
+    found = {}
+    for block in re.split(r"(?m)^id: ", listing)[1:]:
+        # The last, as a command with several lines comes before it.
+        if seconds := re.findall(r"(?m)^ +walltime = ([0-9]+) *$", block):
+            found[block.partition("\n")[0].strip()] = int(seconds[-1])
+    return found
 
 
 def successor(job: Job) -> str | None:
     """The id under which OAR submitted the job again."""
     for kind, description in _events(job):
-        if kind == "RESUBMIT_JOB_AUTOMATICALLY" and (found := re.search(r"(?:new id =|=>) ([0-9]+)", description)):
+        # OAR 3 prints an error code of nothing before the id: "new id = ((0, ''), 12)".
+        found = re.search(r"(?:new id =|=>) (?:\(\(0, ''\), )?([1-9][0-9]*)", description)
+        if kind == "RESUBMIT_JOB_AUTOMATICALLY" and found:
             return found[1]
-    return None
+    return text_of(job, "successor")
+
+
+def asked_to_run_again(job: Job) -> bool:
+    """OAR grants that to an idempotent job which ran for over a minute."""
+    ran = (integer(job.get("stop_time")) or 0) - (integer(job.get("start_time")) or 0)
+    return integer(job.get("exit_code")) == 99 << 8 and ran > 60
 
 
 def may_get_successor(job: Job, now: float) -> bool:
@@ -175,14 +220,15 @@ def may_get_successor(job: Job, now: float) -> bool:
         return False
     kinds = [kind for kind, _ in _events(job)]
     again = integer(job.get("exit_code")) == 99 << 8 or "BESTEFFORT_KILL" in kinds
-    return (again and "idempotent" in f"{job.get('types')} {job.get('message')}") or any(map(_NODE_FAILURE, kinds))
+    is_idempotent = "idempotent" in f"{job.get('types')} {job.get('message')} {_options(job)}"
+    return (again and is_idempotent) or any(map(_NODE_FAILURE, kinds))
 
 
 def _error(job: Job) -> Status:
     """Each of these causes also files a request to kill the job, so that one is looked at last."""
     events = _events(job)
     said = dict(events)
-    if any(kind == "WALLTIME" and "Elapsed" in description for kind, description in events):
+    if any(kind == "WALLTIME" and _TIME_IS_UP(description) for kind, description in events):
         return out_of_time(walltime(job))
     if "BESTEFFORT_KILL" in said:
         return failed(Cause.PREEMPTED, "The besteffort job was pre-empted to make room for another.")
@@ -208,9 +254,9 @@ def live_status(word: str) -> Status:
 def _why_waiting(job: Job) -> str | None:
     if start := iso_time(integer(job.get("scheduled_start"))):
         return f"OAR expects to start it at {start}."
-    if parents := _items(job, "dependencies"):
+    if parents := items_of(job, "dependencies"):
         return f"It waits for job {', '.join(map(str, parents))}."
-    message = _text(job, "message")
+    message = text_of(job, "message")
     return f"OAR says: {message}" if message and not message.startswith("R=") else None
 
 
@@ -234,100 +280,6 @@ def origin_and_label(job: Job) -> tuple[Origin, label.Label] | None:
 
 def is_watcher(job: Job) -> bool:
     return job.get("name") == WATCHER_NAME and "/watch.sh" in str(job.get("command"))
-
-
-def _wanted(job: Job, level: str) -> int | None:
-    found = re.search(rf"/(?:{level})=([0-9]+)", str(job.get("wanted_resources")))
-    return int(found[1]) if found else None
-
-
-def _program(job: Job, job_id: str) -> dict[str, Any]:
-    """Of a job that psij-ext did not submit. Its command is shell text, so it is not split into arguments."""
-    directory = _text(job, "launching_directory")
-
-    def stream(key: str) -> str | None:
-        path = (_text(job, key) or "").replace("%jobid%", job_id).replace("%jobname%", _text(job, "name") or "")
-        if not path:
-            return None
-        return path if path.startswith("/") else f"{directory}/{path}"
-
-    return {
-        "name": _text(job, "name"),
-        "executable": _text(job, "command"),
-        "directory": directory,
-        "stdout_path": stream("stdout_file"),
-        "stderr_path": stream("stderr_file"),
-    }
-
-
-def ended_at(job: Job) -> int | None:
-    """A job that never started has no stop time, only events."""
-    dates = [integer(event.get("date")) or 0 for event in _items(job, "events") if isinstance(event, dict)]
-    return integer(job.get("stop_time")) or max(dates, default=0) or integer(job.get("submission_time"))
-
-
-def _requested_cores(job: Job) -> int | None:
-    found = re.match(r"R=([0-9]+)", str(job.get("message")))
-    return integer(found[1]) if found else None
-
-
-def _resource_list(hosts: list[Any], cores: int) -> list[dict[str, Any]]:
-    """OAR does not say how the cores are spread, so an uneven share is left open."""
-    share = cores // len(hosts) if hosts and cores and cores % len(hosts) == 0 else None
-    return [{"name": str(host), "procs": share} for host in hosts]
-
-
-def _started_at(job: Job) -> int | None:
-    """A reservation has its start time long before it starts."""
-    never_ran = is_over(job) and not integer(job.get("stop_time"))
-    return None if never_ran or _STATES.get(job["state"]) in State.WAITING else integer(job.get("start_time"))
-
-
-def dispatch_time(job: Job) -> str | None:
-    return iso_time(_started_at(job))
-
-
-def record(native_id: str, job: Job, now: float) -> Record:
-    state, reason, exit_code, signal, cause = status(job)
-    over = is_over(job)
-    submitted, started, stopped = integer(job.get("submission_time")), _started_at(job), integer(job.get("stop_time"))
-    hosts, cores = _items(job, "assigned_network_address"), len(_items(job, "assigned_resources"))
-    native = {key: value for key, value in job.items() if key not in _PORTABLE}
-    if "events" in native:
-        native["events"] = sorted(_items(job, "events"), key=_event_order)
-    if labelled := origin_and_label(job):
-        origin, described = labelled
-        fields = described.record_fields()
-        native.update(origin.native_fields(), comment=described.comment)
-    else:
-        fields = _program(job, str(job.get("id", native_id)))
-        fields.update(process_count=cores or None, cpu_cores=_requested_cores(job))
-    if cores:
-        fields["cpu_cores"] = cores
-    until = stopped if over and stopped else int(now)
-    return Record(
-        native_id,
-        state,
-        job["state"],
-        reason,
-        exit_code,
-        signal,
-        owner=_text(job, "owner"),
-        account=_text(job, "project"),
-        queue_name=_text(job, "queue"),
-        submit_host=(_text(job, "info_type") or "").partition(":")[0] or None,
-        node_count=len(hosts) or _wanted(job, "network_address|nodes|host"),
-        start_count=1 if started else 0,
-        resourcelist=_resource_list(hosts, cores),
-        wall_time=max(0, until - started) if started else None,
-        duration=walltime(job),
-        submission_time=iso_time(submitted),
-        dispatch_time=iso_time(started),
-        end_time=iso_time(ended_at(job)) if over else None,
-        native=native,
-        cause=cause,
-        **fields,
-    )
 
 
 def version(text: str) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from psij_ext.errors import BadInput, Unsupported
@@ -49,7 +49,15 @@ def normalised(request: Request) -> Request:
     parents = [
         ("after_any", values.matching(i, "anterior", "[1-9][0-9]{0,8}", "a job id")) for i in native.pop("anterior", ())
     ]
+    if _takes_whole_nodes(native):
+        fields["exclusive_node_use"] = True
     return request._replace(native=native, dependencies=(*request.dependencies, *parents), **fields)
+
+
+def _takes_whole_nodes(native: Mapping[str, Sequence[str]]) -> bool:
+    """A deploy job reinstalls its nodes, so OAR refuses one that asks for cores."""
+    is_deploy = any(kind.partition("=")[0] == "deploy" for kind in native.get("type", ()))
+    return is_deploy and all(choice.startswith("walltime=") for choice in native.get("resource", ()))
 
 
 def _hierarchy(request: Request, settings: OARSettings) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from psij_ext.errors import Interrupted, Refused, TooManyJobs, Unreachable
+from psij_ext.errors import Interrupted, Misconfigured, Refused, TooManyJobs, Unreachable
 from psij_ext.host import Result
 from psij_ext.model import DONE_MESSAGES, Outcome
 
@@ -22,6 +22,30 @@ _DATABASE_TROUBLE = r"DB connection|could not connect|[Cc]onnection (refused|to 
 _ARRAY_TOO_LARGE = r"(?is)array.{0,80}(limit|too (many|large|big)|more than|exceed)|more than.{0,40}array"
 # A server that comes back does not look for such requests until somebody's next oardel.
 _UNHEARD = "OAR noted the request, but its server is down, and the job may live on: delete it again later."
+_UNREAD_PARAMETERS = r"Cannot open the parameter file|(?s:cat: .*Permission denied.*number of sub-jobs)"
+_NO_JSON = (
+    "OAR's commands cannot print JSON, as Perl's JSON module is missing on their machine: ask its administrator to "
+    "install libjson-perl (Debian, Ubuntu) or perl-JSON (Red Hat and the like)"
+)
+
+
+class UnreadParameters(Refused):
+    """oarsub could not read an array's file, and made no job."""
+
+
+def without_traceback(result: Result) -> Result:
+    """OAR 3 reports many failures by crashing, and only the end of that says why."""
+    before, _, frames = result.stderr.rpartition("Traceback (most recent call last):\n")
+    if frames == result.stderr:
+        return result
+    cause = [line for line in frames.split("\n") if not line.startswith(" ")]
+    return result._replace(stderr="\n".join([before.partition("Traceback (")[0], *cause]))
+
+
+def query_output(result: Result) -> str:
+    if result.code and "No Perl JSON module" in result.stderr:
+        raise Misconfigured(_NO_JSON)
+    return without_traceback(result).checked().stdout
 
 
 def action_outcomes(verb: str, result: Result) -> dict[str, Outcome]:
@@ -49,13 +73,16 @@ def submitted_jobs(result: Result, count: int) -> list[str]:
     # With the server down, oarsub says that the job is killed. It is not: it waits.
     if len(ids) == count and result.code in (0, _SERVER_DOWN):
         return ids
-    said = f"{result.stdout}\n{result.stderr}"
+    said = f"{result.stdout}\n{without_traceback(result).stderr}"
     telling = [line for line in said.split("\n") if not re.match(r"\[ADMISSION RULE\] (Set|Modify)|OAR_JOB_ID", line)]
     complaint = result._replace(stderr="\n".join(telling)).complaint
     if result.code == _RESERVATION_REFUSED:
         raise Refused(complaint)
     if ids or not result.code or re.search(_DATABASE_TROUBLE, said):
         raise Interrupted(complaint, otherwise=Refused if ids else Unreachable)
-    if count > 1 and re.search(_ARRAY_TOO_LARGE, said):
+    if count > 1 and re.search(_UNREAD_PARAMETERS, said):
+        raise UnreadParameters(complaint)
+    # OAR 3 crashes on an array that it cannot place, before it has made any job. Of a single job it gives the cause.
+    if count > 1 and (re.search(_ARRAY_TOO_LARGE, said) or "= estimated_nb_resources[0]" in result.stderr):
         raise TooManyJobs(complaint)
     raise Refused(complaint)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from psij_ext.clock import Clock
-from psij_ext.schedulers.oar import parse
+from psij_ext.schedulers.oar import hidden, parse
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.tools import OarTools
@@ -43,7 +43,13 @@ class Resubmissions:
             for native_id in unsure:
                 del found[native_id]
             found.update(self._follow_chains(unsure))
+        self._describe_hidden_successors(found)
         return found
+
+    def _describe_hidden_successors(self, found: dict[str, Job]) -> None:
+        ids = [native_id for native_id, job in found.items() if hidden.is_hidden(job) and self.later_ids(native_id)]
+        for native_id, first in self._tools.jobs(ids).items():
+            hidden.inherit(found[native_id], first)
 
     def _ends_chain(self, native_id: str, job: Job | None) -> bool:
         before_last = [native_id, *self.later_ids(native_id)][-2:][0]
@@ -86,7 +92,7 @@ class Resubmissions:
         return {job_id: chain[0] for job_id, chain in chains.items()}
 
     def _full_jobs(self, ids: Iterable[str]) -> dict[str, Job]:
-        return with_missing_fields(self._tools, self._tools.jobs(ids))
+        return with_missing_fields(self._tools, hidden.jobs_and_hidden_ones(self._tools, ids))
 
 
 def _earlier_ids(jobs: dict[str, Job]) -> dict[str, str]:

@@ -27,3 +27,7 @@ class OARSettings(Settings):
         "queues": values.words,
         "accounts": values.words,
     }
+
+    def is_given(self, name: str) -> bool:
+        """Whether the user chose this setting, rather than leave it at its default."""
+        return name in vars(self)

@@ -8,7 +8,8 @@ from typing import Any
 from psij_ext.clock import Clock
 from psij_ext.host import Host
 from psij_ext.model import Node
-from psij_ext.schedulers.base import Site
+from psij_ext.schedulers.base import Check, Site
+from psij_ext.schedulers.oar.checks import SettingChecks
 from psij_ext.schedulers.oar.nodes import node
 from psij_ext.schedulers.oar.parse import Resource
 from psij_ext.schedulers.oar.settings import OARSettings
@@ -36,7 +37,11 @@ class Cluster(Site):
     def nodes(self) -> list[Node]:
         hosts = self._tools.resources_by_host()
         self._mark_busy([resource for resources in hosts.values() for resource in resources])
-        return [node(name, resources, self._settings.gpu_property) for name, resources in sorted(hosts.items())]
+        now = self._clock.epoch()
+        return [node(name, resources, self._settings.gpu_property, now) for name, resources in sorted(hosts.items())]
+
+    def own_checks(self) -> list[Check]:
+        return SettingChecks(self._tools, self._settings, self._host).all()
 
     def _mark_busy(self, resources: list[Resource]) -> None:
         """OAR 3, whose resources have an `id` and no `resource_id`, does not say which are in use."""

@@ -6,26 +6,32 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cache
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Error, Interrupted, Refused, Unreachable, Unsupported
+from psij_ext.errors import Error, Interrupted, Refused, Unreachable, Unreadable, Unsupported
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
 from psij_ext.schedulers.oar import dependencies, nodes, parse, render
 from psij_ext.schedulers.oar.follow import PROGRESS_FILE
 from psij_ext.schedulers.oar.parse import Job
+from psij_ext.schedulers.oar.replies import UnreadParameters
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
 from psij_ext.workdir import label
-from psij_ext.workdir.layout import Workdir, marked_at
+from psij_ext.workdir.layout import Workdir, marked_at, new_mark
 from psij_ext.wrapper import bash, jobscript, watcher
 
 #: Words for oarsub.
 Options = tuple[str, ...]
 
 _MEMORY_IS_IGNORED = "resources.memory is not passed to OAR, as the memory_property setting names no property for it"
+_NO_POSTPONING = (
+    "start_time: this OAR cannot make a job wait for a time, as it lacks the job type postpone; "
+    "the custom attribute reservation books an exact start instead"
+)
 _PARAMETERS = "members"
 _FIRST_WRAPPER = jobscript.file_name(0)
 _WATCHER_RESOURCES = ("-l", "/resource_id=1,walltime=0:10:00")
@@ -50,13 +56,18 @@ class OarSubmitter(Submitter[Options]):
         request = render.normalised(request)
         if request.memory and not self._settings.memory_property:
             request = request._replace(warnings=(*request.warnings, _MEMORY_IS_IGNORED))
-        start = None
-        if request.start_time and request.start_time > self._clock.epoch():
-            # OAR plans each pass for a time that is one or two seconds ahead, and launches all that is due by then.
-            start = self._local_time(request.start_time + 2)
-        options = render.options(request, self._settings, start, self._fitting_hosts(request))
+        options = self._options(request, self._settings)
         alone = object() if "reservation" in request.native else None  # OAR has no arrays of reservations
         return Plan(request, (options, request.hold, alone), options)
+
+    def _options(self, request: Request, settings: OARSettings) -> Options:
+        start = None
+        if request.start_time and request.start_time > self._clock.epoch():
+            if not self._tools.is_version_2:  # where its rules let the type pass, OAR 3 would ignore it
+                raise Unsupported(_NO_POSTPONING)
+            # OAR plans each pass for a time that is one or two seconds ahead, and launches all that is due by then.
+            start = self._local_time(request.start_time + 2)
+        return render.options(request, settings, start, self._fitting_hosts(request))
 
     def _fitting_hosts(self, request: Request) -> list[str] | None:
         """`-l` cannot ask for whole nodes and for a number of GPUs at once."""
@@ -73,7 +84,7 @@ class OarSubmitter(Submitter[Options]):
         own_part = bash.assignments(self._wrapper_variables(batch.first)) + bash.source("schedulers/oar/job.sh")
         files = jobscript.wrappers(batch.requests, batch.folder, own_part, self._workdir.host.environment())
         if len(batch.requests) > 1:
-            files[_PARAMETERS] = "".join(f"{line}\n" for line in _parameters(batch))
+            files[_PARAMETERS] = _parameter_file(batch)
         return {**files, PROGRESS_FILE: ""}
 
     def _wrapper_variables(self, request: Request) -> dict[str, object]:
@@ -94,7 +105,40 @@ class OarSubmitter(Submitter[Options]):
         return self._tools.submit_line(_oarsub_call(batch))
 
     def send(self, batch: Batch[Options]) -> list[str]:
-        return self._tools.submit(_oarsub_call(batch))
+        try:
+            return self._submit(batch, batch.options[0])
+        except Refused as error:
+            if batch.first.start_time and "unknown job type: postpone" in str(error):
+                raise Unsupported(_NO_POSTPONING) from None
+            if not self._site_lacks_cores(str(error)):
+                raise
+        # Every site has this level, and a bare oarsub counts in it.
+        settings = copy(self._settings)
+        settings.core_property = "resource_id"
+        return self._submit(batch, self._options(batch.first, settings))
+
+    def _site_lacks_cores(self, refusal: str) -> bool:
+        if self._settings.is_given("core_property") or not re.search(r"\bcore\b", refusal):
+            return False
+        try:
+            hosts = self._tools.resources_by_host()
+        except Unreachable:
+            return False  # the refusal says more
+        return bool(hosts) and not nodes.has_property(hosts, "core")
+
+    def _submit(self, batch: Batch[Options], options: Options) -> list[str]:
+        call = _oarsub_call(batch)._replace(options=options)
+        try:
+            return self._tools.submit(call)
+        except UnreadParameters:
+            # OAR reads the file as root, whom NFS may keep out of the home. The machine's own disk does not.
+            folder = f"/tmp/psij-ext-{new_mark(self._clock.epoch())}"
+        try:
+            self._workdir.write(folder, {_PARAMETERS: _parameter_file(batch)})
+            return self._tools.submit(call._replace(parameter_file=f"{folder}/{_PARAMETERS}"))
+        finally:
+            with suppress(Error):
+                self._workdir.host.remove([folder])
 
     def is_sending(self, folder: str) -> bool:
         return any(self._tools.is_submitting(f"{folder}/{name}") for name in (_FIRST_WRAPPER, watcher.FILE))
@@ -108,7 +152,10 @@ class OarSubmitter(Submitter[Options]):
         return [members[member] for member in sorted(members)]
 
     def _jobs_running(self, folder: str, script: str) -> dict[str, Job]:
-        since = (marked_at(folder) or 0) - 86400  # the clocks may differ
+        made = marked_at(folder) or 0
+        with suppress(Unreadable):  # a second opinion, from the clock of the disk
+            made = min(made, int(self._workdir.host.modified_at(f"{folder}/{_FIRST_WRAPPER}")))
+        since = made - 86400  # OAR's clock may differ from both
         jobs = self._tools.jobs_running_script(f"{folder}/{script}", self._workdir.host.identity.user, since)
         named = f"/{os.path.basename(folder)}/{script}'"
         return {job_id: job for job_id, job in jobs.items() if named in str(job.get("command"))}
@@ -174,6 +221,10 @@ class OarSubmitter(Submitter[Options]):
 def _parameters(batch: Batch[Options]) -> list[str]:
     """What each member's command has after the wrapper's path."""
     return [f"{member} {label.encode(request)}" for member, request in enumerate(batch.requests)]
+
+
+def _parameter_file(batch: Batch[Options]) -> str:
+    return "".join(f"{line}\n" for line in _parameters(batch))
 
 
 def _oarsub_call(batch: Batch[Options]) -> OarsubCall:

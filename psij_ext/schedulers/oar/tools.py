@@ -28,6 +28,9 @@ _RECORDS_PER_QUERY = 2000
 _NO_PATHS = ("-d", "/", "-O", "/dev/null", "-E", "/dev/null")
 #: Any other long option is the user's own, and may hold a secret, as --import-job-key-inline does.
 _PRIVATE_OPTION = r"(?s)^(--(?!name=|project=|queue=)[\w-]+=).*"
+_IS_IDEMPOTENT = "EXISTS (SELECT 1 FROM job_types t WHERE t.job_id = jobs.job_id AND t.type = 'idempotent')"
+#: A search goes back this many jobs further than the time asks for, so that a wrong clock does not hide a job.
+_SPARE_IDS = 100_000
 
 
 class OarsubCall(NamedTuple):
@@ -56,10 +59,14 @@ class OarTools:
 
     @cached_property
     def version(self) -> str:
-        answer = self._programs.run("oarstat", "-V").checked()
+        answer = replies.without_traceback(self._programs.run("oarstat", "-V")).checked()
         if found := parse.version(answer.stdout + answer.stderr):
             return found
         raise Unreachable(answer.complaint)
+
+    @property
+    def is_version_2(self) -> bool:
+        return self.version.startswith("2.")
 
     def local_time(self, epoch: int) -> str:
         """As OAR reads dates: on the cluster's clock, whatever the user's TZ."""
@@ -70,7 +77,7 @@ class OarTools:
         return self._data(tool, self._programs.run(tool, *arguments))
 
     def _data(self, tool: str, answer: Result) -> str:
-        text = answer.checked().stdout
+        text = replies.query_output(answer)
         if parse.has_no_data(text):
             self._programs.confirm_nothing_found(tool, answer, "-V", "OAR version")
             return ""
@@ -83,8 +90,20 @@ class OarTools:
         return self._by_id(ids, "-s", str)
 
     def events(self, ids: Iterable[str]) -> dict[str, list[Any]]:
-        """For OAR 3, whose job records have none."""
-        return self._by_id(ids, "-e", list)
+        """For OAR 3, whose job records have none. It prints their dates in the caller's time zone."""
+        found = {}
+        for selection in _selections(ids, _STATES_PER_QUERY):
+            command = self._programs.command("oarstat", "-e", "-J", *selection)
+            answer = self._host.run(command._replace(environment={**command.environment, "TZ": "UTC0"}))
+            found.update(parse.by_id(self._data("oarstat", answer), list))
+        return found
+
+    def walltimes(self, ids: Iterable[str]) -> dict[str, int]:
+        """For OAR 3, which prints them only in text."""
+        found = {}
+        for selection in _selections(ids, _RECORDS_PER_QUERY):
+            found.update(parse.walltimes(replies.query_output(self._programs.run("oarstat", "-f", *selection))))
+        return found
 
     def resources(self, ids: Iterable[str]) -> dict[str, list[Resource]]:
         """For OAR 3, whose job records have none."""
@@ -103,9 +122,24 @@ class OarTools:
         return found
 
     def _oarstat(self, ids: Iterable[str], per_query: int, options: Sequence[str]) -> Iterator[str]:
-        for some in chunks(list(dict.fromkeys(ids)), per_query):
-            selection = [word for job_id in some for word in ("-j", job_id)]
+        for selection in _selections(ids, per_query):
             yield self._query("oarstat", *options, "-J", *selection)
+
+    # Successors, for OAR 3
+
+    def ids_in_array(self, array: int) -> list[str]:
+        return list(parse.by_id(self._query("oarstat", "-s", "-J", "--array", str(array)), str))
+
+    def copies_of(self, array: int, ids: Sequence[str]) -> dict[str, Job]:
+        """The resubmissions of these idempotent jobs, as far as they have records."""
+        sql = f"jobs.resubmit_job_id IN ({','.join(ids)}) AND {_IS_IDEMPOTENT}"
+        return self._select("-f", "--array", str(array), "--sql", sql)
+
+    def copied_to(self, ids: Sequence[str], lowest: str, highest: str) -> list[str]:
+        """Those of these idempotent jobs that were resubmitted under an id in that range."""
+        copied = f"SELECT later.resubmit_job_id FROM jobs later WHERE later.job_id BETWEEN {lowest} AND {highest}"
+        sql = f"jobs.job_id IN ({copied}) AND {_IS_IDEMPOTENT}"
+        return [job_id for some in _selections(ids, _RECORDS_PER_QUERY) for job_id in self._select(*some, "--sql", sql)]
 
     # Searches
 
@@ -114,18 +148,21 @@ class OarTools:
 
     def jobs_running_script(self, path: str, owner: str, since: int) -> dict[str, Job]:
         """The jobs, ended ones too, whose command names this file of a batch; and maybe others."""
-        if self._sql_finds_ended_jobs:  # with no bound, which has no index anyway, no wrong clock can hide a job
-            since = 0
-        return self._submitted_since(since, owner, f"command LIKE '%/{_within_batches(path)}%'")
+        if not self.is_version_2:
+            return self._from_gantt(since, owner)
+        named = f"command LIKE '%/{_within_batches(path)}%'"
+        return self._select("--sql", f"{_ids_since(since)} AND job_user = '{owner}' AND {named}")
 
     def one_job_of_each(self, column: str, owner: str, since: int) -> dict[str, Job]:
         """At least one job for each value that this column has among the owner's."""
-        latest = f"SELECT MAX(job_id) FROM jobs WHERE job_user = '{owner}' GROUP BY {column}"
-        return self._submitted_since(since, owner, f"job_id IN ({latest})")
+        if not self.is_version_2:
+            return self._from_gantt(since, owner)
+        recent = f"{_ids_since(since)} AND submission_time >= {since} AND job_user = '{owner}'"
+        return self._select("--sql", f"job_id IN (SELECT MAX(job_id) FROM jobs WHERE {recent} GROUP BY {column})")
 
     def history_pages(self, owner: str | None, since: int | None, page_size: int) -> Iterator[dict[str, Job]]:
         """Ended jobs and maybe others, the newest page first."""
-        if not self._sql_finds_ended_jobs:
+        if not self.is_version_2:
             yield self._from_gantt(since or 0, owner)
             return
         terms = ["state IN ('Terminated', 'Error')"]
@@ -145,17 +182,8 @@ class OarTools:
                 return
             below = min(map(int, page))
 
-    @property
-    def _sql_finds_ended_jobs(self) -> bool:
-        return self.version.startswith("2.")
-
-    def _submitted_since(self, since: int, owner: str, sql: str) -> dict[str, Job]:
-        if self._sql_finds_ended_jobs:
-            return self._select("--sql", f"submission_time >= {since} AND job_user = '{owner}' AND {sql}")
-        return self._from_gantt(since, owner)
-
     def _from_gantt(self, since: int, owner: str | None) -> dict[str, Job]:
-        """OAR 3's way to ended jobs. A day's margin covers the cluster's time zone."""
+        """OAR 3's way to ended jobs, which its --sql leaves out. A day's margin covers the cluster's time zone."""
         bounds = (max(86400, since - 86400), 2**31 - 86400)
         span = ", ".join(time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(epoch)) for epoch in bounds)
         return {**self.unfinished(owner), **self._select("-f", "-g", span, *(["-u", owner] if owner else []))}
@@ -181,7 +209,7 @@ class OarTools:
         """Asks for a hold, release or delete. `running` allows a hold of running jobs."""
         outcomes: dict[str, Outcome] = {}
         while ids:  # OAR 3 stops at the first id that it refuses
-            answer = self._programs.run(_ACTIONS[verb], *(["-r"] if running else []), *ids)
+            answer = replies.without_traceback(self._programs.run(_ACTIONS[verb], *(["-r"] if running else []), *ids))
             outcomes.update(replies.action_outcomes(verb, answer))
             rest = [job_id for job_id in ids if job_id not in outcomes]
             if len(rest) == len(ids):
@@ -222,6 +250,18 @@ class OarTools:
 
     def watcher_environment(self) -> dict[str, str]:
         return self._programs.environment()
+
+
+def _selections(ids: Iterable[str], per_query: int) -> Iterator[list[str]]:
+    for some in chunks(list(dict.fromkeys(ids)), per_query):
+        yield [word for job_id in some for word in ("-j", job_id)]
+
+
+def _ids_since(since: int) -> str:
+    """SQL that spares a large site a pass over its millions of jobs: ids have an index, and times and users none."""
+    last_before = f"SELECT job_id FROM jobs WHERE submission_time < {since} ORDER BY job_id DESC LIMIT 1"
+    # With both ends given, the database expects few rows, and so uses the index.
+    return f"job_id BETWEEN COALESCE(({last_before}), 0) - {_SPARE_IDS} AND (SELECT MAX(job_id) FROM jobs)"
 
 
 def _within_batches(path: str) -> str:

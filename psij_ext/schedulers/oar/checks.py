@@ -1,0 +1,73 @@
+"""What `doctor` checks of OAR's own settings."""
+
+from __future__ import annotations
+
+from psij_ext.errors import Misconfigured
+from psij_ext.host import Host
+from psij_ext.lazy import cached_property
+from psij_ext.schedulers.base import Check
+from psij_ext.schedulers.oar import nodes
+from psij_ext.schedulers.oar.parse import Resource
+from psij_ext.schedulers.oar.settings import OARSettings
+from psij_ext.schedulers.oar.tools import OarTools
+
+
+class SettingChecks:
+    def __init__(self, tools: OarTools, settings: OARSettings, host: Host) -> None:
+        self._tools = tools
+        self._settings = settings
+        self._host = host
+
+    def all(self) -> list[Check]:
+        remedy = "Set {} to the property that `oarnodes` shows for {}, or leave it out."
+        return [
+            Check("core_property", self._cores, remedy.format("core_property", "a core")),
+            Check("gpu_property", self._gpus, remedy.format("gpu_property", "a GPU")),
+            Check("memory_property", self._memory, remedy.format("memory_property", "a node's memory in MB")),
+            Check("remote_shell", self._remote_shell, "Set remote_shell to a program that exists, or leave it out."),
+        ]
+
+    @cached_property
+    def _hosts(self) -> dict[str, list[Resource]]:
+        return self._tools.resources_by_host()
+
+    def _has_property_of(self, setting: str) -> bool:
+        """A default may be missing, as jobs can do without it. What the user chose must be there."""
+        name = getattr(self._settings, setting)
+        is_there = nodes.has_property(self._hosts, name)
+        if not is_there and self._settings.is_given(setting):
+            known = {key for resources in self._hosts.values() for key in resources[0]}
+            listed = ", ".join(sorted(key for key in known if nodes.has_property(self._hosts, key)))
+            raise Misconfigured(f"no node has the property {name}; they have: {listed or 'none'}")
+        return is_there
+
+    def _cores(self) -> str:
+        if self._has_property_of("core_property"):
+            return f"cores are asked for as {self._settings.core_property}"
+        return "the nodes have no property core, so cores are asked for as resource_id"
+
+    def _gpus(self) -> str:
+        name = self._settings.gpu_property
+        if not self._has_property_of("gpu_property"):
+            return f"no GPUs: no node has the property {name}"
+        return f"{sum(map(len, nodes.gpu_devices(self._hosts, name).values()))} GPUs, asked for as {name}"
+
+    def _memory(self) -> str:
+        name = self._settings.memory_property
+        if not name:
+            return "not set, so resources.memory is not passed to OAR"
+        # It only goes into SQL, which ignores case.
+        if not (found := nodes.values_of(self._hosts, name.lower())):
+            self._has_property_of("memory_property")
+            found = nodes.values_of(self._hosts, name)
+        sizes = [int(value) for value in found if value.isdecimal()]
+        if not any(sizes):
+            raise Misconfigured(f"{name} is not an amount of memory on any node")
+        return f"the largest node has {max(sizes)} MB, by {name}"
+
+    def _remote_shell(self) -> str:
+        """It runs on the nodes, which are out of reach here. A front end may well lack their oarsh."""
+        program = self._settings.remote_shell[0]
+        if self._settings.is_given("remote_shell") and program != "oarsh" and not self._host.which(program):
+            raise Misconfigured(f"{program} was not found")
+        return f"a job reaches its other nodes with {program}"

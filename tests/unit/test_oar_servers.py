@@ -1,0 +1,224 @@
+"""Each scenario that was captured on a live OAR 2.6 and 3, against the true outcome in its INDEX.md."""
+
+import json
+import re
+
+import pytest
+
+from psij_ext.errors import Misconfigured, Unsupported
+from psij_ext.model import Request
+from psij_ext.operations.identity import ask_again
+from psij_ext.schedulers.oar import nodes, parse
+from psij_ext.schedulers.oar.client import Client
+from psij_ext.schedulers.oar.settings import OARSettings
+from support import DATA
+from support.scripted.host import FakeClock, ScriptedHost
+from support.scripted.world import World, spec
+
+BOTH = pytest.mark.parametrize("version", ["oar-2.6", "oar-3"])
+
+
+def text(version, name):
+    return (DATA / version / name).read_text()
+
+
+class Replay:
+    """oarstat at a moment when the jobs of these scenarios stood as they were captured."""
+
+    def __init__(self, version, *scenarios):
+        self.version = version
+        self.answers = {"-f": {}, "-s": {}, "-e": {}}
+        for scenario in scenarios:
+            for option, kind in (("-f", "full"), ("-s", "state"), ("-e", "events")):
+                self.answers[option].update(json.loads(text(version, f"{scenario}.{kind}.json")))
+        #: OAR's table of jobs, which also has those that it does not print.
+        self.table = dict(self.answers["-f"])
+        self.first_id = next(iter(self.answers["-s"]), None)
+        self.host = ScriptedHost(FakeClock(), {"oarstat": self.oarstat})
+        self.client = Client(OARSettings(), self.host, self.host.clock)
+
+    def _selected(self, arguments):
+        ids = [word for before, word in zip(arguments, arguments[1:]) if before == "-j"]
+        if "--array" in arguments:
+            array = int(arguments[arguments.index("--array") + 1])
+            ids = [job_id for job_id, job in self.table.items() if job["array_id"] == array]
+        if found := re.search(r"resubmit_job_id IN \(([0-9,]+)\)", arguments[-1]):
+            return [job_id for job_id in ids if str(self.table[job_id]["resubmit_job_id"]) in found[1].split(",")]
+        if found := re.search(r"BETWEEN (\d+) AND (\d+)", arguments[-1]):
+            later = [job for job in self.table.values() if int(found[1]) <= job["id"] <= int(found[2])]
+            return [job_id for job_id in ids if any(job["resubmit_job_id"] == int(job_id) for job in later)]
+        return ids
+
+    def oarstat(self, arguments, _):
+        if arguments == ["-V"]:
+            return text(self.version, "version.txt")
+        if "-J" not in arguments:
+            return text(self.version, "default-walltime.txt").replace("id: 1\n", f"id: {arguments[-1]}\n")
+        option = next((word for word in arguments if word in ("-s", "-e", "-p")), "-f")
+        known = self.answers.get(option, {})
+        return json.dumps({job_id: known[job_id] for job_id in self._selected(arguments) if job_id in known})
+
+    def record(self, native_id=None):
+        native_id = native_id or self.first_id
+        return self.client.jobs.lookup_each([native_id])[native_id]
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("scenario", "state", "exit_code", "cause", "duration", "starts"),
+    [
+        ("success", "COMPLETED", 0, None, 7200, 1),
+        ("exit3", "FAILED", 3, "exit", 7200, 1),
+        ("running", "ACTIVE", None, None, 3600, 1),
+        ("waiting", "QUEUED", None, None, 1800, 0),
+        ("cancelled-running", "CANCELED", None, "removed", 3600, 1),
+        ("walltime", "FAILED", None, "time", 20, 1),
+    ],
+)
+def test_outcomes(version, scenario, state, exit_code, cause, duration, starts):
+    found = Replay(version, scenario).record()
+    assert (found.current_state, found.exit_code, found.cause) == (state, exit_code, cause)
+    assert (found.duration, found.start_count, found.owner) == (duration, starts, "oar3user")
+    assert found.ended == (state not in ("ACTIVE", "QUEUED"))
+
+
+# Read off the files with `date -u -d @SECONDS`.
+@pytest.mark.parametrize(
+    ("version", "scenario", "started", "ended", "seconds"),
+    [
+        ("oar-2.6", "success", "17:45:27", "17:45:29", 2),
+        ("oar-2.6", "walltime", "17:45:27", "17:45:57", 30),
+        ("oar-2.6", "cancelled-running", "17:46:40", "17:46:51", 11),
+        ("oar-2.6", "cancelled-waiting", None, "17:46:46", None),
+        ("oar-2.6", "waiting", None, None, None),
+        ("oar-3", "success", "17:46:25", "17:46:30", 5),
+        ("oar-3", "walltime", "17:46:25", "17:47:07", 42),
+        ("oar-3", "cancelled-running", "17:48:21", "17:49:03", 42),
+        ("oar-3", "cancelled-waiting", None, "17:48:37", None),
+        ("oar-3", "waiting", None, None, None),
+    ],
+)
+def test_times(version, scenario, started, ended, seconds):
+    found = Replay(version, scenario).record()
+    expected = [time and f"2026-12-25T{time}+00:00" for time in (started, ended)]
+    assert [found.dispatch_time, found.end_time, found.wall_time] == [*expected, seconds]
+
+
+@pytest.mark.parametrize(("version", "time"), [("oar-2.6", "18:46:42"), ("oar-3", "18:48:22")])
+def test_a_waiting_job_says_when_it_should_start(version, time):
+    assert f"2026-12-25T{time}" in Replay(version, "waiting").record().reason
+
+
+@BOTH
+def test_a_job_that_is_cancelled_while_it_waits_is_not_lost(version):
+    known, later = Replay(version, "waiting").record(), Replay(version, "cancelled-waiting")
+    for found in (later.record(), *ask_again(later.client.jobs, [known], brief=True)):
+        assert (found.current_state, found.cause, found.start_count) == ("CANCELED", "removed", 0)
+    assert later.client.jobs.lookup(["999"]) == {}
+
+
+def test_oar_3_does_not_take_a_prediction_for_the_run_of_a_deleted_job():
+    """It still prints the job until its next scheduling pass, with the predicted start as both times."""
+    replay = Replay("oar-3", "waiting", "cancelled-waiting")
+    job = replay.answers["-f"]["15"]
+    job.update(state="Error", stop_time=job["start_time"])
+    found = replay.record()
+    assert (found.current_state, found.dispatch_time, found.end_time) == ("CANCELED", None, "2026-12-25T17:48:37+00:00")
+
+
+def test_the_work_directory_describes_a_job_that_oar_3_hides(folder):
+    world, replay = World("oar"), Replay("oar-3", "cancelled-waiting")
+    ids = world.submit(*[{**spec(), "name": f"step {number}"} for number in range(1, 17)])
+    world.clock.sleep(1)
+    assert ids[14] == "15" and world.submit() == ["17"]
+    world.host.programs["oarstat"] = replay.oarstat
+    (found,) = world.records("15")
+    assert (found.current_state, found.name, found.owner, found.origin.member) == ("CANCELED", "step 15", "alice", 14)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("first", "then", "state"),
+    [
+        ("exit99-resubmitted", "exit99-successor", "COMPLETED"),
+        ("besteffort-preempted", "besteffort-successor", "COMPLETED"),
+        ("besteffort-preempted", "besteffort-successor-waiting", "QUEUED"),
+    ],
+)
+def test_a_successor_is_followed(version, first, then, state):
+    replay = Replay(version, first, then)
+    found = replay.record()
+    assert (found.current_state, found.native["resubmitted_as"]) == (state, list(replay.answers["-s"])[1:])
+    assert (found.start_count, found.ended) == ((2, True) if state == "COMPLETED" else (1, False))
+    assert (found.dispatch_time is None) == (state == "QUEUED")
+
+
+def test_exit_99_with_no_successor_is_a_failure_on_oar_3():
+    found = Replay("oar-3", "exit99-resubmitted").record()
+    assert (found.current_state, found.exit_code) == ("FAILED", 99)
+
+
+def test_each_member_gets_its_own_successor_although_oar_3_prints_neither():
+    replay = Replay("oar-3", "exit99-resubmitted")
+    first = replay.table["6"]
+    replay.answers["-f"]["7"] = replay.table["7"] = {**first, "id": 7, "name": "second"}
+    for job_id, replaces, word in ((8, 0, "Error"), (20, 7, "Hold"), (21, 6, "Waiting")):
+        replay.table[str(job_id)] = {"id": job_id, "array_id": 6, "resubmit_job_id": replaces}
+        replay.answers["-s"][str(job_id)] = word
+    found = replay.client.jobs.lookup_each(["6", "7"]).values()
+    assert [(r.name, r.current_state, r.native["resubmitted_as"]) for r in found] == [
+        ("exit99", "QUEUED", ["21"]),
+        ("second", "HELD", ["20"]),
+    ]
+
+
+def test_an_ended_job_costs_one_query_on_oar_2():
+    replay = Replay("oar-2.6", "walltime")
+    replay.record()
+    assert replay.host.commands("oarstat") == [["-f", "-J", "-j", "5"]]
+
+
+def test_oar_3_refuses_a_start_time_by_name():
+    with pytest.raises(Unsupported, match="^start_time: .*reservation"):
+        Replay("oar-3").client.submitter().plan(Request("true", start_time=2_000_000_000))
+
+
+@BOTH
+def test_a_sleeping_node_is_told_from_an_absent_one(version):
+    hosts = parse.by_host(text(version, "oarnodes-standby.json"))
+
+    def states(now):
+        return [nodes.node(name, hosts[name], "gpu", now)[1:4] for name in sorted(hosts)]
+
+    assert states(1_800_000_000) == [("alive", "Alive", 8), ("standby", "Absent (standby)", 8)]
+    assert states(2_147_483_647)[1] == ("absent", "Absent", 8)
+
+
+@BOTH
+def test_device_paths_become_numbers(version):
+    devices = nodes.gpu_devices(parse.by_host(text(version, "oarnodes-busy.json")), "gpu")
+    assert devices == {"127.0.0.2": {"1": "0", "2": "1"}, "127.0.0.3": {"3": "0", "4": "1"}}
+
+
+@pytest.mark.parametrize(
+    ("gpudevice", "number"),
+    [(3, "3"), ("/dev/nvidia12", "12"), ("/dev/dri/card1,/dev/nvidia2", "2"), ("/dev/dri/card1", "0"), ("", "0")],
+)
+def test_other_ways_to_name_a_device(gpudevice, number):
+    assert nodes.gpu_devices({"node": [{"gpu": 7, "gpudevice": gpudevice}]}, "gpu") == {"node": {"7": number}}
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        (1, "No Perl JSON module is available on the system. If required, ask your admin to install one.\n"),
+        (2, "No Perl JSON module is available at /usr/share/perl5/OAR/Nodes.pm line 36.\n"),
+    ],
+)
+def test_a_missing_json_module_is_no_outage(code, said):
+    host = ScriptedHost(FakeClock(), dict.fromkeys(("oarstat", "oarnodes"), lambda *_: (code, "", said)))
+    client = Client(OARSettings(), host, host.clock)
+    for query in (lambda: client.jobs.lookup(["1"]), client.site().nodes):
+        with pytest.raises(Misconfigured, match="JSON module is missing.*libjson-perl") as raised:
+            query()
+        assert not raised.value.transient
