@@ -2,6 +2,7 @@
 # Installs what the tests need, starts the real schedulers, and runs tox.
 #   scripts/test.sh [--full] [PYTEST_ARGUMENT...]     --full adds the long runs, HTCondor 25 and Python 3.9
 #   scripts/test.sh --benchmarks [ARGUMENT...]        runs benchmarks/run.py on the same test bed
+# With TESTBED_OAR_BIN=DIR it starts no OAR, and tests the one whose commands are in DIR.
 set -euo pipefail
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=testbed/common.sh
@@ -13,11 +14,12 @@ command -v node >/dev/null || PACKAGES+=(nodejs)
 mode=
 case ${1:-} in
     --full | --benchmarks) mode=$1 && shift ;;
-    -h | --help) sed -n '2,4s/^# //p' "$0" && exit ;;
+    -h | --help) sed -n '2,5s/^# //p' "$0" && exit ;;
 esac
 
 history=
 second_pass=
+own_clusters=() fault_servers=()
 left_out=()
 leave_out() {
     [ "${CI:-}" != true ] || die "Cannot test $1"
@@ -28,29 +30,38 @@ announce() {
     say "This run will change the machine"
     echo "- keep HTCondor, Python environments and a copy of the checkout in $STATE"
     is_root || return 0
-    echo "- install Debian packages: ${PACKAGES[*]}, PostgreSQL and OAR"
+    echo "- install Debian packages: ${PACKAGES[*]}"
     echo "- add the users $TEST_USER and $OTHER_USER"
-    echo "- rewrite /etc/oar, make OAR's database, and start and stop PostgreSQL and OAR, on loopback"
+    if [ -z "${TESTBED_OAR_BIN:-}" ]; then
+        echo "- install PostgreSQL and OAR, rewrite /etc/oar, make OAR's database, and start and stop both, on loopback"
+        echo "- add OAR 2.6 beside it, with setuid programs, an account, a database and folders that are all named o26"
+    fi
     echo "Use root on a throwaway machine only."
     if [ -t 0 ] && [ "${CI:-}" != true ]; then echo "Ctrl-C within 5 s to stop." && sleep 5; fi
 }
 
+start_cluster() { # SCRIPT PID_FILE FAULTS
+    local cluster=$CHECKOUT/testbed/$1
+    kill -0 "$(cat "$2" 2>/dev/null)" 2>/dev/null || own_clusters+=("$cluster")
+    "$cluster" up </dev/null >>"$STATE/oar.log" 2>&1 || return
+    "$cluster" serve "$3" "$TEST_USER" "$OTHER_USER" </dev/null >>"$STATE/oar.log" 2>&1 &
+    fault_servers+=($!)
+}
+
 start_oar() {
-    local cluster=$CHECKOUT/testbed/oar-cluster
     if [ -e /etc/oar/oar.conf ] && ! grep -qs '^ListenAddress 127.0.0.3' /etc/oar/sshd_config; then
         echo "This machine has an OAR set-up that is not the test bed's." >"$STATE/oar.log" && return 1
     fi
     [ -x /usr/sbin/oar-server ] || apt-get update -qq
-    kill -0 "$(cat /run/oar-server.pid 2>/dev/null)" 2>/dev/null || oar_is_ours=1
-    "$cluster" up </dev/null >"$STATE/oar.log" 2>&1 || return
-    "$cluster" serve "$STATE/oar-faults" "$TEST_USER" "$OTHER_USER" </dev/null >>"$STATE/oar.log" 2>&1 &
-    fault_server=$!
+    : >"$STATE/oar.log"
+    start_cluster oar-cluster /run/oar-server.pid "$STATE/oar-faults"
 }
 
 # shellcheck disable=SC2317,SC2329
 stop_oar() {
-    [ -z "${fault_server:-}" ] || kill "$fault_server"
-    [ -z "${oar_is_ours:-}" ] || "$CHECKOUT/testbed/oar-cluster" down >>"$STATE/oar.log" 2>&1 || true
+    local cluster
+    ((${#fault_servers[@]} == 0)) || kill "${fault_servers[@]}" || true
+    for cluster in "${own_clusters[@]}"; do "$cluster" down >>"$STATE/oar.log" 2>&1 || true; done
 }
 
 oldest_python() {
@@ -71,10 +82,15 @@ bundle_history() { # FILE
 }
 
 tox() { # HTCONDOR OAR ARGUMENT...
-    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" TESTBED_HISTORY="$history" TESTBED_SECOND_PASS="$second_pass" \
+    as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" TESTBED_OAR26="${2:+${oar26:-}}" \
+        TESTBED_HISTORY="$history" TESTBED_SECOND_PASS="$second_pass" \
         "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
 }
 
+if [ -n "${TESTBED_OAR_BIN:-}" ]; then
+    [ -x "$TESTBED_OAR_BIN/oarsub" ] || die "TESTBED_OAR_BIN must name the folder that has oarsub."
+    TESTBED_OAR_BIN=$(cd "$TESTBED_OAR_BIN" && pwd)
+fi
 announce
 make_state
 trap stop_oar EXIT
@@ -96,10 +112,14 @@ installer=$!
 say "Starting the schedulers"
 htcondor=$(fetch_htcondor trixie) || leave_out "HTCondor: apt could not fetch it"
 oar=
-if ! is_root; then
+if [ -n "${TESTBED_OAR_BIN:-}" ]; then
+    echo "Using the OAR whose commands are in $TESTBED_OAR_BIN"
+elif ! is_root; then
     leave_out "OAR: its server needs root"
 elif start_oar; then
-    oar=$STATE/oar-faults
+    oar=$STATE/oar-faults oar26=$STATE/oar26-faults
+    start_cluster oar26-cluster /run/o26-server.pid "$oar26" ||
+        { leave_out "OAR 2.6: it did not start; see $STATE/oar.log" && oar26=; }
 else
     leave_out "OAR: it did not start; see $STATE/oar.log"
 fi

@@ -2,10 +2,13 @@
 
 import json
 import os
+import pwd
 import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from support import eventually
 
@@ -35,11 +38,20 @@ class OarCluster:
 
     def run(self, tool, *arguments, check=True):
         options = {"capture_output": True, "text": True, "errors": "replace"}
-        return subprocess.run([tool, *arguments], check=check, **options).stdout
+        return subprocess.run([f"{self.bin}/{tool}", *arguments], check=check, **options).stdout
 
     def submit_natively(self, folder, script, *, hold=False, name="foreign", extra=""):
         (folder / f"{name}.sh").write_text(script)
-        options = ["-d", str(folder), "-O", f"{name}.out", "-n", name, *(["--hold"] if hold else []), *extra.split()]
+        options = [
+            "-d",
+            str(folder),
+            "-O",
+            f"{name}.out",
+            "--name",
+            name,
+            *(["--hold"] if hold else []),
+            *extra.split(),
+        ]
         return re.search(r"OAR_JOB_ID=(\d+)", self.run("oarsub", *options, f"bash {folder}/{name}.sh"))[1]
 
     def remove_natively(self, native_id):
@@ -73,12 +85,17 @@ class OarCluster:
         self.fault("all-nodes-alive")
 
     def fault(self, name):
-        """Asks the root process of `oar-cluster serve`."""
-        pipes = Path(os.environ["TESTBED_OAR"])
+        """Asks the root process that serves the faults of testbed/oar-common.sh."""
+        pipes = Path(os.environ[self.variable])
         (pipes / "request").write_text(f"{name}\n")
         with open(pipes / "reply") as reply:
             assert reply.readline() == "ok\n", (pipes / "output").read_text()
         return (pipes / "output").read_text(errors="replace")
+
+    def run_where_root_is_squashed(self, script):
+        """Runs bash as this user. No program that it starts can read the user's private files by becoming root."""
+        (Path(os.environ[self.variable]) / "script").write_text(script)
+        return self.fault("run-with-root-squashed")
 
     def wait_until_idle(self):
         eventually(lambda: '"jobs"' not in self.run("oarnodes", "-J"))
@@ -102,4 +119,50 @@ class OarCluster:
             eventually(lambda: self.run("oarnodes", "-l", check=False))
 
 
-SITES = {"oar": OarCluster}
+class Oar26Cluster(OarCluster):
+    """Its jobs reach their other nodes with the real oarsh."""
+
+    variable = "TESTBED_OAR26"
+    bin = "/usr/lib/o26/bin"
+
+    def settings(self):
+        return {"bin": self.bin}
+
+
+class OthersOarCluster(OarCluster):
+    """One that somebody else started, of any version. The tests have only its commands, as an ordinary user."""
+
+    variable = "TESTBED_OAR_BIN"
+    bin = os.environ.get(variable)
+    _NO_ROOT = "it needs root on OAR's server, and TESTBED_OAR_BIN gives only the commands"
+
+    def settings(self):
+        return {"bin": self.bin}
+
+    def fault(self, name):
+        pytest.skip(self._NO_ROOT)
+
+    def run_where_root_is_squashed(self, script):
+        pytest.skip(self._NO_ROOT)
+
+    def _own_jobs(self, *options):
+        found = self.run("oarstat", "-f", "-J", "-u", pwd.getpwuid(os.getuid()).pw_name, *options)
+        return json.loads(found or "{}")
+
+    def jobs_from(self, folder, also="true"):
+        if re.search(r"version ?: 2\.", self.run("oarstat", "-V")):
+            return super().jobs_from(folder, also)
+        # OAR 3 gives ended jobs only within a span of time.
+        sql = f"command LIKE '%{folder}/%' AND {also}"
+        return sorted(self._own_jobs("-g", "2000-01-01 00:00:00, 2037-12-31 00:00:00", "--sql", sql), key=int)
+
+    def clear(self, folder):
+        if ids := [job_id for job_id, job in self._own_jobs().items() if f"{folder}/" in job["command"]]:
+            self.run("oardel", *ids, check=False)
+
+    def wait_until_idle(self):
+        """As far as the tests have a say in it."""
+        eventually(lambda: all(job["state"] in ("Waiting", "Hold") for job in self._own_jobs().values()))
+
+
+SITES = {"oar": OthersOarCluster if OthersOarCluster.bin else OarCluster, "oar-2.6": Oar26Cluster}

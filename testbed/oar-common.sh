@@ -1,0 +1,85 @@
+# shellcheck shell=bash
+# What the two OAR clusters share. Each sets these first:
+#   NAME          of its database, and the start of the names of its pid files
+#   start_server  a function that returns once the server listens
+# and has its own commands first on PATH.
+
+running() { kill -0 "$(cat "/run/$NAME-$1.pid" 2>/dev/null)" 2>/dev/null; }
+
+# The package's own init script reports a stop but leaves the server running: use the pid files.
+stop() { # server | sshd
+    running "$1" && kill "$(cat "/run/$NAME-$1.pid")"
+    while running "$1"; do sleep 0.2; done
+    rm -f "/run/$NAME-$1.pid"
+}
+
+sql() { (cd / && runuser -u postgres -- psql -qAt -v ON_ERROR_STOP=1 "$@"); }
+
+revive_nodes() { oarnodesetting --sql "state != 'Alive'" -s Alive || true; }
+
+# oarnodesetting only asks the server, which changes the cores one by one.
+set_second_node() { # STATE [AVAILABLE_UPTO]: OAR may wake an absent node up to that time
+    sql "$NAME" -c "UPDATE resources SET available_upto = ${2:-2147483647} WHERE network_address = '127.0.0.3'"
+    oarnodesetting -h 127.0.0.3 -s "$1" || return
+    for _ in $(seq 100); do
+        [ "$(sql "$NAME" -c "SELECT COUNT(*) FROM resources WHERE network_address = '127.0.0.3' AND state = '$1'")" = 8 ] &&
+            return
+        sleep 0.3
+    done
+    return 1
+}
+
+# As after a restore from a backup: the newest job is gone, and its id is the next to be given out.
+forget_last_job() {
+    sql "$NAME" <<'SQL'
+SELECT MAX(job_id) AS id FROM jobs \gset
+DELETE FROM moldable_job_descriptions WHERE moldable_job_id = :id;
+DELETE FROM challenges WHERE job_id = :id;
+DELETE FROM job_state_logs WHERE job_id = :id;
+DELETE FROM jobs WHERE job_id = :id;
+SELECT setval('jobs_job_id_seq', :id, false);
+SQL
+}
+
+as_other_user() { (cd / && runuser -u "$OTHER_USER" -- "$(command -v "$1")" "${@:2}"); }
+
+# As on NFS with root_squash: without these two capabilities, root is kept out by a file's mode like anyone else.
+run_with_root_squashed() { # SCRIPT
+    (cd / && setpriv --bounding-set -dac_override,-dac_read_search --reuid "$TEST_USER" --regid "$(id -g "$TEST_USER")" \
+        --init-groups --reset-env bash "$1")
+}
+
+# The few things that the tests, which run as an ordinary user, need root for.
+fault() {
+    case $1 in
+        server-stop) stop server ;;
+        server-start) start_server ;;
+        server-freeze) kill -STOP "$(cat "/run/$NAME-server.pid")" ;;
+        server-thaw) kill -CONT "$(cat "/run/$NAME-server.pid")" ;;
+        database-stop) service postgresql stop ;;
+        database-start) service postgresql start ;;
+        forget-last-job) forget_last_job ;;
+        all-nodes-alive) revive_nodes ;;
+        node-alive) set_second_node Alive ;;
+        node-absent) set_second_node Absent 0 ;;
+        node-standby) set_second_node Absent 2147483646 ;;
+        node-dead) set_second_node Dead ;;
+        nodes-deployable) sql "$NAME" -c "UPDATE resources SET deploy = 'YES'" ;;
+        # A real launch failure, which is the only way to a Suspected node.
+        node-suspected) as_other_user oarsub -p "network_address='127.0.0.3'" -d "/tmp/it's" true ;;
+        others-job) as_other_user oarsub --hold --name $'caf\xe9' true ;;
+        others-jobs-gone) oardel --sql "job_user = '$OTHER_USER' AND state = 'Hold'" ;;
+        run-with-root-squashed) run_with_root_squashed "$PIPES/script" ;;
+        *) false ;;
+    esac
+}
+
+serve() { # DIR USER OTHER_USER
+    PIPES=$1 TEST_USER=$2 OTHER_USER=$3
+    rm -rf "$1" && mkdir -m 755 "$1" && mkfifo -m 600 "$1"/{request,reply} && chown "$2" "$1"/{request,reply}
+    install -m 600 -o "$2" /dev/null "$1/script"
+    exec 3<>"$1/request" 4<>"$1/reply"
+    while read -r -u 3 request; do
+        fault "$request" </dev/null >"$1/output" 2>&1 3>&- 4>&- && echo ok >&4 || echo failed >&4
+    done
+}
