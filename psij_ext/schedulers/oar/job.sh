@@ -9,6 +9,9 @@ _psij_in_steps=1
 
 _psij_node_pids=() _psij_node_inputs=()
 
+# The node's own oarsh, found before the submitter's PATH or the spec's takes over.
+if [[ ${_psij_remote_shell[0]} == oarsh ]] && hash oarsh 2>/dev/null; then _psij_remote_shell[0]=${BASH_CMDS[oarsh]}; fi
+
 # oarsub was given stand-ins for the paths and the name, and OAR's variables repeat them. The true ones go in before
 # the spec's own environment, which may use or replace them.
 _psij_label=$2

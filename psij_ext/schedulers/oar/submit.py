@@ -11,6 +11,7 @@ from functools import cache
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Error, Interrupted, Refused, Unreachable, Unreadable, Unsupported
+from psij_ext.host import Command
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
@@ -131,10 +132,12 @@ class OarSubmitter(Submitter[Options]):
         try:
             return self._tools.submit(call)
         except UnreadParameters:
-            # OAR reads the file as root, whom NFS may keep out of the home. The machine's own disk does not.
+            # OAR reads the file as root, whom NFS may treat as a stranger. So it gets a copy that anybody can read.
             folder = f"/tmp/psij-ext-{new_mark(self._clock.epoch())}"
         try:
             self._workdir.write(folder, {_PARAMETERS: _parameter_file(batch)})
+            # Nothing is given away: oarstat shows these lines to everybody.
+            self._workdir.host.run(Command(["chmod", "-R", "go+rX", folder])).checked()
             return self._tools.submit(call._replace(parameter_file=f"{folder}/{_PARAMETERS}"))
         finally:
             with suppress(Error):
