@@ -1,4 +1,4 @@
-"""Adds what a full job record leaves out: in OAR 2 the loss of a node, and in OAR 3 much more."""
+"""Adds what a full job record leaves out: the loss of a node, and in OAR 3 much more."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from psij_ext.schedulers.oar.tools import OarTools
 
 
 def with_missing_fields(tools: OarTools, jobs: dict[str, Job]) -> dict[str, Job]:
-    _add_lost_nodes(tools, jobs)
     from_oar_3 = {job_id: job for job_id, job in jobs.items() if "events" not in job}
     _add_events(tools, from_oar_3)
+    _add_lost_nodes(tools, jobs)
     _add_successors(tools, from_oar_3)
     with suppress(Unreachable):  # the state does not depend on them
         _add_nodes(tools, from_oar_3)
@@ -22,13 +22,11 @@ def with_missing_fields(tools: OarTools, jobs: dict[str, Job]) -> dict[str, Job]
 
 
 def _add_lost_nodes(tools: OarTools, jobs: dict[str, Job]) -> None:
-    outages_by_minute = {}
-    for job in jobs.values():
-        if killed_at := parse.killed_by_oar_at(job):
-            minute = killed_at - killed_at % 60
-            if minute not in outages_by_minute:
-                outages_by_minute[minute] = tools.outages(minute - 15, minute + 65)
-            job["lost_node"] = parse.lost_node_state(job, killed_at, outages_by_minute[minute])
+    killed = [job_id for job_id, job in jobs.items() if parse.is_killed_by_oar(job)]
+    for state in ("Dead", "Absent", "Suspected"):
+        for job_id in tools.killed_as_a_node_became(state, killed):
+            jobs[job_id]["lost_node"] = state
+        killed = [job_id for job_id in killed if "lost_node" not in jobs[job_id]]
 
 
 def _add_events(tools: OarTools, jobs: dict[str, Job]) -> None:

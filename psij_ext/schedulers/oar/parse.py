@@ -136,33 +136,12 @@ def is_to_be_deleted(job: Job) -> bool:
     return is_over(job) or "FRAG_JOB_REQUEST" in dict(_events(job))
 
 
-def killed_by_oar_at(job: Job) -> int | None:
-    """When OAR's own account killed a running job, giving no cause. An administrator and a lost node look alike."""
-    if (
-        job["state"] != "Error"
-        or not items_of(job, "assigned_resources")
-        or _error(job).current_state != State.CANCELED
-    ):
-        return None
+def is_killed_by_oar(job: Job) -> bool:
+    """Whether OAR's own account killed a running job, giving no cause. An administrator and a lost node look alike."""
+    if job["state"] != "Error" or not integer(job.get("stop_time")) or _error(job).current_state != State.CANCELED:
+        return False
     requests = [e for e in items_of(job, "events") if isinstance(e, dict) and e.get("type") == "FRAG_JOB_REQUEST"]
-    first = min(requests, key=event_order)
-    return integer(first.get("date")) if re.match("User (root|oar)? ", str(first.get("description"))) else None
-
-
-def outages(gantt: str) -> dict[str, list[Any]]:
-    """From the output of `oarstat -J -g`."""
-    chart = document(gantt)
-    found = chart.get("dead_resources") if isinstance(chart, dict) else None
-    return found or {}
-
-
-def lost_node_state(job: Job, killed_at: int, outages_by_resource: dict[str, list[Any]]) -> str | None:
-    """The state that one of the job's nodes fell into at that moment."""
-    for resource in job["assigned_resources"]:
-        for start, _, state in outages_by_resource.get(str(resource), ()):
-            if -2 <= killed_at - (integer(start) or 0) <= 10:
-                return str(state)
-    return None
+    return bool(re.match("User (root|oar)? ", str(min(requests, key=event_order).get("description"))))
 
 
 def walltime(job: Job) -> int | None:

@@ -138,8 +138,7 @@ class OarTools:
     def copied_to(self, ids: Sequence[str], lowest: str, highest: str) -> list[str]:
         """Those of these idempotent jobs that were resubmitted under an id in that range."""
         copied = f"SELECT later.resubmit_job_id FROM jobs later WHERE later.job_id BETWEEN {lowest} AND {highest}"
-        sql = f"jobs.job_id IN ({copied}) AND {_IS_IDEMPOTENT}"
-        return [job_id for some in _selections(ids, _RECORDS_PER_QUERY) for job_id in self._select(*some, "--sql", sql)]
+        return self._those_where(ids, f"jobs.job_id IN ({copied}) AND {_IS_IDEMPOTENT}")
 
     # Searches
 
@@ -188,6 +187,14 @@ class OarTools:
         span = ", ".join(time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(epoch)) for epoch in bounds)
         return {**self.unfinished(owner), **self._select("-f", "-g", span, *(["-u", owner] if owner else []))}
 
+    def _those_where(self, ids: Sequence[str], sql: str) -> list[str]:
+        found: dict[str, Job] = {}
+        for some in chunks(ids, _RECORDS_PER_QUERY):
+            # OAR 3 looks at ended jobs only if they are named, and OAR 2 takes either names or SQL.
+            names = [] if self.is_version_2 else [word for job_id in some for word in ("-j", job_id)]
+            found.update(self._select(*names, "--sql", f"jobs.job_id IN ({','.join(some)}) AND {sql}"))
+        return [job_id for job_id in ids if job_id in found]
+
     def _select(self, *options: str) -> dict[str, Job]:
         return parse.jobs(self._query("oarstat", "-J", *options))
 
@@ -196,12 +203,15 @@ class OarTools:
     def resources_by_host(self) -> dict[str, list[Resource]]:
         return parse.by_host(self._query("oarnodes", "-J"))
 
-    def outages(self, start: int, end: int) -> dict[str, list[Any]]:
-        """By resource, the spans (start, end, state) in which it was out of service."""
-        answer = self._programs.run("oarstat", "-J", "-g", f"{self.local_time(start)}, {self.local_time(end)}")
-        if answer.code == 255:
-            return {}  # OAR 2.6 without cpusets crashes here, however often it is asked
-        return parse.outages(self._data("oarstat", answer))
+    def killed_as_a_node_became(self, state: str, ids: Sequence[str]) -> list[str]:
+        """Those of these jobs whose kill was asked for just as one of their nodes fell into that state."""
+        fell = (
+            "SELECT 1 FROM assigned_resources a, resource_logs l, event_logs e "
+            "WHERE a.moldable_job_id = jobs.assigned_moldable_job AND l.resource_id = a.resource_id "
+            f"AND l.attribute = 'state' AND l.value = '{state}' AND e.job_id = jobs.job_id "
+            "AND e.type = 'FRAG_JOB_REQUEST' AND e.date BETWEEN l.date_start - 2 AND l.date_start + 10"
+        )
+        return self._those_where(ids, f"EXISTS ({fell})")
 
     # Changes
 
