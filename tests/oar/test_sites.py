@@ -21,7 +21,7 @@ def printing(*names):
 
 def without_property(bed, name):
     """oarnodes no longer shows it, and oarsub looks for a column that is not there."""
-    bed.replace_tool("oarnodes", f"""real "$@" | sed 's/"{name}"/"other"/'""")
+    bed.replace_tool("oarnodes", f"""real "$@" | sed 's/"{name}"/"other"/g'""")
     bed.replace_tool("oarsub", f"""real "${{@/\\/{name}=/\\/no_{name}=}}" 2> >(sed 's/no_{name}/{name}/' >&2)""")
 
 

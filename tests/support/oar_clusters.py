@@ -6,6 +6,7 @@ import pwd
 import re
 import subprocess
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -129,11 +130,31 @@ class Oar26Cluster(OarCluster):
         return {"bin": self.bin}
 
 
+@cache
+def _is_version_2(folder):
+    printed = subprocess.run([f"{folder}/oarstat", "-V"], capture_output=True, text=True, check=True).stdout
+    return bool(re.search(r"version ?: 2\.", printed))
+
+
+#: Most of them only to keep a job waiting.
+_USE_START_TIME = (
+    "test_start_time",
+    "test_a_users_hold_lasts",
+    "test_cancel_many",
+    "test_delete_by_owner_and_state_shows_progress_on_a_terminal",
+    "test_each_job_of_a_mix_keeps_its_own_request",
+    "test_hold_release_and_delete",
+    "test_reason_says_why_a_job_waits",
+    "test_selectors_intersect",
+)
+
+
 class OthersOarCluster(OarCluster):
     """One that somebody else started, of any version. The tests have only its commands, as an ordinary user."""
 
     variable = "TESTBED_OAR_BIN"
     bin = os.environ.get(variable)
+    left_out = dict.fromkeys(_USE_START_TIME, "OAR 3 has no start_time") if bin and not _is_version_2(bin) else {}
     _NO_ROOT = "it needs root on OAR's server, and TESTBED_OAR_BIN gives only the commands"
 
     def settings(self):
@@ -150,7 +171,7 @@ class OthersOarCluster(OarCluster):
         return json.loads(found or "{}")
 
     def jobs_from(self, folder, also="true"):
-        if re.search(r"version ?: 2\.", self.run("oarstat", "-V")):
+        if _is_version_2(self.bin):
             return super().jobs_from(folder, also)
         # OAR 3 gives ended jobs only within a span of time.
         sql = f"command LIKE '%{folder}/%' AND {also}"

@@ -69,7 +69,8 @@ observe() { # ID...
         if [[ $phase == failed || $phase == dropped ]]; then
             [[ $settled ]] || sleep 1.5 # OAR notes a resubmission just after the end
             settled=1
-            newer=$(about -e "$id" | grep -i resubmit | grep -oE '(new id =|=>) [0-9]+' | grep -oE '[0-9]+$' | head -1)
+            newer=$(about -e "$id" | grep -i resubmit | grep -oE '(new id =|=>) (\(\(0, ..\), )?[0-9]+' |
+                grep -oE '[0-9]+$' | head -1)
             if [[ $newer ]]; then
                 phase=$(observe "$newer") || return
                 phase=${phase#* }
