@@ -112,6 +112,11 @@ def test_an_array_that_crashes_oar_3_is_tried_in_smaller_parts_which_give_the_ca
     assert "click" not in str(raised.value)
 
 
+def test_ids_that_are_printed_out_of_order_go_to_the_right_members():
+    printed = b"OAR_JOB_ID=10\nOAR_JOB_ID=11\nOAR_JOB_ID=9\nOAR_ARRAY_ID=9\n"
+    assert replies.submitted_jobs(Result("oarsub", 0, printed, ""), 3) == ["9", "10", "11"]
+
+
 def test_drifting_output():
     assert replies.printed_ids("# INFO: x\nOAR_JOB_ID= 71\nOAR_JOB_ID=\n") == ["71"]
     with pytest.raises(Error, match="garbled") as raised:

@@ -72,7 +72,7 @@ def submitted_jobs(result: Result, count: int) -> list[str]:
     ids = printed_ids(result.stdout)
     # With the server down, oarsub says that the job is killed. It is not: it waits.
     if len(ids) == count and result.code in (0, _SERVER_DOWN):
-        return ids
+        return sorted(ids, key=int)  # members are numbered in order, but OAR 3 may print them in any
     said = f"{result.stdout}\n{without_traceback(result).stderr}"
     telling = [line for line in said.split("\n") if not re.match(r"\[ADMISSION RULE\] (Set|Modify)|OAR_JOB_ID", line)]
     complaint = result._replace(stderr="\n".join(telling)).complaint
