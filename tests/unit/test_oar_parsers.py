@@ -1,12 +1,14 @@
 """On the captured output of OAR 2.5, and on the short answers of 2.6 and 3. Each folder's INDEX.md has the commands."""
 
+import shlex
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from psij_ext.errors import Error, Refused, TooManyJobs
 from psij_ext.host import Result
-from psij_ext.schedulers.oar import nodes, parse, records, replies
+from psij_ext.schedulers.oar import nodes, parse, records, render, replies
 from support import DATA
 from support.damage import damaged
 
@@ -115,6 +117,13 @@ def test_an_array_that_crashes_oar_3_is_tried_in_smaller_parts_which_give_the_ca
 def test_ids_that_are_printed_out_of_order_go_to_the_right_members():
     printed = b"OAR_JOB_ID=10\nOAR_JOB_ID=11\nOAR_JOB_ID=9\nOAR_ARRAY_ID=9\n"
     assert replies.submitted_jobs(Result("oarsub", 0, printed, ""), 3) == ["9", "10", "11"]
+
+
+def test_a_quote_in_the_work_directory_needs_no_backslash_and_the_released_form_is_read():
+    now, released = render.command("/it's/job-0.sh"), r"exec /bin/bash '/it'\''s/job-0.sh'"
+    assert "\\" not in now and shlex.split(now) == shlex.split(released)
+    for command in (now, released):
+        assert parse.origin_and_label({"command": f"{command} 4 psij1:n:e:d::1:1:0::"})[0] == ("/it's", 4)
 
 
 def test_drifting_output():

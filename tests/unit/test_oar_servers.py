@@ -8,6 +8,7 @@ import pytest
 from psij_ext.errors import Misconfigured, Unsupported
 from psij_ext.model import Request
 from psij_ext.operations.identity import ask_again
+from psij_ext.schedulers.base import Batch
 from psij_ext.schedulers.oar import nodes, parse
 from psij_ext.schedulers.oar.client import Client
 from psij_ext.schedulers.oar.settings import OARSettings
@@ -176,6 +177,11 @@ def test_an_ended_job_costs_one_query_on_oar_2():
     replay = Replay("oar-2.6", "walltime")
     replay.record()
     assert replay.host.commands("oarstat") == [["-f", "-J", "-j", "5"]]
+
+
+def test_oar_3_is_given_no_path_with_a_backslash():
+    with pytest.raises(Unsupported, match="^work_directory: .*backslash"):
+        Replay("oar-3").client.submitter().files(Batch("/a\\b", [Request("true")], [()]))
 
 
 def test_oar_3_refuses_a_start_time_by_name():

@@ -44,6 +44,8 @@ _NODE_FAILURE = re.compile(
 #: Events of the same type also tell of changes to the limit.
 _TIME_IS_UP = re.compile("Elapsed|reached its walltime").search
 _WRAPPER_COMMAND = re.compile(r"exec /bin/bash '(.*)/job-0\.sh' ([0-9]{1,9}) (\S+)\s*", re.S).fullmatch
+#: A quote within quotes, as the first release wrote it and as it is written now.
+_QUOTE = re.compile(r"""'(\\'|"'")'""")
 _DATA_START = re.compile(r"(?m)^(\{|\[\s*[{\]])").search
 
 
@@ -254,7 +256,7 @@ def origin_and_label(job: Job) -> tuple[Origin, label.Label] | None:
     described = label.decode(found[3]) if found else None
     if not (found and described):
         return None
-    return Origin(found[1].replace("'\\''", "'"), int(found[2])), described
+    return Origin(_QUOTE.sub("'", found[1]), int(found[2])), described
 
 
 def is_watcher(job: Job) -> bool:

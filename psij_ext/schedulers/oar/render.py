@@ -150,5 +150,8 @@ def _native_option(key: str, value: str) -> list[str]:
 
 
 def command(script: str) -> str:
-    """What OAR runs. Single quotes, as the user's shell may not be bash."""
-    return "exec /bin/bash '" + script.replace("'", "'\\''") + "'"
+    """What OAR runs. Single quotes, as the user's shell may not be bash.
+
+    No backslash: OAR 3 passes one on to Perl unescaped, and then takes the node out of service.
+    """
+    return "exec /bin/bash '" + script.replace("'", "'\"'\"'") + "'"

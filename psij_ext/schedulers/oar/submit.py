@@ -82,6 +82,8 @@ class OarSubmitter(Submitter[Options]):
     def files(self, batch: Batch[Options]) -> dict[str, str]:
         if re.search(r"[\x00-\x1f]", batch.folder):
             raise Unsupported("work_directory: OAR cannot be given a path with a control character")
+        if "\\" in batch.folder and not self._tools.is_version_2:
+            raise Unsupported("work_directory: OAR 3 cannot start a job from a path with a backslash")
         own_part = bash.assignments(self._wrapper_variables(batch.first)) + bash.source("schedulers/oar/job.sh")
         files = jobscript.wrappers(batch.requests, batch.folder, own_part, self._workdir.host.environment())
         if len(batch.requests) > 1:
