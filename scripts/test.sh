@@ -1,12 +1,14 @@
 #!/bin/bash
 # Installs what the tests need, starts the real schedulers, and runs tox.
-#   scripts/test.sh [--full] [PYTEST_ARGUMENT...]     --full adds the long runs, HTCondor 25 and Python 3.9
+#   scripts/test.sh [--full] [PYTEST_ARGUMENT...]     --full adds the long runs, all sites, HTCondor 25 and Python 3.9
 #   scripts/test.sh --benchmarks [ARGUMENT...]        runs benchmarks/run.py on the same test bed
 # With TESTBED_OAR_BIN=DIR it starts no OAR, and tests the one whose commands are in DIR.
 set -euo pipefail
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=testbed/common.sh
 . "$CHECKOUT/testbed/common.sh"
+# shellcheck source=testbed/htcondor-sites.sh
+. "$CHECKOUT/testbed/htcondor-sites.sh"
 OTHER_USER=psijother
 PACKAGES=(python3-venv git patchelf openssh-client openssh-server mpich libmpich-dev gcc libc6-dev)
 command -v node >/dev/null || PACKAGES+=(nodejs)
@@ -28,10 +30,10 @@ leave_out() {
 
 announce() {
     say "This run will change the machine"
-    echo "- keep HTCondor, Python environments and a copy of the checkout in $STATE"
+    echo "- keep HTCondor, apptainer, Python environments and a copy of the checkout in $STATE"
     is_root || return 0
     echo "- install Debian packages: ${PACKAGES[*]}"
-    echo "- add the users $TEST_USER and $OTHER_USER"
+    echo "- add the users $TEST_USER and $OTHER_USER, and let the first log in as the second, on loopback"
     if [ -z "${TESTBED_OAR_BIN:-}" ]; then
         echo "- install PostgreSQL and OAR, rewrite /etc/oar, make OAR's database, and start and stop both, on loopback"
         echo "- add OAR 2.6 beside it, with setuid programs, an account, a database and folders that are all named o26"
@@ -58,8 +60,9 @@ start_oar() {
 }
 
 # shellcheck disable=SC2317,SC2329
-stop_oar() {
+stop_daemons() {
     local cluster
+    close_other_account
     ((${#fault_servers[@]} == 0)) || kill "${fault_servers[@]}" || true
     for cluster in "${own_clusters[@]}"; do "$cluster" down >>"$STATE/oar.log" 2>&1 || true; done
 }
@@ -83,6 +86,7 @@ bundle_history() { # FILE
 
 tox() { # HTCONDOR OAR ARGUMENT...
     as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" TESTBED_OAR26="${2:+${oar26:-}}" \
+        TESTBED_CONTAINERS="${containers:-}" TESTBED_OTHER_ACCOUNT="${other_account:-}" \
         TESTBED_HISTORY="$history" TESTBED_SECOND_PASS="$second_pass" \
         "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
 }
@@ -93,7 +97,7 @@ if [ -n "${TESTBED_OAR_BIN:-}" ]; then
 fi
 announce
 make_state
-trap stop_oar EXIT
+trap stop_daemons EXIT
 if is_root; then
     add_user "$TEST_USER"
     add_user "$OTHER_USER"
@@ -124,6 +128,16 @@ else
     leave_out "OAR: it did not start; see $STATE/oar.log"
 fi
 [ -x /usr/sbin/sshd ] || leave_out "ssh: openssh-server is not installed"
+if ! as_user unshare -Ur true 2>/dev/null; then
+    left_out+=("containers: this kernel gives users no namespaces, which apptainer needs")
+elif [ "$mode" != --benchmarks ]; then
+    containers=$(prepare_containers) || leave_out "containers: micromamba could not install apptainer, or no image was made"
+fi
+if ! is_root; then
+    leave_out "HTCondor's nodes under another account: they need root"
+else
+    other_account=$(open_other_account "$OTHER_USER") || leave_out "HTCondor's nodes under another account: sshd failed"
+fi
 wait "$installer" || true
 
 status=0

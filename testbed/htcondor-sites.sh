@@ -4,7 +4,6 @@
 # Prints a folder that has apptainer/ and image/.
 prepare_containers() {
     local folder=$STATE/containers
-    as_user unshare -Ur true || return
     mkdir -p "$folder"
     [ -x "$folder/apptainer/bin/apptainer" ] ||
         micromamba create -q -y --always-copy -p "$folder/apptainer" -c conda-forge apptainer >&2 || return

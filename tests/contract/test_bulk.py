@@ -24,13 +24,14 @@ def as_tools_take(native_id):
 def test_jobs_that_differ_share_a_call(bed):
     calls = bed.record_calls(bed.cluster.submit_tool)
     Path("sub dir").mkdir()
+    Path("sub dir/here").write_text("second\n")
     jobs = [
         bed.job("echo $X", environment={"X": "first"}, name="one"),
-        bed.job(executable="pwd", directory="sub dir", name="two, too"),
+        bed.job(executable="cat", arguments=["here"], directory="sub dir", name="two, too"),
         bed.job(executable="echo", arguments=["third"], stdout_path="o", inherit_environment=False),
     ]
     bed.executor().submit_many(jobs)
-    assert [bed.output(job) for job in jobs] == ["first\n", f"{bed.folder}/sub dir\n", "third\n"]
+    assert [bed.output(job) for job in jobs] == ["first\n", "second\n", "third\n"]
     assert [bed.info(job.native_id)["name"] for job in jobs] == ["one", "two, too", "echo"]
     assert len(calls()) == 1
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from support import eventually, need
 
 @pytest.fixture
 def image():
+    if subprocess.run(["unshare", "-Ur", "true"]).returncode:
+        pytest.skip("this kernel gives users no namespaces")
     need(os.environ.get("TESTBED_CONTAINERS"), "apptainer")
     return f"{os.environ['TESTBED_CONTAINERS']}/image"
 
