@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -166,9 +165,11 @@ def test_doctors_job_leaves_nothing_in_the_queue(bed):
     bed.give_every_job(hold=True)
     last = bed.cli("doctor", "--test-job", "--timeout", "1", code=1).json[-1]
     assert (last["check"], last["ok"]) == ("test job", False) and "still HELD after 1 s" in last["detail"]
+    queries = bed.record_calls(bed.cluster.query_tool)
     with bed.spawn("doctor", "--test-job") as stopped:
         eventually(lambda: len(list(bed.work.rglob("ids.json"))) == 3)
-        time.sleep(1)
+        before = len(queries())
+        eventually(lambda: len(queries()) > before)
         stopped.terminate()
     assert len(bed.cluster.jobs_from(bed.folder)) == 3
     eventually(lambda: not bed.cluster.unfinished_from(bed.folder))

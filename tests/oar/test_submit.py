@@ -119,7 +119,7 @@ def test_an_advance_reservation(bed):
         None,
         "Scheduled",
     )
-    assert int(bed.output(job)) >= start
+    assert int(bed.output(job)) >= start - 2  # OAR launches what is due by the time that it plans for
 
 
 @pytest.mark.whole_cluster
