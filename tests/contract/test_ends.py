@@ -32,8 +32,8 @@ def test_each_bad_end_has_its_cause(bed):
         (bed.job("sleep 100", attributes={"duration": timedelta(seconds=2)}), None, None, "time limit of 2 s: raise"),
     ]
     causes = ["exit", "signal", "exit", *["start"] * 5, "time"]
-    if not bed.shares_disk:  # HTCondor itself looks for the directory and the streams then
-        del cases[5:8], causes[5:8]
+    if not bed.shares_disk:  # a program that is sent is made executable, and HTCondor looks for the paths itself
+        del cases[4:8], causes[4:8]
     bed.executor().submit_many(job for job, *_ in cases)
     assert [record["cause"] for record in bed.wait(*(job.native_id for job, *_ in cases))] == causes
     for job, code, signal, cause in cases:
