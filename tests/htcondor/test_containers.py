@@ -36,7 +36,7 @@ def both_ways(image):
 def test_a_job_runs_in_its_image(bed_with_apptainer, image, monkeypatch):
     bed = bed_with_apptainer
     monkeypatch.setenv("MINE", "inherited")
-    Path("x.sh").write_text("tool; echo $MINE $PWD; echo result >made$1")
+    Path("x.sh").write_text("tool; echo $MINE ${PWD%/scratch}; echo result >made$1")
     jobs = [
         bed.start(executable="bash", arguments=["x.sh", str(n)], custom=way) for n, way in enumerate(both_ways(image))
     ]
