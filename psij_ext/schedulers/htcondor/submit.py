@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from psij_ext.errors import CannotStart, Error, Unsupported
 from psij_ext.lazy import cached_property
@@ -30,6 +30,11 @@ from psij_ext.wrapper import bash, inheritance, jobscript
 SUBMIT_FILE = "batch.sub"
 
 _SURELY_SPELT_RIGHT = re.compile(r"\+.*|request_\w+").fullmatch
+_ONLY_IN_WRAPPER: dict[str, Any] = {
+    **dict.fromkeys(("executable", "script", "name", "stdin_path", "stdout_path", "stderr_path", "array_index")),
+    "arguments": (),
+    "environment": {},
+}
 
 
 class JobOptions(NamedTuple):
@@ -48,6 +53,8 @@ class CondorSubmitter(Submitter[JobOptions]):
         self._workdir = workdir
         #: One copy of each, which keeps a large batch small in memory.
         self._descriptions: dict[tuple[object, ...], SubmitDescription] = {}
+        self._last: tuple[Request, SubmitDescription] | None = None
+        self._groups: dict[int, tuple[object, ...]] = {}
         self._spelt_right: set[str] = set()
         self._check_work_directory = cache(lambda banned: native.safe_path(workdir.batches, "work_directory", banned))
         self._exists = cache(lambda path: workdir.host.sizes([path])[0] >= 0)
@@ -58,7 +65,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         return self._tools.version()
 
     def plan(self, request: Request) -> Plan[JobOptions]:
-        description = render.describe(request, self._settings, self._pool)
+        description = self._describe(request)
         try:
             transfer_list = self._transfer_list(request, description)
         except Unsupported as error:
@@ -67,8 +74,8 @@ class CondorSubmitter(Submitter[JobOptions]):
                 raise Unsupported(f"{error}{why}") from None
             # The pool may yet have a shared disk, and this job can run on nothing else.
             description = render.describe(request, self._settings, self._pool, without_transfer=True)
+            description = self._descriptions.setdefault(description.key(), description)
             transfer_list = self._transfer_list(request, description)
-        description = self._descriptions.setdefault(description.key(), description)
         if "start" in request.email_on and version_numbers(self._version) < [24, 10]:
             raise Unsupported(f"email_on: mail at the start needs HTCondor 24.10, and this is {self._version}")
         warnings = request.warnings
@@ -77,7 +84,21 @@ class CondorSubmitter(Submitter[JobOptions]):
             overridden = native.overridden(description.commands)
             warnings += tuple(f"custom attribute {key} takes one value, so only the last counts" for key in overridden)
         request = request._replace(queue_name=description.schedd, warnings=warnings)
-        return Plan(request, render.group(description), JobOptions(description, transfer_list))
+        return Plan(request, self._group(description), JobOptions(description, transfer_list))
+
+    def _group(self, description: SubmitDescription) -> tuple[object, ...]:
+        # Each description is kept, so its id stays its own. A parallel job shares a cluster with no other.
+        if id(description) not in self._groups or description.commands["universe"] == "parallel":
+            self._groups[id(description)] = render.group(description)
+        return self._groups[id(description)]
+
+    def _describe(self, request: Request) -> SubmitDescription:
+        """The jobs of a sweep differ only in what the wrapper alone sees, so the last description usually serves."""
+        shape = request._replace(**_ONLY_IN_WRAPPER)
+        if not self._last or self._last[0] != shape:
+            description = render.describe(shape, self._settings, self._pool)
+            self._last = shape, self._descriptions.setdefault(description.key(), description)
+        return self._last[1]
 
     def _transfer_list(self, request: Request, description: SubmitDescription) -> TransferList | None:
         if description.transfer == "no":
