@@ -15,13 +15,14 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import rows
 import scale
+import waiting
 from bare import BareHTCondor, BareOar
 
 from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
 from support.oar_clusters import OarCluster
 
-ROWS = {**rows.ALL, **scale.ALL}
+ROWS = {**rows.ALL, **scale.ALL, **waiting.ALL}
 
 
 def measure(bare, sshd, scratch, wanted):

@@ -80,8 +80,10 @@ class Request(NamedTuple):
     account: str | None = None
     reservation_id: str | None = None
     hold: bool = False
-    #: Pairs of a condition, such as `after_ok`, and a parent's id.
+    #: Pairs of a condition, such as `after_ok`, and a parent: its id, or `#POSITION` for a job of the same submit.
     dependencies: tuple[tuple[str, str], ...] = ()
+    #: Of all the jobs of its submit.
+    max_running: int | None = None
     start_time: int | None = None
     priority: int | None = None
     rerunnable: bool | None = None
@@ -93,6 +95,11 @@ class Request(NamedTuple):
     native: Mapping[str, tuple[str, ...]] = _EMPTY
     #: What the user must be told of the spec, such as a part that has no effect.
     warnings: tuple[str, ...] = ()
+
+    @property
+    def is_gated(self) -> bool:
+        """It goes in unable to start, and a watcher lets it run."""
+        return bool(self.dependencies or self.max_running)
 
     @property
     def cores_per_node(self) -> int:
@@ -335,6 +342,19 @@ def exited(code: int | None, signal: int | None = None) -> Status:
 def out_of_time(limit: int | None) -> Status:
     length = f" of {limit} s" if limit else ""
     return failed(Cause.TIME, f"The job ran past its time limit{length}: raise attributes.duration.")
+
+
+WORK_DIRECTORY_DELETED = "Its work directory was deleted while it waited."
+
+
+def why_gated(has_parents: bool, max_running: int | None) -> str:
+    if not max_running:
+        return "It waits for its dependencies."
+    return f"It waits for {'its dependencies and ' if has_parents else ''}its turn: at most {max_running} run at once."
+
+
+def with_trouble(reason: str, trouble: str | None) -> str:
+    return f"{reason} Its watcher is in trouble: {trouble}" if trouble else reason
 
 
 def failed(cause: str | None, reason: str | None) -> Status:

@@ -41,6 +41,26 @@ SELECT setval('jobs_job_id_seq', :id, false);
 SQL
 }
 
+# The test bed shortens both of these. OAR's defaults are 5 and 60.
+set_pace() { # SECONDS_BETWEEN_PASSES SECONDS_BETWEEN_JOBS
+    sed -i -e "s/^\(SCHEDULER_MIN_TIME_BETWEEN_2_CALLS\)=.*/\1=\"$1\"/" \
+        -e "s/^\(SCHEDULER_JOB_SECURITY_TIME\)=.*/\1=\"$2\"/" "/etc/$NAME/oar.conf"
+    stop server
+    start_server
+}
+
+# As at sites that limit a user's waiting jobs, but only for the project "capped".
+add_cap() {
+    sql "$NAME" <<'SQL'
+DELETE FROM admission_rules WHERE rule LIKE '%"capped"%';
+INSERT INTO admission_rules (priority, enabled, rule) VALUES (100, 'YES', $rule$
+if ($project eq "capped") {
+    my ($waiting) = $dbh->selectrow_array("SELECT COUNT(*) FROM jobs WHERE project = 'capped' AND state IN ('Waiting', 'Hold')");
+    die("[ADMISSION RULE] Error: you cannot have more than 5 jobs waiting.\n") if $waiting + $array_job_nb > 5;
+}$rule$);
+SQL
+}
+
 as_other_user() { (cd / && runuser -u "$OTHER_USER" -- "$(command -v "$1")" "${@:2}"); }
 
 # As on NFS with root_squash: without these two capabilities, root is kept out by a file's mode like anyone else.
@@ -60,6 +80,9 @@ fault() {
         database-start) service postgresql start ;;
         forget-last-job) forget_last_job ;;
         all-nodes-alive) revive_nodes ;;
+        default-pace) set_pace 5 60 ;;
+        quick-pace) set_pace 0 1 ;;
+        add-cap) add_cap ;;
         node-alive) set_second_node Alive ;;
         node-absent) set_second_node Absent 0 ;;
         node-standby) set_second_node Absent 2147483646 ;;

@@ -148,6 +148,7 @@ def bed(cluster, folder, monkeypatch, request):
         cluster.wait_until_idle()
     yield own
     cluster.clear(folder)
+    own.kill_watcher()
 
 
 @pytest.fixture

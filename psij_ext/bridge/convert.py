@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from copy import copy
 from datetime import timedelta
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from psij import Job, JobAttributes, JobExecutorConfig, JobSpec, JobState, JobStatus, Launcher, ResourceSpecV1
 
 from psij_ext.errors import BadInput, Unsupported
+from psij_ext.inputs.attributes import CONDITIONS
 from psij_ext.inputs.spec import STAGING_FIELDS, read_spec
 from psij_ext.model import Record, Request, State
 from psij_ext.operations.session import Session
@@ -29,10 +31,35 @@ def _given(source: object, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(source, name, None)) is not None}
 
 
+def _with_parents_named(key: object, value: object, scheduler: str, positions: Mapping[Job, int]) -> object:
+    def name(parent: Job) -> str:
+        if parent in positions:
+            return f"#{positions[parent]}"
+        if not parent.native_id:
+            raise BadInput(f"{key} names a Job that was never submitted: submit it first, or in the same list")
+        if parent.executor and parent.executor.name != scheduler:
+            raise BadInput(f"{key} names a Job of the executor {parent.executor.name}")
+        return parent.native_id
+
+    if str(key).lower().removeprefix(f"{scheduler}.") not in CONDITIONS:
+        return value
+    if isinstance(value, (list, tuple)):
+        return [name(item) if isinstance(item, Job) else item for item in value]
+    return name(value) if isinstance(value, Job) else value
+
+
 def request_of(
-    spec: JobSpec | None, session: Session, config: JobExecutorConfig, *, prefixed_only: bool = False
+    spec: JobSpec | None,
+    session: Session,
+    config: JobExecutorConfig,
+    positions: Mapping[Job, int],
+    *,
+    prefixed_only: bool = False,
 ) -> Request:
-    """The first release took only the custom attributes that have a prefix, and its tokens depend on that."""
+    """`positions` has the jobs that are submitted together.
+
+    The first release took only the custom attributes that have a prefix, and its tokens depend on that.
+    """
     if spec is None:
         raise BadInput("the job has no spec")
     if not spec.executable:
@@ -40,9 +67,12 @@ def request_of(
     document = _given(spec, _SPEC + STAGING_FIELDS)
     document["resources"] = _given(spec.resources, _RESOURCES)
     document["attributes"] = _given(spec.attributes, _ATTRIBUTES)
-    if prefixed_only:
-        custom = document["attributes"].get("custom_attributes", {})
-        document["attributes"]["custom_attributes"] = {key: value for key, value in custom.items() if "." in key}
+    if custom := document["attributes"].get("custom_attributes"):
+        document["attributes"]["custom_attributes"] = {
+            key: _with_parents_named(key, value, session.settings.scheduler, positions)
+            for key, value in custom.items()
+            if not prefixed_only or "." in key
+        }
     request = read_spec(document, session.settings, native_needs_prefix=True)
     if request.launcher in jobscript.LAUNCHERS:
         return request

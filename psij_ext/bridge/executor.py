@@ -21,6 +21,7 @@ from psij_ext.bridge.preload import preload
 from psij_ext.errors import Error, Uncertain
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
+from psij_ext.inputs.spec import throttled
 from psij_ext.log import inform, warn
 from psij_ext.model import Outcome, Record, Request, UsageRow
 from psij_ext.operations import control
@@ -80,7 +81,7 @@ class SchedulerExecutor(JobExecutor):
     def submit(self, job: Job, token: str | None = None) -> None:
         self.submit_many([job], token)
 
-    def submit_many(self, jobs: Iterable[Job], token: str | None = None) -> None:
+    def submit_many(self, jobs: Iterable[Job], token: str | None = None, max_running: int | None = None) -> None:
         jobs = _job_list("job", jobs)
         with as_psij_exceptions():
             earlier = repeats.earlier_try(jobs, token)
@@ -95,18 +96,21 @@ class SchedulerExecutor(JobExecutor):
             binding.claim([*fresh.values()], self)
             submission = None
             try:
-                requests = [self._request(job) for job in jobs]
-                submission = self._session.submission(requests, token, lambda: self._as_first_release(jobs))
+                requests = throttled(self._requests(jobs), max_running)
+                submission = self._session.submission(
+                    requests, token, lambda: throttled(self._requests(jobs, prefixed_only=True), max_running)
+                )
                 _send(submission, jobs, earlier, already_in)
             finally:
                 self._adopt(fresh, submission.records if submission else [None] * len(jobs))
         self._session.clear_old_files()
 
-    def _request(self, job: Job) -> Request:
-        return convert.request_of(job.spec, self._session, self.config)
-
-    def _as_first_release(self, jobs: Sequence[Job]) -> builtins.list[Request]:
-        return [convert.request_of(job.spec, self._session, self.config, prefixed_only=True) for job in jobs]
+    def _requests(self, jobs: Sequence[Job], *, prefixed_only: bool = False) -> builtins.list[Request]:
+        positions = {job: position for position, job in enumerate(jobs)}
+        return [
+            convert.request_of(job.spec, self._session, self.config, positions, prefixed_only=prefixed_only)
+            for job in jobs
+        ]
 
     def _adopt(self, jobs: dict[int, Job], records: Sequence[Record | None]) -> None:
         """Follows the jobs that went in, and frees the others for another try."""
@@ -121,7 +125,7 @@ class SchedulerExecutor(JobExecutor):
     def render(self, job: Job) -> str:
         check_argument("job", job, Job)
         with as_psij_exceptions():
-            return self._session.render([self._request(job)])
+            return self._session.render(self._requests([job]))
 
     def attach(self, job: Job, native_id: str) -> None:
         check_argument("job", job, Job)

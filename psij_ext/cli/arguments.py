@@ -58,6 +58,7 @@ def _selectors(parser: Parser) -> None:
 
 def _submit(parser: Parser) -> None:
     parser.add_argument("--array", action=_Once, metavar="INDICES", help="a job for each index, as in 1-10 or 1-9:2,20")
+    parser.add_argument("--max-running", action=_Once, metavar="N", help="run at most N at once; also --array 1-200%%N")
     parser.add_argument("--token", action=_Once, metavar="KEY", help="a repeat with this token gives the same jobs")
     parser.add_argument("--dry-run", action="store_true", help="show what would be submitted")
     parser.add_argument("--wait", action="store_true", help="wait for the end, and print records")

@@ -94,7 +94,7 @@ def failure(error: Error) -> None:
     details = {name: value for name in ("token", "submitted") if (value := getattr(error, name))}
     message = str(error)
     if error.token:
-        message += f"; {'some jobs went in, so ' if error.submitted else ''}repeat it only with --token {error.token}"
+        message += f"; repeat it only with --token {error.token}"
     say(message)
     if not isinstance(error, CutShort):
         with reader_may_be_gone(sys.stdout):

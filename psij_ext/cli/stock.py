@@ -13,7 +13,7 @@ from psij_ext.inputs.settings import Settings
 from psij_ext.model import State
 
 _VERBS = ("submit", "get_info", "delete")
-_NOT_OFFERED = ("url", "config", "token", "array", "dry_run", "owner")
+_NOT_OFFERED = ("url", "config", "token", "array", "max_running", "dry_run", "owner")
 
 
 def _check_id(text: str) -> str:

@@ -27,6 +27,7 @@ def read_requests(options: Namespace, settings: Settings) -> list[Request]:
     else:
         document = spec.parse_json(read_text("-", "the spec"))
     requests = spec.read_specs(document, settings)
+    requests = spec.throttled(requests, options.max_running)
     return requests if options.array is None else spec.expand_array(requests, options.array)
 
 

@@ -204,14 +204,38 @@ def _stored_size(texts: list[str | None]) -> int:
     return sum(len(quote(text)) + 1 for text in texts if text is not None)
 
 
+def position_in(parent: str) -> int | None:
+    """Of a parent that is written `#POSITION`, as it is a job of the same list."""
+    return int(parent[1:]) if parent[0] == "#" and re.fullmatch("#[0-9]{1,9}", parent) else None
+
+
+def throttled(requests: list[Request], max_running: object) -> list[Request]:
+    if max_running is None:
+        return requests
+    limit = values.integer(max_running, "max_running")
+    if requests and requests[0].max_running not in (None, limit):
+        raise BadInput(f"max_running is given twice, as {requests[0].max_running} and as {limit}")
+    return [request._replace(max_running=limit) for request in requests]
+
+
+def _within_array(request: Request, offset: int, count: int) -> tuple[tuple[str, str], ...]:
+    """A parent in the list becomes its copy with the same index."""
+    return tuple(
+        (kind, parent if (position := position_in(parent)) is None else f"#{position * count + offset}")
+        for kind, parent in request.dependencies
+    )
+
+
 def expand_array(requests: list[Request], array: str) -> list[Request]:
-    """A copy of each request for each index of `1-9:2,20`."""
+    """A copy of each request for each index of `1-9:2,20`. After that, `%3` is their max_running."""
+    listed, has_limit, limit = array.partition("%")
+    requests = throttled(requests, limit if has_limit else None)
     ranges = []
-    for piece in array.split(","):
+    for piece in listed.split(","):
         found = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?\s*", piece)
         first, last, step = (int(found[1]), int(found[2] or found[1]), int(found[3] or 1)) if found else (1, 0, 0)
         if last < first or not step:
-            raise values.wrong("array", "rising ranges or numbers, such as 1-10 or 1-9:2,20", array)
+            raise values.wrong("array", "rising ranges or numbers, such as 1-10, 1-9:2,20 or 1-200%5", array)
         ranges.append(range(first, last + 1, step))
     count = sum(map(len, ranges))
     check_job_count(count * len(requests))
@@ -219,12 +243,14 @@ def expand_array(requests: list[Request], array: str) -> list[Request]:
     indices = [index for span in ranges for index in span]
     if len(set(indices)) < len(indices):
         raise BadInput(f"array {excerpt(array)} names an index twice")
+    names_positions = any(parent[0] == "#" for request in requests for _, parent in request.dependencies)
     return [
         request._replace(
             array_index=index,
+            dependencies=_within_array(request, offset, count) if names_positions else request.dependencies,
             stdout_path=request.stdout_path and request.stdout_path.replace("%a", str(index)),
             stderr_path=request.stderr_path and request.stderr_path.replace("%a", str(index)),
         )
         for request in requests
-        for index in indices
+        for offset, index in enumerate(indices)
     ]

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import BadInput, Refused, Unsupported
+from psij_ext.inputs.spec import position_in
 from psij_ext.log import warn
-from psij_ext.model import Request
+from psij_ext.model import Record, Request
 from psij_ext.operations.identity import require_answers
 from psij_ext.schedulers.base import Batch, Plan, Scheduler
 from psij_ext.text import chunks, excerpt
-from psij_ext.workdir.layout import new_mark
+from psij_ext.workdir.layout import MET, new_mark
 from psij_ext.wrapper import jobscript
 
 _PATHS = ("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch")
@@ -28,7 +29,9 @@ class RenderedBatch(NamedTuple):
 class Planner:
     """Making one checks every request. Jobs are then named by their position in the list."""
 
-    def __init__(self, scheduler: Scheduler, clock: Clock, requests: Sequence[Request]) -> None:
+    def __init__(self, scheduler: Scheduler, clock: Clock, requests: Sequence[Request], name: str = "NAME") -> None:
+        """`name` is the same at each repeat of this submit, and no other has it."""
+        self._name = name
         self.submitter = scheduler.submitter()
         self._jobs = scheduler.jobs
         self._workdir = scheduler.workdir
@@ -37,14 +40,27 @@ class Planner:
         self._groups: dict[Hashable, Hashable] = {}
         self._plans: list[Plan[Any]] = []
         for position, request in enumerate(requests):
+            if request.max_running and request.max_running >= len(requests):
+                request = request._replace(max_running=None)
             try:
                 self._plans.append(self._plan(request))
             except (BadInput, Unsupported) as error:
                 if len(requests) == 1:
                     raise
                 raise type(error)(f"job {position}: {error}") from None
+        self._depths = self._check_gates()
         for warning in dict.fromkeys(warning for plan in self._plans for warning in plan.request.warnings):
             warn(warning)
+
+    def _check_gates(self) -> dict[int, int]:
+        throttled = [plan for plan in self._plans if plan.request.max_running]
+        if len({self.submitter.watcher_of(plan.options) for plan in throttled}) > 1:
+            raise Unsupported("max_running: the jobs must all go to one server, and be spooled all or none")
+        if not any(plan.request.dependencies for plan in self._plans):
+            return {}
+        from psij_ext.operations.graph import depths
+
+        return depths([plan.request for plan in self._plans])
 
     def _plan(self, request: Request) -> Plan[Any]:
         if request.launcher not in jobscript.LAUNCHERS and not request.launch_command:
@@ -69,7 +85,10 @@ class Planner:
             directory=directory,
             executable=executable,
             name=request.name or request.executable or "script",
-            dependencies=tuple((kind, self._jobs.check_id(parent)) for kind, parent in request.dependencies),
+            dependencies=tuple(
+                (kind, self._jobs.check_id(parent) if position_in(parent) is None else parent)
+                for kind, parent in request.dependencies
+            ),
             **paths,
         )
 
@@ -77,39 +96,49 @@ class Planner:
         """Refuses an unknown parent, and spells out an id that stands for several."""
         children = [self._plans[position] for position in positions if self._plans[position].request.dependencies]
         parents = {parent for child in children for _, parent in child.request.dependencies}
-        found = self._jobs.lookup(sorted(parents), brief=True)
+        found = self._jobs.lookup(sorted(parent for parent in parents if position_in(parent) is None), brief=True)
         for records in found.values():
             require_answers(records)
         for child in children:
             dependencies = set()
             for kind, parent in child.request.dependencies:
-                if parent not in found:
+                if parent in found:
+                    dependencies |= {(kind, record.native_id) for record in found[parent]}
+                elif position_in(parent) is None:
                     raise Refused(f"{kind}: the scheduler knows no job {parent}")
-                dependencies |= {(kind, record.native_id) for record in found[parent]}
+                else:
+                    dependencies.add((kind, parent))
             child.request = child.request._replace(dependencies=tuple(sorted(dependencies)))
 
-    def batch(self, folder: str, positions: Sequence[int]) -> Batch[Any]:
+    def batch(self, folder: str, positions: Sequence[int], sent: Sequence[Record | None] = ()) -> Batch[Any]:
+        """`sent` has, by position, the records of the jobs that are in."""
         plans = [self._plans[position] for position in positions]
         requests = [
             plan.request._replace(
                 stdout_path=plan.request.stdout_path or f"{folder}/{member}.out",
                 stderr_path=plan.request.stderr_path or f"{folder}/{member}.err",
+                dependencies=_with_ids(plan.request.dependencies, sent),
             )
             for member, plan in enumerate(plans)
         ]
-        return Batch(folder, requests, [plan.options for plan in plans])
+        batch = Batch(folder, requests, [plan.options for plan in plans])
+        if batch.first.max_running:
+            batch.throttle, batch.free_places = self._name, 0 if any(sent) else batch.first.max_running
+        return batch
 
-    def render(self, positions: Sequence[int]) -> RenderedBatch:
+    def render(self, positions: Sequence[int], sent: Sequence[Record | None] = ()) -> RenderedBatch:
         """These jobs as one batch, under a new mark."""
-        batch = self.batch(f"{self._workdir.batches}/{new_mark(self._clock.epoch())}", positions)
-        return RenderedBatch(list(positions), batch, self.submitter.files(batch))
+        batch = self.batch(f"{self._workdir.batches}/{new_mark(self._clock.epoch())}", positions, sent)
+        files = self.submitter.files(batch)
+        return RenderedBatch(list(positions), batch, {**files, MET: ""} if batch.first.is_gated else files)
 
     def sort_into_batches(self, positions: Sequence[int]) -> list[Sequence[int]]:
+        """Parents come before their children."""
         self.resolve_parents(positions)
         groups: dict[Hashable, list[int]] = {}
-        for position in positions:
+        for position in sorted(positions, key=lambda position: self._depths.get(position, 0)):
             plan = self._plans[position]
-            groups.setdefault((plan.group, plan.request.dependencies), []).append(position)
+            groups.setdefault((self._depths.get(position, 0), plan.group, plan.request.is_gated), []).append(position)
         return [some for group in groups.values() for some in chunks(group, self.submitter.batch_limit)]
 
     def preview(self) -> str:
@@ -122,3 +151,12 @@ class Planner:
             scripts_last = sorted(files, key=lambda name: name.endswith(".sh"))
             pages += [f"# File {batch.folder}/{name}\n{files[name]}" for name in scripts_last if files[name]]
         return "\n".join(pages)
+
+
+def _with_ids(dependencies: tuple[tuple[str, str], ...], sent: Sequence[Record | None]) -> tuple[tuple[str, str], ...]:
+    def id_of(parent: str) -> str:
+        position = position_in(parent)
+        return record.native_id if sent and position is not None and (record := sent[position]) else parent
+
+    is_complete = all(parent[0] != "#" for _, parent in dependencies)
+    return dependencies if is_complete else tuple((kind, id_of(parent)) for kind, parent in dependencies)

@@ -52,14 +52,14 @@ class Submission:
         self._settings = settings
         self._own_host = own_host
         self._clock = clock
-        self._planner = Planner(scheduler, clock, requests)
-        self._submitter = self._planner.submitter
         self._has_callers_token = token is not None
         self._as_first_release = as_first_release
         self._was_locked_out = False
         token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
         spare = (lambda: (own_host, spare_tokens_folder(own_host, settings))) if self._workdir.host.remote else None
         self._ledger = Ledger(self._workdir, requests, token, spare)
+        self._planner = Planner(scheduler, clock, requests, self._ledger.file_name[:16])
+        self._submitter = self._planner.submitter
         #: For each request, once its job is in; also when a later batch fails.
         self.records: list[Record | None] = [None] * len(requests)
 
@@ -104,6 +104,8 @@ class Submission:
         """Tells the error what a repeat must know, however the submit was cut short."""
         if any(ids := self._ledger.ids()):
             error.submitted = ids
+            if (count := sum(map(bool, ids))) < len(ids):
+                error.args = (f"{error}; {count} of the {len(ids)} jobs went in before that",)
         if self.has_begun and (self._has_callers_token or self._ledger.keep()):
             error.token = self.token
         elif self.has_begun:
@@ -170,7 +172,7 @@ class Submission:
         while queue:
             positions = queue.popleft()
             try:
-                self._send(self._planner.render(positions))
+                self._send(self._planner.render(positions, self.records))
             except TooManyJobs:
                 if len(positions) == 1:
                     raise
@@ -239,11 +241,11 @@ class Submission:
     def _accept(self, attempt: Attempt, batch: Batch[Any], ids: list[str], *, recovered: bool) -> None:
         try:
             self._finish(batch, ids, recovered)
-        except (Refused, StorageError, CannotStart) as error:
+        except CannotStart as error:
             self._withdraw(attempt, ids, str(error))
             raise
-        except Unreachable as error:
-            # Their watcher may be in, so they may be running: taken back and sent again, they would run twice.
+        except (Unreachable, Refused, StorageError) as error:
+            # They may be running: taken back and sent again, they would run twice.
             raise _unfinished(str(error)) from None
         with suppress(Error):  # clean-up can find the ids again by the mark
             self._workdir.write_receipt(batch.folder, ids)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import Any, Callable, ClassVar, Generic, NamedTuple, TypeVar
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Callable, ClassVar, Generic, NamedTuple, TypeVar
 
 from psij_ext.clock import Clock
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
 from psij_ext.model import HistoryEntry, Node, Outcome, Record, Request
 from psij_ext.workdir.layout import Workdir
+
+if TYPE_CHECKING:
+    from psij_ext.schedulers.gates import Gates
 
 #: A scheduler's own words for a request.
 Options = TypeVar("Options")
@@ -112,6 +115,9 @@ class Batch(Generic[Options]):
         self.folder = folder
         self.requests = requests
         self.options = options
+        #: Under `max_running`: a name that all batches of the submit share, and how many may start unwatched.
+        self.throttle: str | None = None
+        self.free_places = 0
 
     @property
     def first(self) -> Request:
@@ -129,6 +135,10 @@ class Submitter(ABC, Generic[Options]):
     def plan(self, request: Request) -> Plan[Options]:
         """Raises BadInput or Unsupported, naming the field."""
 
+    def watcher_of(self, options: Options) -> Hashable:
+        """Equal for jobs that one watcher would serve."""
+        return None
+
     @abstractmethod
     def files(self, batch: Batch[Options]) -> dict[str, str]:
         """What must be in the batch's folder before it is sent."""
@@ -143,7 +153,10 @@ class Submitter(ABC, Generic[Options]):
 
     @abstractmethod
     def send(self, batch: Batch[Options]) -> list[str]:
-        """The ids, by member. Raises Interrupted unless it is sure what went in."""
+        """The ids, by member. Raises Interrupted unless it is sure what went in.
+
+        For gated jobs it first makes sure of a watcher, so that they get one even if this process dies.
+        """
 
     @abstractmethod
     def is_sending(self, folder: str) -> bool:
@@ -157,7 +170,7 @@ class Submitter(ABC, Generic[Options]):
     def finish(self, batch: Batch[Options], ids: Sequence[str], /, *, recovered: bool) -> None:
         """Does what the jobs still need in order to run. With `recovered`, any part of it may be done already.
 
-        Raises Refused, StorageError or CannotStart only if nothing can have let them start.
+        Raises CannotStart only if nothing can have let them start.
         """
 
     def leftovers(self, folder: str, ids: Sequence[str], /) -> list[str]:
@@ -247,6 +260,10 @@ class Scheduler(ABC):
 
     @abstractmethod
     def submitter(self) -> Submitter[Any]: ...
+
+    @abstractmethod
+    def gates(self, post: Mapping[str, Any]) -> Gates:
+        """Sets this object up for a watcher. `post` is what the submitter packed for it."""
 
     @abstractmethod
     def progress_reader(self) -> ProgressReader: ...

@@ -27,6 +27,7 @@ DEFAULTS: Mapping[str, object] = {
     "dependencies": (),
     "email_on": (),
     "native": {},
+    "max_running": None,
 }
 _MAY_BE_LONG = ("script", "arguments", "environment")
 _LONGEST_KEPT = 1000

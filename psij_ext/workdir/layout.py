@@ -20,6 +20,8 @@ LAYOUT = "v1"
 MANIFEST = "manifest.json"
 RECEIPT = "ids.json"
 NOTES = "notes"
+#: The conditions that a watcher has seen met, which stay met when the scheduler forgets the parent.
+MET = "met"
 #: A folder with the notes that came back from nodes with no shared disk, in a file for each member.
 RETURNED_NOTES = "returned-notes"
 #: Clean-up has found once that the scheduler no longer knows the batch.
@@ -81,6 +83,10 @@ class Workdir:
         """Sites that share a home directory give out the same ids, so each gets its own folder."""
         machine = label.plain_name(self.host.identity.hostname)
         return f"{self.root}/sites/{machine}-{zlib.crc32(os.fsencode(self._site_key())):08x}"
+
+    def use_site_folder(self, folder: str) -> None:
+        """For a watcher, whose host and surroundings need not be its submitter's."""
+        vars(self)["site_folder"] = folder
 
     @property
     def batches(self) -> str:

@@ -1,4 +1,4 @@
-"""The pieces that wrappers and watchers are made of."""
+"""The pieces that wrappers and the watcher's program are made of."""
 
 from __future__ import annotations
 

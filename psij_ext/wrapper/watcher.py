@@ -1,32 +1,71 @@
-"""Writes the script of a watcher: the job that decides when a batch with dependencies may run."""
+"""Packs the watcher into one file, which needs only bash and Python where it runs."""
 
 from __future__ import annotations
 
+import base64
+import io
+import json
+import os
+import sys
+import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 
-from psij_ext.model import Request
+from psij_ext.host import Host
+from psij_ext.inputs.settings import Settings
 from psij_ext.text import quote
 from psij_ext.wrapper import bash
 
-FILE = "watch.sh"
+# Exit codes.
+SECOND_WATCHER = 75
+NO_PYTHON = 86
+
+_PYTHONS = ("python3", "/usr/bin/python3", *(f"python3.{minor}" for minor in range(20, 8, -1)))
+#: Its environment is in the file's first lines.
+_UNUSED_SETTINGS = ("submit_host", "additional_attributes", "environment")
+_NOT_NEEDED = ("bridge", "cli", "usage")
 
 
-def script(
-    request: Request,
-    scheduler_part: str,
-    variables: Mapping[str, object],
-    environment: Mapping[str, str],
-    tool_paths: Mapping[str, str],
-) -> str:
-    """`scheduler_part` is bash that defines the functions that watch.sh names."""
-    conditions = [f"{kind}:{parent}" for kind, parent in request.dependencies]
+def program(host: Host, settings: Settings, environment: Mapping[str, str], post: Mapping[str, object]) -> str:
+    """`post` has the site's folder, and whatever the scheduler's gates must know besides.
+
+    A variable that names a file of settings is dropped on a machine that lacks the file.
+    """
+    variables = {
+        "pythons": _PYTHONS if host.remote else (sys.executable, *_PYTHONS),
+        "no_python": NO_PYTHON,
+        "second_watcher": SECOND_WATCHER,
+    }
+    orders = {"scheduler": settings.scheduler, "settings": _for_the_watcher(host, settings), "post": post}
     return "".join(
         [
             "#!/bin/bash\n",
-            bash.assignments({**variables, "conditions": conditions, "tool_paths": list(tool_paths.values())}),
+            bash.assignments(variables),
             *(f"export {name}={quote(value)}\n" for name, value in environment.items()),
-            *(f'{tool}() {{ command {quote(path)} "$@"; }}\n' for tool, path in tool_paths.items()),
-            scheduler_part,
-            bash.source("wrapper/watch.sh"),
+            *(f"[[ -e ${name} ]] || unset {name}\n" for name in environment if name.endswith("_CONFIG")),
+            bash.source("wrapper/watcher.sh"),
+            base64.b64encode(_archive(json.dumps(orders))).decode() + "\n",
         ]
     )
+
+
+def _for_the_watcher(host: Host, settings: Settings) -> dict[str, object]:
+    """It runs beside the scheduler's commands, in no particular directory, and submits nothing."""
+    given = {name: value for name, value in vars(settings).items() if name not in _UNUSED_SETTINGS}
+    return {
+        **given,
+        "bin": settings.bin and host.resolve(settings.bin),
+        "bin_overrides": {
+            name: host.resolve(path) if "/" in path else path for name, path in settings.bin_overrides.items()
+        },
+    }
+
+
+def _archive(orders: str) -> bytes:
+    package, content = Path(__file__).parents[1], io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("__main__.py", f"from psij_ext.operations.watch import main\nmain({orders!a})\n")
+        for path in package.rglob("*.py"):
+            if path.relative_to(package).parts[0] not in _NOT_NEEDED:
+                archive.writestr(os.fspath(path.relative_to(package.parent)), path.read_bytes())
+    return content.getvalue()

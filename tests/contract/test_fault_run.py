@@ -1,4 +1,6 @@
-"""Jobs go in under tokens while clients, ssh links and daemons are killed and frozen at random.
+"""Jobs go in under tokens while clients, ssh links, watchers and daemons are killed and frozen at random.
+
+Some submits are chains, and some have a throttle.
 
 scripts/test.sh --full -k fault_run [--fault-jobs N] [--fault-seed SEED]
 
@@ -19,6 +21,8 @@ from pathlib import Path
 
 import pytest
 from psij import Job
+
+from support import eventually
 
 ENDS = {"exit 0": ("COMPLETED", 0), "exit 3": ("FAILED", 3), "exit 42": ("FAILED", 42), "kill -9 $$": ("FAILED", 137)}
 #: A refusal, bad input or an internal error is never right here.
@@ -50,8 +54,8 @@ class Clients:
 
 
 class Faults:
-    def __init__(self, cluster, sshd, clients, seed):
-        self._cluster, self._sshd, self._clients, self._seed = cluster, sshd, clients, seed
+    def __init__(self, bed, sshd, clients, seed):
+        self._bed, self._cluster, self._sshd, self._clients, self._seed = bed, bed.cluster, sshd, clients, seed
         self._over = threading.Event()
         self.counts = Counter()
 
@@ -61,6 +65,7 @@ class Faults:
             (0.2, 1.5, [self._kill_a_client] * 3 + [self._freeze_a_client]),
             (3, 10, [self._drop_links, self._freeze_links, self._stop_sshd]),
             (8, 20, [self._stop_a_daemon]),
+            (10, 30, [self._kill_the_watcher]),
         ]
         with ThreadPoolExecutor(len(kinds)) as threads:
             loops = [threads.submit(self._loop, f"{self._seed}/{n}", *kind) for n, kind in enumerate(kinds)]
@@ -93,6 +98,9 @@ class Faults:
             time.sleep(chance.uniform(0.5, 4))
             client.send_signal(signal.SIGCONT)
 
+    def _kill_the_watcher(self, chance):
+        self._bed.kill_watcher(only_python=chance.random() < 0.5)
+
     def _drop_links(self, _):
         self._sshd.drop_connections()
 
@@ -114,11 +122,11 @@ class Faults:
 
 
 def planned_submits(count, chance):
-    """For each submit: its jobs, as a number and a last command, and whether it goes over ssh."""
+    """For each submit: its jobs, as a number and a last command, whether it goes over ssh, and what orders them."""
     jobs = [(number, chance.choice(list(ENDS))) for number in range(count)]
     while jobs:
         size = chance.randint(1, 4)
-        yield jobs[:size], chance.random() < 0.5
+        yield jobs[:size], chance.random() < 0.5, chance.choice([None, None, None, "chain", "throttle"])
         jobs = jobs[size:]
 
 
@@ -134,27 +142,32 @@ def test_fault_run(bed, own_sshd, request, capsys):
     sshd, clients = own_sshd(), Clients(bed)
     # Without a short time limit, OAR would show a job whose end it has missed as running for two hours.
     bed.configure(ssh_command=" ".join(sshd.ssh), command_timeout=10, poll_interval=6, default_duration=60)
-    faults, executors = Faults(bed.cluster, sshd, clients, seed), [bed.executor(), bed.executor(url=sshd.url)]
+    faults, executors = Faults(bed, sshd, clients, seed), [bed.executor(), bed.executor(url=sshd.url)]
     Path("runs").mkdir()
+    Path("ends").mkdir()
 
-    def spec(number, last_command):
-        script = f"echo >>runs/{number}; sleep 0.{number % 10}; {last_command}"
-        return {**bed.spec(script, **bed.cluster.harmless_options[number % 5 == 0]), "directory": str(bed.folder)}
+    def spec(number, last_command, parent):
+        steps = f"date +%s%N >>runs/{number}; sleep 0.{number % 10}; date +%s%N >ends/{number}"
+        custom = {"after_any": parent, **bed.cluster.harmless_options[number % 5 == 0]}
+        return {**bed.spec(f"{steps}; {last_command}", **custom), "directory": str(bed.folder)}
 
     def submit_and_wait(plan):
         """For each job: its id, the end that `wait` printed, and Job objects that follow it."""
-        jobs, is_remote = plan
+        jobs, is_remote, order = plan
         way = ["--url", sshd.url] if is_remote else []
-        specs = json.dumps([spec(*job) for job in jobs])
-        ids = [row["native_id"] for row in clients.call("submit", "--token", f"t{jobs[0][0]}", *way, stdin=specs)]
+        specs = json.dumps([spec(*job, f"#{n - 1}" if n and order == "chain" else None) for n, job in enumerate(jobs)])
+        submit = ("submit", "--token", f"t{jobs[0][0]}", *way, *(["--max-running", "1"] if order == "throttle" else []))
+        ids = [row["native_id"] for row in clients.call(*submit, stdin=specs)]
         followers = [[Job() for _ in executors] for _ in ids]
         for native_id, own in zip(ids, followers):
             for executor, job in zip(executors, own):
                 executor.attach(job, native_id)
         records = clients.call("wait", "--id", ",".join(ids), *way)
-        assert [
-            row["native_id"] for row in clients.call("submit", "--token", f"t{jobs[0][0]}", *way, stdin=specs)
-        ] == ids
+        assert [row["native_id"] for row in clients.call(*submit, stdin=specs)] == ids
+        if order and all(record["exit_code"] is not None and record["start_count"] == 1 for record in records):
+            spans = [[int(Path(kind, str(n)).read_text().split()[-1]) for kind in ("runs", "ends")] for n, _ in jobs]
+            moments = [moment for span in (spans if order == "chain" else sorted(spans)) for moment in span]
+            assert moments == sorted(moments), (seed, order, ids)
         return list(zip(jobs, ids, records, followers))
 
     with faults.going_on(), ThreadPoolExecutor(6) as threads:
@@ -164,6 +177,7 @@ def test_fault_run(bed, own_sshd, request, capsys):
     failed_by_scheduler = 0
     for (number, last_command), native_id, record, followers in results:
         expected = ENDS[last_command]
+        assert record["cause"] != "dependency", (seed, record)
         if bed.cluster.gave_up_on(record["native"].get("resubmitted_as", [native_id])[-1]):
             expected, failed_by_scheduler = ("FAILED", None), failed_by_scheduler + 1
         else:
@@ -174,5 +188,6 @@ def test_fault_run(bed, own_sshd, request, capsys):
             assert status and (str(status.state), status.exit_code) == expected, (seed, native_id, job.status)
     assert sorted(native_id for _, native_id, *_ in results) == sorted(bed.cluster.first_submissions_from(bed.folder))
     assert len(results) == count and failed_by_scheduler <= count // 4
+    eventually(lambda: not bed.watcher_processes(), 200)
     with capsys.disabled():
         print(f"faults {dict(faults.counts)}\nexits {dict(clients.exits)}; the scheduler gave up {failed_by_scheduler}")

@@ -93,25 +93,6 @@ def test_an_uncertain_submit_is_repeated_safely(bed):
     assert Path("runs").read_text() == "ran\n" * 2
 
 
-@pytest.mark.parametrize("victim", [pytest.param("the command", marks=pytest.mark.full_on_oar), "the script"])
-def test_a_submit_that_dies_just_after_the_watcher_went_in(bed, victim):
-    parent = bed.submit(hold=True)
-    spec = bed.spec(COUNT_RUNS, after_ok=parent)
-    once = 'echo "$*" >>$here/calls; [[ $* == *watch* ]] && mkdir $here/died 2>/dev/null || { real "$@"; exit; }'
-    pid = "$$" if victim == "the command" else "$PPID"
-    bed.replace_tool(bed.cluster.submit_tool, f'{once}; real "$@" >/dev/null; kill -9 {pid}')
-    with bed.spawn("submit", "--token", "key", stdin=subprocess.PIPE) as first:
-        first.communicate(json.dumps(spec))
-    assert (first.returncode, Path("died").exists()) == (0 if victim == "the command" else -9, True)
-
-    (child,) = bed.cli("submit", "--token", "key", stdin=spec).column("native_id")
-    # On OAR, a watcher submits its own successor, which has an option that the first one lacks.
-    assert sum("watch" in call and " -a " not in call for call in Path("calls").read_text().splitlines()) == 1
-    bed.cli("release", "--id", parent)
-    assert [record["current_state"] for record in bed.wait(child)] == ["COMPLETED"]
-    assert Path("runs").read_text() == "ran\n"
-
-
 def test_fifty_scripts_at_once(bed):
     """Five for each of ten tokens."""
     spec = bed.spec(hold=True)

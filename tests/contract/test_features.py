@@ -1,4 +1,4 @@
-"""Dependencies, arrays, several nodes, GPUs and start times."""
+"""Arrays, several nodes, GPUs and start times."""
 
 import time
 from collections import Counter
@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from support import eventually
-
 
 def states(records):
     return [record["current_state"] for record in records]
@@ -16,103 +14,6 @@ def states(records):
 
 def seconds(record, key):
     return datetime.fromisoformat(record[key]).timestamp()
-
-
-def test_each_condition_with_no_client_alive(bed):
-    good, bad, dropped = bed.submit("true", hold=True), bed.submit("exit 3", hold=True), bed.submit(hold=True)
-    expected = [
-        *[("after_ok", good, True), ("after_ok", bad, False), ("after_ok", dropped, False)],
-        *[("after_not_ok", good, False), ("after_not_ok", bad, True)],
-        *[("after_any", f"{good},{bad},{dropped}", True), ("after_start", dropped, False)],
-    ]
-    specs = [bed.spec(f"touch ran{n}", **{kind: parents}) for n, (kind, parents, _) in enumerate(expected)]
-    children = bed.cli("submit", stdin=specs).column("native_id")
-    record = bed.info(children[0])
-    assert (record["current_state"], record["reason"]) == ("QUEUED", "It waits for its dependencies.")
-    listed = [
-        r["native_id"] for r in bed.cli("get_info").json if r["directory"] == str(bed.folder) or "watch" in str(r)
-    ]
-    assert sorted(listed) == sorted([good, bad, dropped, *children])
-
-    bed.cli("release", "--id", f"{good},{bad}")
-    bed.cli("delete", "--id", dropped)
-    eventually(lambda: not bed.cluster.unfinished_from(bed.folder), pause=2)
-    records = bed.wait(*children)
-    assert states(records) == ["COMPLETED" if runs else "CANCELED" for _, _, runs in expected]
-    assert [Path(f"ran{n}").exists() for n in range(len(expected))] == [runs for _, _, runs in expected]
-    assert f"after_ok can never be met: job {bad}" in records[1]["reason"]
-    assert [record["cause"] for record in records] == [None if runs else "dependency" for _, _, runs in expected]
-    watchers = set(bed.cluster.jobs_from(bed.folder)) - {good, bad, dropped, *children}
-    exported = {str(row["ClusterId"]) for row in bed.cli("usage", "--since", bed.began, "--format", "jsonl").lines}
-    assert watchers and not exported & {watcher.partition(".")[0] for watcher in watchers}
-    assert good.partition(".")[0] in exported
-
-
-@pytest.mark.whole_cluster
-def test_a_child_follows_within_30_seconds(bed):
-    script, go = bed.barrier()
-    parent, stuck = bed.submit(f"{script}; exit 1", hold=True), bed.submit(hold=True)
-    alongside = bed.submit(after_start=parent)
-    after, doomed = bed.submit(after_any=parent), bed.submit(after_ok=[stuck, parent])
-    bed.cli("release", "--id", parent)
-    (started,) = bed.wait(alongside)
-    assert states([started, bed.info(parent), bed.info(after)]) == ["COMPLETED", "ACTIVE", "QUEUED"]
-    go.touch()
-    ended, ran, cancelled = bed.wait(parent, after, doomed)
-    assert states([ran, cancelled]) == ["COMPLETED", "CANCELED"]
-    assert 0 <= seconds(started, "dispatch_time") - seconds(ended, "dispatch_time") <= 30
-    assert 0 <= seconds(ran, "dispatch_time") - seconds(ended, "end_time") <= 30
-    assert 0 <= seconds(cancelled, "end_time") - seconds(ended, "end_time") <= 30
-
-
-@pytest.mark.full_on_oar
-def test_chains_of_arrays(bed):
-    spec = bed.spec("echo a$PSIJ_ARRAY_INDEX >>$TEST_FOLDER/order", hold=True)
-    first = bed.cli("submit", "--array", "1-2", stdin=spec).column("native_id")
-    second = bed.cli("submit", "--array", "1-2", stdin=bed.spec("echo b >>$TEST_FOLDER/order; exit 1", after_ok=first))
-    third = bed.submit("echo c >>$TEST_FOLDER/order", after_ok=second.column("native_id"))
-    fourth = bed.submit("echo d >>$TEST_FOLDER/order", after_not_ok=third)
-    bed.cli("release", "--id", ",".join(first))
-    assert states(bed.wait(third, fourth)) == ["CANCELED", "COMPLETED"]
-    order = Path("order").read_text().split()
-    assert (sorted(order[:2]), order[2:]) == (["a1", "a2"], ["b", "b", "d"])
-
-
-def test_holds_and_dependencies_are_apart(bed):
-    parent = bed.submit(hold=True)
-    kept, freed = bed.submit(after_ok=parent), bed.submit(after_ok=parent, hold=True)
-    assert bed.cli("hold", "--id", kept).column("outcome") == ["done"]
-    assert bed.cli("release", "--id", freed).column("outcome") == ["done"]
-    time.sleep(3)
-    assert states([bed.info(kept), bed.info(freed)]) == ["HELD", "QUEUED"]
-    bed.cli("release", "--id", parent)
-    assert states(bed.wait(freed)) == ["COMPLETED"]
-    eventually(lambda: bed.cluster.unfinished_from(bed.folder) == [kept])
-    assert bed.info(kept)["current_state"] == "HELD"
-    bed.cli("release", "--id", kept)
-    assert states(bed.wait(kept)) == ["COMPLETED"]
-
-
-def test_watchers_leave_with_their_child(bed):
-    parent = bed.submit(hold=True)
-    child = bed.submit(after_ok=parent)
-    time.sleep(8)
-    assert len(bed.cluster.unfinished_from(bed.folder)) >= 3
-    bed.cli("delete", "--id", child)
-    eventually(lambda: bed.cluster.unfinished_from(bed.folder) == [parent], 45)
-
-
-def test_an_unknown_parent_is_refused(bed):
-    run = bed.cli("submit", stdin=[bed.spec(), bed.spec(after_any=bed.cluster.unknown_id)], code=1)
-    assert bed.cluster.unknown_id in run.error["message"]
-    assert bed.cluster.jobs_from(bed.folder) == []
-
-
-def test_a_child_whose_watcher_is_refused_is_taken_back(bed):
-    parent = bed.submit(hold=True)
-    bed.replace_tool(bed.cluster.submit_tool, '[[ $* != *watch* ]] || { echo ERROR: no >&2; exit 1; }; real "$@"')
-    assert bed.cli("submit", stdin=bed.spec(after_ok=parent), code=1).error["kind"] == "refused"
-    eventually(lambda: bed.cluster.unfinished_from(bed.folder) == [parent])
 
 
 def test_arrays(bed):

@@ -17,16 +17,15 @@ def states(records):
 
 
 def test_a_removed_job_is_final_only_once_it_has_stopped(bed):
-    script, go = bed.barrier()
+    (script, go), calls = bed.barrier(), bed.record_calls("condor_q")
     job = bed.start(f"trap '' TERM; {script}; echo last >>order", custom={"job_max_vacate_time": 600})
     child = bed.submit("echo child >>order", after_any=job.native_id)
     bed.reached()
     bed.until(job.native_id, "ACTIVE")
     bed.executor().attach(attached := Job(), job.native_id)
     job.cancel()
-    watcher = ("condor_q", "-constraint", "PsijWatcher && JobStatus != 3", "-af", "NumJobStarts ?: 0")
-    looks = int(bed.cluster.run(*watcher))
-    eventually(lambda: int(bed.cluster.run(*watcher)) >= looks + 2)
+    calls_so_far = len(calls())
+    eventually(lambda: sum("QDate" in call for call in calls()[calls_so_far:]) >= 2)  # the watcher has looked
 
     record = bed.info(job.native_id)
     assert (record["current_state"], record["native_state"], record["end_time"]) == ("ACTIVE", "Removed", None)
@@ -178,12 +177,12 @@ def test_a_bad_schedd_and_a_slow_transfer_delay_no_other_job(bed):
 
 
 def test_a_parent_whose_id_went_to_another_job_frees_no_child(bed):
-    """The watcher is told that the parent, on another schedd, is a job submitted long ago."""
+    """The watcher is told that the job with its parent's id, on another schedd, came long after the child."""
     name = bed.cli("queues").column("name")[0]
     bed.configure(pool=(bed.cluster.folder / "log/.collector_address").read_text().split()[0])
     parent = bed.submit(hold=True)
-    long_ago = 'real "$@" | sed -E \'s/"QDate": [0-9]+/"QDate": 1000/\'; exit ${PIPESTATUS[0]}'
-    bed.replace_tool("condor_q", long_ago)
+    later = f's/"QDate": [0-9]+/"QDate": {int(time.time()) + 3600}/'
+    bed.replace_tool("condor_q", f'[[ $* == *-name* ]] || {{ real "$@"; exit; }}; real "$@" | sed -E \'{later}\'')
     child = bed.submit(after_any=f"{parent}@{name}")
     (record,) = bed.wait(child)
     assert (record["current_state"], record["cause"]) == ("CANCELED", "dependency")

@@ -117,30 +117,6 @@ def test_a_hold_or_release_is_done_only_when_a_busy_server_has_acted(bed):
     assert [bed.cluster.raw(native_id)["state"] for native_id in (*patient, *hasty)] == ["Hold", "Waiting"] * 2
 
 
-def test_a_watcher_that_is_handing_over_leaves_with_its_child(bed):
-    script, go = bed.barrier()
-    bed.replace_tool("oarsub", f'real "$@" || exit; [[ " $* " != *" -a "* ]] || {{ {script}; }}')
-    parent = bed.submit(hold=True)
-    child = bed.submit(after_ok=parent)
-    bed.reached()
-    bed.cli("delete", "--id", child)
-    go.touch()
-    eventually(lambda: bed.cluster.unfinished_from(bed.folder) == [parent])
-
-
-@pytest.mark.whole_cluster
-def test_a_watcher_leaves_with_children_that_a_busy_server_has_yet_to_delete(bed):
-    parent = bed.submit(hold=True)
-    children = bed.cli("submit", "--array", "1-3", stdin=bed.spec(after_ok=parent)).column("native_id")
-    eventually(lambda: bed.cluster.jobs_from(bed.folder, "state = 'Terminated'"))  # the first watcher
-    with bed.cluster.busy():
-        for child in children:
-            doomed = bed.cluster.jobs_from(bed.folder, "job_id IN (SELECT frag_id_job FROM frag_jobs)")
-            assert doomed == children[: children.index(child)]
-            bed.cli("delete", "--id", child)
-    eventually(lambda: bed.cluster.unfinished_from(bed.folder) == [parent], 30)
-
-
 @pytest.mark.whole_cluster
 def test_another_users_job(bed):
     native_id = re.search(r"ID=(\d+)", bed.cluster.fault("others-job"))[1]

@@ -8,7 +8,7 @@ import sys
 import pytest
 from psij import Job
 
-from support import CHECKOUT
+from support import CHECKOUT, eventually
 
 RELEASE = "8b84cd5"
 
@@ -34,6 +34,39 @@ def released_program(scratch):
     (origin,) = venv.glob("lib/*/site-packages/psij_ext-*/direct_url.json")
     assert json.loads(origin.read_text())["vcs_info"]["commit_id"].startswith(RELEASE)
     return venv / "bin/psij-ext"
+
+
+@pytest.mark.at("oar")
+def test_a_child_of_the_release_runs_though_the_nodes_lack_oars_commands(released_program, bed):
+    parent = bed.submit(hold=True)
+    # The release's watcher job looks for its commands when it starts, and by then this one is gone.
+    bed.replace_tool("oarresume", 'real "$@"')
+    (bed.folder / "oarresume.wrapper").rename("away")
+    command = [released_program, "submit", "--executor", "oar"]
+    specs = [bed.spec(after_ok=parent), bed.spec(after_ok=parent, hold=True)]
+    child, held = [row["native_id"] for row in json.loads(run(*command, input=json.dumps(specs)))]
+    eventually(lambda: len(list(bed.work.rglob("stuck"))) == 2)
+    (bed.folder / "away").rename("oarresume.wrapper")
+
+    assert bed.cli("get_info", "--id", f"{child},{held}").column("current_state") == ["QUEUED", "HELD"]
+    bed.cli("release", "--id", parent)
+    assert bed.wait(child)[0]["current_state"] == "COMPLETED" and bed.info(held)["current_state"] == "HELD"
+    bed.cli("release", "--id", held)
+    assert bed.wait(held)[0]["current_state"] == "COMPLETED"
+
+
+def test_a_child_whose_submit_the_release_left_half_done_runs_after_a_repeat(released_program, bed):
+    parent = bed.submit(hold=True)
+    spec = bed.spec("echo ran >>runs", after_ok=parent)
+    bed.replace_tool(
+        bed.cluster.submit_tool, '[[ $* != *watch* || -e $here/mended ]] || { kill -9 $PPID; exit; }; real "$@"'
+    )
+    command = [released_program, "submit", "--executor", bed.name, "--token", "key"]
+    assert subprocess.run(command, input=json.dumps(spec), text=True).returncode == -9
+    (bed.folder / "mended").touch()
+    (child,) = bed.cli("submit", "--token", "key", stdin=spec).column("native_id")
+    bed.cli("release", "--id", parent)
+    assert bed.wait(child)[0]["current_state"] == "COMPLETED" and (bed.folder / "runs").read_text() == "ran\n"
 
 
 def test_jobs_of_the_release_are_read_released_and_finished(released_program, bed):

@@ -1,12 +1,15 @@
 """One test's view of a live scheduler: its own folder, settings and work directory."""
 
 import json
+import os
+import signal
 import subprocess
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from psij import Job, JobAttributes, JobExecutor, JobSpec, ResourceSpecV1
 
-from support import eventually, write_program
+from support import eventually, processes_with, write_program
 from support.cli import command_line, run_script
 
 PATIENCE = timedelta(seconds=150)
@@ -105,6 +108,16 @@ class Bed:
 
     def wait(self, *ids):
         return self.cli("wait", "--id", ",".join(ids), "--timeout", "150", code=None).json
+
+    def watcher_processes(self):
+        """The ids of those that serve this test's work directory from a shared disk."""
+        return sorted({*processes_with(f"{self.folder}/")} & {*processes_with("/watcher.sh")})
+
+    def kill_watcher(self, *, only_python=False):
+        """On OAR, a shell beside it would start it again."""
+        for pid in set(self.watcher_processes()) - set(processes_with("supervise") if only_python else ()):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def barrier(self, name="go"):
         """Bash that waits until the returned path is touched; it says that it got there in NAME.reached."""

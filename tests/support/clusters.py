@@ -68,6 +68,15 @@ class HTCondorPool:
     #: Two sets of custom attributes that cannot share a batch.
     harmless_options = ({}, {"rank": "1"})
     traces_of_native_options = ('"RequestDisk": 1024', '"JobPrio": -5', '"Portal": 1')
+    default_intervals = """
+        NEGOTIATOR_INTERVAL = 60
+        NEGOTIATOR_CYCLE_DELAY = 20
+        NEGOTIATOR_MIN_INTERVAL = 5
+        SCHEDD_INTERVAL = 300
+        SCHEDD_MIN_INTERVAL = 5
+        PERIODIC_EXPR_INTERVAL = 60
+        UPDATE_INTERVAL = 300
+    """
 
     def __init__(self, folder, extra_config=""):
         self.folder, prefix = folder, os.environ["TESTBED_HTCONDOR"]
@@ -117,16 +126,20 @@ class HTCondorPool:
 
     def _ids(self, folder, tools):
         constraint = f'regexp("^{folder}/", Iwd) || regexp("^{folder}/", PsijBatch ?: "")'
+        constraint = f"PsijWatches =?= undefined && ({constraint})"
         found = [self.run(tool, "-constraint", constraint, "-af", 'strcat(ClusterId, ".", ProcId)') for tool in tools]
         jobs = sorted(set(" ".join(found).split()), key=lambda job: [int(part) for part in job.split(".")])
         return [job + self.suffix for job in jobs]
 
     def jobs_from(self, folder):
-        """Every job, watchers too, that was ever submitted from this test's folder."""
+        """Every job but watchers that was ever submitted from this test's folder."""
         return self._ids(folder, ("condor_q", "condor_history"))
 
     def unfinished_from(self, folder):
         return self._ids(folder, ("condor_q",))
+
+    def watcher_jobs(self):
+        return self.run("condor_q", "-constraint", "PsijWatcher && JobStatus != 3", "-af", "ClusterId").split()
 
     def admit(self, folder):
         """Prepares a test's folder."""

@@ -108,7 +108,7 @@ class StrictPool(HTCondorPool):
     usual_commands = "should_transfer_files = NO\naccounting_group = usual\nrequest_disk = 10M"
     rules = """
         SUBMIT_REQUIREMENT_NAMES = Tag
-        SUBMIT_REQUIREMENT_Tag = AcctGroup =!= undefined || JobUniverse == 12
+        SUBMIT_REQUIREMENT_Tag = AcctGroup =!= undefined
         SUBMIT_REQUIREMENT_Tag_REASON = "accounting_group is required"
         SYSTEM_PERIODIC_REMOVE = JobStatus == 2 && time() - EnteredCurrentStatus > (MaxRuntime ?: SiteDefault ?: 1200)
         SYSTEM_PERIODIC_RELEASE_NAMES = Inputs

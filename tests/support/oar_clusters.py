@@ -139,6 +139,7 @@ def _is_version_2(folder):
 #: Most of them only to keep a job waiting.
 _USE_START_TIME = (
     "test_start_time",
+    "test_a_member_that_is_held_in_its_turn_gives_it_up",
     "test_a_users_hold_lasts",
     "test_cancel_many",
     "test_delete_by_owner_and_state_shows_progress_on_a_terminal",

@@ -1,5 +1,6 @@
 import pytest
 
+from psij_ext.wrapper import watcher
 from support.scripted.following import Following
 from support.scripted.world import World
 
@@ -13,3 +14,9 @@ def world(request, folder):
 @pytest.fixture
 def following(world):
     return Following(world)
+
+
+@pytest.fixture(autouse=True)
+def orders_in_place_of_archive(monkeypatch):
+    """A scripted watcher needs no copy of the package, and making one takes longer than a whole test."""
+    monkeypatch.setattr(watcher, "_archive", str.encode)

@@ -108,7 +108,7 @@ def test_a_waiting_child_is_not_called_held_when_its_files_are_unreadable():
     world = World("oar")
     (parent,) = world.submit()
     (child,) = world.submit(spec(after_ok=parent))
-    with world.host.intercepting(stale("/waiting")):
+    with world.host.intercepting(stale("/gates")):
         assert world.states(parent, child) == ["QUEUED", "UNKNOWN"]
         assert world.act("release", parent, child) == ["already", "failed"]
     assert world.states(child) == ["QUEUED"]

@@ -72,6 +72,7 @@ SUBMITS = {
     "a child": lambda world: [spec("a", after_ok=_parent(world))],
     "a held child": lambda world: [spec("a", after_ok=_parent(world), hold=True)],
     "two batches": lambda world: [spec("a"), spec("b", after_ok=_parent(world)), spec("c")],
+    "a graph": lambda world: [spec("a", after_ok="#1"), spec("b")],
 }
 
 
@@ -130,22 +131,16 @@ def test_the_repeat_gives_exactly_one_job(name, submit, kind):
         ids = world.submit(*specs, token="key")
         assert first_ids in (None, ids), where
         assert_each_runs_once(world, specs, ids, where)
-        parents = sum("after_ok" in s["attributes"]["custom_attributes"] for s in specs)
+        parents = sum(s["attributes"]["custom_attributes"].get("after_ok", "#")[0] != "#" for s in specs)
         assert len(world.cluster.users_jobs()) == len(specs) + parents, where
-        assert len(world.cluster.watchers()) == parents, where
+        world.cluster.watch(150)
+        assert not world.cluster.watcher, where
 
 
 @pytest.mark.parametrize("name", ["htcondor", "oar"])
-@pytest.mark.parametrize("kind", FAULTS)
-def test_children_that_were_being_taken_back_are_sent_again(name, kind):
-    def prepare(world):
-        world.cluster.refusal = lambda jobs: jobs[0].is_watcher and "this site takes no watchers"
-        return SUBMITS["a child"](world)
-
-    for world, specs, first_ids, where in broken_submits(name, kind, prepare):
-        assert first_ids is None, where
-        with pytest.raises(Refused):
-            world.submit(*specs, token="key")
-        assert all(job.is_over for job in world.cluster.jobs.values()), where
-        world.cluster.refusal = lambda jobs: None
-        assert_each_runs_once(world, specs, world.submit(*specs, token="key"), where)
+def test_a_child_that_went_in_runs_even_if_its_submit_is_never_repeated(name):
+    for world, _, _, where in broken_submits(name, "kill -9", SUBMITS["a child"]):
+        world.clock.sleep(5)  # for a command that is still under way
+        world.cluster.run_all()
+        children = world.cluster.users_jobs()[1:]
+        assert [job.state for job in children] == ["exited"] * len(world.cluster.runs), where

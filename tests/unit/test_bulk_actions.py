@@ -120,17 +120,6 @@ def test_a_hold_is_done_only_once_oars_server_has_acted(delay, outcome):
     assert world.states(*ids) == ["HELD" if outcome == "done" else "QUEUED"]
 
 
-def test_an_oar_watcher_leaves_with_its_last_child():
-    world = World("oar")
-    (parent,) = world.submit()
-    first, second = world.submit(*[spec(after_ok=parent)] * 2)
-    (watcher,) = world.cluster.watchers()
-    act(world, "delete", [first])
-    assert watcher.state == "waiting"
-    act(world, "delete", [second])
-    assert watcher.state == "removed"
-
-
 def test_a_child_that_the_user_holds_outlasts_its_parent(world):
     (parent,) = world.submit()
     (child,) = world.submit(spec(after_ok=parent))

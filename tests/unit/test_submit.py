@@ -26,7 +26,7 @@ def test_jobs_that_differ_share_one_call_and_keep_their_order(world):
     (parent,) = world.submit()
     world.host.calls.clear()
     ids = world.submit(spec("a"), spec("b", after_ok=parent), spec("c"))
-    assert len(world.host.commands(world.cluster.submit_tool)) == 3  # two batches and a watcher
+    assert len(world.host.commands(world.cluster.submit_tool)) == 2 + len(world.cluster.watchers())
     first, child, last = world.records(*ids)
     assert [record.arguments for record in (first, child, last)] == [["a"], ["b"], ["c"]]
     assert (first.batch, first.origin.member, last.origin.member) == (last.batch, 0, 1)
@@ -103,62 +103,6 @@ def test_a_batch_of_which_only_a_part_is_found_is_uncertain(world):
         world.submit(spec("a"), spec("b"))
 
 
-def test_children_whose_watcher_is_refused_are_taken_back(world):
-    (parent,) = world.submit()
-    world.cluster.refusal = lambda jobs: jobs[0].is_watcher and "no watchers here"
-    with pytest.raises(Refused, match="no watchers here"):
-        world.submit(spec(after_ok=parent))
-    assert [job.state for job in world.cluster.jobs.values()] == ["waiting", "removed"]
-    assert len(world.paths("manifest.json")) == 1
-
-
-def test_a_refusal_of_the_watcher_that_reads_like_a_broken_call_is_a_refusal(world):
-    (parent,) = world.submit()
-    tool = world.cluster.submit_tool
-    accept = world.host.programs[tool]
-
-    def refuse_watchers(arguments, directory):
-        if "watch" not in arguments[-1]:
-            return accept(arguments, directory)
-        if world.name == "htcondor":
-            return 1, "", "ERROR: Failed to commit job submission into the queue.\nERROR: no watchers here"
-        printed = accept(arguments, directory)
-        world.cluster.change(world.cluster.watchers()[-1], "removed")
-        return 3, printed, "no watchers here"
-
-    world.host.programs[tool] = refuse_watchers
-    with pytest.raises(Refused, match="no watchers here"):
-        world.submit(spec(after_ok=parent))
-    assert [job.state for job in world.cluster.users_jobs()] == ["waiting", "removed"]
-
-
-def test_a_repeat_replaces_a_watcher_that_died(world):
-    (parent,) = world.submit()
-
-    def stop_at_the_watcher():
-        for watcher in world.cluster.watchers():
-            world.cluster.change(watcher, "removed")
-            raise KeyboardInterrupt
-
-    with reply_is_lost(world, stop_at_the_watcher), pytest.raises(KeyboardInterrupt):
-        world.submit(spec(after_ok=parent), token="key")
-    ids = world.submit(spec(after_ok=parent), token="key")
-    world.cluster.run_all()
-    assert world.states(*ids) == ["COMPLETED"]
-
-
-def test_children_that_were_taken_back_in_part_are_sent_again():
-    world = World("oar")
-    specs = [spec(after_ok=world.submit()[0])] * 2
-    world.cluster.refusal = lambda jobs: jobs[0].is_watcher and "no watchers here"
-    world.host.programs["oardel"] = lambda ids, _: world.cluster.forget(ids[0]) or (1, "", "it broke off")
-    with pytest.raises(Uncertain):
-        world.submit(*specs, token="key")
-    world.cluster.refusal, world.host.programs["oardel"] = lambda jobs: None, world.cluster.oardel
-    ids = world.submit(*specs, token="key")
-    assert [job.id for job in world.cluster.users_jobs() if not job.is_over] == ["1", *ids]
-
-
 def test_a_job_that_oarsub_left_on_hold_is_released_or_reported():
     world = World("oar")
     world.host.programs["oarresume"] = lambda *_: (1, "", "it fails")
@@ -208,7 +152,7 @@ def test_the_executor_repeats_a_partial_submit_with_its_own_token(world):
     executor, jobs = world.executor(), [Job(JobSpec("/bin/a")), Job(JobSpec("/bin/b", attributes=after))]
 
     def outage_at_the_second_batch():
-        world.cluster.is_down = len(world.cluster.jobs) == 3
+        world.cluster.is_down = len(world.cluster.users_jobs()) == 3
 
     with reply_is_lost(world, outage_at_the_second_batch), pytest.raises(SubmitError) as raised:
         executor.submit_many(jobs)

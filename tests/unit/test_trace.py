@@ -38,7 +38,7 @@ def test_a_very_long_command_is_cut(traced):
 
 def test_no_secret_is_traced(world, traced):
     world.host.variables["INHERITED"] = "secret-1"
-    world.host.programs["bash"] = lambda *_: ""
+    world.host.programs.setdefault("bash", lambda *_: "")
     world.settings.update({"environment": {"FOR_TOOLS": "secret-2"}})
     native = {"htcondor": "ec2_user_data", "oar": "import-job-key-inline"}[world.name]
     (parent,) = world.submit({"script": "echo secret-3", "environment": {"KEY": "secret-4"}})

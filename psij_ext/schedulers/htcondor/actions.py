@@ -8,11 +8,8 @@ from psij_ext.model import DONE_MESSAGES, UNMADE, Outcome, Record, State
 from psij_ext.schedulers.base import Actions
 from psij_ext.schedulers.htcondor import ads, factories, ids, states
 from psij_ext.schedulers.htcondor.tools import CondorTools
-from psij_ext.text import chunks
 
 _DONE, _DENIED = "1", "5"
-_LONGEST_CONSTRAINT = 20_000
-_JOBS_PER_CONSTRAINT = 300
 _FACTORY_MODES = {"hold": factories.ON_HOLD, "release": factories.MAKING, "delete": factories.REMOVED}
 
 
@@ -25,7 +22,7 @@ class CondorActions(Actions):
     def apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
         if not records:
             return {}
-        schedd = records[0].native_id.partition("@")[2] or None
+        schedd = ids.schedd_of(records[0].native_id)
         if UNMADE in records[0].native:
             return self._apply_to_unmade(verb, schedd, records)
         stopping = [record.native_id for record in records if record.native_state == states.WORDS[states.REMOVED]]
@@ -66,12 +63,9 @@ class CondorActions(Actions):
 
     def _hold_idle(self, schedd: str | None, jobs: Sequence[str]) -> dict[str, str]:
         """A job may have started since it was looked up, and a hold would make it run twice."""
-        constraints = [ids.exact_constraint(jobs)]
-        if len(constraints[0]) > _LONGEST_CONSTRAINT:
-            constraints = [ids.exact_constraint(some) for some in chunks(jobs, _JOBS_PER_CONSTRAINT)]
         codes, waiting = {}, " || ".join(f"JobStatus == {code}" for code in states.WAITING)
-        for constraint in constraints:
-            codes.update(self._tools.act_where("hold", schedd, f"({waiting}) && ({constraint})"))
+        for constraint in ids.exact_constraints(jobs):
+            codes.update(self._tools.act_where("hold", schedd, f"({waiting}) && {constraint}"))
         return codes
 
 

@@ -9,14 +9,17 @@ from functools import lru_cache
 from typing import Any
 
 from psij_ext.errors import Unreachable
-from psij_ext.model import Origin, Record, State, Status, exited, iso_time, present_memory
+from psij_ext.model import Origin, Record, State, Status, exited, iso_time, present_memory, why_gated, with_trouble
 from psij_ext.schedulers.htcondor import ids, states
 from psij_ext.text import excerpt
 from psij_ext.workdir import label
 
 Ad = dict[str, Any]
 
-BRIEF = ("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "PsijReady", "NumJobStarts")
+BRIEF = (
+    *("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "NumJobStarts"),
+    *("PsijReady", "PsijWhyGated", "PsijTrouble"),
+)
 #: Also what tells the job from another with its id, and the requests, which can be edited.
 FOLLOWED = (
     *BRIEF,
@@ -121,7 +124,7 @@ def _why_waiting(ad: Ad, now: float) -> str | None:
     if ad["JobStatus"] != states.IDLE:
         return f"HTCondor says that it is {_word(ad).lower()}."
     if ad.get("PsijReady") is False:
-        return "It waits for its dependencies."
+        return with_trouble(_text(ad, "PsijWhyGated") or why_gated(True, None), _text(ad, "PsijTrouble"))
     if (start := integer(ad, "PsijNotBefore")) and start > now:
         return f"It waits for its start time, {iso_time(start)}."
     refusal = _text(ad, "LastRejMatchReason")

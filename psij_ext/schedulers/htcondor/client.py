@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from psij_ext.clock import Clock
@@ -16,6 +16,7 @@ from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.workdir.layout import Workdir
 
 if TYPE_CHECKING:
+    from psij_ext.schedulers.gates import Gates
     from psij_ext.schedulers.htcondor.surroundings import Surroundings
 
 
@@ -29,7 +30,7 @@ class Client(Scheduler):
         self._tools = CondorTools(host, settings)
         self.workdir = Workdir(host, settings, self._tools.site_key)
         self._schedds = Schedds(self._tools, settings, self.workdir)
-        self.jobs = CondorJobs(self._tools, self._schedds, self.workdir, clock)
+        self.jobs = self._jobs = CondorJobs(self._tools, self._schedds, self.workdir, clock)
 
     def site_key(self) -> str:
         return self._tools.site_key()
@@ -42,12 +43,19 @@ class Client(Scheduler):
     def submitter(self) -> Submitter[Any]:
         from psij_ext.schedulers.htcondor.submit import CondorSubmitter
 
-        return CondorSubmitter(self._tools, self._settings, self.workdir, self._surroundings())
+        return CondorSubmitter(self._tools, self._settings, self.workdir, self._surroundings(), self._clock)
 
     def _surroundings(self) -> Surroundings:
         from psij_ext.schedulers.htcondor.surroundings import Surroundings
 
         return Surroundings(self._tools, self._schedds, self.workdir, self._clock)
+
+    def gates(self, post: Mapping[str, Any]) -> Gates:
+        from psij_ext.schedulers.htcondor.gates import CondorGates
+
+        self._jobs.awaits_output = False
+        self._tools.ignore_schedd_host()  # it runs beside the schedd that needs no name
+        return CondorGates(self._tools, self.workdir, self._clock, post)
 
     def progress_reader(self) -> ProgressReader:
         from psij_ext.schedulers.htcondor.follow import EventLogReader

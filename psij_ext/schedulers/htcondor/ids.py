@@ -8,7 +8,9 @@ from typing import Callable
 
 from psij_ext.inputs import values
 from psij_ext.schedulers.htcondor.settings import DAEMON_NAME
+from psij_ext.text import chunks
 
+_RUNS_PER_CONSTRAINT = 300
 _ID = re.compile(rf"0*([1-9][0-9]{{0,9}})(?:\.0*([0-9]{{1,9}}))?(?:@({DAEMON_NAME}))?").fullmatch
 
 
@@ -36,12 +38,20 @@ def by_schedd(ids: Iterable[str]) -> dict[str | None, list[str]]:
     return groups
 
 
+def schedd_of(native_id: str) -> str | None:
+    return native_id.partition("@")[2] or None
+
+
 def cluster_of(job: str) -> str:
     return job.partition(".")[0]
 
 
 def proc_of(job: str) -> int:
     return int(job.partition(".")[2])
+
+
+def numbers(job: str) -> tuple[int, int]:
+    return int(cluster_of(job)), proc_of(job)
 
 
 def by_cluster(jobs: Iterable[str]) -> dict[str, list[str]]:
@@ -79,11 +89,20 @@ def wide_history_selection(jobs: Sequence[str]) -> list[str]:
     return sorted(clusters) if len(clusters) <= 100 else _range_of(clusters)
 
 
-def exact_constraint(jobs: Iterable[str]) -> str:
-    runs: list[list[int]] = []  # cluster, first proc and last proc
-    for cluster, proc in sorted(tuple(map(int, job.split("."))) for job in jobs):
-        if runs and runs[-1][0] == cluster and runs[-1][2] == proc - 1:
-            runs[-1][2] = proc
+def runs(jobs: Iterable[str]) -> list[list[int]]:
+    """The cluster, the first ProcId and the last of each unbroken run."""
+    found: list[list[int]] = []
+    for cluster, proc in sorted(map(numbers, jobs)):
+        if found and found[-1][0] == cluster and found[-1][2] == proc - 1:
+            found[-1][2] = proc
         else:
-            runs.append([cluster, proc, proc])
-    return " || ".join(f"(ClusterId == {c} && ProcId >= {first} && ProcId <= {last})" for c, first, last in runs)
+            found.append([cluster, proc, proc])
+    return found
+
+
+def exact_constraints(jobs: Iterable[str]) -> list[str]:
+    """Together they select these jobs and no others. Each is short enough for one command."""
+    terms = [
+        f"(ClusterId == {cluster} && ProcId >= {first} && ProcId <= {last})" for cluster, first, last in runs(jobs)
+    ]
+    return [f"({' || '.join(some)})" for some in chunks(terms, _RUNS_PER_CONSTRAINT)]

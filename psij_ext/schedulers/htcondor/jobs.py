@@ -33,6 +33,8 @@ class CondorJobs(Jobs):
         self._clock = clock
         #: The id and batch of jobs whose output is back, as the schedd takes a moment to note that.
         self._fetched: set[tuple[str, str | None]] = set()
+        #: A job is not over until its spooled output is back. A watcher, which cannot fetch it, turns this off.
+        self.awaits_output = True
         #: The last log that `recall` read, since the jobs of a batch are lost together.
         self._recalled: tuple[str, float, dict[str, JobEvents]] = ("", 0, {})
 
@@ -123,7 +125,7 @@ class CondorJobs(Jobs):
         if attributes is not ads.FULL:
             records = self._take_unfinished(schedd, found)
             found = _only(list(found), self._tools.queued(schedd, list(found), ads.FULL)) if found else {}
-        spooled = [job for job, ad in found.items() if ads.output_is_spooled(ad)]
+        spooled = [job for job, ad in found.items() if self.awaits_output and ads.output_is_spooled(ad)]
 
         missing = [job for job in jobs if job not in found and job not in records]
         if missing:

@@ -60,7 +60,7 @@ def commands(
         needs.append(f"TARGET.Cpus == TARGET.TotalCpus && TARGET.TotalCpus >= {request.cores_per_node}")
     if request.start_time:
         needs.append("time() >= PsijNotBefore")  # a deferral_time that is past would wait for ever
-    if request.dependencies:
+    if request.is_gated:
         needs.append("PsijReady =?= true")
 
     result = {}

@@ -9,7 +9,7 @@ from psij_ext.host import Result
 
 # Not compiled here: most runs of a script submit nothing.
 _NOT_REACHED = r"Failed to connect|Can't find address|Unable to (connect|locate)|Couldn't contact"
-_AGAINST_SITE_RULES = "MAX_JOBS_PER_OWNER|MAX_JOBS_SUBMITTED|SUBMIT_REQUIREMENT"
+_OVER_A_CAP = "MAX_JOBS_PER_SUBMISSION|MAX_JOBS_PER_OWNER|MAX_JOBS_SUBMITTED"
 _NOT_ALLOWED = r'(?i)Failed to authenticate with any method|"DENIED"|permission denied'
 # Past this point the cause may be a broken connection, with the commit made.
 _MAYBE_COMMITTED = r"(?i)Failed to (commit|spool|create|set|queue|send)|CEDAR|timed? ?out"
@@ -57,9 +57,9 @@ def submitted_jobs(result: Result, count: int) -> list[str]:
 
 def _submit_failure(result: Result, *, named_jobs: bool) -> Error:
     said = result.stderr
-    if "MAX_JOBS_PER_SUBMISSION" in said:
+    if re.search(_OVER_A_CAP, said):
         return TooManyJobs(result.complaint)
-    if re.search(_AGAINST_SITE_RULES, said):
+    if "SUBMIT_REQUIREMENT" in said:
         return Refused(result.complaint)
     if "Failed to spool" in said:
         is_own_file = "reading from file" in said

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import Optional
 
-from psij_ext.model import Cause, State, Status, failed, out_of_time
+from psij_ext.model import WORK_DIRECTORY_DELETED, Cause, State, Status, failed, out_of_time
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 #: Newer schedds keep a job in one of these until it is ready to be matched.
@@ -26,6 +26,9 @@ _POLICY_HOLDS = (3, 21, 26, 34)
 #: Of the policy hold that ends a job which may not run again.
 NO_RERUN_SUBCODE = 7401
 NO_RERUN_REASON = "It was stopped before its end, and it is not rerunnable."
+#: A watcher holds a job for a moment, since a release is the one way to wake the negotiator that every pool allows.
+WAKE_UP_SUBCODE = 7402
+WAKE_UP_REASON = "psij-ext is letting it run"
 #: How the reason begins when a job is removed from a loop of failed starts.
 NEVER_STARTED = "It could not be started"
 #: Values of VacateReasonCode: the image or the node failed before the program ran.
@@ -39,6 +42,8 @@ Hold = tuple[Optional[int], Optional[str]]
 def held(code: int | None, reason: str | None) -> Status:
     if code == SPOOLING:
         return Status(State.QUEUED, "Its input files are being sent to the schedd.")
+    if (reason or "").startswith(WAKE_UP_REASON):
+        return Status(State.QUEUED)
     if code in HARMLESS_HOLDS:
         return Status(State.HELD, f"Held: {reason}")
     return Status(State.HELD, f"Held by the pool (code {code}): {reason}")
@@ -57,6 +62,8 @@ def removed(reason: str | None, hold: Hold | None, time_limit: int | None, own_e
     if not hold or hold[0] in HARMLESS_HOLDS or by_a_person(reason):
         cause = _cause_of_removal(reason)
         state = State.CANCELED if cause in (Cause.REMOVED, Cause.DEPENDENCY) else State.FAILED
+        if "<OtherJobRemoveRequirements" in (reason or "") and cause == Cause.DEPENDENCY:
+            reason = f"Its watcher has left the queue, so nothing would let it run: {reason}"
         return Status(state, f"Removed: {reason}" if reason else "Removed.", cause=cause)
     if hold[0] in TIME_LIMIT_HOLDS:
         return out_of_time(enforced_limit(hold) or time_limit)
@@ -84,7 +91,7 @@ def _cause_of_hold(code: int | None, reason: str | None) -> str:
 
 
 def _cause_of_removal(reason: str | None) -> str:
-    if reason and (reason.startswith("Its dependency ") or "PsijReady =?= false" in reason):
+    if reason and (reason.startswith(("Its dependency ", WORK_DIRECTORY_DELETED)) or "PsijReady =?= false" in reason):
         return Cause.DEPENDENCY
     if not reason or by_a_person(reason):
         return Cause.REMOVED

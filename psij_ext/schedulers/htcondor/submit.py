@@ -7,13 +7,14 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from psij_ext.errors import CannotStart, Error, Unsupported
+from psij_ext.clock import Clock
+from psij_ext.errors import CannotStart, Error, Refused, Unreachable, Unsupported
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
-from psij_ext.schedulers.htcondor import ads, archive, dependencies, eventlog, ids, native, render, transfer
+from psij_ext.schedulers.htcondor import ads, archive, eventlog, ids, native, render, states, transfer, waits
 from psij_ext.schedulers.htcondor.named_files import NamedFiles
 from psij_ext.schedulers.htcondor.placement import IF_NEEDED
 from psij_ext.schedulers.htcondor.render import SubmitDescription
@@ -27,7 +28,12 @@ from psij_ext.workdir import label, manifest
 from psij_ext.workdir.layout import RETURNED_NOTES, Workdir, marked_at
 from psij_ext.wrapper import bash, inheritance, jobscript
 
+if TYPE_CHECKING:
+    from psij_ext.schedulers.htcondor.watcher_job import WatcherJob
+
 SUBMIT_FILE = "batch.sub"
+#: The first release sent a watcher from each batch's folder.
+_OLD_WATCHER_FILE = "watcher.sub"
 
 _SURELY_SPELT_RIGHT = re.compile(r"\+.*|request_\w+").fullmatch
 _ONLY_IN_WRAPPER: dict[str, Any] = {
@@ -35,6 +41,7 @@ _ONLY_IN_WRAPPER: dict[str, Any] = {
     "arguments": (),
     "environment": {},
 }
+_SOME_PARENT = (("after_any", "#0"),)
 
 
 class JobOptions(NamedTuple):
@@ -46,7 +53,10 @@ class JobOptions(NamedTuple):
 class CondorSubmitter(Submitter[JobOptions]):
     batch_limit = 20_000
 
-    def __init__(self, tools: CondorTools, settings: HTCondorSettings, workdir: Workdir, pool: Surroundings) -> None:
+    def __init__(
+        self, tools: CondorTools, settings: HTCondorSettings, workdir: Workdir, pool: Surroundings, clock: Clock
+    ) -> None:
+        self._clock = clock
         self._pool = pool
         self._tools = tools
         self._settings = settings
@@ -92,9 +102,12 @@ class CondorSubmitter(Submitter[JobOptions]):
             self._groups[id(description)] = render.group(description)
         return self._groups[id(description)]
 
+    def watcher_of(self, options: JobOptions) -> tuple[str | None, bool]:
+        return options.description.schedd, options.description.spooled
+
     def _describe(self, request: Request) -> SubmitDescription:
         """The jobs of a sweep differ only in what the wrapper alone sees, so the last description usually serves."""
-        shape = request._replace(**_ONLY_IN_WRAPPER)
+        shape = request._replace(**_ONLY_IN_WRAPPER, dependencies=request.dependencies and _SOME_PARENT)
         if not self._last or self._last[0] != shape:
             description = render.describe(shape, self._settings, self._pool)
             self._last = shape, self._descriptions.setdefault(description.key(), description)
@@ -136,13 +149,38 @@ class CondorSubmitter(Submitter[JobOptions]):
         shared, carried = batch.options[0].description, self._carried(batch)
         log = eventlog.SPOOLED_FILE if shared.spooled else eventlog.FILE
         # HTCondor would run the job in silence if it could not make the log itself.
-        files = {SUBMIT_FILE: _submit_file(batch, carried, log), log: ""}
+        files = {SUBMIT_FILE: _submit_file(batch, carried, log, self._gates(batch)), log: ""}
         if shared.transfer in ("no", IF_NEEDED):
             files.update(self._wrappers(batch, batch.requests, transferred=False))
         if carried:
             wrappers = self._wrappers(batch, list(map(transfer.on_node, batch.requests, carried)), transferred=True)
             files.update((transfer.WRAPPER_PREFIX + name, text) for name, text in wrappers.items())
         return files
+
+    def _gates(self, batch: Batch[JobOptions]) -> list[dict[str, str]]:
+        """For each member of a gated batch: what its watcher reads in its ad."""
+        if not batch.first.is_gated:
+            return []
+        shared, places, gates = batch.options[0].description, batch.free_places, []
+        key = waits.folder_of(self._workdir, shared.schedd, spooled=shared.spooled).key
+        for request in self._with_schedds_named(batch.requests) if shared.schedd else batch.requests:
+            gates.append(waits.attributes(request, key, batch.throttle))
+            if places and not (request.dependencies or request.hold):
+                gates[-1][waits.READY], places = "true", places - 1
+        return gates
+
+    def _with_schedds_named(self, requests: Sequence[Request]) -> Sequence[Request]:
+        """On the watcher's machine, an id with no schedd would mean another job."""
+        bare = next((p for request in requests for _, p in request.dependencies if "@" not in p and p[0] != "#"), None)
+        if not bare:
+            return requests
+        name = (self._tools.ad_of(None, bare) or {}).get("GlobalJobId", "").partition("#")[0]
+        if not name:
+            raise Refused(f"job {bare} is on another schedd than its child, and that one no longer knows it")
+        return [
+            request._replace(dependencies=tuple((k, p if "@" in p else f"{p}@{name}") for k, p in request.dependencies))
+            for request in requests
+        ]
 
     def _wrappers(self, batch: Batch[JobOptions], requests: Sequence[Request], *, transferred: bool) -> dict[str, str]:
         shared = batch.options[0].description
@@ -173,11 +211,34 @@ class CondorSubmitter(Submitter[JobOptions]):
         shared, path = batch.options[0].description, f"{batch.folder}/{SUBMIT_FILE}"
         if shared.transfer != "no":
             self._workdir.write(f"{batch.folder}/{RETURNED_NOTES}", {})
-        jobs = self._tools.submit(shared.schedd, path, len(batch.requests), spool=shared.spooled)
+        if watcher := self._watcher(shared) if batch.first.is_gated else None:
+            watcher.expect(batch.first)
+            self._keep_slots_of_parents(batch)
+        try:
+            jobs = self._tools.submit(shared.schedd, path, len(batch.requests), spool=shared.spooled)
+        except Refused:
+            if watcher:
+                watcher.expect_no_more()
+            raise
         return [ids.join(job, shared.schedd) for job in jobs]
 
+    def _watcher(self, children: SubmitDescription) -> WatcherJob:
+        from psij_ext.schedulers.htcondor.watcher_job import WatcherJob
+
+        return WatcherJob(self._tools, self._settings, self._workdir, self._clock, children)
+
+    def _keep_slots_of_parents(self, batch: Batch[JobOptions]) -> None:
+        """A child then starts without the negotiator. It works only for a parent that has not started yet."""
+        schedd = batch.options[0].description.schedd
+        parents = ids.by_schedd({parent for request in batch.requests for _, parent in request.dependencies})
+        ours = f"PsijBatch =!= undefined && Owner =?= {native.string(self._workdir.host.identity.user)}"
+        wanted = f"{ours} && KeepClaimIdle =?= undefined && (JobStatus == {states.IDLE} || JobStatus == {states.HELD})"
+        for some in ids.exact_constraints(parents.get(schedd, ()))[:1]:
+            with suppress(Unreachable):
+                self._tools.edit_where(schedd, f"{wanted} && {some}", {"KeepClaimIdle": str(waits.KEEP_CLAIM_IDLE)})
+
     def is_sending(self, folder: str) -> bool:
-        return any(self._tools.is_submitting(f"{folder}/{name}") for name in (SUBMIT_FILE, dependencies.SUBMIT_FILE))
+        return any(self._tools.is_submitting(f"{folder}/{name}") for name in (SUBMIT_FILE, _OLD_WATCHER_FILE))
 
     def find(self, folder: str, queue_name: str | None) -> list[str]:
         if stored := manifest.read(self._workdir, folder):  # the default schedd may have changed since
@@ -190,7 +251,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         return [ids.join(job, queue_name) for job in sorted(jobs, key=ids.proc_of)]
 
     def finish(self, batch: Batch[JobOptions], native_ids: Sequence[str], /, *, recovered: bool) -> None:
-        shared = batch.options[0].description._replace(schedd=native_ids[0].partition("@")[2] or None)
+        shared = batch.options[0].description._replace(schedd=ids.schedd_of(native_ids[0]))
         cluster = ids.cluster_of(native_ids[0])
         if recovered:
             queued = self._tools.queued_where(shared.schedd, f"ClusterId == {cluster}", ads.FULL)
@@ -198,16 +259,25 @@ class CondorSubmitter(Submitter[JobOptions]):
                 return  # the schedd has lost the batch, and given its number to another
             if shared.spooled and self._lacks_input(shared.schedd, cluster, queued):
                 raise CannotStart("condor_submit was cut short before it had sent the input files")
-        if batch.first.dependencies:
-            watcher = dependencies.Watcher(self._tools, self._workdir, shared, cluster)
-            if not recovered or watcher.is_missing():
-                watcher.start(batch.folder, batch.first)
+        if batch.first.is_gated:
+            watcher = self._watcher(shared)
+            if recovered:
+                self._adopt_first_release(batch, shared.schedd, cluster)
+            watcher.hand_over(batch.first)
         self._pool.save()
         entries = {archive.index_name(native_ids[0]): batch.folder}
         if not shared.schedd and self._pool.schedds.none_is_local:
             entries[HAS_LOCAL_JOBS] = ""
         with suppress(Error):  # it serves only when the history has forgotten a job, or SCHEDD_HOST has changed
             self._workdir.write(archive.index_folder(self._workdir), entries)
+
+    def _adopt_first_release(self, batch: Batch[JobOptions], schedd: str | None, cluster: str) -> None:
+        """Its submit may have died before it sent the batch's own watcher. Two that agree do no harm."""
+        unwatched = f"ClusterId == {cluster} && {waits.READY} =?= false && {waits.WATCHED_BY} =?= undefined"
+        if not self._tools.queued_where(schedd, unwatched, ads.BRIEF):
+            return
+        if complaint := self._tools.edit_where(schedd, unwatched, self._gates(batch)[0]):
+            raise Unreachable(complaint)
 
     def _lacks_input(self, schedd: str | None, cluster: str, queued: dict[str, ads.Ad]) -> bool:
         """The schedd holds such jobs, or removes them if it saw the transfer fail."""
@@ -229,7 +299,9 @@ def _runs_in_steps(job: SubmitDescription) -> bool:
     return appends or "checkpoint_exit_code" in job.commands or "+SuccessCheckpointExitCode" in job.commands
 
 
-def _submit_file(batch: Batch[JobOptions], carried: Sequence[TransferList], log: str) -> str:
+def _submit_file(
+    batch: Batch[JobOptions], carried: Sequence[TransferList], log: str, gates: Sequence[dict[str, str]]
+) -> str:
     folder = batch.folder
     defaults = {
         "executable": ["/bin/bash"],
@@ -244,4 +316,6 @@ def _submit_file(batch: Batch[JobOptions], carried: Sequence[TransferList], log:
     for member, transfer_list in enumerate(carried):
         request, description = batch.requests[member], batch.options[member].description
         jobs[member] = {**jobs[member], **transfer.commands(request, description, transfer_list, folder, member)}
+    for member, gate in enumerate(gates):
+        jobs[member] = {**jobs[member], **{f"+{name}": value for name, value in gate.items()}}
     return render.submit_file(jobs, defaults)

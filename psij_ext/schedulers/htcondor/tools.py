@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from psij_ext.errors import Interrupted, Unreachable
 from psij_ext.host import Command, Host, Result
@@ -19,10 +19,10 @@ _ESSENTIAL = (
     *("condor_hold", "condor_release", "condor_rm"),
 )
 _OCCASIONAL = (
-    *("condor_config_val", "condor_continue", "condor_qedit", "condor_reschedule"),
+    *("condor_config_val", "condor_continue", "condor_qedit"),
     *("condor_tail", "condor_transfer_data"),
+    "condor_reschedule",  # never run, but settings files may name it
 )
-_USED_BY_WATCHER = ("condor_q", "condor_history", "condor_qedit", "condor_rm", "condor_reschedule")
 _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm", "continue": "condor_continue"}
 _SITE_VARIABLES = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
 _NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)")
@@ -117,6 +117,10 @@ class CondorTools:
                 some = left if len(listed) >= len(some) > len(left) and all("." in job for job in some) else []
         return found
 
+    def ad_of(self, schedd: str | None, job: str) -> Ad | None:
+        """From the queue, or else from the history."""
+        return self.queued(schedd, [job], ads.FULL).get(job) or self.ended(schedd, [job]).get(job)
+
     def _scan_history(self, schedd: str | None, jobs: Sequence[str]) -> tuple[dict[str, Ad], int]:
         """One pass, which stops once all are found. Also gives the number of records that came."""
         options = [*self.schedd_options(schedd), *ids.wide_history_selection(jobs)]
@@ -176,9 +180,18 @@ class CondorTools:
             raise Unreachable(answer.complaint)
         return codes
 
-    def act_where(self, action: str, schedd: str | None, constraint: str) -> dict[str, str]:
+    def act_where(self, action: str, schedd: str | None, constraint: str, *options: str) -> dict[str, str]:
         """A constraint that no job meets exits 1 like an outage, so a failure here gives no codes."""
-        return replies.action_codes(self._run(_ACTIONS[action], schedd, "-long", "-constraint", constraint).stdout)
+        answer = self._run(_ACTIONS[action], schedd, "-long", *options, "-constraint", constraint)
+        return replies.action_codes(answer.stdout)
+
+    def edit_where(self, schedd: str | None, constraint: str, attributes: Mapping[str, str]) -> str | None:
+        """Sets these expressions. Gives HTCondor's complaint if it did not, as when no job meets the constraint."""
+        pairs = [word for pair in attributes.items() for word in pair]
+        answer = self._run("condor_qedit", schedd, "-constraint", constraint, *pairs)
+        if answer.code and replies.was_not_reached(answer):
+            raise Unreachable(answer.complaint)
+        return answer.complaint if answer.code else None
 
     def set_factory_mode(self, schedd: str | None, cluster: str, mode: int) -> str | None:
         """Gives HTCondor's complaint if it would not."""
@@ -229,10 +242,7 @@ class CondorTools:
         """The submit commands that this schedd adds to HTCondor's. A dry run does not know them."""
         return replies.extended_commands(self._run("condor_submit", schedd, "-capabilities").checked().stdout)
 
-    def watcher_programs(self) -> dict[str, str]:
-        return {name: self._programs.path(name) for name in _USED_BY_WATCHER}
-
-    def watcher_environment(self) -> dict[str, str]:
+    def variables_for_watcher(self) -> dict[str, str]:
         return self._programs.environment("CONDOR_CONFIG")
 
     # The pool

@@ -9,7 +9,8 @@ from psij_ext.clock import Clock
 from psij_ext.errors import Error
 from psij_ext.model import Outcome, Record, State
 from psij_ext.schedulers.base import Actions
-from psij_ext.schedulers.oar import dependencies, parse
+from psij_ext.schedulers.oar import children, first_release, parse
+from psij_ext.schedulers.oar.jobs import OarJobs
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
@@ -23,27 +24,41 @@ class OarActions(Actions):
     ids_per_call = 1000
 
     def __init__(
-        self, tools: OarTools, resubmissions: Resubmissions, settings: OARSettings, workdir: Workdir, clock: Clock
+        self,
+        tools: OarTools,
+        jobs: OarJobs,
+        resubmissions: Resubmissions,
+        settings: OARSettings,
+        workdir: Workdir,
+        clock: Clock,
     ) -> None:
         self._tools = tools
+        self._jobs = jobs
         self._resubmissions = resubmissions
         self._patience = settings.command_timeout
         self._workdir = workdir
         self._clock = clock
 
     def apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
-        children, outcomes = dependencies.children_by_folder(records), {}
+        try:
+            return self._apply(verb, records)
+        finally:
+            children.tell_watcher(self._workdir, [record.native_id for record in records])
+
+    def _apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
+        waiting, outcomes = children.by_folder(records), {}
         if verb != "delete":
-            # For OAR, a child that waits for its parents stays on hold either way.
-            for folder, ids in children.items():
-                outcomes.update(dependencies.set_hold(self._workdir, folder, ids, held=verb == "hold"))
-            records = [record for record in records if not dependencies.waits_in(record)]
+            # For OAR, a child that waits for its watcher stays on hold either way.
+            for folder, ids in waiting.items():
+                members = {key: origin.member for key in ids if (origin := self._jobs.origins.get(key))}
+                outcomes.update(children.set_hold(self._workdir, folder, members, held=verb == "hold"))
+            records = [record for record in records if record.native_id not in outcomes]
         first_ids = {self._resubmissions.current_id(record.native_id): record.native_id for record in records}
         running = verb == "hold" and any(record.current_state == State.ACTIVE for record in records)
         answers = self._tools.request(verb, list(first_ids), running=running)
         with suppress(Error):  # what was taken stays taken
             if verb == "delete":
-                self._dismiss_watchers(children, answers)
+                self._dismiss_old_watchers(waiting, answers)
             else:
                 self._await_effect(verb, answers, running)
         for job_id, native_id in first_ids.items():
@@ -72,13 +87,14 @@ class OarActions(Actions):
         for job_id in pending:
             answers[job_id] = Outcome(job_id, "failed", _NOT_YET.format(self._patience))
 
-    def _dismiss_watchers(self, folders: Iterable[str], answers: dict[str, Outcome]) -> None:
+    def _dismiss_old_watchers(self, folders: Iterable[str], answers: dict[str, Outcome]) -> None:
+        """Those of the first release, which are jobs."""
         deleted = {job_id for job_id, answer in answers.items() if answer.ok}
         watchers = []
         for folder in folders:
-            others = [child for child in dependencies.children(self._workdir, folder) if child not in deleted]
-            if self._are_all_leaving(others):
-                watchers += dependencies.dismiss(self._workdir, folder)
+            listed = first_release.children(self._workdir, folder)
+            if listed and self._are_all_leaving(child for child in listed if child not in deleted):
+                watchers += first_release.dismiss(self._workdir, folder)
         # One that runs leaves by itself. Killed, it could leave behind the successor that it is submitting.
         waiting = [job_id for job_id, word in self._tools.states(watchers).items() if word == "Waiting"]
         self._tools.request("delete", waiting)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from psij_ext.clock import Clock
 from psij_ext.host import Host
 from psij_ext.model import HistoryEntry
 from psij_ext.schedulers.base import Actions, ProgressReader, Scheduler, Site, Submitter
+from psij_ext.schedulers.gates import Gates
 from psij_ext.schedulers.oar.jobs import OarJobs
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
+from psij_ext.schedulers.oar.watcher_process import WatcherProcess
 from psij_ext.workdir.layout import Workdir
 
 
@@ -26,7 +28,8 @@ class Client(Scheduler):
         self._tools = OarTools(host, settings)
         self._resubmissions = Resubmissions(self._tools, clock)
         self.workdir = Workdir(host, settings, self._tools.site_key)
-        self.jobs = OarJobs(self._tools, self._resubmissions, self.workdir, clock)
+        self._watcher = WatcherProcess(self._tools, settings, self.workdir, clock)
+        self.jobs = self._jobs = OarJobs(self._tools, self._resubmissions, self._watcher, self.workdir, clock)
 
     def site_key(self) -> str:
         return self._tools.site_key()
@@ -34,12 +37,18 @@ class Client(Scheduler):
     def actions(self) -> Actions:
         from psij_ext.schedulers.oar.actions import OarActions
 
-        return OarActions(self._tools, self._resubmissions, self._settings, self.workdir, self._clock)
+        return OarActions(self._tools, self._jobs, self._resubmissions, self._settings, self.workdir, self._clock)
 
     def submitter(self) -> Submitter[Any]:
         from psij_ext.schedulers.oar.submit import OarSubmitter
 
-        return OarSubmitter(self._tools, self._settings, self.workdir, self._clock)
+        return OarSubmitter(self._tools, self._settings, self._watcher, self.workdir, self._clock)
+
+    def gates(self, post: Mapping[str, Any]) -> Gates:
+        from psij_ext.schedulers.oar.gates import OarGates
+
+        self._jobs.watcher = None
+        return OarGates(self._tools, self._resubmissions, self.submitter(), self.workdir, self._clock)
 
     def progress_reader(self) -> ProgressReader:
         from psij_ext.schedulers.oar.follow import WrapperReports

@@ -135,11 +135,12 @@ _psij_run_other_node() { # NODE NODES JOB_ID NAME=VALUE...
     exit "$_psij_status"
 }
 
-_psij_await_go() {
+# A bare oarresume gets a job past its hold. One with a throttle may only have come before its turn.
+_psij_await_gate() {
     local tries
-    for ((tries = 0; tries < 60; tries++)); do
-        [[ -e $_psij_batch/go ]] && return
-        command -p sleep 1 # a shared disk can be slow to show a new file
+    for ((tries = 0; tries < 60 || _psij_is_throttled; tries++)); do
+        [[ $(command -p grep "^$_psij_member " "$_psij_batch/gates") =~ (open|opening)$ ]] && return
+        command -p sleep 1 # a shared disk can be slow to show a change
     done
     _psij_fail 1 "It was released before its dependencies were met."
 }
@@ -153,7 +154,7 @@ _psij_main() { # LABEL [node ...]
     local progress=$_psij_batch/progress lifeline
     echo "$_psij_member start" >>"$progress"
     exec {lifeline}> >( (read -r _; echo "$_psij_member end" >>"$progress") <&0 >/dev/null 2>&1 &)
-    [[ ! $_psij_has_parents ]] || _psij_await_go
+    [[ ! $_psij_is_gated ]] || _psij_await_gate
     _psij_read_hosts
     _psij_find_gpus "${_psij_hosts[0]}"
     _psij_take_gpus "${_psij_gpu_words[@]}"

@@ -8,25 +8,30 @@ from collections.abc import Sequence
 
 from psij_ext.clock import Clock
 from psij_ext.inputs import values
-from psij_ext.model import Record, iso_time
+from psij_ext.model import Origin, Record, iso_time
 from psij_ext.schedulers.base import Jobs
-from psij_ext.schedulers.oar import dependencies, hidden, parse
+from psij_ext.schedulers.oar import children, hidden, parse
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.records import dispatch_time, record_of
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.tools import OarTools
+from psij_ext.schedulers.oar.watcher_process import WatcherProcess
 from psij_ext.workdir.layout import Workdir
 
 
 class OarJobs(Jobs):
-    def __init__(self, tools: OarTools, resubmissions: Resubmissions, workdir: Workdir, clock: Clock) -> None:
+    def __init__(
+        self, tools: OarTools, resubmissions: Resubmissions, watcher: WatcherProcess, workdir: Workdir, clock: Clock
+    ) -> None:
         self._tools = tools
         self._resubmissions = resubmissions
         self._workdir = workdir
         self._clock = clock
-        #: For unfinished jobs, the folder of the user's own batch, or None. Kept because it costs a query.
-        self._folders: dict[str, str | None] = {}
+        #: None in the watcher itself.
+        self.watcher: WatcherProcess | None = watcher
+        #: For unfinished jobs, their places in the user's own batches, or None. Kept because it costs a query.
+        self.origins: dict[str, Origin | None] = {}
 
     def check_id(self, text: str) -> str:
         if not re.fullmatch("0*[1-9][0-9]{0,9}", text) or int(text) > values.MAX_INTEGER:
@@ -47,13 +52,14 @@ class OarJobs(Jobs):
         for native_id, job in jobs.items():
             records[native_id] = self._record(native_id, job)
             if parse.is_over(job):
-                self._folders.pop(native_id, None)
+                self.origins.pop(native_id, None)
         return {native_id: [record] for native_id, record in self._with_dependencies(records, jobs).items()}
 
     def refresh(self, known: Sequence[Record]) -> dict[str, Record]:
         for record in known:
-            if self._folders.get(record.native_id) != record.batch and (origin := self._workdir.own_origin(record)):
-                self._folders[record.native_id] = origin.batch
+            kept = self.origins.get(record.native_id)
+            if (kept and kept.batch) != record.batch and (origin := self._workdir.own_origin(record)):
+                self.origins[record.native_id] = origin
         return super().refresh(known)
 
     def identify(self, records: dict[str, Record]) -> dict[str, Record]:
@@ -110,18 +116,18 @@ class OarJobs(Jobs):
         return record
 
     def _with_dependencies(self, records: dict[str, Record], jobs: dict[str, Job]) -> dict[str, Record]:
-        """OAR shows a child that waits for its parents as held. `jobs` has the full records that are at hand."""
+        """OAR shows a child that waits for its watcher as held. `jobs` has the full records that are at hand."""
         on_hold = [native_id for native_id, record in records.items() if record.native_state == "Hold"]
-        self._learn_folders([native_id for native_id in on_hold if native_id not in self._folders], jobs)
-        folders = {native_id: folder for native_id in on_hold if (folder := self._folders.get(native_id))}
-        if not folders:
+        self._learn_origins([native_id for native_id in on_hold if native_id not in self.origins], jobs)
+        origins = {native_id: origin for native_id in on_hold if (origin := self.origins.get(native_id))}
+        if not origins:
             return records
-        return {**records, **dependencies.waiting_children(self._workdir, records, folders)}
+        return {**records, **children.corrected(self._workdir, self.watcher, records, origins)}
 
-    def _learn_folders(self, ids: Sequence[str], at_hand: dict[str, Job]) -> None:
+    def _learn_origins(self, ids: Sequence[str], at_hand: dict[str, Job]) -> None:
         jobs = {native_id: at_hand[native_id] for native_id in ids if native_id in at_hand}
         jobs.update(self._with_commands([native_id for native_id in ids if native_id not in jobs]))
         for native_id in ids:
             job = jobs.get(native_id, {})
             found = parse.origin_and_label(job) if job.get("owner") == self._workdir.host.identity.user else None
-            self._folders[native_id] = found[0].batch if found else None
+            self.origins[native_id] = found[0] if found else None

@@ -130,9 +130,9 @@ def options(request: Request, settings: OARSettings, start: str | None, hosts: S
         words.append(
             f"--notify=[{','.join(_MAIL_TAGS[event] for event in request.email_on[::-1])}]mail:{request.email}"
         )
-    if request.hold or request.dependencies:
+    if request.hold or request.is_gated:
         if "reservation" in request.native:
-            raise Unsupported("reservation: OAR cannot hold an advance reservation or make it wait for a job")
+            raise Unsupported("reservation: OAR cannot hold an advance reservation or make it wait for other jobs")
         words.append("--hold")
     for key, items in request.native.items():
         if key not in ("resource", "property", "type"):

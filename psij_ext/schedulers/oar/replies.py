@@ -20,6 +20,9 @@ _MEANINGS = (
 )
 _DATABASE_TROUBLE = r"DB connection|could not connect|[Cc]onnection (refused|to server)|OperationalError"
 _ARRAY_TOO_LARGE = r"(?is)array.{0,80}(limit|too (many|large|big)|more than|exceed)|more than.{0,40}array"
+_OVER_A_CAP = (
+    r"(?i)(more than|too many|maximum|at most|limit|quota).{0,60}\bjobs\b|\bjobs\b.{0,60}(limit|maximum|quota)"
+)
 # A server that comes back does not look for such requests until somebody's next oardel.
 _UNHEARD = "OAR noted the request, but its server is down, and the job may live on: delete it again later."
 _UNREAD_PARAMETERS = r"Cannot open the parameter file|(?s:cat: .*Permission denied.*number of sub-jobs)"
@@ -83,6 +86,10 @@ def submitted_jobs(result: Result, count: int) -> list[str]:
     if count > 1 and re.search(_UNREAD_PARAMETERS, said):
         raise UnreadParameters(complaint)
     # OAR 3 crashes on an array that it cannot place, before it has made any job. Of a single job it gives the cause.
-    if count > 1 and (re.search(_ARRAY_TOO_LARGE, said) or "= estimated_nb_resources[0]" in result.stderr):
+    if count > 1 and (
+        re.search(_ARRAY_TOO_LARGE, said)
+        or re.search(_OVER_A_CAP, said)
+        or "= estimated_nb_resources[0]" in result.stderr
+    ):
         raise TooManyJobs(complaint)
     raise Refused(complaint)

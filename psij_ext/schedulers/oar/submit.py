@@ -1,4 +1,4 @@
-"""Submits a batch as one array, and its watcher if it has dependencies."""
+"""Submits a batch as one array."""
 
 from __future__ import annotations
 
@@ -10,20 +10,21 @@ from copy import copy
 from functools import cache
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Error, Interrupted, Refused, Unreachable, Unreadable, Unsupported
+from psij_ext.errors import Error, Refused, Unreachable, Unreadable, Unsupported
 from psij_ext.host import Command
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
-from psij_ext.schedulers.oar import dependencies, nodes, parse, render
+from psij_ext.schedulers.oar import first_release, nodes, parse, render, waits
 from psij_ext.schedulers.oar.follow import PROGRESS_FILE
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.replies import UnreadParameters
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
+from psij_ext.schedulers.oar.watcher_process import WatcherProcess
 from psij_ext.workdir import label
 from psij_ext.workdir.layout import Workdir, marked_at, new_mark
-from psij_ext.wrapper import bash, jobscript, watcher
+from psij_ext.wrapper import bash, jobscript
 
 #: Words for oarsub.
 Options = tuple[str, ...]
@@ -35,14 +36,16 @@ _NO_POSTPONING = (
 )
 _PARAMETERS = "members"
 _FIRST_WRAPPER = jobscript.file_name(0)
-_WATCHER_RESOURCES = ("-l", "/resource_id=1,walltime=0:10:00")
 
 
 class OarSubmitter(Submitter[Options]):
     batch_limit = 10_000
     is_atomic = False
 
-    def __init__(self, tools: OarTools, settings: OARSettings, workdir: Workdir, clock: Clock) -> None:
+    def __init__(
+        self, tools: OarTools, settings: OARSettings, watcher: WatcherProcess, workdir: Workdir, clock: Clock
+    ) -> None:
+        self._watcher = watcher
         self._tools = tools
         self._settings = settings
         self._workdir = workdir
@@ -88,6 +91,8 @@ class OarSubmitter(Submitter[Options]):
         files = jobscript.wrappers(batch.requests, batch.folder, own_part, self._workdir.host.environment())
         if len(batch.requests) > 1:
             files[_PARAMETERS] = _parameter_file(batch)
+        if batch.first.is_gated:
+            files.update(waits.files(batch.requests, batch.throttle))
         return {**files, PROGRESS_FILE: ""}
 
     def _wrapper_variables(self, request: Request) -> dict[str, object]:
@@ -96,7 +101,8 @@ class OarSubmitter(Submitter[Options]):
         devices = self._gpus if names_gpus or request.gpus_per_node else {}
         return {
             "_psij_remote_shell": settings.remote_shell,
-            "_psij_has_parents": 1 if request.dependencies else None,
+            "_psij_is_gated": 1 if request.is_gated else None,
+            "_psij_is_throttled": 1 if request.max_running else None,
             "_psij_checkpoint_signal": " ".join(name for name in request.native.get("signal", ()) if name.isalnum()),
             "_psij_gpu_property": settings.gpu_property,
             "_psij_gpu_devices": [
@@ -108,6 +114,11 @@ class OarSubmitter(Submitter[Options]):
         return self._tools.submit_line(_oarsub_call(batch))
 
     def send(self, batch: Batch[Options]) -> list[str]:
+        if batch.first.is_gated:
+            if batch.first.hold:
+                waits.set_holds(self._workdir, batch.folder, range(len(batch.requests)), held=True)
+            waits.announce(self._workdir, batch.folder)
+            self._watcher.ensure()
         try:
             return self._submit(batch, batch.options[0])
         except Refused as error:
@@ -146,49 +157,41 @@ class OarSubmitter(Submitter[Options]):
                 self._workdir.host.remove([folder])
 
     def is_sending(self, folder: str) -> bool:
-        return any(self._tools.is_submitting(f"{folder}/{name}") for name in (_FIRST_WRAPPER, watcher.FILE))
+        return self._tools.is_submitting(f"{folder}/{_FIRST_WRAPPER}")
 
     def find(self, folder: str, queue_name: str | None) -> list[str]:
-        jobs = self._jobs_running(folder, _FIRST_WRAPPER)
+        jobs = self._jobs_of(folder)
         members: dict[int, str] = {}
         for job_id in sorted(jobs, key=int):  # a resubmitted job has the same command and a higher id
             if found := parse.origin_and_label(jobs[job_id]):
                 members.setdefault(found[0].member, job_id)
         return [members[member] for member in sorted(members)]
 
-    def _jobs_running(self, folder: str, script: str) -> dict[str, Job]:
+    def _jobs_of(self, folder: str) -> dict[str, Job]:
         made = marked_at(folder) or 0
         with suppress(Unreadable):  # a second opinion, from the clock of the disk
             made = min(made, int(self._workdir.host.modified_at(f"{folder}/{_FIRST_WRAPPER}")))
         since = made - 86400  # OAR's clock may differ from both
-        jobs = self._tools.jobs_running_script(f"{folder}/{script}", self._workdir.host.identity.user, since)
-        named = f"/{os.path.basename(folder)}/{script}'"
+        jobs = self._tools.jobs_running_script(f"{folder}/{_FIRST_WRAPPER}", self._workdir.host.identity.user, since)
+        named = f"/{os.path.basename(folder)}/{_FIRST_WRAPPER}'"
         return {job_id: job for job_id, job in jobs.items() if named in str(job.get("command"))}
 
     def finish(self, batch: Batch[Options], ids: Sequence[str], /, *, recovered: bool) -> None:
-        if batch.first.dependencies:
-            self._ensure_watcher(batch, ids, recovered)
+        if batch.first.is_gated:
+            self._hand_over(batch, ids, recovered)
         elif recovered and not batch.first.hold:
             self._release_unfinished(ids)
 
-    def _ensure_watcher(self, batch: Batch[Options], ids: Sequence[str], recovered: bool) -> None:
-        watcher_id = self._earlier_watcher(batch.folder) if recovered else None
-        if watcher_id:
-            self._release_unfinished([watcher_id])
-        else:
-            watcher_id = self._start_watcher(batch, ids)
-        with suppress(Error):  # without it, the watcher of deleted children stays until its next look
-            if self._workdir.read(f"{batch.folder}/{dependencies.WATCHER}") is None:
-                self._workdir.write(batch.folder, {dependencies.WATCHER: watcher_id})
+    def _hand_over(self, batch: Batch[Options], ids: Sequence[str], recovered: bool) -> None:
+        if recovered and not waits.read_plan(self._workdir, batch.folder):
+            first_release.adopt(self._workdir, batch.folder, dict(zip(ids, batch.requests)))
+        self._workdir.write_receipt(batch.folder, list(ids))
+        waits.announce(self._workdir, batch.folder)  # again, as the watcher may have given up on it
+        self._watcher.ensure()
+        waits.watcher_folder(self._workdir, batch.folder).tell()
 
-    def _earlier_watcher(self, folder: str) -> str | None:
-        """The newest one, unless it died before it had let the children go."""
-        jobs = self._jobs_running(folder, watcher.FILE)
-        if not jobs:
-            return None
-        newest = max(jobs, key=int)
-        died = jobs[newest]["state"] in ("toError", "Error")
-        return None if died and self._workdir.read(f"{folder}/{dependencies.GO}") is None else newest
+    def leftovers(self, folder: str, ids: Sequence[str], /) -> list[str]:
+        return [waits.announcement(self._workdir, folder)]
 
     def _release_unfinished(self, ids: Sequence[str]) -> None:
         """oarsub makes a job on hold and releases it as its last step, which it may not have reached."""
@@ -198,29 +201,6 @@ class OarSubmitter(Submitter[Options]):
 
     def _on_hold(self, ids: Sequence[str]) -> list[str]:
         return [job_id for job_id, word in self._tools.states(ids).items() if word == "Hold"]
-
-    def _start_watcher(self, batch: Batch[Options], ids: Sequence[str]) -> str:
-        tools, child = self._tools, batch.first
-        dependencies.mark_as_waiting(self._workdir, batch.folder, ids, held=child.hold)
-        billing = render.billing(child._replace(queue_name=None) if child.queue_name == "besteffort" else child)
-        command = render.command(f"{batch.folder}/{watcher.FILE}")
-        call = OarsubCall(parse.WATCHER_NAME, [*billing, *_WATCHER_RESOURCES], command)
-        variables = {
-            "batch": batch.folder,
-            "children": ids,
-            "options": tools.submit_options(call),
-            "again": command,
-            "born": int(self._clock.epoch()),
-        }
-        own_part = bash.source("schedulers/oar/watch.sh")
-        script = watcher.script(child, own_part, variables, tools.watcher_environment(), tools.watcher_programs())
-        self._workdir.write(batch.folder, {watcher.FILE: script}, atomic=True)
-        try:
-            return tools.submit(call)[0]
-        except Interrupted as error:
-            if error.otherwise is Refused and not self._earlier_watcher(batch.folder):
-                raise Refused(str(error)) from None
-            raise
 
 
 def _parameters(batch: Batch[Options]) -> list[str]:

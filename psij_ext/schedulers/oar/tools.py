@@ -19,7 +19,6 @@ from psij_ext.schedulers.programs import Programs
 from psij_ext.text import chunks, quote_all
 
 _NAMES = ("oarsub", "oarstat", "oarnodes", "oardel", "oarhold", "oarresume")
-_USED_BY_WATCHER = ("oarstat", "oarsub", "oardel", "oarresume")
 _ACTIONS = {"hold": "oarhold", "release": "oarresume", "delete": "oardel"}
 _STATES_PER_QUERY = 20_000
 _RECORDS_PER_QUERY = 2000
@@ -228,7 +227,7 @@ class OarTools:
             ids = rest
         return outcomes
 
-    def submit_options(self, call: OarsubCall) -> list[str]:
+    def _submit_options(self, call: OarsubCall) -> list[str]:
         """All that comes before the job's command."""
         options = [f"--name={call.name}", *_NO_PATHS, *call.options]
         if call.parameter_file:
@@ -237,7 +236,7 @@ class OarTools:
         return options
 
     def _submit_command(self, call: OarsubCall) -> Command:
-        command = self._programs.command("oarsub", *self.submit_options(call), call.command)
+        command = self._programs.command("oarsub", *self._submit_options(call), call.command)
         return command._replace(
             directory=call.parameter_file and os.path.dirname(call.parameter_file),
             repeatable=False,
@@ -255,10 +254,11 @@ class OarTools:
         """Whether some process is sending a job that runs this file of a batch. A running job has lost the quote."""
         return self._host.is_running(f"{_within_batches(script)}'")
 
-    def watcher_programs(self) -> dict[str, str]:
-        return {name: self._programs.path(name) for name in _USED_BY_WATCHER}
+    def wake_server(self) -> None:
+        """OAR 2's oarresume calls the server even when it has no such job, and no job has this id."""
+        self._programs.run("oarresume", "0")
 
-    def watcher_environment(self) -> dict[str, str]:
+    def variables_for_watcher(self) -> dict[str, str]:
         return self._programs.environment()
 
 

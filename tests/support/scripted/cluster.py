@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from psij_ext.operations.watch import TICK
 from support.scripted.host import USER
 
 
@@ -41,6 +42,9 @@ class ScriptedCluster:
         self.refusal = lambda jobs: None
         #: The folder and member of each start of a user's program.
         self.runs = []
+        #: The one that is at work, and how many there have been.
+        self.watcher, self.watchers_started = None, 0
+        self.has_python = True
         for name in self.tools:
             host.programs[name] = self._unless_down(getattr(self, name))
 
@@ -78,15 +82,26 @@ class ScriptedCluster:
         self.start(native_id)
         self.end(native_id, exit_code)
 
+    def watch(self, seconds=2):
+        """Lets the watcher work for that long, or until it leaves."""
+        until = self.host.clock.now + seconds
+        while self.watcher and self.host.clock.now < until:
+            self.watcher.process.step()
+            if self.watcher.process.has_left:
+                self.end_watcher()
+            self.host.clock.sleep(TICK)
+
+    def able_to_start(self):
+        return [job.id for job in self.users_jobs() if self.can_start(job)]
+
     def run_all(self):
-        """Each watcher finds its conditions met, and then every job that can start runs."""
-        for watcher in self.watchers():
-            if watcher.state == "waiting" and f"{watcher.folder}/watch.sh" in self.host.files:
-                self.let_children_run(watcher.folder)
-                self.end(watcher.id)
-        for job in self.users_jobs():
-            if self.can_start(job):
-                self.run(job.id)
+        """Every job that can start runs, and so does every job that the watcher then lets run."""
+        for _ in range(2):
+            self.watch(20)
+            while ids := self.able_to_start():
+                for native_id in ids:
+                    self.run(native_id)
+                self.watch()
 
     def can_start(self, job):
         return job.state == "waiting"

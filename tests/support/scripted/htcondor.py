@@ -5,24 +5,32 @@ import os
 import re
 import time
 from collections import defaultdict
+from functools import lru_cache
 
 from support.scripted.cluster import ScriptedCluster, ScriptedJob
+from support.scripted.watcher import ScriptedWatcher
 
 _STATUS = {"waiting": 1, "running": 2, "removed": 3, "exited": 4, "held": 5}
 _OPERATORS = {"=?=": "==", "=!=": "!=", "&&": "and", "||": "or", "true": "True", "false": "False"}
+_OPERATORS["!"] = "not "
 _EXPRESSIONS = ("PsijNow", "JobAdInformationAttrs", "PeriodicRemoveReason", "PsijLooping")
 _EVENTS = {
     "waiting": (13, "Job was released.\n\tvia condor_release"),
-    "held": (12, "Job was held.\n\tvia condor_hold (by user alice)\n\tCode 1 Subcode 0"),
+    "held": (12, "Job was held.\n\t{reason}\n\tCode 1 Subcode 0"),
     "running": (1, "Job executing on host: <127.0.0.1>"),
     "exited": (5, "Job terminated.\n\t(1) Normal termination (return value {code})"),
-    "removed": (9, "Job was aborted.\n\tvia condor_rm (by user alice)"),
+    "removed": (9, "Job was aborted.\n\t{reason}"),
 }
 
 
+@lru_cache(64)
+def _compiled(constraint):
+    python = re.sub(r'"[^"]*"|=[?!]=|!=?|&&|\|\||\w+', lambda word: _OPERATORS.get(word[0], word[0]), constraint)
+    return compile(python, "constraint", "eval")
+
+
 def _meets(ad, constraint):
-    python = re.sub(r'"[^"]*"|=[?!]=|&&|\|\||\w+', lambda word: _OPERATORS.get(word[0], word[0]), constraint)
-    return eval(python, {}, defaultdict(lambda: None, ad))
+    return eval(_compiled(constraint), {}, defaultdict(lambda: None, ad))
 
 
 def _read_submit_file(text):
@@ -42,7 +50,7 @@ def _read_submit_file(text):
 class ScriptedHTCondor(ScriptedCluster):
     name = "htcondor"
     tools = ("condor_submit", "condor_q", "condor_history", "condor_hold", "condor_release", "condor_rm")
-    tools += ("condor_config_val", "condor_status")
+    tools += ("condor_config_val", "condor_status", "condor_qedit")
     submit_tool, query_tool, delete_tool = "condor_submit", "condor_q", "condor_rm"
     unknown_id = "999.0"
     outage = "ERROR: Can't find address of local schedd"
@@ -65,7 +73,7 @@ class ScriptedHTCondor(ScriptedCluster):
         return '[\n{"Name": "slot"}\n]' if wants_sharing in self.slots_share else ""
 
     def condor_submit(self, arguments, _):
-        if "-dry-run" in arguments:
+        if "-dry-run" in arguments or "-capabilities" in arguments:
             return ""
         folder, cluster = os.path.dirname(arguments[-1]), self._last_cluster + 1
         if arguments[-1] not in self.host.files:
@@ -85,10 +93,37 @@ class ScriptedHTCondor(ScriptedCluster):
         for job in jobs:
             self.jobs[job.id] = job
             self._log(job, 0, "Job submitted from host: <127.0.0.1>")
+        if jobs[0].is_watcher:
+            self._start_watcher(jobs[0])
         return f"{jobs[0].id} - {jobs[-1].id}\n"
+
+    def _start_watcher(self, job):
+        self._watcher_job = job
+        if self.has_python:
+            self.change(job, "running")
+            self.watcher = ScriptedWatcher(self.host, f"{job.folder}/watcher.sh", job.id.partition(".")[0])
+            self.watchers_started += 1
+        else:
+            self.end(job.id, 86)
+
+    def end_watcher(self):
+        self.watcher = None
+        self.end(self._watcher_job.id)
+
+    def condor_qedit(self, arguments, _):
+        jobs, pairs = self._selected(arguments, over=False), arguments[arguments.index("-constraint") + 2 :]
+        for job in jobs:
+            for name, text in zip(pairs[::2], pairs[1::2]):
+                job.own["ad"][name] = None if text == "undefined" else json.loads(text)
+        return "Set attribute" if jobs else (1, "", "Queue transaction failed.  No attributes were set.")
+
+    def _reason(self, job):
+        usual = "via condor_hold" if job.state == "held" else "via condor_rm"
+        return f"{job.own.get('reason') or usual} (by user alice)"
 
     def lose_everything(self):
         self.jobs.clear()
+        self.watcher = None
         self._last_cluster = 0
 
     def _log(self, job, event, text):
@@ -99,12 +134,7 @@ class ScriptedHTCondor(ScriptedCluster):
 
     def note_in_file(self, job):
         event, text = _EVENTS[job.state]
-        self._log(job, event, text.format(code=job.exit_code))
-
-    def let_children_run(self, folder):
-        for job in self.users_jobs():
-            if job.folder == folder:
-                job.own["ad"]["PsijReady"] = True
+        self._log(job, event, text.format(code=job.exit_code, reason=self._reason(job)))
 
     def can_start(self, job):
         return job.state == "waiting" and job.own["ad"].get("PsijReady") is not False
@@ -115,8 +145,9 @@ class ScriptedHTCondor(ScriptedCluster):
             **{"ClusterId": cluster, "ProcId": proc, "JobStatus": _STATUS[job.state], "Owner": job.owner},
             **{"QDate": job.submitted, "JobCurrentStartDate": job.started, "EnteredCurrentStatus": job.ended},
             **{"ExitCode": job.exit_code, "NumJobStarts": int(bool(job.started))},
-            **({"HoldReasonCode": 1, "HoldReason": "via condor_hold"} if job.state == "held" else {}),
-            **({"RemoveReason": "via condor_rm (by user alice)"} if job.state == "removed" else {}),
+            **({"HoldReasonCode": 1, "HoldReason": self._reason(job)} if job.state == "held" else {}),
+            **({"RemoveReason": self._reason(job)} if job.state == "removed" else {}),
+            "HoldReasonSubCode": job.own.get("subcode"),
             **job.own["ad"],
         }
         return {name: value for name, value in ad.items() if value is not None}
@@ -150,6 +181,8 @@ class ScriptedHTCondor(ScriptedCluster):
             allowed = job.owner == self.host.identity.user
             lines.append(f"job_{job.id.replace('.', '_')} = {1 if allowed else 5}\n")
             if allowed:
+                options = dict(zip(arguments, arguments[1:]))
+                job.own.update(reason=options.get("-reason"), subcode=int(options.get("-subcode", 0)))
                 self.change(job, state)
         if "-constraint" not in arguments:
             gone = [word for word in arguments[1:] if not any(word.replace(".", "_") in line for line in lines)]

@@ -6,14 +6,16 @@ import re
 import shlex
 
 from support.scripted.cluster import ScriptedCluster, ScriptedJob
+from support.scripted.watcher import ScriptedWatcher
 
 _WORDS = {"waiting": "Waiting", "held": "Hold", "running": "Running", "exited": "Terminated", "removed": "Error"}
+_COMMAND_LINE = f"/proc/{os.getpid()}/cmdline"
 _ONLY_IN_FULL = ("events", "exit_code", "stopTime")
 
 
 class ScriptedOar(ScriptedCluster):
     name = "oar"
-    tools = ("oarsub", "oarstat", "oarhold", "oarresume", "oardel")
+    tools = ("oarsub", "oarstat", "oarhold", "oarresume", "oardel", "bash")
     submit_tool, query_tool, delete_tool = "oarsub", "oarstat", "oardel"
     unknown_id = "999"
     outage = "DB connection error"
@@ -50,12 +52,19 @@ class ScriptedOar(ScriptedCluster):
         if job.state == "running" or (job.is_over and job.started):
             self.host.grow(f"{job.folder}/progress", f"{job.member} {'end' if job.is_over else 'start'}\n")
 
-    def let_children_run(self, folder):
-        self.host.grow(f"{folder}/go", "")
-        self.host.files.pop(f"{folder}/waiting", None)
-        for job in self.users_jobs():
-            if job.folder == folder and job.state == "held" and f"{folder}/held/{job.id}" not in self.host.files:
-                self.change(job, "waiting")
+    def bash(self, arguments, _):
+        program, verb = arguments
+        assert verb == "detach"
+        if not self.has_python:
+            return 86, "", ""
+        self.host.files[_COMMAND_LINE] = program.encode()
+        self.watcher = ScriptedWatcher(self.host, program)
+        self.watchers_started += 1
+        return ""
+
+    def end_watcher(self):
+        self.watcher = None
+        del self.host.files[_COMMAND_LINE]
 
     def resubmit(self, native_id):
         """As after a pre-emption. Gives the new id."""
@@ -95,7 +104,7 @@ class ScriptedOar(ScriptedCluster):
 
     def _request(self, arguments, verb, before, after):
         lines = []
-        for job in (self.jobs[word] for word in arguments):
+        for job in (self.jobs[word] for word in arguments if word != "0"):
             if job.owner != self.host.identity.user:
                 lines.append(f"Cannot {verb} {job.id} : you are not the right user.\n")
             elif job.state != before:

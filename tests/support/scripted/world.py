@@ -7,7 +7,7 @@ from psij import Job, JobAttributes, JobSpec
 from psij_ext import HTCondorExecutor, OARExecutor
 from psij_ext.cli import arguments as command_line
 from psij_ext.cli import main
-from psij_ext.inputs.spec import read_specs
+from psij_ext.inputs.spec import read_specs, throttled
 from psij_ext.operations.find import Selection
 from psij_ext.operations.session import Session
 from psij_ext.schedulers import scheduler_class
@@ -60,11 +60,12 @@ class World:
         while self.threads:
             self.threads.pop(0)()
 
-    def submit_records(self, *specs, token=None):
-        return self.session().submit(read_specs(list(specs or [spec()]), self.settings), token)
+    def submit_records(self, *specs, token=None, max_running=None):
+        requests = read_specs(list(specs or [spec()]), self.settings)
+        return self.session().submit(throttled(requests, max_running), token)
 
-    def submit(self, *specs, token=None):
-        return [record.native_id for record in self.submit_records(*specs, token=token)]
+    def submit(self, *specs, **options):
+        return [record.native_id for record in self.submit_records(*specs, **options)]
 
     def records(self, *ids):
         return self.session().find(Selection(ids)).records

@@ -1,0 +1,259 @@
+"""Decides which children may run and which never will. It acts on nothing itself, and does work only on a change."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import islice
+
+from psij_ext.errors import Error
+from psij_ext.model import Cause, Record, State
+from psij_ext.operations.observe import Observed, Observer
+from psij_ext.operations.retries import Retries
+from psij_ext.schedulers.base import Scheduler
+from psij_ext.schedulers.gates import CLOSED, OPENING, Child
+from psij_ext.workdir.layout import MET
+
+#: Between the clocks of two servers.
+_MOST_SKEW = timedelta(minutes=5)
+
+
+def _verdict(kind: str, parent: Observed) -> bool | str:
+    """True if the condition is met, False if it may yet be, or else why it cannot."""
+    record = parent.record
+    if record.cause == Cause.LOST and record.current_state == State.FAILED:
+        return f"the scheduler no longer knows job {record.native_id}"
+    completed = record.current_state == State.COMPLETED
+    if kind == "after_start" and (parent.has_started or completed):
+        return True
+    if not record.ended:
+        return False
+    if kind in ("after_any", "after_ok" if completed else "after_not_ok"):
+        return True
+    end = "completed" if completed else "did not complete" if parent.has_started else "ended without starting"
+    return f"job {record.native_id} {end}"
+
+
+class _Wait:
+    """The children of one batch that have the same conditions."""
+
+    def __init__(self, first: Child, met: set[str]) -> None:
+        self.record = first.record
+        self.children: dict[str, None] = {}
+        #: By parent: the conditions on it that are not met yet.
+        self.unmet: dict[str, list[str]] = {}
+        for kind, parent in first.conditions:
+            if f"{kind}:{parent}" not in met:
+                self.unmet.setdefault(parent, []).append(kind)
+
+
+class _Throttle:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        #: In order: those that wait only for a place.
+        self.ready: dict[str, None] = {}
+        #: Those whose gates may be open. There are never more than `limit`.
+        self.placed: set[str] = set()
+
+
+class WaitingRoom:
+    def __init__(self, scheduler: Scheduler, observer: Observer) -> None:
+        self._jobs = scheduler.jobs
+        self._workdir = scheduler.workdir
+        self._observer = observer
+        self.children: dict[str, Child] = {}
+        #: How many of them each batch has.
+        self.batches: Counter[str] = Counter()
+        #: The ids of those whose gates are closed.
+        self.gated: set[str] = set()
+        self._wait_of: dict[str, _Wait] = {}
+        self._waits_on: dict[str, set[_Wait]] = {}
+        self._throttles: dict[str, _Throttle] = {}
+        self._throttles_to_review: set[_Throttle] = set()
+        self._newly_met: dict[str, list[str]] = {}
+        # What the watcher is to do, until it says that it has.
+        self.to_open, self.to_close, self.to_cancel = Retries(0.5, 30), Retries(2, 30), Retries(10, 60)
+        self.reasons: dict[str, str] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.gated or self.to_open or self.to_close or self.to_cancel)
+
+    def admit(self, children: Iterable[Child]) -> None:
+        waits: dict[object, _Wait] = {}
+        met: dict[str | None, set[str]] = {}
+        for child in children:
+            native_id, batch = child.record.native_id, child.record.batch
+            if native_id in self.children:
+                continue
+            self.children[native_id] = child
+            self.batches[batch or ""] += 1
+            self._observe(child.record)
+            if child.throttle:
+                throttle = self._throttles.setdefault(child.throttle, _Throttle(child.max_running))
+                if child.gate != CLOSED:
+                    throttle.placed.add(native_id)
+            if child.gate == OPENING:
+                self.to_open.add(native_id)
+            elif child.gate == CLOSED:
+                if batch not in met:
+                    met[batch] = self._stored_met(child)
+                if (key := (batch, child.conditions)) not in waits:
+                    waits[key] = _Wait(child, met[batch])
+                self.gated.add(native_id)
+                self._wait_of[native_id] = waits[key]
+                waits[key].children[native_id] = None
+        for wait in waits.values():
+            for parent in wait.unmet:
+                self._waits_on.setdefault(parent, set()).add(wait)
+                self._observe(Record(parent, State.UNKNOWN))
+            if not wait.unmet:
+                self._let_through(wait)
+
+    def _observe(self, known: Record) -> None:
+        self._observer.follow(known)
+        self._observer.changed[known.native_id] = None  # it may have been followed already
+
+    def _stored_met(self, child: Child) -> set[str]:
+        with suppress(Error):  # the scheduler most likely still knows
+            return set((self._workdir.read(f"{child.record.batch}/{MET}") or "").split("\n")[:-1])
+        return set()
+
+    def review(self) -> None:
+        """Draws the conclusions from what the observer has seen."""
+        changed, self._observer.changed = self._observer.changed, {}
+        for native_id in changed:
+            if job := self._observer.jobs.get(native_id):
+                for wait in list(self._waits_on.get(native_id, ())):
+                    self._review_wait(wait, job)
+                if job.record.ended:
+                    self._dismiss(native_id)
+                elif throttle := self._throttle_of(native_id):
+                    self._throttles_to_review.add(throttle)
+        while self._throttles_to_review:
+            self._fill(self._throttles_to_review.pop())
+        for batch, lines in self._newly_met.items():
+            with suppress(Error):
+                self._workdir.host.append(f"{batch}/{MET}", "".join(dict.fromkeys(lines)))
+        self._newly_met.clear()
+
+    def _review_wait(self, wait: _Wait, parent: Observed) -> None:
+        parent_id = parent.record.native_id
+        for kind in list(wait.unmet[parent_id]):
+            is_impostor = self._came_later(parent.known, wait.record)
+            verdict = f"the scheduler no longer knows job {parent_id}" if is_impostor else _verdict(kind, parent)
+            if isinstance(verdict, str):
+                self.cancel(list(wait.children), f"Its dependency {kind} can never be met: {verdict}.")
+                return
+            if verdict:
+                wait.unmet[parent_id].remove(kind)
+                self._newly_met.setdefault(wait.record.batch or "", []).append(f"{kind}:{parent_id}\n")
+        if not wait.unmet[parent_id]:
+            self._stop_waiting(wait, parent_id)
+        if not wait.unmet:
+            self._let_through(wait)
+
+    def _came_later(self, parent: Record, child: Record) -> bool:
+        """Another server can lose a parent, and give its id away, while the child lives on."""
+        if self._jobs.server_of(parent.native_id) == self._jobs.server_of(child.native_id):
+            return False
+        if not (parent.submission_time and child.submission_time):
+            return False
+        return (
+            datetime.fromisoformat(parent.submission_time) - datetime.fromisoformat(child.submission_time) > _MOST_SKEW
+        )
+
+    def _stop_waiting(self, wait: _Wait, parent_id: str) -> None:
+        del wait.unmet[parent_id]
+        self._waits_on[parent_id].remove(wait)
+        if not self._waits_on[parent_id]:
+            del self._waits_on[parent_id]
+            self._forget_if_unwanted(parent_id)
+
+    def _forget_if_unwanted(self, native_id: str) -> None:
+        if native_id not in self.children and native_id not in self._waits_on:
+            self._observer.forget(native_id)
+
+    def _let_through(self, wait: _Wait) -> None:
+        for native_id in wait.children:
+            del self._wait_of[native_id]
+            if throttle := self._throttle_of(native_id):
+                throttle.ready[native_id] = None
+                self._throttles_to_review.add(throttle)
+            else:
+                self._open(native_id)
+
+    def _open(self, native_id: str) -> None:
+        self.gated.discard(native_id)
+        self.to_open.add(native_id)
+
+    def _throttle_of(self, native_id: str) -> _Throttle | None:
+        child = self.children.get(native_id)
+        return self._throttles.get(child.throttle) if child and child.throttle else None
+
+    def _fill(self, throttle: _Throttle) -> None:
+        """A held job gives up its place only once its gate is closed again, or its release would make one too many."""
+
+        def state(native_id: str) -> str:
+            return self._observer.jobs[native_id].record.current_state
+
+        able = (native_id for native_id in throttle.ready if state(native_id) not in (State.HELD, State.UNKNOWN))
+        for native_id in list(islice(able, max(0, throttle.limit - len(throttle.placed)))):
+            del throttle.ready[native_id]
+            throttle.placed.add(native_id)
+            self._open(native_id)
+        for native_id in throttle.placed:
+            if state(native_id) != State.HELD or not throttle.ready:
+                self.to_close.discard([native_id])
+            elif native_id not in self.to_close and native_id not in self.to_open:
+                self.to_close.add(native_id)
+
+    def opened(self, ids: Iterable[str]) -> None:
+        for native_id in ids:
+            self.to_open.discard([native_id])
+            if throttle := self._throttle_of(native_id):
+                self._throttles_to_review.add(throttle)
+            else:
+                self._dismiss(native_id)
+
+    def closed(self, ids: Iterable[str]) -> None:
+        for native_id in ids:
+            self.to_close.discard([native_id])
+            self.gated.add(native_id)
+            if throttle := self._throttle_of(native_id):
+                throttle.placed.discard(native_id)
+                throttle.ready[native_id] = None
+                self._throttles_to_review.add(throttle)
+
+    def cancel(self, ids: Iterable[str], reason: str) -> None:
+        for native_id in ids:
+            if native_id not in self.reasons:
+                self._stop_queueing(native_id)
+                self.reasons[native_id] = reason
+                self.to_cancel.add(native_id)
+
+    def _stop_queueing(self, native_id: str) -> None:
+        self.to_open.discard([native_id])
+        if throttle := self._throttle_of(native_id):
+            throttle.ready.pop(native_id, None)
+        if wait := self._wait_of.pop(native_id, None):
+            del wait.children[native_id]
+            for parent_id in () if wait.children else list(wait.unmet):
+                self._stop_waiting(wait, parent_id)
+
+    def _dismiss(self, native_id: str) -> None:
+        """For a job that needs nothing more of the watcher."""
+        if native_id not in self.children:
+            return
+        self._stop_queueing(native_id)
+        if throttle := self._throttle_of(native_id):
+            throttle.placed.discard(native_id)
+            self._throttles_to_review.add(throttle)
+        self.gated.discard(native_id)
+        self.to_close.discard([native_id])
+        self.to_cancel.discard([native_id])
+        self.reasons.pop(native_id, None)
+        self.batches[self.children.pop(native_id).record.batch or ""] -= 1
+        self._forget_if_unwanted(native_id)

@@ -1,0 +1,71 @@
+"""What a watcher needs of its scheduler. A child is a job with a gate: it cannot start until that is open."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from psij_ext.model import Record
+
+CLOSED = "closed"
+#: A watcher began to open it, and may have been cut short.
+OPENING = "opening"
+OPEN = "open"
+
+
+class Child(NamedTuple):
+    #: Only what tells it from any other job.
+    record: Record
+    gate: str
+    #: Pairs of a condition and a parent's id.
+    conditions: tuple[tuple[str, str], ...]
+    #: The children with one throttle share `max_running` places.
+    throttle: str | None = None
+    max_running: int = 0
+
+
+class Gates(ABC):
+    """Any call may raise an Error, and is then made again."""
+
+    #: Whoever holds a lock on it is the only watcher of these children.
+    lock_path: str
+    sees_work_directory = True
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Shows submitters that a watcher is at work."""
+
+    @abstractmethod
+    def news(self) -> Sequence[str] | None:
+        """Cheap. The ids of jobs that were acted on; None unless there are such jobs, or may be new children."""
+
+    @abstractmethod
+    def new_children(self) -> list[Child]:
+        """Each is given once. An open one is among them if it may take up a place of a throttle."""
+
+    @abstractmethod
+    def open(self, children: Sequence[Child]) -> Collection[str]:
+        """Leaves a user's hold as it is. Gives the ids of those that it has seen open."""
+
+    @abstractmethod
+    def close(self, children: Sequence[Child]) -> Collection[str]:
+        """Only if they are held. Gives the ids of those that it has seen closed."""
+
+    @abstractmethod
+    def cancel(self, children: Sequence[tuple[Child, str]]) -> None:
+        """Each with the reason that its record is to give."""
+
+    @abstractmethod
+    def report(self, trouble: str | None) -> None:
+        """Has the waiting children's records say what the watcher cannot do, or no longer say so."""
+
+    @abstractmethod
+    def leave(self) -> bool:
+        """For when nothing waits. True if submitters will now start another watcher; False if this one must stay."""
+
+    def follow_up(self) -> None:  # noqa: B027
+        """Is called several times a second."""
+
+    def forget(self, folder: str) -> None:  # noqa: B027
+        """No watcher will need this batch again."""

@@ -1,0 +1,80 @@
+"""What the ads of children and of their watcher say. It is all in the queue, as they may share no disk with us.
+
+A child's gate is a term of its requirements, which no `condor_release` can open.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from psij_ext.model import Request, why_gated
+from psij_ext.schedulers.htcondor import ids, native, states
+from psij_ext.workdir.layout import Workdir
+from psij_ext.workdir.watcher_folder import WatcherFolder
+
+# In a child's ad.
+READY = "PsijReady"
+WATCHED_BY = "PsijWatchedBy"
+AFTER = "PsijAfter"
+THROTTLE, MAX_RUNNING = "PsijThrottle", "PsijMaxRunning"
+WHY_GATED, TROUBLE = "PsijWhyGated", "PsijTrouble"
+
+# In a watcher's ad.
+WATCHES = "PsijWatches"
+#: Submitters set it anew before and after they send children. The watcher leaves only if it is as last seen.
+CALL = "PsijCall"
+#: How it begins before they send.
+COMING = "coming"
+#: HTCondor removes the jobs that this selects when the watcher leaves the queue. The watcher sets it once it is at
+#: work, and clears it before it leaves, so only a watcher that is removed or broken takes its children along.
+ARMED = "OtherJobRemoveRequirements"
+
+#: Seconds for which a slot is kept after a job, so that the next one need not wait for the negotiator.
+KEEP_CLAIM_IDLE = 20
+LIVE = f"JobStatus != {states.REMOVED} && JobStatus != {states.COMPLETED}"
+
+
+def folder_of(workdir: Workdir, schedd: str | None, *, spooled: bool) -> WatcherFolder:
+    return WatcherFolder(workdir.host, workdir.site_folder, f"{schedd or ''} {spooled}")
+
+
+def children_of(key: str, owner: str) -> str:
+    return f'{WATCHED_BY} =?= "{key}" && Owner =?= {native.string(owner)}'
+
+
+def watchers_of(key: str, owner: str) -> str:
+    return f'{WATCHES} =?= "{key}" && Owner =?= {native.string(owner)}'
+
+
+def attributes(request: Request, key: str, throttle: str | None) -> dict[str, str]:
+    """Of a child, as ClassAd expressions."""
+    found = {WATCHED_BY: f'"{key}"', AFTER: f'"{encode(request.dependencies)}"'}
+    if request.max_running:
+        found[THROTTLE], found[MAX_RUNNING] = f'"{throttle}"', str(request.max_running)
+        found[WHY_GATED] = f'"{why_gated(bool(request.dependencies), request.max_running)}"'
+    return found
+
+
+@lru_cache(4)  # the members of an array share theirs
+def encode(conditions: tuple[tuple[str, str], ...]) -> str:
+    """As `after_ok:12.0:99+after_any:13.0:0@schedd`: the first job of a run, and the last one's ProcId."""
+    words = []
+    for kind in dict.fromkeys(kind for kind, _ in conditions):
+        parents = [parent for own, parent in conditions if own == kind]
+        words += [f"{kind}:{parent}" for parent in parents if parent[0] == "#"]  # in a dry run
+        for schedd, jobs in ids.by_schedd(parent for parent in parents if parent[0] != "#").items():
+            words += [ids.join(f"{kind}:{cluster}.{first}:{last}", schedd) for cluster, first, last in ids.runs(jobs)]
+    return "+".join(words)
+
+
+@lru_cache(4)
+def decode(text: str) -> tuple[tuple[str, str], ...]:
+    return tuple(condition for word in text.split("+") if word for condition in _spelt_out(word))
+
+
+def _spelt_out(word: str) -> Iterable[tuple[str, str]]:
+    run, _, schedd = word.partition("@")
+    kind, first, last = run.split(":")
+    for proc in range(ids.proc_of(first), int(last) + 1):
+        yield kind, ids.join(f"{ids.cluster_of(first)}.{proc}", schedd)

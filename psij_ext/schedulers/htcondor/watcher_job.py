@@ -1,0 +1,197 @@
+"""Makes sure that a schedd runs a watcher: a job on the schedd's own machine, as DAGMan is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from psij_ext.clock import Clock
+from psij_ext.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable
+from psij_ext.model import Request
+from psij_ext.schedulers.htcondor import ads, ids, native, render, states, waits
+from psij_ext.schedulers.htcondor.render import SubmitDescription
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings
+from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.workdir.layout import Workdir
+from psij_ext.workdir.watcher_folder import PROGRAM
+from psij_ext.wrapper import watcher
+
+SUBMIT_FILE = "watcher.sub"
+
+_UNIVERSES = ("scheduler", "local")
+#: For the attributes by which a site limits a job's time. It takes the longest that the site accepts.
+_LIFETIMES = (365 * 86400, 7 * 86400)
+_MOST_RESTARTS = 100
+#: The child's commands that say who pays and with which rights, and those of its attributes that only suit itself.
+_SHARED_COMMANDS = (
+    *("accounting_group", "accounting_group_user", "x509userproxy", "use_x509userproxy"),
+    *("use_oauth_services", "use_scitokens", "scitokens_file"),
+)
+_OWN_ATTRIBUTES = ("+request", "+singularity", "+periodic", "+onexit", "+transfer", "+jobnotification", "+allowed")
+_IS_ARMED = f'({waits.ARMED} =!= undefined && {waits.ARMED} =!= "false")'
+
+
+class WatcherJob:
+    """Of the children that go to one schedd."""
+
+    def __init__(
+        self, tools: CondorTools, settings: HTCondorSettings, workdir: Workdir, clock: Clock, child: SubmitDescription
+    ) -> None:
+        self._tools = tools
+        self._settings = settings
+        self._workdir = workdir
+        self._clock = clock
+        self._child = child
+        self._schedd = child.schedd
+        self.folder = waits.folder_of(workdir, child.schedd, spooled=child.spooled)
+        self._own = f"{waits.watchers_of(self.folder.key, workdir.host.identity.user)} && {waits.LIVE}"
+
+    def expect(self, child: Request) -> None:
+        """Before children are sent. Raises Refused, with the cause, if they could have no watcher."""
+        self._ensure(child, waits.COMING)
+
+    def hand_over(self, child: Request) -> None:
+        """Once they are in."""
+        self._ensure(child, "in")
+        if not self._child.spooled:
+            with suppress(Error):  # it would find them a little later
+                self.folder.tell()
+
+    def expect_no_more(self) -> None:
+        with suppress(Error):
+            self._call("none")
+
+    def _call(self, word: str) -> bool:
+        """Whether a watcher has heard it, and so will look at the queue again before it leaves."""
+        at_work = f"{self._own} && {_IS_ARMED} && JobStatus != {states.HELD}"
+        return not self._tools.edit_where(self._schedd, at_work, {waits.CALL: f'"{word} {os.urandom(8).hex()}"'})
+
+    def _ensure(self, child: Request, word: str) -> None:
+        if self._call(word) or self._await_others(word):
+            return
+        causes: list[str] = []
+        for universe in self._universes(causes):
+            try:
+                return self._start(universe, child, word)
+            except TooManyJobs as error:
+                raise Refused(f"there is no room for the watcher of dependencies and throttles: {error}") from None
+            except Refused as error:
+                causes.append(f"in the {universe} universe, {error}")
+        raise Refused(f"dependencies and max_running need a watcher job, and it cannot run: {'; '.join(causes)}")
+
+    def _await_others(self, word: str) -> bool:
+        """There may be one that is held after a crash, one that is starting, or one that is leaving."""
+        found = self._tools.queued_where(self._schedd, self._own, ads.BRIEF)
+        if any(ad["JobStatus"] == states.HELD for ad in found.values()):
+            self._tools.act_where("release", self._schedd, f"{self._own} && {_IS_ARMED}")
+        return bool(found) and self._await_work(word, f"{self._own} && JobStatus != {states.HELD}")
+
+    def _await_work(self, word: str, hopeful: str) -> bool:
+        """Until some watcher hears the call, no job meets `hopeful`, or time is up."""
+        started = self._clock.monotonic()
+        while not self._call(word):
+            waited = self._clock.monotonic() - started
+            if waited > self._settings.command_timeout or not self._tools.queued_where(
+                self._schedd, hopeful, ads.BRIEF
+            ):
+                return self._call(word)
+            self._clock.sleep(min(0.1 + waited / 10, 2))
+        return True
+
+    def _universes(self, causes: list[str]) -> Iterator[str]:
+        rules: dict[str, str] = {}
+        with suppress(Unreachable):
+            rules = self._tools.schedd_configuration(self._schedd, "START_(SCHEDULER|LOCAL)_UNIVERSE")
+        for universe in _UNIVERSES:
+            if rules.get(rule := f"START_{universe.upper()}_UNIVERSE", "").lower() == "false":
+                causes.append(f"the schedd's {rule} is false")
+            else:
+                yield universe
+
+    def _start(self, universe: str, child: Request, word: str) -> None:
+        job = self._submit(universe, child)
+        this = f"{self._own} && ClusterId == {ids.cluster_of(job)}" if job else self._own
+        if self._await_work(word, f"{this} && (JobStatus != {states.HELD} || HoldReasonCode =?= {states.SPOOLING})"):
+            return
+        cause = self._why_not_at_work(job) if job else "it did not start"
+        self._tools.act_where("delete", self._schedd, f"{this} && !{_IS_ARMED}")
+        raise Refused(cause)
+
+    def _why_not_at_work(self, job: str) -> str:
+        ad = self._tools.ad_of(self._schedd, job)
+        if not ad or ad["JobStatus"] == states.IDLE:
+            return f"the schedd did not start it within {self._settings.command_timeout:g} s (command_timeout)"
+        if ad["JobStatus"] == states.COMPLETED and ad.get("ExitCode") == watcher.NO_PYTHON:
+            return "the schedd's machine has no Python 3.9 or later"
+        log = (self._workdir.read(f"{self.folder.path}/log") or "").strip().rpartition("\n")[2]
+        return " ".join(filter(None, ["it did not get to work.", ads.status(ad, self._clock.epoch()).reason, log]))
+
+    def _submit(self, universe: str, child: Request) -> str | None:
+        """Gives the job, unless its id was lost on the way."""
+        post = {"site_folder": self._workdir.site_folder, "schedd": self._schedd, "spooled": self._child.spooled}
+        program = watcher.program(self._workdir.host, self._settings, self._tools.variables_for_watcher(), post)
+        self._workdir.write(self.folder.path, {PROGRAM: program}, atomic=True)
+        commands = {**self._site_demands(child), **self._commands(universe)}
+        limits = self._time_limits()
+        for limit in limits[:-1]:
+            try:
+                return self._send({**commands, **limit})
+            except TooManyJobs:
+                raise
+            except Refused:
+                continue
+        return self._send({**commands, **limits[-1]})
+
+    def _send(self, commands: Mapping[str, str]) -> str | None:
+        self._workdir.write(self.folder.path, {SUBMIT_FILE: render.submit_file([commands])}, atomic=True)
+        try:
+            path = f"{self.folder.path}/{SUBMIT_FILE}"
+            return self._tools.submit(self._schedd, path, 1, spool=self._child.spooled)[0]
+        except Interrupted as error:
+            if self._tools.queued_where(self._schedd, self._own, ads.BRIEF):
+                return None
+            raise error.otherwise(str(error)) from None
+
+    def _time_limits(self) -> list[dict[str, str]]:
+        names = [f"+{name}" for name in self._settings.duration_attributes]
+        as_the_child = {name: value for name in names if (value := self._child.commands.get(name))}
+        return [*(dict.fromkeys(names, str(seconds)) for seconds in _LIFETIMES if names), as_the_child]
+
+    def _site_demands(self, child: Request) -> dict[str, str]:
+        """A site's rules hold for every job, and the child is known to be written for them."""
+        commands = self._child.commands
+        own = native.commands(child.native).keys() & commands.keys()
+        unusual = {key for key in own if key[0] != "+" and key not in native.COMMON}
+        extended = unusual & set(self._tools.extended_commands(self._schedd)) if unusual else ()
+        timing = {f"+{name.lower()}" for name in self._settings.duration_attributes}
+        attributes = [key for key in own if key[0] == "+" and not key.lower().startswith((*_OWN_ATTRIBUTES, *timing))]
+        return {key: commands[key] for key in sorted({*_SHARED_COMMANDS, *extended, *attributes}) if key in commands}
+
+    def _commands(self, universe: str) -> dict[str, str]:
+        script, words = f"{self.folder.path}/{PROGRAM}", ["run", "$(ClusterId)"]
+        # A spooled program is made executable. On a shared disk it stays private, so bash reads it.
+        if self._child.spooled:
+            program = {"executable": script, "initialdir": self.folder.path, "leave_in_queue": "false"}
+        else:
+            program = {"executable": "/bin/bash", "initialdir": "/", "transfer_executable": "false"}
+            words = [script, *words]
+        return {
+            "universe": universe,
+            **program,
+            "arguments": native.arguments(*words),
+            "batch_name": "psij-ext-watcher",
+            "notification": "Never",
+            "request_memory": "64M",
+            "request_disk": "10M",
+            "+Requirements": "true",
+            # A hold brings it back sooner than a plain restart does. 127 says that its program was deleted.
+            "on_exit_hold": f"{_IS_ARMED} && ExitCode =!= 127",
+            "periodic_release": f"HoldReasonCode =!= {states.SPOOLING} && {_IS_ARMED}",
+            "periodic_remove": (
+                f"(NumHolds ?: 0) > {_MOST_RESTARTS}"
+                f" || (!{_IS_ARMED} && JobStatus != {states.RUNNING} && time() - QDate > 3600)"
+            ),
+            "+PsijWatcher": "true",
+            f"+{waits.WATCHES}": f'"{self.folder.key}"',
+        }

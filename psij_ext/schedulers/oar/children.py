@@ -1,0 +1,105 @@
+"""How readers and actions see the jobs that are on hold for a watcher."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from psij_ext.errors import Error, Unreadable
+from psij_ext.model import Origin, Outcome, Record, State, unanswered, why_gated, with_trouble
+from psij_ext.schedulers.gates import OPEN
+from psij_ext.schedulers.oar import first_release, waits
+from psij_ext.schedulers.oar.watcher_process import WatcherProcess
+from psij_ext.workdir.layout import Workdir
+from psij_ext.workdir.watcher_folder import WatcherFolder
+
+#: The key under `native` that has a waiting child's folder.
+_FOLDER_KEY = "psij_gate"
+
+
+def corrected(
+    workdir: Workdir, watcher: WatcherProcess | None, records: Mapping[str, Record], origins: Mapping[str, Origin]
+) -> dict[str, Record]:
+    """The true records of those among these held jobs that wait for a watcher. `watcher` is None in a watcher."""
+    batches: dict[str, dict[str, int]] = {}
+    for native_id, (folder, member) in origins.items():
+        batches.setdefault(folder, {})[native_id] = member
+    reader = _Reader(workdir, watcher)
+    result: dict[str, Record] = {}
+    for folder in _may_have_children(workdir, list(batches)):
+        members = batches[folder]
+        try:
+            reasons = reader.reasons(folder, members)
+        except Unreadable as error:
+            result.update((native_id, unanswered(native_id, error)) for native_id in members)
+            continue
+        for native_id, reason in reasons.items():
+            record = records[native_id]
+            record = record._replace(native={**record.native, _FOLDER_KEY: folder})
+            result[native_id] = record._replace(current_state=State.QUEUED, reason=reason) if reason else record
+    return result
+
+
+def _may_have_children(workdir: Workdir, folders: list[str]) -> list[str]:
+    """One call sorts out the rest."""
+    try:
+        sizes = workdir.host.sizes([f"{f}/{name}" for f in folders for name in (waits.PLAN, first_release.WAITING)])
+    except Unreadable:
+        return folders  # to find out whose trouble it is
+    return [folder for folder, new, old in zip(folders, sizes[::2], sizes[1::2]) if max(new, old) >= 0]
+
+
+class _Reader:
+    def __init__(self, workdir: Workdir, watcher: WatcherProcess | None) -> None:
+        self._workdir = workdir
+        self._watcher = watcher
+        self._troubles: dict[str, str | None] = {}
+
+    def reasons(self, folder: str, members: Mapping[str, int]) -> dict[str, str | None]:
+        """By id, for the children that wait: why, or None if the user holds it as well."""
+        workdir = self._workdir
+        plan = waits.read_plan(workdir, folder)
+        if not plan and self._watcher and first_release.adopt_if_stuck(workdir, folder):
+            plan = waits.read_plan(workdir, folder)
+        if not plan:
+            return first_release.reasons(workdir, folder, members)
+        gates, held = waits.read_gates(workdir, folder), waits.held_members(workdir, folder)
+        waiting = {native_id: member for native_id, member in members.items() if gates.get(member) != OPEN}
+        trouble = self._trouble(folder) if waiting else None
+        texts = [with_trouble(why_gated(bool(own), plan["max_running"]), trouble) for own in plan["conditions"]]
+        return {key: None if member in held else texts[plan["members"][member]] for key, member in waiting.items()}
+
+    def _trouble(self, folder: str) -> str | None:
+        site = folder.rpartition("/")[0]
+        if self._watcher and site not in self._troubles:
+            self._troubles[site] = self._watcher.trouble(folder)
+        return self._troubles.get(site)
+
+
+def by_folder(records: Iterable[Record]) -> dict[str, list[str]]:
+    """The ids of those that wait for a watcher."""
+    groups: dict[str, list[str]] = {}
+    for record in records:
+        if folder := record.native.get(_FOLDER_KEY):
+            groups.setdefault(folder, []).append(record.native_id)
+    return groups
+
+
+def set_hold(workdir: Workdir, folder: str, members: Mapping[str, int], *, held: bool) -> dict[str, Outcome]:
+    """Leaves out those that the watcher has begun to let run. Both sides write and then read, so one sees the other."""
+    if waits.read_plan(workdir, folder):
+        waits.set_holds(workdir, folder, members.values(), held=held)
+        gates = waits.read_gates(workdir, folder)
+        waiting: Sequence[str] = [native_id for native_id, member in members.items() if member not in gates]
+    else:
+        waiting = first_release.set_hold(workdir, folder, list(members), held=held)
+    message = "Held." if held else "Released; it still waits for its dependencies or its turn."
+    return {native_id: Outcome(native_id, "done", message) for native_id in waiting}
+
+
+def tell_watcher(workdir: Workdir, ids: Sequence[str]) -> None:
+    """OAR writes no file when a waiting job is held, released or deleted."""
+    with suppress(Error):  # it would see the change a little later
+        folder = WatcherFolder(workdir.host, workdir.site_folder)
+        if ids and workdir.host.sizes([f"{folder.path}/{waits.AT_WORK}"])[0] >= 0:
+            folder.tell(ids)

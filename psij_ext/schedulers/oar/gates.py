@@ -1,0 +1,207 @@
+"""OAR's part of the watcher."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from psij_ext.clock import Clock
+from psij_ext.errors import Error, Unreachable
+from psij_ext.model import Origin, Outcome, Record, State, iso_time
+from psij_ext.schedulers.base import Submitter
+from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, Child, Gates
+from psij_ext.schedulers.oar import first_release, parse, waits
+from psij_ext.schedulers.oar.resubmissions import Resubmissions
+from psij_ext.schedulers.oar.tools import OarTools
+from psij_ext.text import chunks, one_line
+from psij_ext.workdir.layout import MANIFEST, NOTES, Workdir, marked_at
+from psij_ext.workdir.watcher_folder import WatcherFolder
+
+_HEARTBEAT_SECONDS = 60
+#: A batch with no receipt is looked for in the queue after this long, and given up after that long.
+_SECONDS_TO_SEND, _SECONDS_TO_EXPECT = 10, 120
+#: OAR 2 leaves 5 s between two passes by default, and then sleeps for 10 s unless something wakes it.
+_WAKE_AFTER = (4, 5)
+_IDS_PER_CALL = 1000
+
+
+class OarGates(Gates):
+    def __init__(
+        self, tools: OarTools, resubmissions: Resubmissions, submitter: Submitter[Any], workdir: Workdir, clock: Clock
+    ) -> None:
+        self._tools = tools
+        self._resubmissions = resubmissions
+        self._submitter = submitter
+        self._workdir = workdir
+        self._host = workdir.host
+        self._clock = clock
+        self._folder = WatcherFolder(workdir.host, workdir.site_folder)
+        self._announced = f"{self._folder.path}/{waits.ANNOUNCED}"
+        self._at_work = f"{self._folder.path}/{waits.AT_WORK}"
+        self.lock_path = f"{self._folder.path}/lock"
+        self._known: set[str] = set()
+        #: By mark: since when a batch has been announced, with no jobs to be found.
+        self._expected: dict[str, float] = {}
+        self._trouble = ""
+        self._next_heartbeat = 0.0
+        self._wake_times: set[int] = set()
+
+    def begin(self) -> None:
+        self._workdir.write(self._folder.path, {waits.AT_WORK: f"{os.getpid()}\n{self._trouble}"}, atomic=True)
+        self._next_heartbeat = self._clock.monotonic() + _HEARTBEAT_SECONDS
+
+    def _is_in_charge(self) -> bool:
+        """Once its folder was deleted, the next submit starts another watcher, and this one only sees its own off."""
+        return (self._workdir.read(self._at_work) or "").partition("\n")[0] == str(os.getpid())
+
+    def news(self) -> Sequence[str] | None:
+        return self._folder.take_news() if self._is_in_charge() else None
+
+    def new_children(self) -> list[Child]:
+        marks = set(self._host.names(self._announced)) if self._is_in_charge() else set()
+        self._expected = {mark: self._expected.get(mark, self._clock.monotonic()) for mark in marks - self._known}
+        children: list[Child] = []
+        failure = None
+        for mark in sorted(self._expected):
+            try:
+                children += self._children_of(mark)
+            except Error as error:  # one batch's trouble must not hold up the others
+                failure = error
+        if failure and not children:
+            raise failure
+        return children
+
+    def _children_of(self, mark: str) -> list[Child]:
+        folder, waited = f"{self._workdir.batches}/{mark}", self._clock.monotonic() - self._expected[mark]
+        plan, ids = waits.read_plan(self._workdir, folder), self._workdir.receipt(folder)
+        if plan and ids is None and waited >= _SECONDS_TO_SEND:
+            if self._submitter.is_sending(folder):
+                return []
+            ids = self._submitter.find(folder, None)  # its submitter has died
+        if not (plan and ids):
+            if waited >= _SECONDS_TO_EXPECT or self._host.sizes([f"{folder}/{MANIFEST}"])[0] < 0:
+                self.forget(folder)
+            return []
+        gates, owner = waits.read_gates(self._workdir, folder), self._host.identity.user
+        conditions = [tuple((kind, parent) for kind, parent in own) for own in plan["conditions"]]
+        known = Record("", State.UNKNOWN, owner=owner, submission_time=iso_time(marked_at(folder)))
+        children = [
+            Child(
+                known._replace(native_id=native_id, native=Origin(folder, member).native_fields()),
+                gates.get(member, CLOSED),
+                conditions[plan["members"][member]],
+                plan["throttle"],
+                plan["max_running"] or 0,
+            )
+            for member, native_id in enumerate(ids)
+            if plan["throttle"] or gates.get(member) != OPEN
+        ]
+        self._known.add(mark)
+        del self._expected[mark]
+        if not children:
+            self.forget(folder)
+        return children
+
+    def forget(self, folder: str) -> None:
+        mark = os.path.basename(folder)
+        self._host.remove([f"{self._announced}/{mark}"])
+        self._known.discard(mark)
+        self._expected.pop(mark, None)
+
+    def _states(self, children: Iterable[Child]) -> dict[str, str]:
+        """OAR's word for each, if the job with its id is still the child."""
+        asked = {self._resubmissions.current_id(child.record.native_id): child.record for child in children}
+        jobs = self._tools.jobs(asked, full=not self._tools.is_version_2)  # OAR 3's short record has no command
+        return {
+            record.native_id: jobs[job_id]["state"]
+            for job_id, record in asked.items()
+            if f"/{os.path.basename(record.batch or '')}/" in str(jobs.get(job_id, {}).get("command"))
+        }
+
+    def _request(self, verb: str, ids: Sequence[str]) -> None:
+        outcomes: list[Outcome] = []
+        for some in chunks([self._resubmissions.current_id(native_id) for native_id in ids], _IDS_PER_CALL):
+            outcomes += self._tools.request(verb, some).values()
+        if outcomes and not any(outcome.ok for outcome in outcomes):
+            raise Unreachable(outcomes[0].message)
+
+    def open(self, children: Sequence[Child]) -> Collection[str]:
+        words, to_resume = self._states(children), []
+        opened: list[str] = []
+        for folder, members in _by_folder(child for child in children if child.record.native_id in words).items():
+            begun = waits.read_gates(self._workdir, folder)
+            waits.write_gates(self._workdir, folder, {m: OPENING for m in members.values() if m not in begun})
+            if self._workdir.read(f"{folder}/{first_release.SCRIPT}") is not None:
+                self._workdir.write(folder, {first_release.GO: ""})
+            held = waits.held_members(self._workdir, folder)  # after the write: see children.set_hold
+            done = {key: member for key, member in members.items() if words[key] != "Hold" or member in held}
+            waits.write_gates(self._workdir, folder, dict.fromkeys(done.values(), OPEN))
+            opened += done
+            to_resume += [native_id for native_id in members if native_id not in done]
+        try:
+            self._request("release", to_resume)
+        except Unreachable:
+            if not opened:
+                raise
+        if to_resume and self._tools.is_version_2:
+            self._wake_times.update(math.floor(self._clock.epoch()) + seconds for seconds in _WAKE_AFTER)
+        return opened
+
+    def close(self, children: Sequence[Child]) -> Collection[str]:
+        """If a bare oarresume comes in between, the job's wrapper waits at the closed gate."""
+        words = self._states(children)
+        held = [child for child in children if words.get(child.record.native_id) == "Hold"]
+        for folder, members in _by_folder(held).items():
+            waits.set_holds(self._workdir, folder, members.values(), held=True)
+            waits.write_gates(self._workdir, folder, dict.fromkeys(members.values(), CLOSED))
+        return [child.record.native_id for child in held]
+
+    def cancel(self, children: Sequence[tuple[Child, str]]) -> None:
+        words = self._states(child for child, _ in children)
+        reasons = {child.record.native_id: reason for child, reason in children}
+        live = [child for child, _ in children if words.get(child.record.native_id, "Error") not in parse.FINAL_WORDS]
+        for folder, members in _by_folder(live).items():
+            with suppress(Error):  # without its note, the child is still cancelled
+                self._note(folder, "".join(f"id:{native_id} {reasons[native_id]}\n" for native_id in members))
+        self._request("delete", [child.record.native_id for child in live])
+
+    def _note(self, folder: str, lines: str) -> None:
+        """OAR keeps no reason for a deletion, so a folder that was deleted is made again to hold it."""
+        if self._host.sizes([f"{folder}/{NOTES}"])[0] < 0:
+            self._workdir.write(folder, {NOTES: lines})
+        else:
+            self._host.append(f"{folder}/{NOTES}", lines)
+
+    def report(self, trouble: str | None) -> None:
+        self._trouble, self._next_heartbeat = one_line(trouble or ""), 0
+
+    def follow_up(self) -> None:
+        if due := {moment for moment in self._wake_times if moment <= self._clock.epoch()}:
+            self._wake_times -= due
+            self._tools.wake_server()
+        if self._clock.monotonic() >= self._next_heartbeat and self._is_in_charge():
+            self.begin()
+
+    def leave(self) -> bool:
+        if not self._is_in_charge():
+            return True
+        if self._expected:
+            return False
+        self._host.remove([self._at_work])
+        with suppress(Error):
+            if self._known.issuperset(self._host.names(self._announced)):
+                return True
+        self.begin()
+        return False
+
+
+def _by_folder(children: Iterable[Child]) -> dict[str, dict[str, int]]:
+    """For each batch, the members by id."""
+    groups: dict[str, dict[str, int]] = {}
+    for child in children:
+        if origin := child.record.origin:
+            groups.setdefault(origin.batch, {})[child.record.native_id] = origin.member
+    return groups

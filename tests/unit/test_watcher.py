@@ -1,0 +1,276 @@
+"""The watcher's decisions, and its faults, on the scripted schedulers."""
+
+import random
+
+import pytest
+
+from psij_ext.errors import Refused
+from support.scripted.world import World, spec
+
+ENDS = {
+    "completes": lambda world, parent: world.cluster.run(parent),
+    "fails": lambda world, parent: world.cluster.run(parent, 3),
+    "is deleted": lambda world, parent: world.act("delete", parent),
+}
+
+
+def family(world, kind="after_ok"):
+    (parent,) = world.submit()
+    (child,) = world.submit(spec(**{kind: parent}))
+    world.cluster.watch()
+    return parent, child
+
+
+def opening_tool(world):
+    return "oarresume" if world.name == "oar" else "condor_qedit"
+
+
+def break_tool(world, tool, answer):
+    """Gives the function that mends it."""
+    working = world.host.programs[tool]
+    world.host.programs[tool] = lambda *_: answer
+    return lambda: world.host.programs.update({tool: working})
+
+
+@pytest.mark.parametrize(
+    ("kind", "end", "why_never"),
+    [
+        *[("after_ok", "completes", None), ("after_ok", "fails", "did not complete")],
+        *[("after_ok", "is deleted", "ended without starting"), ("after_not_ok", "completes", "completed")],
+        *[("after_not_ok", "fails", None), ("after_not_ok", "is deleted", None)],
+        *[("after_any", end, None) for end in ENDS],
+        *[("after_start", "completes", None), ("after_start", "fails", None)],
+        ("after_start", "is deleted", "ended without starting"),
+    ],
+)
+def test_each_condition_with_each_end(world, kind, end, why_never):
+    parent, child = family(world, kind)
+    assert world.cluster.able_to_start() == [parent]
+    ENDS[end](world, parent)
+    world.cluster.watch()
+    (record,) = world.records(child)
+    if why_never:
+        assert (record.current_state, record.cause) == ("CANCELED", "dependency")
+        assert f"Its dependency {kind} can never be met: job {parent} {why_never}." in record.reason
+    else:
+        assert (record.current_state, world.cluster.able_to_start()) == ("QUEUED", [child])
+    world.cluster.watch(15)
+    assert not world.cluster.watcher
+
+
+def test_one_watcher_serves_every_submit_and_leaves_with_the_last_child(world):
+    (_, first), (_, second) = family(world), family(world)
+    world.act("delete", first)
+    world.cluster.watch(60)
+    assert world.cluster.watcher and world.cluster.watchers_started == 1
+    world.act("delete", second)
+    world.cluster.watch(15)
+    assert not world.cluster.watcher and not world.paths("/news/")
+
+
+def test_a_submit_that_comes_as_the_watcher_leaves_is_served(world):
+    """It comes before each of the calls with which the watcher leaves."""
+    for number in range(100):
+        world = World(world.name)
+        parent, _ = family(world)
+        world.cluster.run_all()
+        world.submit(spec(after_ok=parent))
+        world.cluster.watch()
+        leaving, late = world.cluster.watcher, []
+
+        def submit_once(words, effect, world=world, parent=parent, leaving=leaving, late=late, number=number):
+            if len(leaving.host.calls) == number + 1:
+                late += world.submit(spec(after_ok=parent))
+            return effect()
+
+        world.clock.sleep(10)
+        leaving.host.calls.clear()
+        with leaving.host.intercepting(submit_once):
+            leaving.process.step()
+        if not late:
+            assert number > 3 and leaving.process.has_left
+            return
+        if leaving.process.has_left and world.cluster.watcher is leaving:
+            world.cluster.end_watcher()
+        world.cluster.run_all()
+        assert world.states(*late) == ["COMPLETED"], number
+    pytest.fail("it never left")
+
+
+def test_a_wait_of_a_day_costs_few_queries(world):
+    parent, child = family(world)
+    world.cluster.start(parent)
+    world.cluster.watch(600)
+    world.cluster.watcher.host.calls.clear()
+    for _ in range(1440):
+        world.cluster.watch(0.1)
+        world.clock.sleep(59.7)
+    assert len(world.cluster.watcher.host.commands(world.cluster.query_tool)) <= 3 * 1440
+    world.cluster.end(parent)
+    world.cluster.watch()
+    assert world.cluster.able_to_start() == [child]
+
+
+def test_an_empty_answer_changes_nothing(world):
+    parent, child = family(world)
+    world.cluster.watcher.restart()
+    mend = break_tool(world, world.cluster.query_tool, "")
+    world.cluster.watch(30)
+    mend()
+    world.cluster.watch(120)
+    assert (world.states(child), world.cluster.able_to_start()) == (["QUEUED"], [parent])
+    world.cluster.run_all()
+    assert world.states(child) == ["COMPLETED"]
+
+
+def test_a_parent_that_stays_unknown_ends_its_child(world):
+    parent, child = family(world)
+    world.cluster.forget(parent)
+    world.cluster.watch(120)
+    (record,) = world.records(child)
+    assert record.current_state == "CANCELED" and f"no longer knows job {parent}" in record.reason
+
+
+def test_a_condition_stays_met_when_its_parent_is_forgotten(world):
+    (first,), (second,) = world.submit(), world.submit()
+    (child,) = world.submit(spec(after_ok=[first, second]))
+    world.cluster.run(first)
+    world.cluster.watch()
+    world.host.remove([world.records(first)[0].batch])
+    world.cluster.forget(first)
+    world.cluster.watcher.restart()
+    world.cluster.watch(120)
+    world.cluster.run_all()
+    assert world.states(child) == ["COMPLETED"]
+
+
+def test_a_command_that_fails_is_tried_again(world):
+    (good, freed), (bad, doomed) = family(world), family(world)
+    menders = [
+        break_tool(world, tool, (1, "", "it is broken")) for tool in (opening_tool(world), world.cluster.delete_tool)
+    ]
+    world.cluster.run(good)
+    world.cluster.run(bad, 1)
+    world.cluster.watch(100)
+    assert (world.states(freed, doomed), world.cluster.able_to_start()) == (["QUEUED"] * 2, [])
+    for mend in menders:
+        mend()
+    world.cluster.watch(70)
+    assert (world.states(doomed), world.cluster.able_to_start()) == (["CANCELED"], [freed])
+
+
+def test_a_child_says_what_its_watcher_cannot_do(world):
+    parent, child = family(world)
+    world.cluster.run(parent)
+    world.cluster.watcher.restart()
+    tool = "oarresume" if world.name == "oar" else "condor_history"
+    mend = break_tool(world, tool, (1, "", "it is broken"))
+    world.cluster.watch(60)
+    mend()
+    assert "Its watcher is in trouble" in (reason := world.records(child)[0].reason) and "it is broken" in reason
+    world.cluster.run_all()
+    assert world.states(child) == ["COMPLETED"]
+
+
+def test_children_end_when_the_work_directory_is_deleted(world):
+    _, child = family(world)
+    world.host.remove([world.scheduler().workdir.root])
+    world.cluster.watch(60)
+    (record,) = world.records(child)
+    assert (record.current_state, record.cause, world.cluster.watcher) == ("CANCELED", "dependency", None)
+    assert "Its work directory was deleted while it waited." in record.reason
+
+
+def test_nothing_goes_in_where_no_watcher_can_run(world):
+    (parent,) = world.submit()
+    world.cluster.has_python = False
+    with pytest.raises(Refused, match="need a watcher .* no Python 3.9"):
+        world.submit(spec(after_ok=parent))
+    assert len(world.cluster.users_jobs()) == len(world.paths("manifest.json")) == 1
+
+
+def test_the_watcher_job_takes_what_the_site_accepts():
+    world = World("htcondor")
+    (parent,) = world.submit()
+
+    def rule(jobs):
+        commands = jobs[0].own["commands"]
+        if commands["universe"] == "scheduler" or int(commands["+MaxRuntime"]) > 10**6:
+            return "SUBMIT_REQUIREMENT says no"
+
+    world.cluster.refusal = rule
+    own = {"accounting_group": "physics", "+Project": '"p"', "+RequestTape": "1", "request_cpus": "8"}
+    world.submit({**spec(), "attributes": {"duration": 60, "custom_attributes": {"after_ok": parent, **own}}})
+    (commands,) = [job.own["commands"] for job in world.cluster.watchers()]
+    assert (commands["universe"], commands["+MaxRuntime"]) == ("local", "604800")
+    assert [key for key in own if key in commands] == ["accounting_group", "+Project"]
+
+
+def test_a_reader_starts_an_oar_watcher_that_has_died():
+    world = World("oar")
+    parent, child = family(world)
+    world.cluster.end_watcher()
+    world.cluster.has_python = False
+    assert "no Python" in world.records(child)[0].reason
+    world.cluster.has_python = True
+    assert world.records(child)[0].reason == "It waits for its dependencies."
+    world.cluster.run_all()
+    assert world.states(parent, child) == ["COMPLETED"] * 2
+
+
+def test_a_reader_on_another_front_end_is_told_of_a_dead_watcher():
+    world = World("oar")
+    _, child = family(world)
+    world.host.identity = world.host.identity._replace(hostname="other")
+    assert world.records(child)[0].reason == "It waits for its dependencies."
+    world.host.seconds_fast = 400  # so its file looks that old
+    assert "run `psij-ext get_info` on login" in world.records(child)[0].reason
+
+
+def test_a_held_member_gives_up_its_place_and_queues_again(world):
+    first, second, third = world.submit(*[spec()] * 3, max_running=1)
+    world.cluster.watch()
+    assert world.cluster.able_to_start() == [first]
+    assert world.records(second)[0].reason == "It waits for its turn: at most 1 run at once."
+    assert world.act("hold", first, second) == ["done"] * 2
+    world.cluster.watch(5)
+    assert world.act("release", first) == ["done"]
+    world.cluster.watch(5)
+    assert (world.cluster.able_to_start(), world.states(first, second)) == ([third], ["QUEUED", "HELD"])
+    world.cluster.run_all()
+    assert world.states(first, second, third) == ["COMPLETED", "HELD", "COMPLETED"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_throttled_graph_under_random_events(world, seed):
+    chance, cluster, limit = random.Random(seed), world.cluster, 1 + seed % 3
+    parents = [chance.sample(range(n), min(n, chance.choice([0, 0, 1, 2]))) for n in range(12)]
+    ids = world.submit(*[spec(after_any=[f"#{n}" for n in own]) for own in parents], max_running=limit)
+
+    def running():
+        return [native_id for native_id in ids if cluster.jobs[native_id].state == "running"]
+
+    def outage():
+        cluster.is_down = True
+        cluster.watch(chance.uniform(1, 20))
+        cluster.is_down = False
+
+    events = [
+        *[lambda: [cluster.start(native_id) for native_id in cluster.able_to_start()[:1]]] * 3,
+        *[lambda: [cluster.end(native_id, chance.choice([0, 1])) for native_id in running()[:1]]] * 2,
+        *[lambda verb=verb: world.act(verb, *chance.sample(ids, 3)) for verb in ("hold", "release")],
+        lambda: cluster.watcher and cluster.watcher.restart(),
+        outage,
+    ]
+    for _ in range(80):
+        chance.choice(events)()
+        cluster.watch(chance.choice([0, 0.1, 2]))
+        free = cluster.able_to_start() + running()
+        assert len(free) <= limit
+        assert all(cluster.jobs[ids[n]].is_over for native_id in free for n in parents[ids.index(native_id)])
+    world.act("release", *ids)
+    for native_id in running():
+        cluster.end(native_id)
+    cluster.watch(60)
+    cluster.run_all()
+    assert len(cluster.runs) == len(set(cluster.runs)) == len(ids)
