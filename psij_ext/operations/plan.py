@@ -48,6 +48,7 @@ class Planner:
                 if len(requests) == 1:
                     raise
                 raise type(error)(f"job {position}: {error}") from None
+        self._parents = {position_in(parent) for plan in self._plans for _, parent in plan.request.dependencies}
         self._depths = self._check_gates()
         for warning in dict.fromkeys(warning for plan in self._plans for warning in plan.request.warnings):
             warn(warning)
@@ -56,7 +57,7 @@ class Planner:
         throttled = [plan for plan in self._plans if plan.request.max_running]
         if len({self.submitter.watcher_of(plan.options) for plan in throttled}) > 1:
             raise Unsupported("max_running: the jobs must all go to one server, and be spooled all or none")
-        if not any(plan.request.dependencies for plan in self._plans):
+        if self._parents <= {None}:
             return {}
         from psij_ext.operations.graph import depths
 
@@ -122,6 +123,7 @@ class Planner:
             for member, plan in enumerate(plans)
         ]
         batch = Batch(folder, requests, [plan.options for plan in plans])
+        batch.has_children = not self._parents.isdisjoint(positions)
         if batch.first.max_running:
             batch.throttle, batch.free_places = self._name, 0 if any(sent) else batch.first.max_running
         return batch

@@ -118,6 +118,8 @@ class Batch(Generic[Options]):
         #: Under `max_running`: a name that all batches of the submit share, and how many may start unwatched.
         self.throttle: str | None = None
         self.free_places = 0
+        #: Later batches of the submit depend on some of its jobs.
+        self.has_children = False
 
     @property
     def first(self) -> Request:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import values
 from psij_ext.model import Request
-from psij_ext.schedulers.htcondor import eventlog, native, placement, policy, states, waits
+from psij_ext.schedulers.htcondor import eventlog, native, placement, policy, states
 from psij_ext.schedulers.htcondor.placement import Placement, PoolFacts
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings, schedd_name, transfer_mode, universe_name
 from psij_ext.workdir import label
@@ -167,8 +167,6 @@ def describe(
         commands["requirements"] += f" && {term}"
     # Without a bound, a removed job that ignores SIGTERM stays in the queue.
     defaults["job_max_vacate_time"] = "30"
-    if request.max_running:
-        defaults["keep_claim_idle"] = str(waits.KEEP_CLAIM_IDLE)
     if "job_ad_information_attrs" not in own and "+JobAdInformationAttrs" not in own:
         defaults.update(eventlog.COMMANDS)
     if mode == "spool":

@@ -312,6 +312,8 @@ def _submit_file(
         "+PsijBatch": [f'"{label.escape(folder)}"'],
         **render.names(batch.requests),
     }
+    if batch.throttle or batch.has_children:
+        defaults["keep_claim_idle"] = [str(waits.KEEP_CLAIM_IDLE)]
     jobs = [options.description.commands for options in batch.options]
     for member, transfer_list in enumerate(carried):
         request, description = batch.requests[member], batch.options[member].description

@@ -24,7 +24,9 @@ _HEARTBEAT_SECONDS = 60
 #: A batch with no receipt is looked for in the queue after this long, and given up after that long.
 _SECONDS_TO_SEND, _SECONDS_TO_EXPECT = 10, 120
 #: OAR 2 leaves 5 s between two passes by default, and then sleeps for 10 s unless something wakes it.
-_WAKE_AFTER = (4, 5)
+#: It counts in whole seconds, from a moment that we know only roughly.
+_WAKE_AFTER = (4, 5, 6)
+_MOST_SECONDS_EARLY = 0.25
 _IDS_PER_CALL = 1000
 
 
@@ -48,6 +50,7 @@ class OarGates(Gates):
         self._trouble = ""
         self._next_heartbeat = 0.0
         self._wake_times: set[int] = set()
+        self._seconds_to_wake = 0.0
 
     def begin(self) -> None:
         self._workdir.write(self._folder.path, {waits.AT_WORK: f"{os.getpid()}\n{self._trouble}"}, atomic=True)
@@ -179,9 +182,13 @@ class OarGates(Gates):
         self._trouble, self._next_heartbeat = one_line(trouble or ""), 0
 
     def follow_up(self) -> None:
-        if due := {moment for moment in self._wake_times if moment <= self._clock.epoch()}:
-            self._wake_times -= due
+        # The command is started so that it reaches the server just as the second begins.
+        if self._wake_times and (pause := min(self._wake_times) - self._seconds_to_wake - self._clock.epoch()) < 0.3:
+            self._clock.sleep(max(0, pause))
+            started = self._clock.epoch()
+            self._wake_times = {moment for moment in self._wake_times if moment > started + self._seconds_to_wake + 0.5}
             self._tools.wake_server()
+            self._seconds_to_wake = min(self._clock.epoch() - started, _MOST_SECONDS_EARLY)
         if self._clock.monotonic() >= self._next_heartbeat and self._is_in_charge():
             self.begin()
 
