@@ -1,4 +1,4 @@
-"""A cached property that is safe across `fork`. Before Python 3.12, the one in functools holds a lock."""
+"""Two caches that functools lacks."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ T = TypeVar("T")
 
 
 class cached_property(Generic[T]):
-    """Two threads may both work the value out; both get the first result."""
+    """Safe across `fork`, as it holds no lock, unlike the one in functools before Python 3.12.
+
+    Two threads may both work the value out; both get the first result.
+    """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
@@ -18,3 +21,15 @@ class cached_property(Generic[T]):
             return self  # type: ignore[return-value]
         value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
         return value
+
+
+def once_for_each_object(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """A cache by identity, for long tuples that many jobs share. To hash one costs as much as to read it."""
+    results: dict[int, tuple[object, T]] = {}
+
+    def cached(argument: object) -> T:
+        if id(argument) not in results:
+            results[id(argument)] = (argument, function(argument))  # kept, so that its id stays its own
+        return results[id(argument)][1]
+
+    return cached

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import BadInput, Refused, Unsupported
 from psij_ext.inputs.spec import position_in
+from psij_ext.lazy import once_for_each_object
 from psij_ext.log import warn
 from psij_ext.model import Record, Request
 from psij_ext.operations.identity import require_answers
@@ -100,25 +102,31 @@ class Planner:
         found = self._jobs.lookup(sorted(parent for parent in parents if position_in(parent) is None), brief=True)
         for records in found.values():
             require_answers(records)
-        for child in children:
+
+        @cache
+        def spelt_out(given: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
             dependencies = set()
-            for kind, parent in child.request.dependencies:
+            for kind, parent in given:
                 if parent in found:
                     dependencies |= {(kind, record.native_id) for record in found[parent]}
                 elif position_in(parent) is None:
                     raise Refused(f"{kind}: the scheduler knows no job {parent}")
                 else:
                     dependencies.add((kind, parent))
-            child.request = child.request._replace(dependencies=tuple(sorted(dependencies)))
+            return tuple(sorted(dependencies))
+
+        for child in children:
+            child.request = child.request._replace(dependencies=spelt_out(child.request.dependencies))
 
     def batch(self, folder: str, positions: Sequence[int], sent: Sequence[Record | None] = ()) -> Batch[Any]:
         """`sent` has, by position, the records of the jobs that are in."""
         plans = [self._plans[position] for position in positions]
+        with_ids = once_for_each_object(lambda dependencies: _with_ids(dependencies, sent))
         requests = [
             plan.request._replace(
                 stdout_path=plan.request.stdout_path or f"{folder}/{member}.out",
                 stderr_path=plan.request.stderr_path or f"{folder}/{member}.err",
-                dependencies=_with_ids(plan.request.dependencies, sent),
+                dependencies=with_ids(plan.request.dependencies),
             )
             for member, plan in enumerate(plans)
         ]

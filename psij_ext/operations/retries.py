@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _GROWTH = 1.5
 
@@ -19,6 +19,9 @@ class Retries:
 
     def __contains__(self, native_id: str) -> bool:
         return native_id in self._plans
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._plans)
 
     def add(self, native_id: str) -> None:
         """The first try is due at once."""

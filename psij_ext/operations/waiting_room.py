@@ -81,6 +81,11 @@ class WaitingRoom:
     def is_idle(self) -> bool:
         return not (self.gated or self.to_open or self.to_close or self.to_cancel)
 
+    def yet_to_start(self) -> list[str]:
+        """Those that still need the watcher to let them run."""
+        opening = [native_id for native_id in self.to_open if not self._observer.jobs[native_id].has_started]
+        return [*self.gated, *opening]
+
     def admit(self, children: Iterable[Child]) -> None:
         waits: dict[object, _Wait] = {}
         met: dict[str | None, set[str]] = {}
@@ -100,7 +105,8 @@ class WaitingRoom:
             elif child.gate == CLOSED:
                 if batch not in met:
                     met[batch] = self._stored_met(child)
-                if (key := (batch, child.conditions)) not in waits:
+                # Equal conditions are one object, which may be too long to compare for each child.
+                if (key := (batch, id(child.conditions))) not in waits:
                     waits[key] = _Wait(child, met[batch])
                 self.gated.add(native_id)
                 self._wait_of[native_id] = waits[key]
@@ -205,9 +211,11 @@ class WaitingRoom:
             throttle.placed.add(native_id)
             self._open(native_id)
         for native_id in throttle.placed:
-            if state(native_id) != State.HELD or not throttle.ready:
-                self.to_close.discard([native_id])
-            elif native_id not in self.to_close and native_id not in self.to_open:
+            if native_id in self.to_close:
+                if state(native_id) not in (State.HELD, State.UNKNOWN):
+                    self.to_close.discard([native_id])
+                    self.to_open.add(native_id)  # a try that seemed to fail may have closed it
+            elif throttle.ready and state(native_id) == State.HELD and native_id not in self.to_open:
                 self.to_close.add(native_id)
 
     def opened(self, ids: Iterable[str]) -> None:

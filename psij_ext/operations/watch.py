@@ -88,17 +88,23 @@ class Watcher:
         for batch in [batch for batch, count in room.batches.items() if not count]:
             self._gates.forget(batch)
             del room.batches[batch]
-        if self._gates.sees_work_directory:
-            sizes = self._host.sizes([f"{batch}/{MANIFEST}" for batch in room.batches])
-            missing = {batch for batch, size in zip(room.batches, sizes) if size < 0}
-            deleted, self._missing_batches = missing & self._missing_batches, missing
-            if deleted:
-                ids = [native_id for native_id in room.gated if room.children[native_id].record.batch in deleted]
-                room.cancel(ids, WORK_DIRECTORY_DELETED)
+        missing = self._missing_among(list(room.batches))
+        deleted, self._missing_batches = missing & self._missing_batches, missing
+        if deleted:
+            ids = [native_id for native_id in room.yet_to_start() if room.children[native_id].record.batch in deleted]
+            room.cancel(ids, WORK_DIRECTORY_DELETED)
+
+    def _missing_among(self, batches: list[str]) -> set[str]:
+        if not (batches and self._gates.sees_work_directory):
+            return set()
+        sizes = self._host.sizes([f"{batch}/{MANIFEST}" for batch in batches])
+        return {batch for batch, size in zip(batches, sizes) if size < 0}
 
     def _open(self) -> None:
-        if ids := self._room.to_open.take_due(self._clock.monotonic()):
-            opened = self._gates.open([self._room.children[native_id] for native_id in ids])
+        due = [self._room.children[native_id] for native_id in self._room.to_open.take_due(self._clock.monotonic())]
+        missing = self._missing_among(list({child.record.batch or "" for child in due}))
+        if children := [child for child in due if child.record.batch not in missing]:
+            opened = self._gates.open(children)
             self._room.opened(opened)
             self._observer.ask_about(opened)
 

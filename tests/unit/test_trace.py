@@ -43,7 +43,8 @@ def test_no_secret_is_traced(world, traced):
     native = {"htcondor": "ec2_user_data", "oar": "import-job-key-inline"}[world.name]
     (parent,) = world.submit({"script": "echo secret-3", "environment": {"KEY": "secret-4"}})
     world.submit(spec("secret-5", after_ok=parent, **{native: "secret-6"}), token="secret-7")
-    commands = [words for words in world.host.calls if words[0] in world.host.programs]
+    calls = world.host.calls + world.cluster.watcher.host.calls
+    commands = [words for words in calls if words[0] in world.host.programs]
     assert len(traced.messages) == len(commands) >= 4
     assert "secret-6" in str(commands) and "secret" not in traced.text
 

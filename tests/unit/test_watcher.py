@@ -1,10 +1,12 @@
 """The watcher's decisions, and its faults, on the scripted schedulers."""
 
 import random
+from unittest.mock import patch
 
 import pytest
 
-from psij_ext.errors import Refused
+from psij_ext.errors import Refused, Unreachable, Unreadable
+from psij_ext.schedulers.htcondor import waits
 from support.scripted.world import World, spec
 
 ENDS = {
@@ -181,6 +183,80 @@ def test_children_end_when_the_work_directory_is_deleted(world):
     assert "Its work directory was deleted while it waited." in record.reason
 
 
+def test_a_child_whose_folder_is_deleted_as_its_parent_ends_says_so(world):
+    (parent,) = world.submit()
+    doomed, other = (world.submit(spec(after_ok=parent))[0] for _ in range(2))
+    world.cluster.watch()
+    world.host.remove([world.records(doomed)[0].batch])
+    world.cluster.run(parent)
+    world.cluster.watch()
+    assert world.cluster.able_to_start() == [other]
+    world.cluster.watch(60)
+    assert "Its work directory was deleted" in world.records(doomed)[0].reason and not world.cluster.watcher
+
+
+def test_on_oar_a_damaged_batch_holds_up_no_other():
+    world = World("oar")
+    (parent,) = world.submit()
+    damaged, other = (world.submit(spec(after_ok=parent))[0] for _ in range(2))
+    world.host.remove([f"{world.records(damaged)[0].batch}/gates"])
+    world.cluster.run(parent)
+    world.cluster.watch(60)
+    assert world.cluster.able_to_start() == [other] and "cannot write" in world.records(damaged)[0].reason
+
+
+def test_a_hold_that_comes_just_as_a_child_is_freed_stays(world):
+    parent, child = family(world)
+    world.cluster.run(parent)
+    while not world.cluster.able_to_start():
+        world.cluster.watch(0.1)
+    assert world.act("hold", child) == ["done"]
+    world.cluster.watch(60)
+    assert world.states(child) == ["HELD"]
+    world.act("release", child)
+    assert world.cluster.able_to_start() == [child]
+
+
+@pytest.mark.parametrize(("tool", "exit_code"), [("condor_release", 0), ("condor_rm", 1)])
+def test_on_htcondor_an_action_that_keeps_failing_is_reported(tool, exit_code):
+    world = World("htcondor")
+    parent, child = family(world)
+    break_tool(world, tool, (1, "", "it is denied"))
+    world.cluster.run(parent, exit_code)
+    world.cluster.watch(60)
+    (record,) = world.records(child)
+    assert record.current_state == "QUEUED" and f"{tool} exited with 1: it is denied" in record.reason
+
+
+def test_the_watcher_stays_for_a_dead_submitter_though_another_came_and_went():
+    world = World("htcondor")
+    parent, _ = family(world)
+    world.cluster.run(parent)
+    late = []
+
+    def die_while_sending(words, effect):
+        if words[0] == "condor_submit":
+            late.append(effect)
+            raise SystemExit
+        return effect()
+
+    with world.host.intercepting(die_while_sending), pytest.raises(SystemExit):
+        world.submit(spec(after_ok=parent), token="key")
+    world.submit(spec(after_ok=parent))
+    world.cluster.watch(30)
+    late[0]()
+    world.cluster.watch(150)
+    assert len(world.cluster.able_to_start()) == 3 and not world.cluster.watcher
+
+
+def test_an_array_after_an_array_shares_one_list_of_parents():
+    world = World("htcondor")
+    cluster = world.submit(*[spec()] * 50)[0].partition(".")[0]
+    with patch.object(waits, "encode", wraps=waits.encode) as encode:
+        world.submit(*[spec(after_ok=cluster)] * 50)
+    assert encode.call_count == 1
+
+
 def test_nothing_goes_in_where_no_watcher_can_run(world):
     (parent,) = world.submit()
     world.cluster.has_python = False
@@ -239,6 +315,44 @@ def test_a_held_member_gives_up_its_place_and_queues_again(world):
     assert (world.cluster.able_to_start(), world.states(first, second)) == ([third], ["QUEUED", "HELD"])
     world.cluster.run_all()
     assert world.states(first, second, third) == ["COMPLETED", "HELD", "COMPLETED"]
+
+
+def test_a_member_whose_gate_was_closed_unseen_is_not_stranded(world):
+    first, second = world.submit(*[spec()] * 2, max_running=1)
+    world.cluster.watch()
+    gates = world.cluster.watcher.process._gates
+    close = gates.close
+
+    def close_and_lose_the_answer(children):
+        close(children)
+        raise Unreachable("the answer was lost")
+
+    with patch.object(gates, "close", close_and_lose_the_answer):
+        world.act("hold", first)
+        world.cluster.watch(1)
+        world.act("release", first)
+        world.cluster.watch(1)
+    world.cluster.run_all()
+    assert world.states(first, second) == ["COMPLETED"] * 2
+
+
+def test_on_oar_a_throttle_holds_while_one_of_its_batches_cannot_be_read():
+    world = World("oar")
+    first, second = world.submit(spec(), spec(project="other"), max_running=1)
+    world.cluster.watch()
+    plan = f"{world.records(first)[0].batch}/waits.json"
+
+    def deny(words, effect):
+        if words == ["read", plan]:
+            raise Unreadable(plan, "the disk does not answer")
+        return effect()
+
+    world.cluster.watcher.restart()
+    with world.cluster.watcher.host.intercepting(deny):
+        world.cluster.watch(20)
+    assert world.cluster.able_to_start() == [first]
+    world.cluster.run_all()
+    assert world.states(first, second) == ["COMPLETED"] * 2
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -150,6 +150,8 @@ def status(ad: Ad, now: float) -> Status:
     code = ad["JobStatus"]
     if code in _PLAIN:
         return Status(_PLAIN[code], _why_waiting(ad, now) if code in states.WAITING else _failed_start(ad))
+    if code == states.HELD and (trouble := _text(ad, "PsijTrouble")) and states.is_wake_up(_text(ad, "HoldReason")):
+        return Status(State.QUEUED, with_trouble("It is being let run.", trouble))
     if code == states.HELD:
         return states.held(integer(ad, "HoldReasonCode"), _text(ad, "HoldReason"))
     if code == states.COMPLETED:

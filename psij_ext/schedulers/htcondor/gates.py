@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_CALLS = 4
 _SECONDS_TO_EXPECT_CHILDREN = 120
 _GATE = ("ClusterId", "ProcId", "JobStatus", "HoldReasonSubCode", waits.READY)
 _CHILD = (*_GATE, "QDate", "PsijBatch", waits.WATCHED_BY, waits.AFTER, waits.THROTTLE, waits.MAX_RUNNING)
-_OWN = ("ClusterId", "ProcId", "JobStatus", waits.CALL, waits.ARMED)
+_OWN = ("ClusterId", "ProcId", "JobStatus", waits.CALL, waits.SENDER, waits.ARMED)
 _IS_CLOSED = f"{waits.READY} =?= false"
 _IS_HELD_BY_US = f"JobStatus == {states.HELD} && HoldReasonSubCode =?= {states.WAKE_UP_SUBCODE}"
 
@@ -52,6 +52,7 @@ class CondorGates(Gates):
         self._known_clusters: set[int] = set()
         #: As of the last listing, with the time at which it was new.
         self._call: tuple[str | None, float] = (None, clock.monotonic())
+        self._expects_children = False
         self._next_look_at_call = 0.0
         self._is_armed = True
 
@@ -95,6 +96,7 @@ class CondorGates(Gates):
         self._known_clusters = {ad["ClusterId"] for ad in listed.values()}
         if own.get(waits.CALL) != self._call[0]:
             self._call = (own.get(waits.CALL), self._clock.monotonic())
+        self._expects_children = bool(own.get(waits.SENDER))
         return [self._child(job, found[job]) for job in sorted(new, key=ids.numbers) if job in found]
 
     def _around(self, jobs: Sequence[str]) -> str:
@@ -119,7 +121,7 @@ class CondorGates(Gates):
         complaints = [
             self._edit(f"{self._children} && {some}", {waits.READY: "true"}) for some in ids.exact_constraints(jobs)
         ]
-        self._tools.act_where("release", self._schedd, f"{self._children} && {_IS_HELD_BY_US}")
+        complaints.append(self._tools.try_where("release", self._schedd, f"{self._children} && {_IS_HELD_BY_US}"))
         opened = self._seen(OPEN, jobs)
         if not opened and (complaint := next(filter(None, complaints), None)):
             raise Unreachable(complaint)
@@ -138,19 +140,26 @@ class CondorGates(Gates):
         by_reason: dict[str, list[Child]] = {}
         for child, reason in children:
             by_reason.setdefault(reason, []).append(child)
-        for reason, own in by_reason.items():
-            for some in ids.exact_constraints(_jobs(own)):
-                self._tools.act_where("delete", self._schedd, f"{self._children} && {some}", "-reason", reason)
+        complaints = [
+            self._tools.try_where("delete", self._schedd, f"{self._children} && {some}", "-reason", reason)
+            for reason, own in by_reason.items()
+            for some in ids.exact_constraints(_jobs(own))
+        ]
+        if complaint := next(filter(None, complaints), None):
+            raise Unreachable(complaint)
 
     def report(self, trouble: str | None) -> None:
-        words = native.string(one_line(trouble).replace("\\", "/")) if trouble else "undefined"
-        self._edit(f"{self._children} && {_IS_CLOSED}", {waits.TROUBLE: words})
+        if trouble:
+            words = native.string(one_line(trouble).replace("\\", "/"))
+            self._edit(f"{self._children} && ({_IS_CLOSED} || ({_IS_HELD_BY_US}))", {waits.TROUBLE: words})
+        else:
+            self._edit(f"{self._children} && {waits.TROUBLE} =!= undefined", {waits.TROUBLE: "undefined"})
 
     def leave(self) -> bool:
         call, heard_at = self._call
         if not self._is_armed:
             return True
-        if (call or "").startswith(waits.COMING) and self._clock.monotonic() - heard_at < _SECONDS_TO_EXPECT_CHILDREN:
+        if self._expects_children and self._clock.monotonic() - heard_at < _SECONDS_TO_EXPECT_CHILDREN:
             return False
         unchanged = f"{waits.CALL} =?= {native.string(call) if call else 'undefined'}"
         return not self._edit(f"{self._this} && {unchanged}", {waits.ARMED: '"false"'})

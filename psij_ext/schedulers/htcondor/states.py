@@ -42,11 +42,15 @@ Hold = tuple[Optional[int], Optional[str]]
 def held(code: int | None, reason: str | None) -> Status:
     if code == SPOOLING:
         return Status(State.QUEUED, "Its input files are being sent to the schedd.")
-    if (reason or "").startswith(WAKE_UP_REASON):
+    if is_wake_up(reason):
         return Status(State.QUEUED)
     if code in HARMLESS_HOLDS:
         return Status(State.HELD, f"Held: {reason}")
     return Status(State.HELD, f"Held by the pool (code {code}): {reason}")
+
+
+def is_wake_up(hold_reason: str | None) -> bool:
+    return (hold_reason or "").startswith(WAKE_UP_REASON)
 
 
 def after_failed_start(cause: str) -> str:

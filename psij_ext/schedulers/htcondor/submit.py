@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import CannotStart, Error, Refused, Unreachable, Unsupported
-from psij_ext.lazy import cached_property
+from psij_ext.lazy import cached_property, once_for_each_object
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
 from psij_ext.schedulers.htcondor import ads, archive, eventlog, ids, native, render, states, transfer, waits
@@ -163,24 +163,25 @@ class CondorSubmitter(Submitter[JobOptions]):
             return []
         shared, places, gates = batch.options[0].description, batch.free_places, []
         key = waits.folder_of(self._workdir, shared.schedd, spooled=shared.spooled).key
+        encode = once_for_each_object(waits.encode)
         for request in self._with_schedds_named(batch.requests) if shared.schedd else batch.requests:
-            gates.append(waits.attributes(request, key, batch.throttle))
+            gates.append(waits.attributes(request, encode(request.dependencies), key, batch.throttle))
             if places and not (request.dependencies or request.hold):
                 gates[-1][waits.READY], places = "true", places - 1
         return gates
 
     def _with_schedds_named(self, requests: Sequence[Request]) -> Sequence[Request]:
         """On the watcher's machine, an id with no schedd would mean another job."""
-        bare = next((p for request in requests for _, p in request.dependencies if "@" not in p and p[0] != "#"), None)
+        bare = min((parent for parent in _parents(requests) if "@" not in parent and parent[0] != "#"), default=None)
         if not bare:
             return requests
         name = (self._tools.ad_of(None, bare) or {}).get("GlobalJobId", "").partition("#")[0]
         if not name:
             raise Refused(f"job {bare} is on another schedd than its child, and that one no longer knows it")
-        return [
-            request._replace(dependencies=tuple((k, p if "@" in p else f"{p}@{name}") for k, p in request.dependencies))
-            for request in requests
-        ]
+        named = once_for_each_object(
+            lambda conditions: tuple((kind, p if "@" in p else f"{p}@{name}") for kind, p in conditions)
+        )
+        return [request._replace(dependencies=named(request.dependencies)) for request in requests]
 
     def _wrappers(self, batch: Batch[JobOptions], requests: Sequence[Request], *, transferred: bool) -> dict[str, str]:
         shared = batch.options[0].description
@@ -211,7 +212,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         shared, path = batch.options[0].description, f"{batch.folder}/{SUBMIT_FILE}"
         if shared.transfer != "no":
             self._workdir.write(f"{batch.folder}/{RETURNED_NOTES}", {})
-        if watcher := self._watcher(shared) if batch.first.is_gated else None:
+        if watcher := self._watcher(shared, batch.folder) if batch.first.is_gated else None:
             watcher.expect(batch.first)
             self._keep_slots_of_parents(batch)
         try:
@@ -222,15 +223,15 @@ class CondorSubmitter(Submitter[JobOptions]):
             raise
         return [ids.join(job, shared.schedd) for job in jobs]
 
-    def _watcher(self, children: SubmitDescription) -> WatcherJob:
+    def _watcher(self, children: SubmitDescription, folder: str) -> WatcherJob:
         from psij_ext.schedulers.htcondor.watcher_job import WatcherJob
 
-        return WatcherJob(self._tools, self._settings, self._workdir, self._clock, children)
+        return WatcherJob(self._tools, self._settings, self._workdir, self._clock, children, folder)
 
     def _keep_slots_of_parents(self, batch: Batch[JobOptions]) -> None:
         """A child then starts without the negotiator. It works only for a parent that has not started yet."""
         schedd = batch.options[0].description.schedd
-        parents = ids.by_schedd({parent for request in batch.requests for _, parent in request.dependencies})
+        parents = ids.by_schedd(_parents(batch.requests))
         ours = f"PsijBatch =!= undefined && Owner =?= {native.string(self._workdir.host.identity.user)}"
         wanted = f"{ours} && KeepClaimIdle =?= undefined && (JobStatus == {states.IDLE} || JobStatus == {states.HELD})"
         for some in ids.exact_constraints(parents.get(schedd, ()))[:1]:
@@ -260,7 +261,7 @@ class CondorSubmitter(Submitter[JobOptions]):
             if shared.spooled and self._lacks_input(shared.schedd, cluster, queued):
                 raise CannotStart("condor_submit was cut short before it had sent the input files")
         if batch.first.is_gated:
-            watcher = self._watcher(shared)
+            watcher = self._watcher(shared, batch.folder)
             if recovered:
                 self._adopt_first_release(batch, shared.schedd, cluster)
             watcher.hand_over(batch.first)
@@ -291,6 +292,11 @@ class CondorSubmitter(Submitter[JobOptions]):
             return []
         entry = f"{archive.index_folder(self._workdir)}/{archive.index_name(native_ids[0])}"
         return [entry] if self._workdir.read(entry) == folder else []
+
+
+def _parents(requests: Sequence[Request]) -> set[str]:
+    lists = {id(request.dependencies): request.dependencies for request in requests}
+    return {parent for conditions in lists.values() for _, parent in conditions}
 
 
 def _runs_in_steps(job: SubmitDescription) -> bool:

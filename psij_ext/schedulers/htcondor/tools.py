@@ -185,6 +185,11 @@ class CondorTools:
         answer = self._run(_ACTIONS[action], schedd, "-long", *options, "-constraint", constraint)
         return replies.action_codes(answer.stdout)
 
+    def try_where(self, action: str, schedd: str | None, constraint: str, *options: str) -> str | None:
+        """Gives HTCondor's complaint if it did not act, as when no job meets the constraint."""
+        answer = self._run(_ACTIONS[action], schedd, *options, "-constraint", constraint)
+        return answer.complaint if answer.code else None
+
     def edit_where(self, schedd: str | None, constraint: str, attributes: Mapping[str, str]) -> str | None:
         """Sets these expressions. Gives HTCondor's complaint if it did not, as when no job meets the constraint."""
         pairs = [word for pair in attributes.items() for word in pair]

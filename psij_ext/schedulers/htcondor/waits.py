@@ -24,8 +24,10 @@ WHY_GATED, TROUBLE = "PsijWhyGated", "PsijTrouble"
 WATCHES = "PsijWatches"
 #: Submitters set it anew before and after they send children. The watcher leaves only if it is as last seen.
 CALL = "PsijCall"
-#: How it begins before they send.
-COMING = "coming"
+#: The mark of a batch that is being sent, and otherwise empty. The watcher stays for it, as its submitter may die.
+SENDER = "PsijSender"
+#: Stands there once two submits have overlapped, so that neither can speak for the other.
+SEVERAL = "several"
 #: HTCondor removes the jobs that this selects when the watcher leaves the queue. The watcher sets it once it is at
 #: work, and clears it before it leaves, so only a watcher that is removed or broken takes its children along.
 ARMED = "OtherJobRemoveRequirements"
@@ -47,16 +49,15 @@ def watchers_of(key: str, owner: str) -> str:
     return f'{WATCHES} =?= "{key}" && Owner =?= {native.string(owner)}'
 
 
-def attributes(request: Request, key: str, throttle: str | None) -> dict[str, str]:
-    """Of a child, as ClassAd expressions."""
-    found = {WATCHED_BY: f'"{key}"', AFTER: f'"{encode(request.dependencies)}"'}
+def attributes(request: Request, after: str, key: str, throttle: str | None) -> dict[str, str]:
+    """Of a child, as ClassAd expressions. `after` has its conditions, encoded."""
+    found = {WATCHED_BY: f'"{key}"', AFTER: f'"{after}"'}
     if request.max_running:
         found[THROTTLE], found[MAX_RUNNING] = f'"{throttle}"', str(request.max_running)
         found[WHY_GATED] = f'"{why_gated(bool(request.dependencies), request.max_running)}"'
     return found
 
 
-@lru_cache(4)  # the members of an array share theirs
 def encode(conditions: tuple[tuple[str, str], ...]) -> str:
     """As `after_ok:12.0:99+after_any:13.0:0@schedd`: the first job of a run, and the last one's ProcId."""
     words = []
@@ -68,7 +69,7 @@ def encode(conditions: tuple[tuple[str, str], ...]) -> str:
     return "+".join(words)
 
 
-@lru_cache(4)
+@lru_cache(4)  # the members of an array share theirs
 def decode(text: str) -> tuple[tuple[str, str], ...]:
     return tuple(condition for word in text.split("+") if word for condition in _spelt_out(word))
 

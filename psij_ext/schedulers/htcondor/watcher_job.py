@@ -36,66 +36,78 @@ class WatcherJob:
     """Of the children that go to one schedd."""
 
     def __init__(
-        self, tools: CondorTools, settings: HTCondorSettings, workdir: Workdir, clock: Clock, child: SubmitDescription
+        self,
+        tools: CondorTools,
+        settings: HTCondorSettings,
+        workdir: Workdir,
+        clock: Clock,
+        child: SubmitDescription,
+        batch: str,
     ) -> None:
         self._tools = tools
         self._settings = settings
         self._workdir = workdir
         self._clock = clock
         self._child = child
+        self._mark = os.path.basename(batch)
         self._schedd = child.schedd
         self.folder = waits.folder_of(workdir, child.schedd, spooled=child.spooled)
         self._own = f"{waits.watchers_of(self.folder.key, workdir.host.identity.user)} && {waits.LIVE}"
 
     def expect(self, child: Request) -> None:
         """Before children are sent. Raises Refused, with the cause, if they could have no watcher."""
-        self._ensure(child, waits.COMING)
+        self._ensure(child, self._mark)
 
     def hand_over(self, child: Request) -> None:
         """Once they are in."""
-        self._ensure(child, "in")
+        self._ensure(child, "")
         if not self._child.spooled:
             with suppress(Error):  # it would find them a little later
                 self.folder.tell()
 
     def expect_no_more(self) -> None:
         with suppress(Error):
-            self._call("none")
+            self._call("")
 
-    def _call(self, word: str) -> bool:
+    def _call(self, sender: str) -> bool:
         """Whether a watcher has heard it, and so will look at the queue again before it leaves."""
         at_work = f"{self._own} && {_IS_ARMED} && JobStatus != {states.HELD}"
-        return not self._tools.edit_where(self._schedd, at_work, {waits.CALL: f'"{word} {os.urandom(8).hex()}"'})
+        alone = " || ".join(f"{waits.SENDER} =?= {value}" for value in ('""', f'"{self._mark}"'))
+        call = f'"{os.urandom(8).hex()}"'
+        return any(
+            not self._tools.edit_where(self._schedd, constraint, {waits.SENDER: f'"{name}"', waits.CALL: call})
+            for constraint, name in ((f"{at_work} && ({alone})", sender), (f"{at_work} && !({alone})", waits.SEVERAL))
+        )
 
-    def _ensure(self, child: Request, word: str) -> None:
-        if self._call(word) or self._await_others(word):
+    def _ensure(self, child: Request, sender: str) -> None:
+        if self._call(sender) or self._await_others(sender):
             return
         causes: list[str] = []
         for universe in self._universes(causes):
             try:
-                return self._start(universe, child, word)
+                return self._start(universe, child, sender)
             except TooManyJobs as error:
                 raise Refused(f"there is no room for the watcher of dependencies and throttles: {error}") from None
             except Refused as error:
                 causes.append(f"in the {universe} universe, {error}")
         raise Refused(f"dependencies and max_running need a watcher job, and it cannot run: {'; '.join(causes)}")
 
-    def _await_others(self, word: str) -> bool:
+    def _await_others(self, sender: str) -> bool:
         """There may be one that is held after a crash, one that is starting, or one that is leaving."""
         found = self._tools.queued_where(self._schedd, self._own, ads.BRIEF)
         if any(ad["JobStatus"] == states.HELD for ad in found.values()):
             self._tools.act_where("release", self._schedd, f"{self._own} && {_IS_ARMED}")
-        return bool(found) and self._await_work(word, f"{self._own} && JobStatus != {states.HELD}")
+        return bool(found) and self._await_work(sender, f"{self._own} && JobStatus != {states.HELD}")
 
-    def _await_work(self, word: str, hopeful: str) -> bool:
+    def _await_work(self, sender: str, hopeful: str) -> bool:
         """Until some watcher hears the call, no job meets `hopeful`, or time is up."""
         started = self._clock.monotonic()
-        while not self._call(word):
+        while not self._call(sender):
             waited = self._clock.monotonic() - started
             if waited > self._settings.command_timeout or not self._tools.queued_where(
                 self._schedd, hopeful, ads.BRIEF
             ):
-                return self._call(word)
+                return self._call(sender)
             self._clock.sleep(min(0.1 + waited / 10, 2))
         return True
 
@@ -109,10 +121,10 @@ class WatcherJob:
             else:
                 yield universe
 
-    def _start(self, universe: str, child: Request, word: str) -> None:
+    def _start(self, universe: str, child: Request, sender: str) -> None:
         job = self._submit(universe, child)
         this = f"{self._own} && ClusterId == {ids.cluster_of(job)}" if job else self._own
-        if self._await_work(word, f"{this} && (JobStatus != {states.HELD} || HoldReasonCode =?= {states.SPOOLING})"):
+        if self._await_work(sender, f"{this} && (JobStatus != {states.HELD} || HoldReasonCode =?= {states.SPOOLING})"):
             return
         cause = self._why_not_at_work(job) if job else "it did not start"
         self._tools.act_where("delete", self._schedd, f"{this} && !{_IS_ARMED}")
@@ -193,5 +205,6 @@ class WatcherJob:
                 f" || (!{_IS_ARMED} && JobStatus != {states.RUNNING} && time() - QDate > 3600)"
             ),
             "+PsijWatcher": "true",
+            f"+{waits.SENDER}": '""',
             f"+{waits.WATCHES}": f'"{self.folder.key}"',
         }

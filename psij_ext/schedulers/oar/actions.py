@@ -53,6 +53,9 @@ class OarActions(Actions):
                 members = {key: origin.member for key in ids if (origin := self._jobs.origins.get(key))}
                 outcomes.update(children.set_hold(self._workdir, folder, members, held=verb == "hold"))
             records = [record for record in records if record.native_id not in outcomes]
+        if verb == "hold":
+            ids = [record.native_id for record in records if record.native_state == "Waiting"]
+            children.note_holds(self._workdir, self._jobs.origins_of(ids).values())
         first_ids = {self._resubmissions.current_id(record.native_id): record.native_id for record in records}
         running = verb == "hold" and any(record.current_state == State.ACTIVE for record in records)
         answers = self._tools.request(verb, list(first_ids), running=running)

@@ -97,6 +97,17 @@ def set_hold(workdir: Workdir, folder: str, members: Mapping[str, int], *, held:
     return {native_id: Outcome(native_id, "done", message) for native_id in waiting}
 
 
+def note_holds(workdir: Workdir, origins: Iterable[Origin]) -> None:
+    """For jobs that OAR is about to hold. A watcher that has just resumed one would take the hold for its own."""
+    batches: dict[str, list[int]] = {}
+    for folder, member in origins:
+        batches.setdefault(folder, []).append(member)
+    for folder in _may_have_children(workdir, list(batches)):
+        with suppress(Error):  # the hold itself matters more
+            gates = waits.read_gates(workdir, folder)
+            waits.set_holds(workdir, folder, [m for m in batches[folder] if gates.get(m) != OPEN], held=True)
+
+
 def tell_watcher(workdir: Workdir, ids: Sequence[str]) -> None:
     """OAR writes no file when a waiting job is held, released or deleted."""
     with suppress(Error):  # it would see the change a little later

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -66,16 +66,22 @@ class OarGates(Gates):
     def new_children(self) -> list[Child]:
         marks = set(self._host.names(self._announced)) if self._is_in_charge() else set()
         self._expected = {mark: self._expected.get(mark, self._clock.monotonic()) for mark in marks - self._known}
-        children: list[Child] = []
+        found: dict[str, list[Child]] = {}
         failure = None
         for mark in sorted(self._expected):
             try:
-                children += self._children_of(mark)
+                found[mark] = self._children_of(mark)
             except Error as error:  # one batch's trouble must not hold up the others
                 failure = error
-        if failure and not children:
+        # But it may have jobs that take up the places of a throttle.
+        found = {mark: own for mark, own in found.items() if own and not (failure and own[0].throttle)}
+        if failure and not found:
             raise failure
-        return children
+        for mark in found:
+            self._known.add(mark)
+            del self._expected[mark]
+        children = (child for own in found.values() for child in own)
+        return sorted(children, key=lambda child: int(child.record.native_id))
 
     def _children_of(self, mark: str) -> list[Child]:
         folder, waited = f"{self._workdir.batches}/{mark}", self._clock.monotonic() - self._expected[mark]
@@ -102,8 +108,6 @@ class OarGates(Gates):
             for member, native_id in enumerate(ids)
             if plan["throttle"] or gates.get(member) != OPEN
         ]
-        self._known.add(mark)
-        del self._expected[mark]
         if not children:
             self.forget(folder)
         return children
@@ -134,24 +138,35 @@ class OarGates(Gates):
     def open(self, children: Sequence[Child]) -> Collection[str]:
         words, to_resume = self._states(children), []
         opened: list[str] = []
+        failure = None
         for folder, members in _by_folder(child for child in children if child.record.native_id in words).items():
-            begun = waits.read_gates(self._workdir, folder)
-            waits.write_gates(self._workdir, folder, {m: OPENING for m in members.values() if m not in begun})
-            if self._workdir.read(f"{folder}/{first_release.SCRIPT}") is not None:
-                self._workdir.write(folder, {first_release.GO: ""})
-            held = waits.held_members(self._workdir, folder)  # after the write: see children.set_hold
-            done = {key: member for key, member in members.items() if words[key] != "Hold" or member in held}
-            waits.write_gates(self._workdir, folder, dict.fromkeys(done.values(), OPEN))
+            try:
+                done = self._mark_open(folder, members, words)
+            except Error as error:
+                failure = error
+                continue
             opened += done
             to_resume += [native_id for native_id in members if native_id not in done]
         try:
             self._request("release", to_resume)
-        except Unreachable:
-            if not opened:
-                raise
+        except Unreachable as error:
+            failure = error
         if to_resume and self._tools.is_version_2:
             self._wake_times.update(math.floor(self._clock.epoch()) + seconds for seconds in _WAKE_AFTER)
+        if failure and not opened:
+            raise failure
         return opened
+
+    def _mark_open(self, folder: str, members: Mapping[str, int], words: Mapping[str, str]) -> Collection[str]:
+        """Gives the ids of those that need no oarresume."""
+        gates = waits.read_gates(self._workdir, folder)
+        waits.write_gates(self._workdir, folder, {m: OPENING for m in members.values() if m not in gates})
+        if self._workdir.read(f"{folder}/{first_release.SCRIPT}") is not None:
+            self._workdir.write(folder, {first_release.GO: ""})
+        held = waits.held_members(self._workdir, folder)  # after the write: see children.set_hold
+        done = {key: m for key, m in members.items() if words[key] != "Hold" or m in held or gates.get(m) == OPEN}
+        waits.write_gates(self._workdir, folder, dict.fromkeys(done.values(), OPEN))
+        return done
 
     def close(self, children: Sequence[Child]) -> Collection[str]:
         """If a bare oarresume comes in between, the job's wrapper waits at the closed gate."""

@@ -118,11 +118,14 @@ class OarJobs(Jobs):
     def _with_dependencies(self, records: dict[str, Record], jobs: dict[str, Job]) -> dict[str, Record]:
         """OAR shows a child that waits for its watcher as held. `jobs` has the full records that are at hand."""
         on_hold = [native_id for native_id, record in records.items() if record.native_state == "Hold"]
-        self._learn_origins([native_id for native_id in on_hold if native_id not in self.origins], jobs)
-        origins = {native_id: origin for native_id in on_hold if (origin := self.origins.get(native_id))}
-        if not origins:
+        if not (origins := self.origins_of(on_hold, jobs)):
             return records
         return {**records, **children.corrected(self._workdir, self.watcher, records, origins)}
+
+    def origins_of(self, ids: Sequence[str], at_hand: dict[str, Job] | None = None) -> dict[str, Origin]:
+        """Of those among these unfinished jobs that are in the user's own batches."""
+        self._learn_origins([native_id for native_id in ids if native_id not in self.origins], at_hand or {})
+        return {native_id: origin for native_id in ids if (origin := self.origins.get(native_id))}
 
     def _learn_origins(self, ids: Sequence[str], at_hand: dict[str, Job]) -> None:
         jobs = {native_id: at_hand[native_id] for native_id in ids if native_id in at_hand}

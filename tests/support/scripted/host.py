@@ -4,6 +4,7 @@ import os
 from contextlib import contextmanager
 
 from psij_ext.clock import Clock
+from psij_ext.errors import StorageError
 from psij_ext.host.base import Identity, OwnHost
 
 USER = "alice"
@@ -101,7 +102,12 @@ class ScriptedHost(OwnHost):
         self._call(["write", *paths], lambda: self.files.update(paths))
 
     def append(self, path, text):
-        self._call(["write", path, "(appended)"], lambda: self.grow(path, text))
+        def add():
+            if path not in self.files:
+                raise StorageError(f"cannot write {path}: No such file or directory")
+            self.grow(path, text)
+
+        self._call(["write", path, "(appended)"], add)
 
     def modified_at(self, path):
         return self._call(["modified_at", path], lambda: self.clock.now - self.seconds_fast)
