@@ -17,6 +17,8 @@ from support.clusters import HTCondorPool
 CHAIN = (3, 30, 45, 8, 70, 3, 0)
 #: Long enough to include the watcher's slowest round of queries.
 WAITING_SECONDS = 330
+#: The pool then heeds condor_reschedule, which DAGMan may use and we do not, and DAGMan accepts a log in /tmp.
+FOR_DAGMAN = "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nDAGMAN_USE_STRICT = 0\n"
 
 
 @contextmanager
@@ -28,8 +30,7 @@ def default_intervals(bed):
         finally:
             bed.cluster.fault("quick-pace")
         return
-    # So that the pool heeds condor_reschedule, which DAGMan may use and we do not.
-    pool = HTCondorPool(bed.folder / "pool", "SEC_DEFAULT_AUTHENTICATION = REQUIRED" + HTCondorPool.default_intervals)
+    pool = HTCondorPool(bed.folder / "pool", FOR_DAGMAN + HTCondorPool.default_intervals)
     try:
         yield Bed(pool, bed.folder)
     finally:

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
-from datetime import datetime
+from datetime import datetime, timezone
 from pathlib import Path
 
 import pytest
@@ -123,7 +123,7 @@ def test_a_throttle_with_a_failed_a_held_and_a_deleted_member(bed):
 @pytest.mark.full_on_oar
 def test_a_member_that_is_held_in_its_turn_gives_it_up(bed):
     script, go = bed.barrier()
-    stuck = bed.spec(start_time=int(time.time()) + 3600)
+    stuck = bed.spec(start_time=datetime.fromtimestamp(int(time.time()) + 3600, timezone.utc).isoformat())
     first, second = bed.cli("submit", "--max-running", "1", stdin=[stuck, bed.spec(script)]).column("native_id")
     eventually(lambda: "turn" not in (bed.info(first)["reason"] or ""))
     bed.cli("hold", "--id", first)

@@ -27,7 +27,7 @@ def over(bed, server, **settings):
 
 def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
     Path("banner").write_text("Maintenance on 12.05\n")
-    # The far side has no Python, and a login script that talks on both streams.
+    # The far side has no Python on its PATH, and a login script that talks on both streams.
     Path("bin").mkdir()
     for program in Path("/usr/bin").iterdir():
         if not program.name.startswith("python"):
@@ -58,6 +58,16 @@ def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
     child = bed.submit("true", *remotely, after_ok=jobs[0].native_id)
     assert bed.cli("wait", "--id", child, *remotely).column("current_state") == ["COMPLETED"]
     assert (server.folder / "log").read_text().count("Accepted publickey") == 1
+
+
+def test_a_child_runs_after_the_link_is_gone(bed, own_sshd):
+    server = own_sshd()
+    over(bed, server)
+    specs = [bed.spec(hold=True), bed.spec("touch $TEST_FOLDER/ran", after_ok="#0")]
+    parent, _ = bed.cli("submit", "--url", server.url, stdin=specs).column("native_id")
+    server.stop()
+    bed.cli("release", "--id", parent)
+    eventually(Path("ran").exists)
 
 
 @pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.full)])
