@@ -63,7 +63,7 @@ def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
 def test_a_child_runs_after_the_link_is_gone(bed, own_sshd):
     server = own_sshd()
     over(bed, server)
-    specs = [bed.spec(hold=True), bed.spec("touch $TEST_FOLDER/ran", after_ok="#0")]
+    specs = [bed.spec(hold=True), bed.spec(f"touch {bed.folder}/ran", after_ok="#0")]
     parent, _ = bed.cli("submit", "--url", server.url, stdin=specs).column("native_id")
     server.stop()
     bed.cli("release", "--id", parent)

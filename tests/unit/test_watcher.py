@@ -205,6 +205,14 @@ def test_on_oar_a_damaged_batch_holds_up_no_other():
     assert world.cluster.able_to_start() == [other] and "cannot write" in world.records(damaged)[0].reason
 
 
+def test_on_oar_a_child_whose_deletion_is_pending_is_not_let_run():
+    world = World("oar")
+    parent, child = family(world)
+    world.cluster.jobs[child].own["events"].append({"type": "FRAG_JOB_REQUEST", "description": "User alice"})
+    world.cluster.run_all()
+    assert world.states(parent, child) == ["COMPLETED", "CANCELED"] and not world.cluster.watcher
+
+
 def test_a_hold_that_comes_just_as_a_child_is_freed_stays(world):
     parent, child = family(world)
     world.cluster.run(parent)

@@ -28,6 +28,8 @@ _SECONDS_TO_SEND, _SECONDS_TO_EXPECT = 10, 120
 _WAKE_AFTER = (4, 5, 6)
 _MOST_SECONDS_EARLY = 0.25
 _IDS_PER_CALL = 1000
+#: For a held job whose deletion the server has yet to act on. If it were resumed, it could run first.
+_LEAVING = "leaving"
 
 
 class OarGates(Gates):
@@ -119,11 +121,15 @@ class OarGates(Gates):
         self._expected.pop(mark, None)
 
     def _states(self, children: Iterable[Child]) -> dict[str, str]:
-        """OAR's word for each, if the job with its id is still the child."""
+        """OAR's word for each, or _LEAVING, if the job with its id is still the child."""
         asked = {self._resubmissions.current_id(child.record.native_id): child.record for child in children}
-        jobs = self._tools.jobs(asked, full=not self._tools.is_version_2)  # OAR 3's short record has no command
+        jobs = self._tools.jobs(asked)
+        held = {job_id: job for job_id, job in jobs.items() if job["state"] == "Hold"}
+        for job_id, events in self._tools.events(key for key, job in held.items() if "events" not in job).items():
+            held[job_id]["events"] = events  # OAR 3 gives them apart
+        leaving = {job_id for job_id, job in held.items() if parse.is_to_be_deleted(job)}
         return {
-            record.native_id: jobs[job_id]["state"]
+            record.native_id: _LEAVING if job_id in leaving else jobs[job_id]["state"]
             for job_id, record in asked.items()
             if f"/{os.path.basename(record.batch or '')}/" in str(jobs.get(job_id, {}).get("command"))
         }
@@ -139,7 +145,10 @@ class OarGates(Gates):
         words, to_resume = self._states(children), []
         opened: list[str] = []
         failure = None
-        for folder, members in _by_folder(child for child in children if child.record.native_id in words).items():
+        staying = [child for child in children if words.get(child.record.native_id, _LEAVING) != _LEAVING]
+        with suppress(Unreachable):  # in case the first request did not reach the server
+            self._request("delete", [native_id for native_id, word in words.items() if word == _LEAVING])
+        for folder, members in _by_folder(staying).items():
             try:
                 done = self._mark_open(folder, members, words)
             except Error as error:
