@@ -144,3 +144,17 @@ def test_a_child_that_went_in_runs_even_if_its_submit_is_never_repeated(name):
         world.cluster.run_all()
         children = world.cluster.users_jobs()[1:]
         assert [job.state for job in children] == ["exited"] * len(world.cluster.runs), where
+
+
+@pytest.mark.parametrize(("database_is_down", "kind"), [(True, "uncertain"), (False, "refused")])
+def test_oar_is_believed_that_a_queue_is_missing_only_while_its_database_answers(database_is_down, kind):
+    world = World("oar")
+
+    def oarsub(*_):
+        world.cluster.is_down = database_is_down
+        return 248, "OAR_JOB_ID=-8\n", "ERROR : The queue default does not exist"
+
+    world.host.programs["oarsub"] = oarsub
+    with pytest.raises(Error, match="queue default does not exist") as raised:
+        world.submit()
+    assert raised.value.kind == kind
