@@ -22,7 +22,8 @@ def printing(*names):
 def without_property(bed, name):
     """oarnodes no longer shows it, and oarsub looks for a column that is not there."""
     bed.replace_tool("oarnodes", f"""real "$@" | sed 's/"{name}"/"other"/g'""")
-    bed.replace_tool("oarsub", f"""real "${{@/\\/{name}=/\\/no_{name}=}}" 2> >(sed 's/no_{name}/{name}/' >&2)""")
+    renamed = f'real "${{@/\\/{name}=/\\/no_{name}=}}"'
+    bed.replace_tool("oarsub", f"set -o pipefail; {{ {renamed} 2>&1 >&3 | sed 's/no_{name}/{name}/' >&2; }} 3>&1")
 
 
 def test_oars_variables_describe_each_job_of_a_batch(bed):
