@@ -4,27 +4,52 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 LOGGER = "psij_ext"
-_DEBUG, _INFO = 10, 20
+_DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40
+
+_speaking = threading.RLock()
+#: Set at exit, to the one thread that may still speak.
+_exiting_thread: int | None = None
+
+
+def _after_fork() -> None:
+    global _speaking
+    _speaking = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def mute_other_threads() -> None:
+    """Python aborts if it shuts down while a daemon thread writes to stderr."""
+    global _exiting_thread
+    _exiting_thread = threading.get_ident()
+    if _speaking.acquire(timeout=2):  # a message that is under way, unless its reader is stuck
+        _speaking.release()
+
+
+@contextmanager
+def _turn_to_speak() -> Iterator[bool]:
+    with _speaking:
+        yield _exiting_thread in (None, threading.get_ident())
 
 
 def warn(message: str) -> None:
-    import logging
-
-    logging.getLogger(LOGGER).warning("%s", message)
+    _log(_WARNING, message)
 
 
 def report_own_fault(message: str) -> None:
     """For an `except` block, whose traceback is logged too."""
-    import logging
-
-    logging.getLogger(LOGGER).exception("a fault in psij-ext itself, please report it: %s", message)
+    _log(_ERROR, f"a fault in psij-ext itself, please report it: {message}", with_traceback=True)
 
 
 def inform(message: str) -> None:
-    _log(_INFO, message)
+    if _logger_takes(_INFO):
+        _log(_INFO, message)
 
 
 def debug_variable_is_set() -> bool:
@@ -36,11 +61,14 @@ def is_tracing() -> bool:
 
 
 def trace(message: str) -> None:
-    _log(_DEBUG, message)
+    if _logger_takes(_DEBUG):
+        _log(_DEBUG, message)
     if debug_variable_is_set() and sys.stderr:
-        with suppress(OSError, ValueError):  # a closed stderr must not fail the command that was traced
-            sys.stderr.write(f"psij-ext: debug: {message}\n")
-            sys.stderr.flush()
+        # A closed stderr must not fail the command that was traced.
+        with _turn_to_speak() as may_speak, suppress(OSError, ValueError):
+            if may_speak:
+                sys.stderr.write(f"psij-ext: debug: {message}\n")
+                sys.stderr.flush()
 
 
 def _logger_takes(level: int) -> bool:
@@ -52,8 +80,9 @@ def _logger_takes(level: int) -> bool:
     return logging.getLogger(LOGGER).isEnabledFor(level)
 
 
-def _log(level: int, message: str) -> None:
-    if _logger_takes(level):
-        import logging
+def _log(level: int, message: str, *, with_traceback: bool = False) -> None:
+    import logging
 
-        logging.getLogger(LOGGER).log(level, "%s", message)
+    with _turn_to_speak() as may_speak:
+        if may_speak:
+            logging.getLogger(LOGGER).log(level, "%s", message, exc_info=with_traceback or None)

@@ -13,7 +13,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from fcntl import fcntl
 
+from psij_ext.log import mute_other_threads
+
 _F_SETPIPE_SZ = 1031  # Python 3.9 has no name for it
+#: A site's wrapper may exit while a filter of its output, such as `>(tee log)`, is still writing.
+_LATE_OUTPUT_SECONDS = 0.5
 
 _children: set[Child] = set()
 # A fork in the middle of a start would inherit the child's ends of its pipes and keep them open.
@@ -34,6 +38,7 @@ os.register_at_fork(
 
 @atexit.register
 def _stop_all() -> None:
+    mute_other_threads()  # their commands are about to fail, and that is no news
     # Pipes too, as Python 3.9 can crash when it finds one open during its own shutdown.
     for child in list(_children):
         child.close()
@@ -88,7 +93,7 @@ class Child:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
             gone = self.process.poll() is not None
-            ready = pipes.poll(0 if gone else min(left, 0.5) * 1000)
+            ready = pipes.poll(min(left, _LATE_OUTPUT_SECONDS if gone else 0.5) * 1000)
             if gone and not ready:
                 return  # something that it left behind holds the pipes
             for pipe, _ in ready:
