@@ -14,23 +14,32 @@ class Error(Exception):
     token: str | None = None
     #: After a batch that went in only in part: an id or None for each job.
     submitted: list[str | None] | None = None
+    #: What a person at the command line should do next.
+    advice = "Please report this."
+
+    def advised(self, advice: str) -> Error:
+        self.advice = advice
+        return self
 
 
 class BadInput(Error, ValueError):
     kind = "bad_input"
     exit_code = 2
+    advice = "See --help for examples."
 
 
 class Unsupported(Error):
     """The scheduler cannot do what was asked."""
 
     kind = "unsupported"
+    advice = "Leave that out, or ask for it in another way."
 
 
 class Refused(Error):
     """The scheduler said no."""
 
     kind = "refused"
+    advice = "Correct the cause, and try again."
 
 
 class TooManyJobs(Refused):
@@ -39,18 +48,21 @@ class TooManyJobs(Refused):
 
 class StorageError(Error):
     kind = "refused"
+    advice = "Make room or mend the permissions there, or set another work_directory."
 
 
 class Unreachable(Error):
     kind = "unreachable"
     exit_code = 3
     transient = True
+    advice = "Try again later, or run `psij-ext doctor`."
 
 
 class Misconfigured(Unreachable):
     """Unreachable until somebody mends the set-up."""
 
     transient = False
+    advice = "Run `psij-ext doctor` to check the set-up."
 
 
 class Unreadable(Unreachable):
@@ -77,6 +89,7 @@ class CannotStart(Unreachable):
 class Uncertain(Error):
     kind = "uncertain"
     exit_code = 4
+    advice = "Look at `psij-ext ls` before you submit again."
 
 
 class Stopped(Uncertain):
@@ -90,3 +103,4 @@ class Stopped(Uncertain):
 class TimedOut(Error):
     kind = "timeout"
     exit_code = 5
+    advice = "Wait again, or see why they wait with `psij-ext ls --explain`."

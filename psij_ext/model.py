@@ -46,6 +46,12 @@ class Cause:
     REMOVED = "removed"
     LOST = "lost"
 
+    ALL = (EXIT, SIGNAL, TIME, MEMORY, HOLD, POLICY, PREEMPTED, NODE, START, DEPENDENCY, REMOVED, LOST)
+
+
+#: In an output path, it stands for the job's id. People write `%jobid%`, which in a JSON spec is only text.
+JOB_ID_IN_PATH = "%psij-job-id%"
+
 
 class Request(NamedTuple):
     """One job to submit, checked, in no scheduler's terms."""
@@ -91,6 +97,9 @@ class Request(NamedTuple):
     email_on: tuple[str, ...] = ()
     comment: str | None = None
     array_index: int | None = None
+    group: str | None = None
+    #: The variables to inherit, if they are not the submitter's present ones.
+    inherited: tuple[tuple[str, str], ...] | None = None
     #: Custom attributes that only the scheduler understands.
     native: Mapping[str, tuple[str, ...]] = _EMPTY
     #: What the user must be told of the spec, such as a part that has no effect.
@@ -134,6 +143,8 @@ OUTPUT_WAITS = "psij_output_waits"
 ID_REUSED = "psij_id_reused"
 #: The scheduler has yet to put it in the queue. The value counts the jobs of its submission that are so.
 UNMADE = "psij_unmade"
+#: It has been sent again. The value is the new job's id.
+RESENT_AS = "psij_resent_as"
 
 
 class Record(NamedTuple):
@@ -172,6 +183,7 @@ class Record(NamedTuple):
     native: Mapping[str, Any] = _EMPTY
     cause: str | None = None
     max_memory: int | None = None
+    group: str | None = None
 
     @property
     def ended(self) -> bool:
@@ -202,6 +214,16 @@ class Record(NamedTuple):
         if self.batch or other.batch:
             return self.batch == other.batch
         return self.submission_time == other.submission_time
+
+    def with_paths(self, stdout: str | None, stderr: str | None) -> Record:
+        """With the output paths of its request."""
+        return self._replace(stdout_path=self._with_own_id(stdout), stderr_path=self._with_own_id(stderr))
+
+    def _with_own_id(self, path: str | None) -> str | None:
+        if not path or JOB_ID_IN_PATH not in path:
+            return path
+        latest_id: str = self.native.get("resubmitted_as", [self.native_id])[-1]
+        return path.replace(JOB_ID_IN_PATH, latest_id.partition("@")[0])
 
     def to_json(self) -> dict[str, Any]:
         return dict(zip(self._fields, self), native=dict(self.native))
@@ -341,7 +363,7 @@ def exited(code: int | None, signal: int | None = None) -> Status:
 
 def out_of_time(limit: int | None) -> Status:
     length = f" of {limit} s" if limit else ""
-    return failed(Cause.TIME, f"The job ran past its time limit{length}: raise attributes.duration.")
+    return failed(Cause.TIME, f"The job ran past its time limit{length}: raise --time, or attributes.duration.")
 
 
 WORK_DIRECTORY_DELETED = "Its work directory was deleted while it waited."
@@ -351,6 +373,10 @@ def why_gated(has_parents: bool, max_running: int | None) -> str:
     if not max_running:
         return "It waits for its dependencies."
     return f"It waits for {'its dependencies and ' if has_parents else ''}its turn: at most {max_running} run at once."
+
+
+def is_why_gated(reason: str | None) -> bool:
+    return (reason or "").startswith(("It waits for its dependencies", "It waits for its turn"))
 
 
 def with_trouble(reason: str, trouble: str | None) -> str:

@@ -21,6 +21,11 @@ def excerpt(value: object) -> str:
     return shown if len(shown) <= 80 else shown[:77] + "..."
 
 
+def some_of(ids: Sequence[object]) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(str, ids[:10])) + (f" and {len(ids) - 10} more" if len(ids) > 10 else "")
+
+
 def unknown(what: str, word: str, known: Iterable[str]) -> BadInput:
     from difflib import get_close_matches
 

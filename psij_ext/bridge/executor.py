@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
-from datetime import datetime
+from datetime import datetime, timedelta
 from os import PathLike
 from typing import Any, ClassVar, Optional, Union
 
@@ -18,17 +18,22 @@ from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
-from psij_ext.errors import Error, Uncertain
-from psij_ext.inputs import values
+from psij_ext.errors import UNKNOWN_ID, BadInput, Error, Refused, Uncertain
+from psij_ext.inputs import selectors, values
+from psij_ext.inputs.attributes import group_name
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.spec import throttled
 from psij_ext.log import inform, warn
-from psij_ext.model import Outcome, Record, Request, UsageRow
+from psij_ext.model import Outcome, Record, Request, State, UsageRow
 from psij_ext.operations import control
 from psij_ext.operations.find import Selection
+from psij_ext.operations.resubmit import Changes
 from psij_ext.operations.session import Session
 from psij_ext.operations.submit import Submission
+from psij_ext.text import some_of
 from psij_ext.usage import export, pseudonyms
+
+States = Union[str, JobState, Iterable[Union[str, JobState]]]
 
 
 def _job_list(name: str, jobs: Iterable[Job]) -> list[Job]:
@@ -37,6 +42,13 @@ def _job_list(name: str, jobs: Iterable[Job]) -> list[Job]:
         if not isinstance(job, Job):
             check_argument(name, job, Job)
     return listed
+
+
+def _words(given: object) -> list[str] | None:
+    """One word or JobState, or several."""
+    if given is None:
+        return None
+    return [str(word) for word in (given if isinstance(given, Iterable) and not isinstance(given, str) else [given])]
 
 
 def _send(submission: Submission, jobs: Sequence[Job], earlier: Submission | None, already_in: dict[int, str]) -> None:
@@ -135,6 +147,74 @@ class SchedulerExecutor(JobExecutor):
             binding.claim([job], self)
         private.set_native_id(job, native_id)
         self._session.follow([(native_id, binding.listener(job))])
+
+    def job(self, native_id: str) -> Job:
+        """A new Job that is attached to this id."""
+        job = Job()
+        self.attach(job, native_id)
+        return job
+
+    def find(
+        self,
+        group: str | None = None,
+        name: str | None = None,
+        state: States | None = None,
+        cause: str | Iterable[str] | None = None,
+        since: datetime | timedelta | str | None = None,
+        owner: str | None = None,
+    ) -> builtins.list[Job]:
+        """Attached jobs, the oldest first. They are your own unless `owner` is given."""
+        with as_psij_exceptions():
+            states = selectors.states(_words(state), "state")
+            selection = Selection(
+                owner=self._session.user if owner is None else values.user_name(owner, "owner"),
+                states=states,
+                group=None if group is None else group_name(group, "group"),
+                name=None if name is None else values.string(name, "name"),
+                causes=selectors.causes(_words(cause), "cause"),
+                since=None if since is None else values.past_time(since, "since"),
+                with_ended=bool(group or cause or since or states.intersection(State.FINAL)),
+            )
+            return self._jobs_of(self._session.find(selection, to_follow=True).records)
+
+    def _jobs_of(self, records: Sequence[Record]) -> builtins.list[Job]:
+        jobs = {Job(None if record.is_unanswered else convert.spec_of(record)): record for record in records}
+        binding.claim([*jobs], self)
+        binding.adopt(jobs, self._session)
+        return [*jobs]
+
+    def logs(self, job: Job, tail: int = 100) -> dict[str, str | None]:
+        """The last lines of the job's stdout and stderr, and their paths."""
+        check_argument("job", job, Job)
+        with as_psij_exceptions():
+            return self._session.logs(self._present_records([job])[0], values.integer(tail, "tail", 0))
+
+    def _present_records(self, jobs: Sequence[Job]) -> builtins.list[Record]:
+        if not all(job.native_id for job in jobs):
+            raise BadInput("a Job was never submitted: submit it first")
+        known = [*self._known(jobs).values()]
+        records = self._session.find_again(known)
+        if gone := [before.native_id for before, record in zip(known, records) if not record]:
+            raise Refused(f"{UNKNOWN_ID}: {some_of(gone)}")
+        return [record for record in records if record]
+
+    def resubmit(
+        self, jobs: Iterable[Job], memory: int | str | None = None, duration: timedelta | float | str | None = None
+    ) -> builtins.list[Job]:
+        """Sends ended jobs again, and gives the successor of each. `memory` and `duration` may be factors, as `2x`."""
+        jobs = _job_list("jobs", jobs)
+        with as_psij_exceptions():
+            changes = Changes.of({"memory": memory, "duration": duration})
+            old = self._present_records(jobs)
+            result = self._session.resubmitter().resubmit(old, {record.native_id for record in old}, changes)
+            records = {sent.previous_id: sent.record for sent in result.jobs if sent.record}
+            earlier = [sent.previous_id for sent in result.jobs if sent.is_old]
+            for previous_id, now in zip(earlier, self._session.find_again([records[key] for key in earlier])):
+                records[previous_id] = now or records[previous_id]
+            successors = dict(zip(records, self._jobs_of([*records.values()])))
+            new_jobs = [successors[self._session.single_id(job.native_id or "")] for job in jobs]
+        self._session.clear_old_files()
+        return new_jobs
 
     def list(self) -> builtins.list[str]:
         with as_psij_exceptions():

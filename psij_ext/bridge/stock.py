@@ -20,11 +20,11 @@ from psij import (
 from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutorConfig
 
 from psij_ext.errors import UNKNOWN_ID, BadInput, Error, Refused, Unreachable, Unsupported
-from psij_ext.model import Cause, Outcome, Record, Request, State
+from psij_ext.model import JOB_ID_IN_PATH, Cause, Outcome, Record, Request, State
 from psij_ext.text import unknown
 
 _PATIENCE = 60
-_NOT_IN_PSIJ = ("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment")
+_NOT_IN_PSIJ = ("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment", "group")
 _STATES = {"QUEUED": State.QUEUED, "COMPLETED": State.COMPLETED, "FAILED": State.FAILED, "CANCELED": State.CANCELED}
 
 
@@ -32,6 +32,8 @@ def _spec(request: Request, executor: str) -> JobSpec:
     for field in _NOT_IN_PSIJ:
         if getattr(request, field) != Request._field_defaults[field]:
             raise Unsupported(f"{field} is not supported by the {executor} executor")
+    if JOB_ID_IN_PATH in f"{request.stdout_path} {request.stderr_path}":
+        raise Unsupported(f"%jobid% in a path is not supported by the {executor} executor")
     attributes = JobAttributes(
         queue_name=request.queue_name, account=request.account, reservation_id=request.reservation_id
     )

@@ -11,12 +11,12 @@ from psij_ext.errors import UNKNOWN_ID
 from psij_ext.model import Outcome
 from psij_ext.operations import control
 from psij_ext.operations.session import Session
+from psij_ext.text import some_of
 
 
 def say_unknown(ids: Sequence[str | None]) -> None:
     if ids:
-        more = f" and {len(ids) - 10} more" if len(ids) > 10 else ""
-        output.say(f"{UNKNOWN_ID}: {', '.join(map(str, ids[:10]))}{more}")
+        output.say(f"{UNKNOWN_ID}: {some_of(ids)}. {output.LIST_THE_JOBS}")
 
 
 def report(options: Namespace, outcomes: Sequence[Outcome]) -> int:
@@ -28,7 +28,10 @@ def report(options: Namespace, outcomes: Sequence[Outcome]) -> int:
 
 
 def _act(session: Session, options: Namespace) -> int:
-    targets = session.targets(read_selection(options, session.check_id))
+    selection = read_selection(options, session)
+    targets = session.targets(selection)
+    if not targets:
+        output.say_if_no_such_group(options)
     if len(targets) > 1 and not options.quiet:
         output.say(control.summary(targets))
     if options.dry_run:

@@ -28,7 +28,7 @@ def _test_job(session: Session, timeout: float, rows: list[dict[str, Any]]) -> d
 def doctor(open_session: Callable[[], Session], options: Namespace) -> int:
     if options.timeout is not None and not options.test_job:
         raise BadInput("--timeout goes with --test-job")
-    timeout = _TEST_JOB_SECONDS if options.timeout is None else values.number(options.timeout, "--timeout")
+    timeout = _TEST_JOB_SECONDS if options.timeout is None else values.time_span(options.timeout, "--timeout")
     try:
         session = open_session()
     except Error as error:

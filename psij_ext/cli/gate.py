@@ -16,15 +16,18 @@ from psij_ext.errors import Refused
 from psij_ext.text import unknown
 
 #: They name another host, or a file on this one.
-_FORBIDDEN = ("url", "config", "file", "plot", "ids_from")
+_FORBIDDEN = ("url", "config", "file", "plot", "ids_from", "each")
 _QUOTED = re.compile(r"\\.|'[^']*'|" r'"(?:\\.|[^"\\])*"', re.DOTALL)
 _SHELL_SYNTAX = frozenset(";&|<>()`\n'\"\\")
 
 
 def _own_options(argv: Sequence[str]) -> Namespace:
     parser = arguments.Parser(prog="psij-ext-gate", description=__doc__, allow_abbrev=False)
+    parser.topic = parser.prog
     parser.add_argument("--version", action="version", version=f"psij-ext {__version__}")
-    parser.add_argument("--allow", metavar="VERB,...", help="all by default; allowing submit is as good as a shell")
+    parser.add_argument(
+        "--allow", metavar="VERB,...", help="all by default; submit, run and resubmit are as good as a shell"
+    )
     parser.add_argument("--config", metavar="FILE", help="the settings for every call")
     options = parser.parse_args(argv)
     options.allow = list(arguments.VERBS) if options.allow is None else options.allow.replace(",", " ").split()
@@ -48,8 +51,10 @@ def admit(command: str, allowed: Sequence[str]) -> Namespace:
     options = arguments.parse(words[1:])
     for name in _FORBIDDEN:
         value = getattr(options, name, None)
-        if value is not None and (name, value) != ("ids_from", "-"):
+        if value is not None and (name, value) not in (("ids_from", "-"), ("each", "-")):
             raise Refused(f"this key may not use --{name.replace('_', '-')}")
+    if options.verb in ("submit", "run") and options.words[:1] not in ([], ["-"]):
+        raise Refused("this key may not name a job script: send it on standard input, as `submit -`")
     if getattr(options, "test_job", False) and "submit" not in allowed:
         raise Refused("this key may not use --test-job, as it may not submit")
     if options.executor and options.executor.lower() not in scheduler_names():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -19,11 +20,16 @@ from psij_ext.operations.session import Session
 from psij_ext.schedulers import scheduler_class
 
 #: The module that has each verb's function. Only that one is imported.
-_HOMES = {"submit": "submit", "wait": "wait", "usage": "usage", **dict.fromkeys(arguments.ACTIONS, "actions")}
+_HOMES = {
+    **{verb: verb for verb in ("submit", "run", "ls", "resubmit", "wait", "logs", "usage")},
+    **dict.fromkeys(arguments.ACTIONS, "actions"),
+}
 
 
 def default_executor(config_file: str | None) -> str:
-    """The only one that the settings speak of, or else the only one that is installed."""
+    """That of PSIJ_EXT_EXECUTOR, else the only one that the settings speak of, else the only one that is installed."""
+    if named := os.environ.get("PSIJ_EXT_EXECUTOR", "").strip():
+        return named
     configured = sorted(configured_schedulers(config_file))
     if len(configured) == 1:
         return configured[0]
@@ -31,7 +37,7 @@ def default_executor(config_file: str | None) -> str:
     installed = [name for name in names if host.which(scheduler_class(name).settings_class.submit_tool)]
     if len(installed) == 1:
         return installed[0]
-    raise BadInput(f"say which scheduler with --executor: {' or '.join(names)}")
+    raise BadInput(f"say which scheduler with --executor or PSIJ_EXT_EXECUTOR: {' or '.join(names)}")
 
 
 def _open_session(options: Namespace) -> Session:
@@ -39,6 +45,21 @@ def _open_session(options: Namespace) -> Session:
 
 
 def run(options: Namespace) -> int:
+    try:
+        return _run(options)
+    except Error as error:
+        # There, stdout is the job's own, a list of ids, or a table for people.
+        if options.verb == "run" or options.format == "ids" or (options.verb, options.format) == ("ls", "table"):
+            output.failure(error, as_json=False)
+            return error.exit_code
+        raise
+
+
+def _run(options: Namespace) -> int:
+    if options.columns is not None:
+        from psij_ext.cli.job_table import columns
+
+        columns(options)  # a slip is told before any query
     options.executor = (options.executor or default_executor(options.config)).lower()
     if options.executor not in scheduler_names():
         from psij_ext.cli import stock

@@ -13,7 +13,6 @@ from psij_ext.inputs import spec, values
 from psij_ext.inputs.files import read_text
 from psij_ext.model import Request
 from psij_ext.operations.session import Session
-from psij_ext.wrapper import jobscript
 
 
 def unmangled(attributes: Mapping[str, object]) -> dict[str, object]:
@@ -78,4 +77,4 @@ def read(session: Session, script: str | None) -> Request:
         request = request._replace(stdout_path="stdout.txt")
     if _is_portal_default(host, request.stderr_path, "stderr.txt"):
         request = request._replace(stderr_path=request.stdout_path)
-    return request._replace(environment={name: jobscript.literal(v) for name, v in request.environment.items()})
+    return request._replace(environment={name: spec.literal(v) for name, v in request.environment.items()})

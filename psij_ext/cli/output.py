@@ -8,13 +8,15 @@ import select
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from psij_ext.errors import Error
 from psij_ext.model import Record
 from psij_ext.text import one_line
+
+LIST_THE_JOBS = "`psij-ext ls` lists your jobs."
 
 _encode = json.JSONEncoder(check_circular=False).encode
 
@@ -53,12 +55,20 @@ def has_no_reader(stream: TextIO) -> bool:
     return bool(pipe.poll(0))
 
 
-def result(options: Namespace, document: list[dict[str, Any]] | dict[str, Any]) -> None:
+def _ids(rows: Iterable[str | None]) -> None:
+    sys.stdout.write("".join(f"{native_id}\n" for native_id in rows if native_id))
+
+
+def result(options: Namespace, document: list[dict[str, Any]] | dict[str, Any], fit: Sequence[str] = ()) -> None:
+    """`fit` names the columns that may be cut, so that a table fits the terminal."""
+    rows = document if isinstance(document, list) else [document]
     with reader_may_be_gone(sys.stdout):
         if options.format == "table":
             from psij_ext.cli import table
 
-            table.show(document if isinstance(document, list) else [document])
+            table.show(rows, fit)
+        elif options.format == "ids":
+            _ids(row["native_id"] for row in rows)
         else:
             json_line(document)
 
@@ -66,9 +76,12 @@ def result(options: Namespace, document: list[dict[str, Any]] | dict[str, Any]) 
 def records(options: Namespace, found: Sequence[Record]) -> None:
     with reader_may_be_gone(sys.stdout):
         if options.format == "table":
-            from psij_ext.cli import table
+            from psij_ext.cli import job_table
 
-            table.show([table.job_row(record) for record in found])
+            job_table.show(options, found)
+            return
+        if options.format == "ids":
+            _ids(record.native_id for record in found)
             return
         # One at a time, as the members of an array may share arguments that are too long to copy for all.
         sys.stdout.write("[")
@@ -82,21 +95,27 @@ def say(message: str) -> None:
         print(f"psij-ext: {one_line(message)}", file=sys.stderr)
 
 
+def say_if_no_such_group(options: Namespace) -> None:
+    """For an empty selection, which a slip in the name would give too."""
+    if options.group and not (options.quiet or options.state or options.cause or options.name):
+        say(f"no job of the group {options.group} is found: `psij-ext ls --summary --since 30d` lists your groups")
+
+
 class CutShort(Error):
     """An error after rows were printed, where a JSON document would corrupt them."""
 
     def __init__(self, cause: Error) -> None:
         super().__init__(str(cause) if "incomplete" in str(cause) else f"the export is incomplete: {cause}")
-        self.exit_code = cause.exit_code
+        self.exit_code, self.advice = cause.exit_code, cause.advice
 
 
-def failure(error: Error) -> None:
+def failure(error: Error, *, as_json: bool = True) -> None:
     details = {name: value for name in ("token", "submitted") if (value := getattr(error, name))}
     message = str(error)
     if error.token:
         message += f"; repeat it only with --token {error.token}"
-    say(message)
-    if not isinstance(error, CutShort):
+    say(message if error.token else f"{message}{'' if message.endswith(tuple('.?!')) else '.'} {error.advice}")
+    if as_json and not isinstance(error, CutShort):
         with reader_may_be_gone(sys.stdout):
             json_line({"error": {"kind": error.kind, "message": message, **details}})
 
@@ -116,10 +135,16 @@ class Progress:
 
     def _draw(self, text: str) -> None:
         if self.shown:
-            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+            # A line that wraps could not be drawn over.
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            print(f"\r\x1b[K{text[: width - 1]}", end="", file=sys.stderr, flush=True)
 
-    def bar(self, done: int, total: int) -> None:
-        self._draw(f"[{'#' * (30 * done // max(total, 1)):<30}] {done}/{total}")
+    def bar(self, done: int, total: int, detail: str = "") -> None:
+        self._draw(f"[{'#' * (30 * done // max(total, 1)):<30}] {done}/{total} {detail}".rstrip())
+
+    def say(self, message: str) -> None:
+        self._draw("")
+        say(message)
 
     def count(self, done: int, what: str) -> None:
         if time.monotonic() >= self._next_draw:

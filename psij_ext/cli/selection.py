@@ -1,19 +1,22 @@
-"""The selectors: --id, --ids-from, --owner and --state."""
+"""The selectors: ids, --ids-from, --owner, --state, --group, --name, --cause and --since."""
 
 from __future__ import annotations
 
 import json
 import re
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Callable
 
 from psij_ext.errors import BadInput
-from psij_ext.inputs import values
+from psij_ext.inputs import selectors, values
+from psij_ext.inputs.attributes import group_name
 from psij_ext.inputs.files import read_text
-from psij_ext.model import State
 from psij_ext.operations.find import Selection
-from psij_ext.text import unknown
+from psij_ext.operations.session import Session
 
+#: With no ids, these take your own jobs, with those that ended in the last day.
+_FOR_CAMPAIGNS = ("ls", "resubmit")
 MAX_IDS = 200_000
 
 
@@ -33,10 +36,10 @@ def _listed_ids(text: str) -> list[str]:
 
 
 def given_ids(options: Namespace) -> list[str] | None:
-    """None if neither option is there."""
-    if options.id is None and options.ids_from is None:
+    """None if they are given in none of the three ways."""
+    if options.id is None and options.ids_from is None and not options.words:
         return None
-    ids = [word for given in options.id or () for word in given.replace(",", " ").split()]
+    ids = [word for given in (*(options.id or ()), *options.words) for word in given.replace(",", " ").split()]
     if options.ids_from is not None:
         ids += _listed_ids(read_text(options.ids_from, f"the list of ids {options.ids_from}"))
     if len(ids) > MAX_IDS:
@@ -44,23 +47,40 @@ def given_ids(options: Namespace) -> list[str] | None:
     return ids
 
 
-def _states(given: list[str] | None) -> set[str]:
-    states = {word.upper().replace("CANCELLED", "CANCELED") for word in values.words(given or [], "--state")}
-    if given and not states:
-        raise BadInput("--state names no state")
-    if unknown_states := states - set(State.ALL):
-        raise unknown("state", min(unknown_states), map(str.lower, State.ALL))
-    return states
+def _is_own_by_default(options: Namespace, ids: Sequence[str] | None) -> bool:
+    """A job that is named by its id is shown whoever owns it."""
+    by_label = any(given is not None for given in (options.group, options.name, options.cause))
+    return by_label or (ids is None and options.verb in _FOR_CAMPAIGNS)
 
 
-def read_selection(options: Namespace, check_id: Callable[[str], str]) -> Selection:
+def read_selection(options: Namespace, session: Session) -> Selection:
+    selection = read_plain_selection(options, session.check_id)
+    ids = selection.ids
+    group = None if options.group is None else group_name(options.group, "--group")
+    causes = selectors.causes(options.cause, "--cause")
+    since = options.since
+    if since is None and options.verb in _FOR_CAMPAIGNS and ids is None and not group:
+        since = "1d"
+    return selection._replace(
+        owner=selection.owner or (session.user if _is_own_by_default(options, ids) else None),
+        group=group,
+        name=None if options.name is None else values.short(options.name, "--name"),
+        causes=causes,
+        since=None if since is None else values.past_time(since, "--since"),
+        with_ended=bool(group or causes or since or options.verb in _FOR_CAMPAIGNS),
+    )
+
+
+def read_plain_selection(options: Namespace, check_id: Callable[[str], str]) -> Selection:
+    """By id, owner and state, which any executor can serve."""
     given = given_ids(options)
     ids = None if given is None else [check_id(text) for text in given]
     owner = None if options.owner is None else values.user_name(options.owner, "--owner")
-    states = _states(options.state)
+    states = selectors.states(options.state, "--state")
+    by_label = (options.group, options.name, options.cause, options.since)
     if options.verb == "get_info":
         if not ids and options.ids_from is None:
             ids = None  # `--id=` is how a portal asks for all jobs
-    elif ids is None and not owner and not states:
-        raise BadInput("say which jobs, with --id, --ids-from, --owner or --state")
+    elif options.verb != "ls" and ids is None and not (owner or states) and by_label == (None,) * len(by_label):
+        raise BadInput("say which jobs, with ids, --ids-from, --group, --name, --state, --cause or --owner")
     return Selection(ids, owner, states)

@@ -5,19 +5,28 @@ from __future__ import annotations
 from argparse import Namespace
 
 from psij_ext.cli import actions, output
-from psij_ext.cli.selection import read_selection
-from psij_ext.cli.submit import read_requests
+from psij_ext.cli.job_input import JobInput
+from psij_ext.cli.selection import read_plain_selection
 from psij_ext.errors import Unsupported
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
 from psij_ext.model import State
 
 _VERBS = ("submit", "get_info", "delete")
-_NOT_OFFERED = ("url", "config", "token", "array", "max_running", "dry_run", "owner")
+_NOT_OFFERED = (
+    *("url", "config", "token", "array", "each", "max_running", "dry_run"),
+    *("owner", "group", "name", "cause", "since", "explain"),
+)
 
 
 def _check_id(text: str) -> str:
     return values.matching(text, "a job id", r"[0-9A-Za-z][\w.\[\]@:+-]{0,254}", "an id that the executor gave")
+
+
+def _is_given(options: Namespace, option: str) -> bool:
+    """An empty selector counts, or it would select every job."""
+    value = getattr(options, option, None)
+    return value is not None if option in ("group", "name", "since") else bool(value)
 
 
 def run(options: Namespace) -> int:
@@ -28,20 +37,20 @@ def run(options: Namespace) -> int:
         raise Unsupported(f"--executor {name} needs PSI/J itself: pip install psij-python") from None
     executor = StockExecutor(name)
     asked = [options.verb] if options.verb not in _VERBS else []
-    asked += [f"--{option.replace('_', '-')}" for option in _NOT_OFFERED if getattr(options, option, None)]
+    asked += [f"--{option.replace('_', '-')}" for option in _NOT_OFFERED if _is_given(options, option)]
     if asked:
         raise Unsupported(f"{asked[0]} is not supported by the {name} executor")
 
     if options.verb == "submit":
         settings = type("StockSettings", (Settings,), {"scheduler": name})()
-        records = executor.submit(read_requests(options, settings), wait=options.wait)
+        records = executor.submit(JobInput(options, settings).requests, wait=options.wait)
         if not options.wait:
             output.result(options, [{"native_id": record.native_id} for record in records])
             return 0
         output.records(options, records)
         return 0 if all(record.current_state == State.COMPLETED for record in records) else 1
 
-    selection = read_selection(options, _check_id)
+    selection = read_plain_selection(options, _check_id)
     if options.verb == "get_info":
         ids = executor.list_ids() if selection.ids is None else selection.ids
         output.records(options, [record for record in executor.records(ids).values() if selection.admits(record)])

@@ -9,26 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from psij_ext.cli import output
+from psij_ext.cli.job_input import JobInput
 from psij_ext.cli.signals import Signalled, signals_as_interrupts
-from psij_ext.errors import BadInput, Error, Refused, Stopped, Uncertain
-from psij_ext.inputs import spec
-from psij_ext.inputs.files import read_text
-from psij_ext.inputs.settings import Settings
-from psij_ext.model import ID_REUSED, Record, Request
+from psij_ext.errors import Error, Refused, Stopped, Uncertain
+from psij_ext.model import ID_REUSED, Record
 from psij_ext.operations.session import Session
 from psij_ext.operations.submit import Submission
-
-
-def read_requests(options: Namespace, settings: Settings) -> list[Request]:
-    if options.command:
-        document: object = {"executable": options.command[0], "arguments": options.command[1:]}
-    elif options.command is not None or not sys.stdin or sys.stdin.isatty():
-        raise BadInput("give a job spec on standard input, or a command after --")
-    else:
-        document = spec.parse_json(read_text("-", "the spec"))
-    requests = spec.read_specs(document, settings)
-    requests = spec.throttled(requests, options.max_running)
-    return requests if options.array is None else spec.expand_array(requests, options.array)
 
 
 def clear_old_files(session: Session) -> None:
@@ -75,17 +61,18 @@ def _say_ids(records: Sequence[Record]) -> None:
 
 
 def submit(session: Session, options: Namespace) -> int:
-    requests = read_requests(options, session.settings)
+    given = JobInput(options, session.settings)
+    requests = given.requests
     if options.dry_run:
         rendered = session.render(requests)
         if options.format == "table":
             from psij_ext.cli import table
 
             table.show_text(f"{len(requests)} to submit", rendered)
-        else:
+        elif options.format == "json":
             output.json_line({"jobs": len(requests), "rendered": rendered})
         return 0
-    submission, code = session.submission(requests, options.token), 0
+    submission, code = session.submission(requests, options.token, given.as_first_release()), 0
     with signals_as_interrupts(), _repeatable(submission):
         records = submission.send()
         if options.wait:

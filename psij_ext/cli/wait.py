@@ -6,16 +6,18 @@ import math
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from psij_ext.cli import output
 from psij_ext.cli.actions import say_unknown
+from psij_ext.cli.long_wait import LongWait
 from psij_ext.cli.selection import read_selection
 from psij_ext.errors import Refused, TimedOut, Unreachable
 from psij_ext.inputs import values
-from psij_ext.model import ID_REUSED, Record, State
+from psij_ext.model import ID_REUSED, RESENT_AS, Record, State
 from psij_ext.operations.session import Session
 from psij_ext.text import one_line
 
@@ -48,26 +50,35 @@ def _show_changes(options: Namespace, records: Sequence[Record]) -> None:
 
             line = f"{time.strftime('%H:%M:%S')} {record.native_id} {record.current_state} {record.reason or ''}"
             table.write(one_line(line) + "\n")
+        elif options.format == "ids":
+            sys.stdout.write(f"{record.native_id}\n" if record.ended else "")
         else:
             output.json_line(record.to_json())
     sys.stdout.flush()
 
 
-def _next_updates(updates: SimpleQueue[Record], deadline: float | None, *, is_stream: bool) -> list[Record]:
-    """All that have come, once one has; none if the deadline passes first."""
-    while True:
-        left = math.inf if deadline is None else deadline - time.monotonic()
-        with suppress(Empty):
-            first = updates.get(timeout=max(0, min(left, _READER_CHECK_SECONDS)))
-            return [first, *(updates.get() for _ in range(updates.qsize()))]
-        if left <= _READER_CHECK_SECONDS:
-            return []
-        # With no terminal, sshd sends no signal when its client has gone.
-        if output.has_no_reader(sys.stdout):
-            if is_stream:
-                raise BrokenPipeError
-            if output.has_no_reader(sys.stderr):
-                raise Refused("nobody reads the answer any more")
+def _next_updates(updates: SimpleQueue[Record], seconds: float, *, is_stream: bool) -> list[Record]:
+    """All that have come, once one has; none if the time passes first."""
+    with suppress(Empty):
+        first = updates.get(timeout=max(0, seconds))
+        return [first, *(updates.get() for _ in range(updates.qsize()))]
+    # With no terminal, sshd sends no signal when its client has gone.
+    if output.has_no_reader(sys.stdout):
+        if is_stream:
+            raise BrokenPipeError
+        if output.has_no_reader(sys.stderr):
+            raise Refused("nobody reads the answer any more")
+    return []
+
+
+def _tally(records: Iterable[Record]) -> str:
+    counts = Counter(record.current_state for record in records)
+    return ", ".join(f"{counts[state]} {state.lower()}" for state in State.ALL if counts[state])
+
+
+def _succeeded(latest: Mapping[str, Record]) -> bool:
+    """A job that was sent again is answered for by its successor, if that is among them."""
+    return all(r.current_state == State.COMPLETED or r.native.get(RESENT_AS) in latest for r in latest.values())
 
 
 def until_ended(session: Session, options: Namespace, records: Sequence[Record], timeout: float | None) -> int:
@@ -75,18 +86,22 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
     latest = {record.native_id + " (lost)" * (ID_REUSED in record.native): record for record in records}
     followed = [native_id for native_id, record in latest.items() if not record.ended]
     pending = set(followed)
-    deadline = None if timeout is None else time.monotonic() + timeout
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
     if options.follow:
         _show_changes(options, list(latest.values()))
     updates: SimpleQueue[Record] = SimpleQueue()
     # Of a job that could not be asked about, only the id is known.
     session.follow((name if latest[name].is_unanswered else latest[name], updates.put) for name in followed)
+    long_wait = LongWait(session, options)
     with output.Progress(options) as progress:
         while pending:
-            if not options.follow:
-                progress.bar(len(latest) - len(pending), len(latest))
-            fresh = _next_updates(updates, deadline, is_stream=options.follow)
-            if not fresh:
+            for message in long_wait.messages(latest.values()):
+                progress.say(message)
+            if progress.shown and not options.follow:
+                progress.bar(len(latest) - len(pending), len(latest), _tally(latest.values()))
+            left = deadline - time.monotonic()
+            fresh = _next_updates(updates, min(left, _READER_CHECK_SECONDS), is_stream=options.follow)
+            if not fresh and left <= _READER_CHECK_SECONDS:
                 raise TimedOut(f"{len(pending)} of {len(latest)} jobs had not ended after {timeout:g} s")
             changes = []
             for record in fresh:
@@ -94,18 +109,20 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
                 latest[record.native_id] = record
                 if record.ended:
                     pending.discard(record.native_id)
-            if options.follow:
+            if options.follow and changes:
                 _show_changes(options, _in_full(session, changes))
     if not options.follow:
         for record in _in_full(session, [latest[native_id] for native_id in followed]):
             latest[record.native_id] = record
         output.records(options, list(latest.values()))
-    return 0 if all(record.current_state == State.COMPLETED for record in latest.values()) else 1
+    return 0 if _succeeded(latest) else 1
 
 
 def wait(session: Session, options: Namespace) -> int:
-    timeout = None if options.timeout is None else values.number(options.timeout, "--timeout")
-    found = session.find(read_selection(options, session.check_id), to_follow=True)
+    timeout = None if options.timeout is None else values.time_span(options.timeout, "--timeout")
+    found = session.find(read_selection(options, session), to_follow=True)
     say_unknown(found.unknown_ids)
+    if not found.records:
+        output.say_if_no_such_group(options)
     code = until_ended(session, options, found.records, timeout)
     return 1 if found.unknown_ids else code

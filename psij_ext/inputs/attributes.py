@@ -29,6 +29,10 @@ def _free_text(value: object, field: str) -> str:
     return values.string(values.word(value, field), field, 4095)
 
 
+def group_name(value: object, field: str) -> str:
+    return values.string(values.short(values.word(value, field), field), field, 255)
+
+
 _PORTABLE: dict[str, Callable[[object, str], object]] = {
     "hold": values.boolean,
     "start_time": values.instant,
@@ -38,6 +42,7 @@ _PORTABLE: dict[str, Callable[[object, str], object]] = {
     "email_on": _mail_events,
     "comment": _free_text,
     "job-name": _free_text,
+    "group": group_name,
 }
 _PORTABLE_NAMES = (*CONDITIONS, *_PORTABLE)
 #: A spec may carry attributes for PSI/J's own executors too.

@@ -1,4 +1,4 @@
-"""Reads the text files that people give: specs, lists of ids and settings."""
+"""Reads the text files that people give: specs, scripts, tables, lists of ids and settings."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ from psij_ext.errors import BadInput
 MAX_INPUT_BYTES = 64 * 2**20
 
 
-def decode(data: bytes, what: str) -> str:
+def decode(data: bytes, what: str, errors: str = "strict") -> str:
     """A file as an editor saved it: UTF-8, UTF-16 or UTF-32, with any line ending."""
     if len(data) > MAX_INPUT_BYTES:
         raise BadInput(f"{what} is larger than the limit of {MAX_INPUT_BYTES >> 20} MiB")
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = data.decode(json.detect_encoding(data), errors)
     except UnicodeDecodeError as error:
         raise BadInput(f"{what} is not UTF-8 or UTF-16 at byte {error.start}: save it as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: str, what: str) -> str:
+def read_text(path: str, what: str, errors: str = "strict") -> str:
     """A file of the caller's, or standard input for `-`."""
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            return decode(file.read(MAX_INPUT_BYTES + 1), what)
+            return decode(file.read(MAX_INPUT_BYTES + 1), what, errors)
     except OSError as error:
         raise BadInput(f"cannot read {what}: {error.strerror}") from None

@@ -59,6 +59,10 @@ class Settings:
     scheduler: ClassVar[str]
     #: A command whose presence shows that this scheduler is installed.
     submit_tool: ClassVar[str]
+    #: What starts the scheduler's own lines in a job script.
+    header_prefix: ClassVar[str | None] = None
+    #: By field of a request: the native attributes that ask for the same, in lower case and with letters only.
+    native_twins: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     work_directory: str = "~/.psij/work"
     bin: str | None = None

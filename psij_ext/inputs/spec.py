@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import attributes, values
+from psij_ext.inputs.oarsub import output_path
+from psij_ext.inputs.overlay import overlay
 from psij_ext.model import Request
 from psij_ext.text import excerpt, quote, unknown
 
 if TYPE_CHECKING:
+    from psij_ext.inputs.header import Header
     from psij_ext.inputs.settings import Settings
 
 MAX_JOBS = 100_000
@@ -29,6 +32,13 @@ SHELL_VARIABLE = re.compile(
     r"(SECONDS|REALTIME)|FUNCNAME|FUNCNEST|HISTCMD|DIRSTACK|PIPESTATUS|OPTIND|IFS|SHLVL|(OLD)?PWD|EXECIGNORE"
 ).fullmatch
 VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
+#: In a value of the environment: `${NAME}`, or `$${NAME}` for that text itself.
+REFERENCE = re.compile(rf"\$(\$?)\{{({VARIABLE_NAME})\}}")
+
+
+def literal(value: str) -> str:
+    """An environment value in which no `${NAME}` is expanded."""
+    return REFERENCE.sub(r"$\g<0>", value)
 
 
 def _arguments(value: object, field: str) -> tuple[str, ...]:
@@ -37,7 +47,7 @@ def _arguments(value: object, field: str) -> tuple[str, ...]:
     return tuple([values.word(item, field) for item in value])
 
 
-def _environment(value: object, field: str) -> dict[str, str]:
+def environment(value: object, field: str) -> dict[str, str]:
     variables = {}
     for name, item in values.mapping(value, field).items():
         if not re.fullmatch(VARIABLE_NAME, name):
@@ -60,7 +70,7 @@ _SPEC: _Readers = {
     "name": lambda value, field: values.string(value, field, 4095),
     "script": lambda value, field: values.string(value, field, MAX_SCRIPT_BYTES),
     "arguments": _arguments,
-    "environment": _environment,
+    "environment": environment,
     "inherit_environment": values.boolean,
     "resources": values.mapping,
     "attributes": values.mapping,
@@ -113,26 +123,52 @@ def _resources(given: Mapping[str, object]) -> dict[str, Any]:
     return fields
 
 
-def read_spec(given: object, settings: Settings, *, native_needs_prefix: bool = False) -> Request:
-    """PSI/J's rule is that a scheduler's own attributes have its name as a prefix."""
+def _with_header(fields: dict[str, Any], usual: dict[str, Any], header: Header, settings: Settings) -> dict[str, Any]:
+    """The header wins over the site's usual attributes, and loses to the spec's own fields."""
+    asked = dict(header.fields)
+    for key in asked.keys() & {"stdout_path", "stderr_path"}:
+        asked[key] = output_path(asked[key]).replace("%jobname%", fields.get("name") or asked.get("name") or "")
+    return overlay(overlay(usual, asked, settings), fields, settings)
+
+
+def read_spec(
+    given: object,
+    settings: Settings,
+    *,
+    native_needs_prefix: bool = False,
+    header: Header | None = None,
+    ignore_header: bool = False,
+) -> Request:
+    """PSI/J's rule is that a scheduler's own attributes have its name as a prefix.
+
+    `header` is that of the spec's script, if the caller has read it already.
+    """
     fields = _read(values.mapping(given, "a job spec"), _SPEC, "")
     fields.update(_resources(fields.pop("resources", {})))
     fields.update(_read(fields.pop("attributes", {}), _ATTRIBUTES, "attributes."))
     if "project_name" in fields:
         fields.setdefault("account", fields.pop("project_name"))
-    usual, warnings = attributes.for_scheduler(settings.additional_attributes, settings.scheduler)
-    custom = fields.pop("custom_attributes", {})
-    own, own_warnings = attributes.for_scheduler(custom, settings.scheduler, native_needs_prefix=native_needs_prefix)
-    fields.update(attributes.request_fields({**usual, **own}))
-    if (memory := fields.get("memory")) and memory < 2**20:
-        warnings.append(f"resources.memory is in bytes, so {memory} asks for 1 MiB; {memory} MiB is {memory << 20}")
-    fields["warnings"] = (*warnings, *own_warnings)
-    fields.setdefault("duration", settings.default_duration)
-
     if ("executable" in fields) == ("script" in fields):
         raise BadInput("a job spec needs either executable or script, and not both")
     if "shell" in fields and "script" not in fields:
         raise BadInput("shell only goes with script")
+
+    usual, warnings = attributes.for_scheduler(settings.additional_attributes, settings.scheduler)
+    custom = fields.pop("custom_attributes", {})
+    own, own_warnings = attributes.for_scheduler(custom, settings.scheduler, native_needs_prefix=native_needs_prefix)
+    if not (header or ignore_header) and "#" in fields.get("script", ""):
+        from psij_ext.inputs.header import Header
+
+        header = Header(fields["script"], settings)
+    if header and header.fields:
+        usual_fields = attributes.request_fields({key: value for key, value in usual.items() if key not in own})
+        fields = _with_header({**fields, **attributes.request_fields(own)}, usual_fields, header, settings)
+    else:
+        fields.update(attributes.request_fields({**usual, **own}))
+    if (memory := fields.get("memory")) and memory < 2**20:
+        warnings.append(f"resources.memory is in bytes, so {memory} asks for 1 MiB; {memory} MiB is {memory << 20}")
+    fields["warnings"] = (*warnings, *own_warnings, *fields.get("warnings", ()))
+    fields.setdefault("duration", settings.default_duration)
     return Request(**fields)
 
 
@@ -164,15 +200,15 @@ def parse_json(text: str) -> object:
     return document
 
 
-def read_specs(document: object, settings: Settings) -> list[Request]:
+def read_specs(document: object, settings: Settings, *, ignore_header: bool = False) -> list[Request]:
     """One spec, or a list of them."""
     if not isinstance(document, list):
-        return [read_spec(document, settings)]
+        return [read_spec(document, settings, ignore_header=ignore_header)]
     check_job_count(len(document))
     requests = []
     for position, given in enumerate(document):
         try:
-            requests.append(read_spec(given, settings))
+            requests.append(read_spec(given, settings, ignore_header=ignore_header))
         except (BadInput, Unsupported) as error:
             raise type(error)(f"spec {position}: {error}") from None
     return requests
@@ -183,14 +219,15 @@ def check_job_count(count: int) -> None:
         raise BadInput(f"{count} jobs are more than the limit of {MAX_JOBS} for one call")
 
 
-def _check_array_size(requests: list[Request], count: int) -> None:
-    """Names and paths are stored for each member, and the rest once in each wrapper."""
+def check_array_size(requests: list[Request], count: int, *, own_arguments: bool = False) -> None:
+    """Names and paths are stored for each member, and what they share once in each wrapper."""
     size = 0
     for request in requests:
         paths = (request.directory, request.stdin_path, request.stdout_path, request.stderr_path)
         names = (request.name, request.executable, request.comment, request.pre_launch, request.post_launch)
         native = (text for key, items in request.native.items() for text in (key, *items))
         own = _stored_size([*paths, *names, *native]) + 16 * len(request.dependencies)
+        own += _stored_size([*request.arguments]) if own_arguments else 0
         shared = _stored_size([request.script, *request.arguments, *request.environment, *request.environment.values()])
         size += own * count + shared * -(-count // MEMBERS_PER_WRAPPER)
     if count > 1 and size > MAX_ARRAY_BYTES:
@@ -239,7 +276,7 @@ def expand_array(requests: list[Request], array: str) -> list[Request]:
         ranges.append(range(first, last + 1, step))
     count = sum(map(len, ranges))
     check_job_count(count * len(requests))
-    _check_array_size(requests, count)
+    check_array_size(requests, count)
     indices = [index for span in ranges for index in span]
     if len(set(indices)) < len(indices):
         raise BadInput(f"array {excerpt(array)} names an index twice")

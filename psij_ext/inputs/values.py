@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from contextlib import suppress
 
 from psij_ext.errors import BadInput
 from psij_ext.text import excerpt
@@ -13,6 +14,9 @@ MAX_INTEGER = 2**31 - 1
 #: Linux passes no longer argument or environment variable to a program.
 MAX_WORD_BYTES = 128 * 1024 - 1
 
+_AMOUNT = r"[0-9]{1,15}(?:\.[0-9]{1,15})?"
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_A_TIME = f"a time such as 90m, 2h, 1d12h or H:MM:SS, or a number of seconds up to {MAX_INTEGER}"
 _TRUTHS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("false", "no", "off", "0"), False)}
 
 
@@ -79,7 +83,13 @@ def integer(value: object, field: str, least: int = 1, most: int = MAX_INTEGER) 
 
 
 def size_in_bytes(value: object, field: str) -> int:
-    return integer(value, field, most=2**62)
+    """A number of bytes, or a size such as `8G`, `1.5GB` or `512MiB`. All units are powers of 1024."""
+    found = isinstance(value, str) and re.fullmatch(rf"(?i)({_AMOUNT})\s*(?:([KMGT])(?:i?B|o)?|B)", value.strip())
+    size = math.ceil(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper())) if found else value
+    try:
+        return integer(size, field, most=2**62)
+    except BadInput:
+        raise wrong(field, "a size such as 512M or 8G, or a whole number of bytes", value) from None
 
 
 def number(value: object, field: str) -> float:
@@ -93,21 +103,36 @@ def number(value: object, field: str) -> float:
     return result
 
 
-def seconds(value: object, field: str) -> float:
-    """More than zero: a number, `H:MM:SS`, PSI/J's `90.0 s`, or a timedelta."""
-    given = value
+def _written_seconds(text: str) -> float | None:
+    """Of `1:30:00`, Slurm's `1-12:00:00` and `1-12`, or `90m` and `1d12h`. None for any other text."""
+    text, sixty = text.strip().lower(), ":([0-5]?[0-9])"
+    clock = re.fullmatch(f"()([0-9]{{1,9}}){sixty}{sixty}", text)
+    if clock := clock or re.fullmatch(f"([0-9]{{1,9}})-([0-9]{{1,2}})(?:{sixty}(?:{sixty})?)?", text):
+        return sum(int(part or 0) * unit for part, unit in zip(clock.groups(), _UNIT_SECONDS.values()))
+    term = f"({_AMOUNT}) ?(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) ?"
+    if not re.fullmatch(f"(?:{term})+", text):
+        return None
+    return sum(round(float(amount) * _UNIT_SECONDS[unit[0]], 9) for amount, unit in re.findall(term, text))
+
+
+def time_span(value: object, field: str) -> float:
+    """In seconds, zero or more: a number, a time as people write it, PSI/J's `90.0 s`, or a timedelta."""
+    span = value
     if hasattr(value, "total_seconds"):
-        value = value.total_seconds()
+        span = value.total_seconds()
     elif isinstance(value, str):
-        clock = re.fullmatch(r"([0-9]{1,9}):([0-5]?[0-9]):([0-5]?[0-9])", value.strip())
-        value = int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]) if clock else value.rstrip(" s")
+        span = value.rstrip(" s") if (written := _written_seconds(value)) is None else written
     try:
-        result = number(value, field)
+        return number(span, field)
     except BadInput:
-        result = 0
-    if not result:
-        raise wrong(field, f"seconds (above 0, up to {MAX_INTEGER}) or H:MM:SS", given)
-    return result
+        raise wrong(field, _A_TIME, value) from None
+
+
+def seconds(value: object, field: str) -> float:
+    """A time span of more than zero."""
+    if not (span := time_span(value, field)):
+        raise wrong(field, f"above 0: {_A_TIME}", value)
+    return span
 
 
 def duration(value: object, field: str) -> int:
@@ -125,6 +150,22 @@ def instant(value: object, field: str) -> int:
         return int(datetime.fromisoformat(text).timestamp())
     except (ValueError, OverflowError, OSError):
         raise wrong(field, "an ISO 8601 time, such as 2030-01-31T12:00:00+01:00", value) from None
+
+
+def past_time(value: object, field: str) -> int:
+    """An instant, `today`, `yesterday`, or an age such as `36h`, as epoch seconds."""
+    from datetime import date, datetime, timedelta
+
+    text = str(value).strip().lower()
+    if text in ("today", "yesterday"):
+        return instant(date.today() - timedelta(days=text == "yesterday"), field)
+    with suppress(BadInput):
+        return instant(value, field)
+    age = value.total_seconds() if isinstance(value, timedelta) else _written_seconds(text)
+    # `12-25` and `10:30:00` are more likely a date and a time of day.
+    if age is None or not (isinstance(value, timedelta) or text[-1].isalpha()):
+        raise wrong(field, "an ISO 8601 date or time such as 2030-01-31, yesterday, or an age such as 36h", value)
+    return max(0, int(datetime.now().timestamp() - age))
 
 
 def words(value: object, field: str) -> tuple[str, ...]:

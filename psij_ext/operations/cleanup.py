@@ -14,7 +14,7 @@ from psij_ext.log import warn
 from psij_ext.model import Origin, Record, State, iso_time
 from psij_ext.operations.identity import ask_again
 from psij_ext.schedulers.base import Scheduler
-from psij_ext.workdir import ledger, manifest
+from psij_ext.workdir import groups, ledger, manifest
 from psij_ext.workdir.layout import CLEANED, FORGOTTEN, lock_path, marked_at, survivors_folder
 
 #: Bounds what one submit has to pay.
@@ -76,6 +76,8 @@ class Cleaner:
             folders = random.sample(folders, BATCHES_PER_PASS)
         spent = self._spent_batches(folders, now, cutoff)
         self._remove(spent)
+        self._host.remove(groups.dangling(workdir, _older(self._host, workdir.groups, min(cutoff, now - _DAY))))
+        self._host.remove(_older(self._host, workdir.resubmits, min(cutoff, now - _DAY)))
         if spent and has_more:  # the next submit goes on
             self._host.remove([f"{workdir.site_folder}/{CLEANED}"])
             self._next_look = 0

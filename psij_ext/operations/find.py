@@ -1,4 +1,4 @@
-"""Finds jobs by id, owner and state, and adds what only the work directory knows of them."""
+"""Finds jobs by id and in the queue, and adds what only the work directory knows of them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Callable, NamedTuple, TypeVar
 
 from psij_ext.errors import BadInput, Unreadable
 from psij_ext.log import warn
-from psij_ext.model import Cause, Record, State
+from psij_ext.model import RESENT_AS, Cause, Record, State, iso_time
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.schedulers.base import Jobs
 from psij_ext.workdir import manifest
@@ -26,15 +26,39 @@ _CAUSES_OF_NOTES = {
 class Selection(NamedTuple):
     """Which jobs a call is about. Its parts intersect."""
 
-    #: Checked ids. None selects among the unfinished jobs.
+    #: Checked ids. None selects among the unfinished jobs, and with `with_ended` among all.
     ids: Sequence[str] | None = None
     owner: str | None = None
     states: Collection[str] = ()
+    group: str | None = None
+    #: A pattern, as for file names.
+    name: str | None = None
+    causes: Collection[str] = ()
+    #: Jobs that ended before this time are left out.
+    since: int | None = None
+    with_ended: bool = False
+
+    @property
+    def needs_full_records(self) -> bool:
+        return bool(self.group or self.name or self.causes or self.with_ended)
 
     def admits(self, record: Record) -> bool:
         if record.is_unanswered:
             return True  # left out, it would read as a job that does not match
-        return self.owner in (None, record.owner) and (not self.states or record.current_state in self.states)
+        return (
+            self.owner in (None, record.owner)
+            and (not self.states or record.current_state in self.states)
+            and self.group in (None, record.group)
+            and (not self.causes or record.cause in self.causes)
+            and not (self.since and record.end_time and record.end_time < (iso_time(self.since) or ""))
+            and (self.name is None or _has_name(record, self.name))
+        )
+
+
+def _has_name(record: Record, pattern: str) -> bool:
+    from fnmatch import fnmatchcase
+
+    return record.name == pattern or fnmatchcase(record.name or "", pattern)
 
 
 class Found(NamedTuple):
@@ -44,7 +68,7 @@ class Found(NamedTuple):
 
 
 def select(jobs: Jobs, selection: Selection, *, with_unmade: bool = False) -> Found:
-    """The scheduler's own records, not yet narrowed by owner and state."""
+    """The scheduler's own records, not yet narrowed by the other parts of the selection."""
     if selection.ids is None:
         return Found(unfinished(jobs, selection.owner) if with_unmade else jobs.unfinished(selection.owner), [])
     ids = list(dict.fromkeys(selection.ids))
@@ -126,6 +150,22 @@ def _cause_of_note(note: str) -> str:
     return next((cause for start, cause in _CAUSES_OF_NOTES.items() if note.startswith(start)), Cause.START)
 
 
+def with_successors(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
+    """Marks those that have been sent again."""
+    from psij_ext.workdir import resent
+
+    origins = [workdir.own_origin(record) if record.ended else None for record in records]
+    try:
+        found = resent.read(workdir, (origin.batch for origin in origins if origin))
+    except Unreadable as error:
+        warn(f"some details of a job are left out: {error}")
+        return list(records)
+    return [
+        record._replace(native={**record.native, RESENT_AS: found[origin].native_id}) if origin in found else record
+        for record, origin in zip(records, origins)
+    ]
+
+
 def with_manifests(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
     """Adds the arguments and stream paths, which the scheduler never saw."""
     manifests = {}
@@ -136,10 +176,7 @@ def with_manifests(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
                 manifests[origin.batch] = _read_or_warn(lambda folder: manifest.read(workdir, folder), origin.batch)
             stored = manifests[origin.batch]
             if stored and (member := manifest.member(stored, origin.member)):
-                record = record._replace(
-                    arguments=manifest.arguments(stored, origin.member),
-                    stdout_path=member["stdout_path"],
-                    stderr_path=member["stderr_path"],
-                )
+                record = record._replace(arguments=manifest.arguments(stored, origin.member))
+                record = record.with_paths(member["stdout_path"], member["stderr_path"])
         detailed.append(record)
     return detailed

@@ -19,17 +19,15 @@ def logs(jobs: Jobs, host: Host, record: Record, lines: int) -> dict[str, str | 
         if record.current_state in State.STARTED and record.owner == host.identity.user:
             try:
                 if (content := jobs.output_on_node(record, stream, _MAX_BYTES_FROM_NODE)) is not None:
-                    texts[stream] = _last_lines(content, lines)[0]
+                    texts[stream] = last_lines(content, lines).decode(errors="replace")
             except Unreachable as error:
                 notes["note"] = f"Output that is still on the job's node could not be read: {error}"
     return {**texts, "stdout_path": record.stdout_path, "stderr_path": record.stderr_path, **notes}
 
 
-def _last_lines(content: bytes, lines: int) -> tuple[str, bool]:
-    """Also says whether the content had more."""
+def last_lines(content: bytes, lines: int) -> bytes:
     pieces = content.split(b"\n")
-    wanted = lines + (pieces[-1] == b"")
-    return b"\n".join(pieces[-wanted:] if lines else []).decode(errors="replace"), len(pieces) > wanted
+    return b"\n".join(pieces[-(lines + (pieces[-1] == b"")) :] if lines else [])
 
 
 def tail(host: Host, path: str | None, lines: int) -> str | None:
@@ -50,7 +48,7 @@ def _tail(host: Host, path: str | None, lines: int) -> str | None:
         content = host.read(path, max(0, size - window), min(size, window))
         if content is None:
             return None
-        text, has_more = _last_lines(content, lines)
-        if has_more or window >= min(size, MAX_TAIL_BYTES):
-            return text
+        end = last_lines(content, lines)
+        if len(end) < len(content) or window >= min(size, MAX_TAIL_BYTES):
+            return end.decode(errors="replace")
         window = min(window * 8, MAX_TAIL_BYTES)

@@ -16,7 +16,7 @@ from psij_ext.operations.identity import require_answers
 from psij_ext.schedulers.base import Batch, Plan, Scheduler
 from psij_ext.text import chunks, excerpt
 from psij_ext.workdir.layout import MET, new_mark
-from psij_ext.wrapper import jobscript
+from psij_ext.wrapper import inheritance, jobscript
 
 _PATHS = ("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch")
 
@@ -130,7 +130,9 @@ class Planner:
             )
             for member, plan in enumerate(plans)
         ]
-        batch = Batch(folder, requests, [plan.options for plan in plans])
+        present, earlier = self._workdir.host.environment(), requests[0].inherited
+        inherited = present if earlier is None else inheritance.with_present_credentials(dict(earlier), present)
+        batch = Batch(folder, requests, [plan.options for plan in plans], inherited)
         batch.has_children = not self._parents.isdisjoint(positions)
         if batch.first.max_running:
             batch.throttle, batch.free_places = self._name, 0 if any(sent) else batch.first.max_running
@@ -146,9 +148,12 @@ class Planner:
         """Parents come before their children."""
         self.resolve_parents(positions)
         groups: dict[Hashable, list[int]] = {}
+        environments: dict[Hashable, int] = {}
+        number_of = once_for_each_object(lambda inherited: environments.setdefault(inherited, len(environments)))
         for position in sorted(positions, key=lambda position: self._depths.get(position, 0)):
             plan = self._plans[position]
-            groups.setdefault((self._depths.get(position, 0), plan.group, plan.request.is_gated), []).append(position)
+            key = (self._depths.get(position, 0), plan.group, plan.request.is_gated, number_of(plan.request.inherited))
+            groups.setdefault(key, []).append(position)
         return [some for group in groups.values() for some in chunks(group, self.submitter.batch_limit)]
 
     def preview(self) -> str:

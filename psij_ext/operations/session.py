@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from psij_ext.operations.background import BackgroundTracker
     from psij_ext.operations.cleanup import Cleaner
     from psij_ext.operations.control import Progress, Target
+    from psij_ext.operations.live_output import OutputReader
+    from psij_ext.operations.resubmit import Resubmitter
     from psij_ext.operations.submit import Submission
     from psij_ext.operations.track import Listener
 
@@ -74,6 +76,11 @@ class Session:
     def submit(self, requests: Sequence[Request], token: str | None = None) -> list[Record]:
         return self.submission(requests, token).send()
 
+    def resubmitter(self) -> Resubmitter:
+        from psij_ext.operations.resubmit import Resubmitter
+
+        return Resubmitter(self._scheduler, self.settings, self._own_host, self._clock)
+
     def render(self, requests: Sequence[Request]) -> str:
         from psij_ext.operations.plan import Planner
 
@@ -97,11 +104,22 @@ class Session:
     def single_id(self, text: str) -> str:
         return find.single_id(self._scheduler.jobs, text)
 
-    def find(self, selection: Selection, *, to_follow: bool = False) -> Found:
-        """Whoever will follow the jobs also gets those yet to be made, and leaves their output to the tracker."""
-        records, unknown_ids = find.select(self._scheduler.jobs, selection, with_unmade=to_follow)
-        if selection.ids is not None:
+    def find(self, selection: Selection, *, to_follow: bool = False, from_logs: bool = False) -> Found:
+        """Whoever will follow the jobs also gets those yet to be made, and leaves their output to the tracker.
+
+        With `from_logs`, an ended job's record may lack figures that only the scheduler's history has.
+        """
+        unknown_ids: list[str] = []
+        if selection.ids is None and selection.with_ended:
+            from psij_ext.operations.listing import Listing
+
+            records = Listing(self._scheduler, selection, from_logs=from_logs).records()
+        else:
+            records, unknown_ids = find.select(self._scheduler.jobs, selection, with_unmade=to_follow)
+        if selection.ids is not None or selection.with_ended:
             records = self._in_detail(records, fetch=not to_follow)
+        if selection.with_ended:
+            records = find.with_successors(self._scheduler.workdir, records)
         return Found([record for record in records if selection.admits(record)], unknown_ids)
 
     def find_again(self, known: Sequence[Record]) -> list[Record | None]:
@@ -121,6 +139,22 @@ class Session:
         from psij_ext.operations.logs import logs
 
         return logs(self._scheduler.jobs, self.host, record, lines)
+
+    def with_paths(self, record: Record, earlier: Record) -> Record:
+        """A follower's record lacks the output paths, which change only if they hold an id that has changed."""
+        record = record._replace(stdout_path=earlier.stdout_path, stderr_path=earlier.stderr_path)
+        return find.with_manifests(self._scheduler.workdir, [record])[0] if record.ended else record
+
+    def output_reader(self, last_lines: int | None = None) -> OutputReader:
+        from psij_ext.operations.live_output import OutputReader
+
+        return OutputReader(self._scheduler.jobs, self.host, self._clock, last_lines)
+
+    def explained(self, records: Sequence[Record]) -> list[Record]:
+        """With all that can be found out of why each waits, which takes queries."""
+        from psij_ext.operations.explain import explained
+
+        return explained(self._scheduler, records)
 
     def history(self, files: Sequence[str], owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
         return self._scheduler.history(files, owner, since)
@@ -145,9 +179,12 @@ class Session:
     # Holding, releasing and deleting
 
     def targets(self, selection: Selection) -> list[Target]:
-        from psij_ext.operations.control import find_targets
+        from psij_ext.operations.control import Target, find_targets
 
-        return find_targets(self._scheduler.jobs, selection)
+        if not selection.needs_full_records:
+            return find_targets(self._scheduler.jobs, selection)
+        records, unknown_ids = self.find(selection, to_follow=True, from_logs=True)
+        return [*(Target(record.native_id, record) for record in records), *(Target(key, None) for key in unknown_ids)]
 
     def known_targets(self, known: Sequence[Record]) -> list[Target]:
         from psij_ext.operations.control import known_targets

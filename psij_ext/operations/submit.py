@@ -28,8 +28,8 @@ from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.plan import Planner, RenderedBatch
 from psij_ext.schedulers.base import Batch, Scheduler
 from psij_ext.text import chunks, excerpt
-from psij_ext.workdir import label, manifest
-from psij_ext.workdir.layout import MANIFEST, lock_path, marked_at, new_mark, spare_tokens_folder
+from psij_ext.workdir import groups, label, manifest, specs
+from psij_ext.workdir.layout import MANIFEST, SPECS, lock_path, marked_at, new_mark, spare_tokens_folder
 from psij_ext.workdir.ledger import Attempt, Ledger
 
 
@@ -99,6 +99,15 @@ class Submission:
                 self.explain(error)
                 raise
         return [record for record in self.records if record]
+
+    def settle(self) -> list[Record | None]:
+        """Finds out which jobs went in before the submit was cut short, and sends no more."""
+        with self._token_lock():
+            if self._has_callers_token:
+                self._ledger.load(None, None)
+            for attempt in list(self._ledger.attempts):
+                self._resume(attempt)
+        return self.records
 
     def explain(self, error: Error) -> None:
         """Tells the error what a repeat must know, however the submit was cut short."""
@@ -185,8 +194,13 @@ class Submission:
         batch = rendered.batch
         attempt = Attempt(batch.folder, rendered.positions)
         try:
-            files = {**rendered.files, MANIFEST: manifest.encode(batch.requests, self._ledger.file_name)}
+            files = {
+                **rendered.files,
+                MANIFEST: manifest.encode(batch.requests, self._ledger.file_name),
+                SPECS: specs.encode_batch(batch.folder, batch.requests, batch.inherited),
+            }
             self._workdir.write(batch.folder, files)
+            groups.add(self._workdir, batch.folder, {request.group for request in batch.requests if request.group})
             self._ledger.begin(attempt)
         except Error:
             self._abandon(attempt)
@@ -301,14 +315,12 @@ class Submission:
                 account=request.account,
                 queue_name=request.queue_name,
                 arguments=arguments[request.arguments],
-                stdout_path=request.stdout_path,
-                stderr_path=request.stderr_path,
                 node_count=request.node_count,
                 duration=request.duration,
                 submission_time=submitted,
                 native=Origin(batch.folder, member).native_fields(),
                 **label.describe(request).record_fields(),
-            )
+            ).with_paths(request.stdout_path, request.stderr_path)
 
 
 def _unfinished(cause: str) -> Uncertain:

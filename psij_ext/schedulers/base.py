@@ -46,6 +46,14 @@ class Jobs(ABC):
     @abstractmethod
     def unfinished(self, owner: str | None) -> list[Record]: ...
 
+    @abstractmethod
+    def ended(self, owner: str | None, since: int | None) -> list[Record]:
+        """The jobs that ended at or after that time, and maybe others. It reads little of what is older."""
+
+    def logged_ends(self, folder: str, ids: Sequence[str]) -> dict[str, Record]:
+        """Those of a batch's jobs whose end its own files tell for certain, where a query would cost more."""
+        return {}
+
     def yet_to_be_made(self, owner: str | None) -> list[Record]:
         """Jobs that were submitted, but that the scheduler will only put in its queue later."""
         return []
@@ -111,10 +119,14 @@ class Plan(Generic[Options]):
 class Batch(Generic[Options]):
     """The jobs of one call. A job's member number is its place in the two lists."""
 
-    def __init__(self, folder: str, requests: Sequence[Request], options: Sequence[Options]) -> None:
+    def __init__(
+        self, folder: str, requests: Sequence[Request], options: Sequence[Options], inherited: Mapping[str, str]
+    ) -> None:
         self.folder = folder
         self.requests = requests
         self.options = options
+        #: The variables for those jobs that inherit the environment.
+        self.inherited = inherited
         #: Under `max_running`: a name that all batches of the submit share, and how many may start unwatched.
         self.throttle: str | None = None
         self.free_places = 0

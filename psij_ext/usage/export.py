@@ -23,8 +23,8 @@ class Scope(NamedTuple):
     @classmethod
     def of(cls, since: object, until: object, owner: object, files: Sequence[object]) -> Scope:
         scope = cls(
-            None if since is None else values.instant(since, "since"),
-            None if until is None else values.instant(until, "until"),
+            None if since is None else values.past_time(since, "since"),
+            None if until is None else values.past_time(until, "until"),
             None if owner is None else values.user_name(owner, "owner"),
             [values.short(file, "file") for file in files],
         )

@@ -27,6 +27,7 @@ class Label(NamedTuple):
     gpus: int | None
     memory: int | None
     array_index: int | None
+    group: str | None
 
     def record_fields(self) -> dict[str, Any]:
         fields = dict(zip(self._fields, self))
@@ -62,19 +63,22 @@ def describe(request: Request) -> Label:
         nodes * request.gpus_per_node,
         request.memory,
         request.array_index,
+        request.group,
     )
 
 
 def encode(request: Request) -> str:
-    return PREFIX + ":".join(["" if value is None else escape(str(value)) for value in describe(request)])
+    values = describe(request)[: None if request.group else -1]
+    return PREFIX + ":".join(["" if value is None else escape(str(value)) for value in values])
 
 
 def decode(word: object) -> Label | None:
     """None for anything but a label. Fields that a later release appends are passed over."""
     if not isinstance(word, str) or not word.startswith(PREFIX):
         return None
+    parts = word.split(":")
     try:
-        name, executable, directory, comment, *counts = word.split(":")[1:10]
+        name, executable, directory, comment, *counts = parts[1:10]
         processes, cores, gpus, memory, index = [int(count) if count else None for count in counts]
     except ValueError:
         return None
@@ -88,4 +92,5 @@ def decode(word: object) -> Label | None:
         gpus,
         memory,
         index,
+        unescape(parts[10]) or None if len(parts) > 10 else None,
     )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Callable
 
 from psij_ext.host import Host
@@ -19,6 +20,9 @@ LAYOUT = "v1"
 # In a batch's folder. Each scheduler names its own files besides.
 MANIFEST = "manifest.json"
 RECEIPT = "ids.json"
+SPECS = "specs.json"
+#: A line for each member that has been sent again.
+RESENT = "resent"
 NOTES = "notes"
 #: The conditions that a watcher has seen met, which stay met when the scheduler forgets the parent.
 MET = "met"
@@ -96,6 +100,14 @@ class Workdir:
     def tokens(self) -> str:
         return f"{self.root}/tokens"
 
+    @property
+    def groups(self) -> str:
+        return f"{self.root}/groups"
+
+    @property
+    def resubmits(self) -> str:
+        return f"{self.root}/resubmits"
+
     def own_origin(self, record: Record) -> Origin | None:
         """None for another user's job too: a path from such a record must not be read."""
         origin = record.origin
@@ -127,6 +139,16 @@ class Workdir:
         """The ids of a batch's jobs, by member."""
         ids: list[str] | None = self.read_json(f"{folder}/{RECEIPT}")
         return ids
+
+    def receipts(self, folders: Sequence[str]) -> list[list[str] | None]:
+        """In two calls, however many there are, unless one is being written."""
+        paths = [f"{folder}/{RECEIPT}" for folder in folders]
+        sizes = [max(0, size) for size in self.host.sizes(paths)] if paths else []
+        content = io.BytesIO(self.host.read_together([path for path, size in zip(paths, sizes) if size]))
+        try:
+            return [json.loads(content.read(size)) if size else None for size in sizes]
+        except ValueError:
+            return [self.receipt(folder) for folder in folders]
 
     def write_receipt(self, folder: str, ids: list[str]) -> None:
         self.write(folder, {RECEIPT: json.dumps(ids)})

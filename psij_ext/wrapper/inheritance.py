@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
@@ -19,16 +20,21 @@ _NEVER_INHERITED = re.compile(
     r"(?i:_CONDOR_).*|_CHIRP_.*|OAR(DO)?_.*|PSIJ_(NODEFILE|ARRAY_INDEX|RANK|GPUS)|_PSI_J_.*|HOSTNAME|BATCH_SYSTEM"
     r"|(CUDA|NVIDIA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
 ).fullmatch
+_CREDENTIALS = r"X509_\w+|KRB5\w+|BEARER_TOKEN(_FILE)?|SSH_AUTH_SOCK|XDG_RUNTIME_DIR"
 _ALWAYS_THE_NODES = re.compile(
     r"TMPDIR|TE?MP|\w+_NUM_THREADS|OMP_THREAD_LIMIT|ROOT_MAX_THREADS|GOMAXPROCS|CUBACORES|PYTHON_CPU_COUNT"
-    r"|TF_LOOP_PARALLEL_ITERATIONS|(SINGULARITY|APPTAINER)_CACHEDIR"
-    r"|X509_\w+|KRB5\w+|BEARER_TOKEN(_FILE)?|SSH_AUTH_SOCK|XDG_RUNTIME_DIR"
+    rf"|TF_LOOP_PARALLEL_ITERATIONS|(SINGULARITY|APPTAINER)_CACHEDIR|{_CREDENTIALS}"
 ).fullmatch
 #: Search paths, and what bash sets by itself.
 _THE_SUBMITTERS = re.compile(r"\w*PATH|SHELL|TERM|HOSTTYPE|MACHTYPE|OSTYPE|PS4|OPTERR").fullmatch
 _ACCOUNT = ("HOME", "USER", "LOGNAME")
 _PROXY = re.compile(r"(?i)(https?|ftp|all|no)_proxy").fullmatch
 _FUNCTION = re.compile(rf"BASH_FUNC_({VARIABLE_NAME})(?:%%|\(\))").fullmatch
+
+
+def with_present_credentials(earlier: Mapping[str, str], present: Mapping[str, str]) -> dict[str, str]:
+    """For a job that is sent again: those of its first login have probably expired."""
+    return {**earlier, **{name: value for name, value in present.items() if re.fullmatch(_CREDENTIALS, name)}}
 
 
 def _node_wins(name: str, place: str) -> bool:

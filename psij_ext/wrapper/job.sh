@@ -26,6 +26,10 @@ _psij_empty() { # PATH
         _psij_fail 1 "Cannot write the output file $1."
 }
 
+_psij_put_id_in_paths() { # JOB_ID
+    _psij_stdout=${_psij_stdout//"%psij-job-id%"/$1} _psij_stderr=${_psij_stderr//"%psij-job-id%"/$1}
+}
+
 # A scheduler's part sets _psij_in_steps for a job that may be started again to go on with its work.
 _psij_begin_output() {
     local begun=$_psij_batch/$_psij_member.begun

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from psij_ext.inputs.spec import MEMBERS_PER_WRAPPER, VARIABLE_NAME
+from psij_ext.inputs.spec import MEMBERS_PER_WRAPPER, REFERENCE
 from psij_ext.model import Request
 from psij_ext.text import chunks, quote
 from psij_ext.wrapper import bash, inheritance
@@ -17,20 +16,13 @@ LAUNCHERS = ("single", "multiple", "mpirun")
 #: As `stderr_path`: wherever stdout goes.
 SAME_AS_STDOUT = "&1"
 
-_REFERENCE = re.compile(rf"\$(\$?)\{{({VARIABLE_NAME})\}}")
-
 
 def file_name(member: int) -> str:
     return f"job-{member // MEMBERS_PER_WRAPPER}.sh"
 
 
-def literal(value: str) -> str:
-    """An environment value in which no `${NAME}` is expanded."""
-    return _REFERENCE.sub(r"$\g<0>", value)
-
-
 def _expanding(value: str) -> str:
-    pieces = _REFERENCE.split(value)
+    pieces = REFERENCE.split(value)
     words = [quote(pieces[0])]
     for escaped, name, text in zip(pieces[1::3], pieces[2::3], pieces[3::3]):
         words += [quote(f"${{{name}}}") if escaped else f'"${{{name}}}"', quote(text)]

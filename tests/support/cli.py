@@ -16,6 +16,8 @@ _SCHEMAS = {
     **dict.fromkeys(("hold", "release", "delete"), "outcomes"),
     **dict.fromkeys(("accounts", "queues"), "names"),
     "submit": "submitted",
+    "resubmit": "resubmitted",
+    "ls": "records",
 }
 
 
@@ -47,17 +49,24 @@ class Run(NamedTuple):
         return [row[key] for row in self.json]
 
 
+def _is_for_people(verb, arguments):
+    return verb == "run" or (verb == "ls" and "json" not in arguments)
+
+
 def _check_output(verb, arguments, run):
     if run.stdout.startswith('{"error"'):
         validator("error").validate(run.json)
-    elif {"table", "--help", "--version"} & set(arguments):
+    elif {"table", "ids", "--columns", "--help", "--version"} & set(arguments) or _is_for_people(verb, arguments):
         return
+    elif verb == "logs" and "-f" in arguments:
+        for line in run.lines:
+            validator("logs").validate(line)
     elif "--follow" in arguments or verb == "usage":
         name = "record" if verb == "wait" else "summary" if "--summary" in arguments else "usage"
         for line in run.lines[:200] if verb == "wait" or "jsonl" in arguments else ():
             validator(name).validate(line)
     else:
-        flagged = {"--dry-run": "dry-run", "--wait": "records"} if verb == "submit" else {}
+        flagged = {"--dry-run": "dry-run", "--wait": "records"} if verb == "submit" else {"--summary": "groups"}
         name = next((flagged[word] for word in arguments if word in flagged), _SCHEMAS.get(verb, verb))
         validator(name).validate(run.json[:200] if isinstance(run.json, list) else run.json)
 

@@ -7,14 +7,16 @@ import pytest
 
 from psij_ext import __version__, scheduler_names
 from psij_ext.cli import gate
-from psij_ext.cli.arguments import VERBS
+from psij_ext.cli.arguments import VERBS, parse
+from psij_ext.cli.examples import EXAMPLES
 from support import CHECKOUT
 from support.cli import run_script
 
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_help_and_version(verb):
-    assert "Exit codes" in run_script(verb, "--help").stdout
+    text = run_script(verb, "--help").stdout
+    assert text.startswith(f"Example:\n  psij-ext {verb}") and "Exit codes" in text
     assert run_script(verb, "--version").stdout == f"psij-ext {__version__}\n"
     assert len(run_script(verb, "--no-such-option", code=2).stderr.splitlines()) == 1
 
@@ -29,3 +31,16 @@ def test_nothing_outside_a_schedulers_folder_names_it_in_code():
     sources = [path for path in (CHECKOUT / "psij_ext").rglob("*.py") if path.parent.name not in scheduler_names()]
     sources.remove(CHECKOUT / "psij_ext/__init__.py")  # type checkers need its public names spelt out
     assert len(sources) > 30 and [path for path in sources if quoted.search(path.read_text())] == []
+
+
+def test_the_examples_of_the_help_can_be_parsed():
+    lines = [line for topic in ("psij-ext", *VERBS) for line in EXAMPLES[topic].splitlines()]
+    for line in lines:
+        words = shlex.split(line.partition("psij-ext ")[2].partition(" > ")[0])
+        assert parse(words).verb == words[0]
+
+
+def test_the_variable_stands_in_for_the_flag(monkeypatch):
+    monkeypatch.setenv("PSIJ_EXT_EXECUTOR", "oar")
+    assert "a number, such as 345" in run_script("get_info", "x", code=2).stderr
+    assert "like 12.0" in run_script("get_info", "x", "--executor", "htcondor", code=2).stderr

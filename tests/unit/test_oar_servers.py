@@ -181,7 +181,7 @@ def test_an_ended_job_costs_one_query_on_oar_2():
 
 def test_oar_3_is_given_no_path_with_a_backslash():
     with pytest.raises(Unsupported, match="^work_directory: .*backslash"):
-        Replay("oar-3").client.submitter().files(Batch("/a\\b", [Request("true")], [()]))
+        Replay("oar-3").client.submitter().files(Batch("/a\\b", [Request("true")], [()], {}))
 
 
 def test_oar_3_refuses_a_start_time_by_name():

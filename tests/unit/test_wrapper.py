@@ -58,7 +58,7 @@ def test_arguments_and_paths_arrive_byte_for_byte(arguments, directory, output, 
 
 @given(st.dictionaries(NAMES, TEXT, max_size=4), st.booleans(), st.sampled_from(["single", "multiple"]))
 def test_variables_arrive_byte_for_byte_or_are_refused_by_name(variables, by_inheritance, launcher):
-    literal = {name: jobscript.literal(value) for name, value in variables.items()}
+    literal = {name: spec.literal(value) for name, value in variables.items()}
     document = {"executable": shutil.which("env"), "arguments": ["-0"], "environment": literal, "launcher": launcher}
     try:
         request = spec.read_spec(document, HTCondorSettings())

@@ -38,7 +38,7 @@ FULL = (
     *("ExitCode", "ExitBySignal", "ExitSignal", "TerminationPending", "StageOutFinish"),
     *("LastJobStatus", "LastHoldReason", "LastHoldReasonCode", "RemoveReason", "JobFinishedHookDone"),
     *("ResidentSetSize", "ResidentSetSize_RAW", "JobMaterializeNextProcId", "TotalSubmitProcs", "StageInFinish"),
-    *("PsijLabel", "PsijBatch", "PsijNotBefore", "PsijSpooled", "VacateReason", "VacateReasonCode"),
+    *("PsijLabel", "PsijBatch", "PsijNotBefore", "PsijSpooled", "PsijWatcher", "VacateReason", "VacateReasonCode"),
 )
 #: Added to the ad of a removed job that is still in the queue, and has yet to stop.
 _STOPPING = "psij:stopping"

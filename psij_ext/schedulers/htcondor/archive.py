@@ -44,7 +44,7 @@ def logged_ends(workdir: Workdir, jobs: Iterable[str], schedd: str | None) -> di
     for name in _indexed(workdir, list(by_name)):
         try:
             if folder := workdir.read(f"{index_folder(workdir)}/{name}"):
-                ends.update(_batch_ends(workdir, folder, schedd))
+                ends.update(batch_ends(workdir, folder, schedd))
         except Unreadable as error:
             ends.update((job, unanswered(ids.join(job, schedd), error)) for job in by_name[name])
     return ends
@@ -59,11 +59,11 @@ def _indexed(workdir: Workdir, names: list[str]) -> list[str]:
     return [name for name, size in zip(names, sizes) if size > 0]
 
 
-def _batch_ends(workdir: Workdir, folder: str, schedd: str | None) -> dict[str, Record]:
+def batch_ends(workdir: Workdir, folder: str, schedd: str | None, *, only_certain: bool = False) -> dict[str, Record]:
     stored, ends = manifest.read(workdir, folder), {}
     for job, events in logged_events(workdir, folder).items():
         member = manifest.member(stored, ids.proc_of(job))
-        if not (member and events.ended):
+        if not (member and events.ended) or (only_certain and events.doubtful):
             continue
         described = label.decode(member["label"])
         submitted = Record(

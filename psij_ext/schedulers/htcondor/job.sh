@@ -47,6 +47,10 @@ _psij_await_other_nodes() {
 }
 
 _psij_main() {
+    if [[ $_psij_stdout$_psij_stderr == *%psij-job-id%* ]]; then
+        _psij_read_job_ad
+        _psij_put_id_in_paths "$_psij_cluster.$_psij_member"
+    fi
     _psij_hosts=("$HOSTNAME") _psij_attempt=0
     ((${_CONDOR_NPROCS:-1} == 1)) || _psij_read_job_ad
     [[ ! ${_CONDOR_AssignedGPUs#10000} ]] || export PSIJ_GPUS=$_CONDOR_AssignedGPUs

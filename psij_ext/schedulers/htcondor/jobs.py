@@ -23,6 +23,7 @@ _MAY_BE_UNFINISHED = (
     f"JobStatus != {states.COMPLETED} && (JobStatus != {states.REMOVED} || JobFinishedHookDone =?= undefined)"
     " && PsijWatcher =!= true"
 )
+_IS_OVER = f"(JobStatus == {states.COMPLETED} || JobStatus == {states.REMOVED})"
 
 
 class CondorJobs(Jobs):
@@ -54,6 +55,23 @@ class CondorJobs(Jobs):
         in_order = sorted(found.items(), key=lambda item: (item[1]["ClusterId"], item[1]["ProcId"]))
         now = self._clock.epoch()
         return [ads.record(job, schedd, ad, now) for job, ad in in_order if not ads.is_over(ad)]
+
+    def ended(self, owner: str | None, since: int | None) -> list[Record]:
+        schedd = self._schedds.default
+        constraint = f'{_IS_OVER} && Owner =?= "{owner}"' if owner else _IS_OVER
+        # A spooled job stays in the queue until its output is fetched, and any other for a moment.
+        in_queue = self._tools.queued_where(schedd, constraint, ads.FULL)
+        found = {**self._tools.ended_since(schedd, owner, since), **in_queue}
+        now = self._clock.epoch()
+        records = {job: ads.record(job, schedd, ad, now) for job, ad in found.items() if not ad.get("PsijWatcher")}
+        for job in filter(lambda job: ads.output_is_spooled(in_queue[job]), in_queue.keys() & records.keys()):
+            records[job] = self._active_until_fetched(records[job])
+        self._prefer_logged_ends(records, {job: found[job] for job in records})
+        return list(records.values())
+
+    def logged_ends(self, folder: str, native_ids: Sequence[str]) -> dict[str, Record]:
+        ends = archive.batch_ends(self._workdir, folder, ids.schedd_of(native_ids[0]), only_certain=True)
+        return {record.native_id: record for record in ends.values()}
 
     def yet_to_be_made(self, owner: str | None) -> list[Record]:
         schedd = self._schedds.default

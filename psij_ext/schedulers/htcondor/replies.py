@@ -35,9 +35,18 @@ def extended_commands(capabilities: str) -> list[str]:
 
 def obstacles(analysis: str) -> list[str]:
     """From `condor_q -better-analyze`: the conditions that no slot meets, and what became of the slots."""
-    unmet = re.findall(r"(?m)^\[[0-9]+\] +0 +([^\[ ].*)$", analysis)
+    steps = re.findall(r"(?m)^(\[[0-9]+\]) +([0-9]+) +(.*?) *$", analysis)
+    met = "\n".join(condition for _, slots, condition in steps if int(slots))
+    # A part of a larger condition that is met, such as one side of an `||`, is no obstacle.
+    unmet = [text for step, _, text in steps if not text.startswith("[") and text not in met and step not in met]
     summary = re.findall(r"(?m)^ +([1-9][0-9]* (?:slots? )?(?:are|reject|match|would) .*)$", analysis)
-    return [f"no slot has {condition.strip()}" for condition in unmet] + [f"of the slots, {line}" for line in summary]
+    requests = dict(re.findall(r"(?m)^ +(Request\w+) = ([0-9].*?) *$", analysis))
+
+    def with_values(condition: str) -> str:
+        asked = [f"{name} is {requests[name]}" for name in re.findall(r"Request\w+", condition) if name in requests]
+        return ", where ".join([condition, *asked[:1]])
+
+    return [f"no slot has {with_values(term)}" for term in unmet] + [f"of the slots, {line}" for line in summary]
 
 
 def was_not_reached(result: Result) -> bool:

@@ -30,8 +30,7 @@ def transfer_mode(value: object, field: str) -> str:
 
 
 def _memory(value: object, field: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,15})\s*(?:([MG])(?:i?B)?)?", values.word(value, field).strip(), re.I)
-    size = int(found[1]) * {"": 1, "M": 2**20, "G": 2**30}[(found[2] or "").upper()] if found else 0
+    size = values.size_in_bytes(value, field)
     if size < 2**20:
         raise values.wrong(field, "bytes (at least 1 MiB), or a size such as 512M or 2G", value)
     return size
@@ -46,6 +45,13 @@ def _attribute_names(value: object, field: str) -> tuple[str, ...]:
 class HTCondorSettings(Settings):
     scheduler = "htcondor"
     submit_tool = "condor_submit"
+    native_twins = {
+        "cpu_cores_per_process": ("requestcpus",),
+        "gpu_cores_per_process": ("requestgpus",),
+        "memory": ("requestmemory",),
+        "duration": ("allowedjobduration",),
+        "account": ("accountinggroup",),
+    }
 
     poll_interval: float = 35
     schedd: str | None = None
@@ -68,5 +74,5 @@ class HTCondorSettings(Settings):
         "memory_per_core": _memory,
         "file_transfer": transfer_mode,
         "duration_attributes": _attribute_names,
-        "hold_grace": values.number,
+        "hold_grace": values.time_span,
     }

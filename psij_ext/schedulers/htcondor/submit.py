@@ -194,7 +194,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         place = (
             inheritance.IMAGE if shared.in_image else inheritance.SCRATCH if transferred else inheritance.SHARED_DISK
         )
-        return jobscript.wrappers(requests, batch.folder, own_part, self._workdir.host.environment(), place)
+        return jobscript.wrappers(requests, batch.folder, own_part, batch.inherited, place)
 
     def inputs(self, batch: Batch[JobOptions]) -> list[str]:
         found: dict[str, None] = {}

@@ -35,6 +35,8 @@ _PROBES = {
 }
 #: The lowest default of HISTORY_HELPER_MAX_HISTORY, at which a schedd stops without a word.
 _USUAL_HISTORY_CAP = 10_000
+#: So many records of the history are parsed in about a quarter of a second.
+_FEW_RECORDS = 2000
 #: Seconds, for a question that a submit can do without.
 _SHORT_WAIT = 10
 
@@ -148,6 +150,23 @@ class CondorTools:
         """The scan is bounded, as a constraint makes the tool parse every record."""
         bounds = ["-since", f"EnteredCurrentStatus < {since}", "-scanlimit", "10000"]
         return ads.from_history(self._history(schedd, ["-constraint", constraint, *bounds]))
+
+    def ended_since(self, schedd: str | None, owner: str | None, since: int | None) -> dict[str, Ad]:
+        """The owner's jobs that ended since then, and maybe others.
+
+        With a bare name the tool skips other users' records, 15 times as fast, but then only one of the owner's own can
+        stop it. So a name serves where the time span is long, and a constraint where it is short.
+        """
+        bound = ["-since", _surely_before(since)] if since else []
+        if not owner:
+            return ads.from_history(self._history(schedd, bound))
+        by_name = not owner[0].isdigit() and not (bound and self._has_few_records(schedd, bound))
+        selection = [owner] if by_name else ["-constraint", f'Owner =?= "{owner}"']
+        return ads.from_history(self._history(schedd, [*selection, *bound]))
+
+    def _has_few_records(self, schedd: str | None, bound: Sequence[str]) -> bool:
+        answer = self._run("condor_history", schedd, *bound, "-limit", str(_FEW_RECORDS), "-af", "ClusterId")
+        return answer.stdout.count("\n") < _FEW_RECORDS
 
     def _history(self, schedd: str | None, selection: Sequence[str]) -> list[Ad]:
         answer = self._run("condor_history", schedd, *selection, "-json", "-attributes", ",".join(ads.FULL))
@@ -299,6 +318,15 @@ class CondorTools:
         """The most records that the schedd sends for one query; None if it will not tell."""
         words = self._run("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
         return int(words[-1]) if words and words[-1].isdecimal() else None
+
+
+def _surely_before(epoch: int) -> str:
+    """True of a record of the history that has only ends before that time behind it.
+
+    The order is that of leaving the queue, where a spooled job may stay for ten days after its end.
+    """
+    left_at_once = 'unparse(LeaveJobInQueue) == "false" || LeaveJobInQueue =?= undefined'
+    return f"EnteredCurrentStatus < ifThenElse({left_at_once}, {epoch - 3600}, {epoch - 11 * 86400})"
 
 
 def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -6,7 +6,7 @@ import os
 from typing import Callable, NamedTuple
 
 from psij_ext.errors import Unsupported
-from psij_ext.model import Request
+from psij_ext.model import JOB_ID_IN_PATH, Request
 from psij_ext.schedulers.htcondor.native import arguments, safe_path
 from psij_ext.schedulers.htcondor.placement import IF_NEEDED
 from psij_ext.schedulers.htcondor.render import SubmitDescription
@@ -95,7 +95,8 @@ def everything_sent(
 def commands(
     request: Request, job: SubmitDescription, carried: TransferList, folder: str, member: int
 ) -> dict[str, str]:
-    stdout, stderr = request.stdout_path or "", request.stderr_path or ""
+    paths = (request.stdout_path or "", request.stderr_path or "")
+    stdout, stderr = (path.replace(JOB_ID_IN_PATH, "$(Cluster).$(Process)") for path in paths)
     wrapper = jobscript.file_name(member)
     start = [WRAPPER_PREFIX + wrapper]
     if job.transfer == IF_NEEDED:

@@ -145,7 +145,8 @@ _psij_await_gate() {
     _psij_fail 1 "It was released before its dependencies were met."
 }
 
-_psij_main() { # LABEL [node ...]
+_psij_main() { # LABEL [node NODE NODES JOB_ID ...]
+    _psij_put_id_in_paths "${5:-$OAR_JOB_ID}"
     _psij_name_streams
     [[ $2 != node ]] || _psij_run_other_node "${@:3}"
     _psij_attempt=$OAR_JOB_ID

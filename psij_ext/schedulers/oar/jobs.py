@@ -19,6 +19,8 @@ from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.schedulers.oar.watcher_process import WatcherProcess
 from psij_ext.workdir.layout import Workdir
 
+_PAGE_SIZE = 2000
+
 
 class OarJobs(Jobs):
     def __init__(
@@ -44,6 +46,19 @@ class OarJobs(Jobs):
         jobs = {first_id: live[job_id] for job_id, first_id in self._resubmissions.first_ids(live).items()}
         records = {native_id: self._record(native_id, jobs[native_id]) for native_id in sorted(jobs, key=int)}
         return list(self._with_dependencies(records, jobs).values())
+
+    def ended(self, owner: str | None, since: int | None) -> list[Record]:
+        now, records, chained = self._clock.epoch(), [], {}
+        for page in self._tools.history_pages(owner, since, _PAGE_SIZE, only_recent_ids=True):
+            over = {job_id: job for job_id, job in page.items() if parse.is_over(job) and not parse.is_watcher(job)}
+            for job_id, job in with_missing_fields(self._tools, over).items():
+                is_a_copy = parse.integer(job.get("resubmit_job_id"))
+                if is_a_copy or parse.successor(job) or parse.may_get_successor(job, now):
+                    chained[job_id] = job
+                else:
+                    records.append(self._record(job_id, job))
+        first_ids = dict.fromkeys(self._resubmissions.first_ids(chained).values())
+        return [*records, *self.lookup_each(list(first_ids)).values()]
 
     def lookup(self, ids: Sequence[str], /, *, brief: bool = False) -> dict[str, list[Record]]:
         records, wanted_in_full = self._by_state_alone(ids) if brief else ({}, ids)

@@ -7,17 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from psij_ext.errors import BadInput, Unsupported
-from psij_ext.inputs import values
+from psij_ext.inputs import oarsub, values
 from psij_ext.model import Request
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.text import excerpt, hms
 
-_LONG_NAMES = {
-    **{"l": "resource", "p": "property", "t": "type", "q": "queue", "r": "reservation", "n": "name"},
-    **{"a": "anterior", "after": "anterior", "d": "directory", "O": "stdout", "E": "stderr", "I": "interactive"},
-    **{"C": "connect", "S": "scanscript", "J": "json", "X": "xml", "Y": "yaml", "D": "dumper"},
-    **{"h": "help", "V": "version"},
-}
+_LONG_NAMES = {**oarsub.LONG_NAMES, "after": "anterior"}
 _OWNED = (
     *("directory", "stdout", "stderr", "array", "array-param-file", "interactive", "connect", "resubmit"),
     *("scanscript", "json", "xml", "yaml", "dumper", "help", "version"),

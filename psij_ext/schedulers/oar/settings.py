@@ -11,6 +11,11 @@ def _property_name(value: object, field: str) -> str:
 class OARSettings(Settings):
     scheduler = "oar"
     submit_tool = "oarsub"
+    header_prefix = "#OAR"
+    native_twins = {
+        **dict.fromkeys(("node_count", "cpu_cores_per_process", "gpu_cores_per_process"), ("resource",)),
+        **{"exclusive_node_use": ("resource",), "name": ("name",), "account": ("project",), "queue_name": ("queue",)},
+    }
 
     poll_interval: float = 6
     core_property: str = "core"

@@ -88,7 +88,7 @@ class OarSubmitter(Submitter[Options]):
         if "\\" in batch.folder and not self._tools.is_version_2:
             raise Unsupported("work_directory: OAR 3 cannot start a job from a path with a backslash")
         own_part = bash.assignments(self._wrapper_variables(batch.first)) + bash.source("schedulers/oar/job.sh")
-        files = jobscript.wrappers(batch.requests, batch.folder, own_part, self._workdir.host.environment())
+        files = jobscript.wrappers(batch.requests, batch.folder, own_part, batch.inherited)
         if len(batch.requests) > 1:
             files[_PARAMETERS] = _parameter_file(batch)
         if batch.first.is_gated:

@@ -158,7 +158,9 @@ class OarTools:
         recent = f"{_ids_since(since)} AND submission_time >= {since} AND job_user = '{owner}'"
         return self._select("--sql", f"job_id IN (SELECT MAX(job_id) FROM jobs WHERE {recent} GROUP BY {column})")
 
-    def history_pages(self, owner: str | None, since: int | None, page_size: int) -> Iterator[dict[str, Job]]:
+    def history_pages(
+        self, owner: str | None, since: int | None, page_size: int, *, only_recent_ids: bool = False
+    ) -> Iterator[dict[str, Job]]:
         """Ended jobs and maybe others, the newest page first."""
         if not self.is_version_2:
             yield self._from_gantt(since or 0, owner)
@@ -168,8 +170,10 @@ class OarTools:
             terms.append(f"job_user = '{owner}'")
         if since:
             # A job that was removed before it started has no stop time, only events.
-            lately = f"submission_time >= {since} OR job_id IN (SELECT job_id FROM event_logs WHERE date >= {since})"
+            event = f"SELECT 1 FROM event_logs e WHERE e.job_id = jobs.job_id AND e.date >= {since}"
+            lately = f"submission_time >= {since} OR EXISTS ({event})"
             terms.append(f"(stop_time >= {since} OR (stop_time = 0 AND ({lately})))")
+            terms += [_ids_since(since)] if only_recent_ids else []
         below = 2**31
         while True:
             where = " AND ".join([*terms, f"job_id < {below}"])

@@ -157,7 +157,7 @@ class ScriptedHTCondor(ScriptedCluster):
         if "-constraint" in arguments:
             return [job for job in jobs if _meets(self._ad(job), arguments[arguments.index("-constraint") + 1])]
         named = set(arguments[: arguments.index("-match")] if "-match" in arguments else arguments)
-        return [job for job in jobs if named & {job.id, job.id.partition(".")[0]}]
+        return [job for job in jobs if named & {job.id, job.id.partition(".")[0], job.owner}]
 
     def _listing(self, arguments, *, over):
         wanted = arguments[arguments.index("-attributes") + 1].split(",")
@@ -173,6 +173,8 @@ class ScriptedHTCondor(ScriptedCluster):
         return "" if "-factory" in arguments else self._listing(arguments, over=False)
 
     def condor_history(self, arguments, _):
+        if "-af" in arguments:
+            return "".join(f"{job.id}\n" for job in self.jobs.values() if job.is_over)
         return self._listing(arguments, over=True)
 
     def _act(self, arguments, state):

@@ -92,6 +92,8 @@ class ScriptedOar(ScriptedCluster):
             return "OAR version : 2.5.9\n"
         if "-j" in arguments:
             jobs = [self.jobs[word] for word in arguments if word in self.jobs]
+        elif "--sql" in arguments and "'Terminated'" in arguments[-1]:
+            jobs = [job for job in self.jobs.values() if job.is_over]
         elif "--sql" in arguments:
             text = re.search("command LIKE '%(.*)%'", arguments[-1])[1]
             jobs = [job for job in self.jobs.values() if text in job.own["command"]]

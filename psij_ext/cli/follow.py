@@ -1,0 +1,46 @@
+"""Passes on a job's output until the job ends, for `run` and `logs -f`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Callable
+
+from psij_ext.cli import output
+from psij_ext.cli.long_wait import LongWait
+from psij_ext.model import Record, State
+from psij_ext.operations.session import Session
+
+#: Seconds between looks at the output: short while it flows, and longer while the job is silent.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
+
+
+def until_ended(
+    session: Session, options: Namespace, record: Record, write: Callable[[str, bytes], None], last_lines: int | None
+) -> Record:
+    """Gives the job's last record. `write` takes a stream's name, and its next bytes."""
+    updates: SimpleQueue[Record] = SimpleQueue()
+    if not record.ended:
+        session.follow([(record, updates.put)])
+    reader, long_wait = session.output_reader(last_lines), LongWait(session, options)
+    pause, said = _SHORTEST_PAUSE, None
+    while True:
+        pause = min(_LONGEST_PAUSE, pause * 1.5)
+        for stream, piece in reader.read(record):
+            write(stream, piece)
+            pause = _SHORTEST_PAUSE
+        if record.ended:
+            return record
+        if record.current_state in State.WAITING and not options.quiet and said != record.current_state:
+            said = record.current_state
+            output.say(f"job {record.native_id} is {said}: {record.reason or 'It waits for its start.'}")
+        for message in long_wait.messages([record]):
+            output.say(message)
+        # With no terminal, sshd sends no signal when its client has gone.
+        if output.has_no_reader(sys.stdout):
+            raise BrokenPipeError
+        with suppress(Empty):
+            record = session.with_paths(updates.get(timeout=pause), record)
+            pause = _SHORTEST_PAUSE

@@ -1,0 +1,92 @@
+"""Reads the flags that say what a job asks for, as fields of a request."""
+
+from __future__ import annotations
+
+import re
+from argparse import Namespace
+from typing import Any, Callable
+
+from psij_ext.errors import BadInput
+from psij_ext.inputs import attributes, selectors, spec, values
+from psij_ext.inputs.oarsub import output_path
+from psij_ext.inputs.settings import Settings
+
+
+def _with_unit(given: str, flag: str, examples: str) -> str:
+    if re.fullmatch(r"\s*[0-9.]+\s*", given):
+        raise BadInput(f"{flag} needs a unit: write {examples.format(given.strip())}")
+    return given
+
+
+def _memory(given: str, flag: str) -> int:
+    return values.size_in_bytes(_with_unit(given, flag, "{0}M or {0}G"), flag)
+
+
+def _time(given: str, flag: str) -> int:
+    if re.fullmatch(r"\s*[0-9]+:[0-9]+\s*", given):  # minutes to Slurm, and hours to OAR
+        raise BadInput(f"{flag} {given} could be hours or minutes: write H:MM:SS, or a time such as 1h30m")
+    return values.duration(_with_unit(given, flag, "{0}s, {0}m or {0}h"), flag)
+
+
+#: By the option's name in the namespace: the flag, the field, and its reader.
+_FLAGS: dict[str, tuple[str, str, Callable[[str, str], object]]] = {
+    "job_name": ("--name", "name", values.short),
+    "job_group": ("--group", "group", attributes.group_name),
+    "cores": ("--cores", "cpu_cores_per_process", values.integer),
+    "nodes": ("--nodes", "node_count", values.integer),
+    "gpus": ("--gpus", "gpu_cores_per_process", lambda given, flag: values.integer(given, flag, 0)),
+    "mem": ("--mem", "memory", _memory),
+    "time": ("--time", "duration", _time),
+    "account": ("--account", "account", values.short),
+    "queue": ("--queue", "queue_name", values.short),
+    "output": ("--output", "stdout_path", lambda given, flag: output_path(values.short(given, flag))),
+    "error": ("--error", "stderr_path", lambda given, flag: output_path(values.short(given, flag))),
+    "chdir": ("--chdir", "directory", values.short),
+}
+
+
+def _pairs(given: list[str] | None, flag: str) -> list[tuple[str, str]]:
+    pairs = []
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise values.wrong(flag, "NAME=VALUE", text)
+        pairs.append((name.strip(), value))
+    return pairs
+
+
+def variables(options: Namespace) -> dict[str, str]:
+    """Those of --env, as they were typed."""
+    return spec.environment(dict(_pairs(options.env, "--env")), "--env")
+
+
+def _custom_fields(options: Namespace, settings: Settings) -> dict[str, Any]:
+    """Of --set and the dependencies. A key that is repeated makes a list."""
+    lists: dict[str, list[str]] = {}
+    for key, value in _pairs(options.set, "--set"):
+        lists.setdefault(key, []).append(value)
+    for condition in attributes.CONDITIONS:
+        for ids in getattr(options, condition) or ():
+            if not values.words(ids, condition):  # as when the command that should have printed them failed
+                raise BadInput(f"--{condition.replace('_', '-')} names no job")
+            lists.setdefault(condition, []).append(ids)
+    if not lists:
+        return {}
+    given = {key: items if items[1:] else items[0] for key, items in lists.items()}
+    own, warnings = attributes.for_scheduler(given, settings.scheduler)
+    return {**attributes.request_fields(own), "warnings": tuple(warnings)}
+
+
+def read(options: Namespace, settings: Settings) -> dict[str, Any]:
+    """In resubmit, `memory` and `duration` may be factors, which are left as they were typed."""
+    fields: dict[str, Any] = {}
+    for option, (flag, field, reader) in _FLAGS.items():
+        if (given := getattr(options, option, None)) is not None:
+            is_factor = options.verb == "resubmit" and option in ("mem", "time") and selectors.factor(given)
+            fields[field] = given if is_factor else reader(given, flag)
+    if options.hold:
+        fields["hold"] = True
+    if options.env:
+        fields["environment"] = {name: spec.literal(value) for name, value in variables(options).items()}
+    custom = _custom_fields(options, settings)
+    return {**custom, **fields}

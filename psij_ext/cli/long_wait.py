@@ -1,0 +1,41 @@
+"""Says once why jobs wait, when that has gone on for long."""
+
+from __future__ import annotations
+
+import time
+from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import suppress
+
+from psij_ext.errors import Error
+from psij_ext.model import Record, State
+from psij_ext.operations.session import Session
+
+SECONDS = 15
+_MOST_REASONS = 3
+
+
+class LongWait:
+    def __init__(self, session: Session, options: Namespace) -> None:
+        self._session = session
+        self._next_look = float("inf") if options.quiet else time.monotonic() + SECONDS
+
+    def messages(self, records: Iterable[Record]) -> list[str]:
+        """Empty until it is time, and ever after."""
+        if time.monotonic() < self._next_look:
+            return []
+        self._next_look = time.monotonic() + SECONDS
+        # A follower's records may lack the reason, so one job of each kind is looked up in full.
+        kinds = {(r.batch, r.current_state, r.reason): r for r in reversed(list(records)) if _waits(r)}
+        reasons: dict[str | None, Record] = {}
+        with suppress(Error):
+            present = self._session.find_again(list(kinds.values())[::-1][:_MOST_REASONS])
+            for record in self._session.explained([record for record in present if record and _waits(record)]):
+                reasons.setdefault(record.reason, record)
+        if reasons:
+            self._next_look = float("inf")
+        return [f"job {record.native_id} is still {record.current_state}: {why}" for why, record in reasons.items()]
+
+
+def _waits(record: Record) -> bool:
+    return record.current_state in State.WAITING

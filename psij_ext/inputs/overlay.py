@@ -1,0 +1,80 @@
+"""Lays one set of a request's fields over another: flags over a spec, and a spec over its script's header."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from psij_ext.inputs.oarsub import LONG_NAMES, split_walltime
+from psij_ext.model import Request
+
+if TYPE_CHECKING:
+    from psij_ext.inputs.settings import Settings
+
+Fields = Mapping[str, Any]
+Native = Mapping[str, tuple[str, ...]]
+
+_JOINED = ("native", "environment", "dependencies", "warnings")
+#: OAR's `-l`, the one native attribute that asks for two things: a size and a time.
+_SIZE_AND_TIME = "resource"
+
+
+def _plain(name: str) -> str:
+    """The same for each spelling of a native attribute."""
+    letters = re.sub(r"(?i)^my\.|[^a-z0-9]", "", name)
+    return LONG_NAMES.get(letters, letters.lower())
+
+
+def _parts_left(choices: tuple[str, ...], *, keep_size: bool, keep_time: bool) -> tuple[str, ...]:
+    left = (
+        ",".join(filter(None, [size if keep_size else "", f"walltime={walltime}" if keep_time and walltime else ""]))
+        for size, walltime in map(split_walltime, choices)
+    )
+    return tuple(filter(None, left))
+
+
+def _native_left(below: Native, top: Fields, settings: Settings) -> tuple[Native, list[str]]:
+    """Those that nothing on top replaces, and a warning where more goes than was asked for."""
+    twins = {twin for field, names in settings.native_twins.items() if field in top for twin in names}
+    set_again = {_plain(name) for name in top.get("native", ())}
+    left, warnings = {}, []
+    for name, items in below.items():
+        is_twin = _plain(name) in twins
+        if _plain(name) in set_again:
+            continue
+        if _plain(name) == _SIZE_AND_TIME and (is_twin or "duration" in top):
+            left[name] = _parts_left(items, keep_size=not is_twin, keep_time="duration" not in top)
+            if is_twin and (sizes := _parts_left(items, keep_size=True, keep_time=False)):
+                warnings.append(f"the nodes, cores or GPUs that were given replace all of -l {sizes[0]}")
+        elif not is_twin:
+            left[name] = items
+    return {name: items for name, items in left.items() if items}, warnings
+
+
+def overlay(below: Fields, top: Fields, settings: Settings) -> dict[str, Any]:
+    """`top` wins, also where the two ask for one thing in different words."""
+    native, warnings = _native_left(below.get("native", {}), top, settings)
+    on_top = {_plain(name) for name, items in top.get("native", {}).items() if split_walltime(items[0])[0]}
+    resets = [field for field, names in settings.native_twins.items() if on_top.intersection(names)]
+    if "cpu_cores_per_process" in top:
+        resets.append("exclusive_node_use")
+    kinds = {kind for kind, _ in top.get("dependencies", ())}
+    parents = below.get("dependencies", ())
+    if kinds:
+        parents = (*(pair for pair in parents if pair[0] not in kinds), *top["dependencies"])
+    return {
+        **below,
+        **{field: Request._field_defaults[field] for field in resets},
+        **top,
+        "native": {**native, **top.get("native", {})},
+        "environment": {**below.get("environment", {}), **top.get("environment", {})},
+        "dependencies": parents,
+        "warnings": (*below.get("warnings", ()), *top.get("warnings", ()), *warnings),
+    }
+
+
+def changed(request: Request, changes: Fields, settings: Settings) -> Request:
+    if not changes:
+        return request
+    return request._replace(**overlay({name: getattr(request, name) for name in _JOINED}, changes, settings))

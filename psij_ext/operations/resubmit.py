@@ -1,0 +1,248 @@
+"""Sends ended jobs again, each at most once.
+
+An order is stored before it is sent, under a token. Once its jobs are in, each old job's folder names its successor
+and the order goes. So an order that is still there was cut short, and its token tells how far it got.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from psij_ext.clock import Clock
+from psij_ext.errors import BadInput, Error, Refused, Unreachable
+from psij_ext.host import OwnHost
+from psij_ext.inputs import selectors, values
+from psij_ext.inputs.overlay import changed
+from psij_ext.inputs.settings import Settings
+from psij_ext.inputs.spec import throttled
+from psij_ext.model import Origin, Record, Request, State
+from psij_ext.operations.identity import require_answers
+from psij_ext.operations.submit import Submission
+from psij_ext.schedulers.base import Scheduler
+from psij_ext.text import some_of
+from psij_ext.workdir import resent, specs
+from psij_ext.workdir.layout import lock_path, new_mark
+from psij_ext.workdir.resent import Successor
+
+_SCALABLE = {"memory": values.size_in_bytes, "duration": values.duration}
+
+
+class Changes(NamedTuple):
+    #: Of a request.
+    fields: Mapping[str, Any] = {}
+    #: For `memory` and `duration`: what each job's own is multiplied by.
+    factors: Mapping[str, float] = {}
+    max_running: int | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], max_running: int | None = None) -> Changes:
+        """From fields of which `memory` and `duration` are still as they were written, and may be None."""
+        fields, factors = {key: value for key, value in given.items() if value is not None}, {}
+        for field in fields.keys() & _SCALABLE.keys():
+            if factor := selectors.factor(fields[field]):
+                factors[field] = factor
+                del fields[field]
+            else:
+                fields[field] = _SCALABLE[field](fields[field], field)
+        return cls(fields, factors, max_running)
+
+
+class Resent(NamedTuple):
+    previous_id: str
+    #: None in a dry run.
+    record: Record | None
+    #: An earlier call sent it.
+    is_old: bool = False
+
+
+class Result(NamedTuple):
+    #: In the order of the old jobs.
+    jobs: list[Resent]
+    #: Jobs that a selector took, but that had been sent again already.
+    passed_over: list[str]
+    #: Jobs that a selector took, but whose spec is not stored.
+    without_spec: list[str]
+
+
+def no_spec_message(ids: Sequence[str]) -> str:
+    return (
+        f"no spec is stored for job {some_of(ids)}: only your own jobs can be sent again, and only if this or a later "
+        "release of psij-ext submitted them and has not cleared their files"
+    )
+
+
+class Resubmitter:
+    def __init__(self, scheduler: Scheduler, settings: Settings, own_host: OwnHost, clock: Clock) -> None:
+        self._scheduler = scheduler
+        self._workdir = scheduler.workdir
+        self._settings = settings
+        self._own_host = own_host
+        self._clock = clock
+        self._stored: dict[str, list[Request]] = {}
+
+    def resubmit(
+        self,
+        records: Sequence[Record],
+        named: Collection[str],
+        changes: Changes,
+        *,
+        with_completed: bool = False,
+        dry_run: bool = False,
+    ) -> Result:
+        """A job whose id is `named` must be sent, or none is. Any other is passed over if it cannot be."""
+        chosen, without_spec = self._choose(records, named, with_completed)
+        with self._lock():
+            self._settle_orders(chosen)
+            earlier = resent.read(self._workdir, (origin.batch for origin in chosen))
+            fresh = {origin: record for origin, record in chosen.items() if origin not in earlier}
+            requests = self._requests(fresh, changes)
+            sent = dict(zip(fresh, self._send(list(fresh), requests, dry_run)))
+        jobs, passed_over = [], []
+        for origin, old in chosen.items():
+            if origin in sent:
+                jobs.append(Resent(old.native_id, sent[origin]))
+            elif old.native_id in named:
+                native_id, place = earlier[origin]
+                jobs.append(Resent(old.native_id, Record(native_id, State.UNKNOWN, native=place.native_fields()), True))
+            else:
+                passed_over.append(old.native_id)
+        return Result(jobs, passed_over, without_spec)
+
+    def _choose(
+        self, records: Sequence[Record], named: Collection[str], with_completed: bool
+    ) -> tuple[dict[Origin, Record], list[str]]:
+        require_answers(records)
+        if live := [record.native_id for record in records if record.native_id in named and not record.ended]:
+            raise Refused(f"job {some_of(live)} has not ended, so nothing was sent").advised(
+                "Wait for it, or delete it."
+            )
+        chosen, without_spec = {}, []
+        for record in records:
+            if record.ended and (
+                record.current_state != State.COMPLETED or with_completed or record.native_id in named
+            ):
+                origin = self._workdir.own_origin(record)
+                if origin and origin.member < len(self._batch(origin.batch)):
+                    chosen[origin] = record
+                else:
+                    without_spec.append(record.native_id)
+        if refused := [native_id for native_id in without_spec if native_id in named]:
+            raise Refused(f"{no_spec_message(refused)}; nothing was sent").advised("Use `psij-ext submit` for it.")
+        return chosen, without_spec
+
+    def _batch(self, folder: str) -> list[Request]:
+        if folder not in self._stored:
+            self._stored[folder] = specs.read_batch(self._workdir, folder)
+        return self._stored[folder]
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        path = lock_path(self._own_host, self._settings, "resubmit")
+        with ExitStack() as held:
+            try:
+                held.enter_context(self._own_host.lock(path, max(60, 3 * self._settings.command_timeout)))
+            except TimeoutError:
+                raise Unreachable("another resubmit is still at work") from None
+            yield
+
+    # What is sent
+
+    def _requests(self, jobs: Mapping[Origin, Record], changes: Changes) -> list[Request]:
+        stored = [self._batch(folder)[member] for folder, member in jobs]
+        requests = [
+            changed(request, {**changes.fields, **_multiplied(request, record, changes.factors)}, self._settings)
+            for request, record in zip(self._with_new_parents(stored, jobs), jobs.values())
+        ]
+        # A throttle is for a whole submit, so the tightest of theirs holds for all.
+        limit = changes.max_running or min(filter(None, (request.max_running for request in stored)), default=None)
+        return throttled([request._replace(max_running=None) for request in requests], limit)
+
+    def _with_new_parents(self, requests: Sequence[Request], jobs: Mapping[Origin, Record]) -> Iterator[Request]:
+        """A child waits for its parent's latest successor. Other conditions go if it ran, as they were met then."""
+        lists = {id(request.dependencies): request.dependencies for request in requests}
+        successors = self._successors({parent for conditions in lists.values() for _, parent in conditions}, jobs)
+        renewed: dict[tuple[int, bool], tuple[tuple[str, str], ...]] = {}
+        for request, record in zip(requests, jobs.values()):
+            has_run = bool(record.start_count)
+            if (key := (id(request.dependencies), has_run)) not in renewed:
+                renewed[key] = tuple(
+                    (kind, successors.get(parent, parent))
+                    for kind, parent in request.dependencies
+                    if parent in successors or not has_run
+                )
+            yield request._replace(dependencies=renewed[key])
+
+    def _successors(self, parents: Collection[str], jobs: Mapping[Origin, Record]) -> dict[str, str]:
+        """For those that have one: its id, or its position among these jobs."""
+        records = self._scheduler.jobs.lookup_each(sorted(parents))
+        require_answers(records.values())
+        latest = {key: origin for key, record in records.items() if (origin := self._workdir.own_origin(record))}
+        found: dict[str, str] = {}
+        while True:
+            step = resent.read(self._workdir, (origin.batch for origin in latest.values()))
+            if not (moved := {parent: step[origin] for parent, origin in latest.items() if origin in step}):
+                break
+            for parent, (native_id, origin) in moved.items():
+                found[parent], latest[parent] = native_id, origin
+        positions = {origin: position for position, origin in enumerate(jobs)}
+        return {
+            **found,
+            **{parent: f"#{positions[origin]}" for parent, origin in latest.items() if origin in positions},
+        }
+
+    # Sending once
+
+    def _submission(self, requests: Sequence[Request], token: str) -> Submission:
+        return Submission(self._scheduler, self._settings, self._own_host, self._clock, requests, token)
+
+    def _send(self, origins: Sequence[Origin], requests: Sequence[Request], dry_run: bool) -> Sequence[Record | None]:
+        token = new_mark(self._clock.epoch())
+        submission = self._submission(requests, token)
+        if dry_run or not requests:
+            return submission.records
+        order = specs.to_text({"previous": origins, "requests": specs.differences(requests)})
+        self._workdir.write(self._workdir.resubmits, {token: order}, atomic=True)
+        try:
+            submission.send()
+        except Error as error:
+            if not submission.is_in_doubt:
+                self._close(token, origins, submission.records)
+            error.token = None  # the order has it
+            if submission.has_begun:
+                error.advised("Run the same resubmit again: it sends only what is left.")
+            raise
+        self._close(token, origins, submission.records)
+        return submission.records
+
+    def _close(self, token: str, origins: Sequence[Origin], records: Sequence[Record | None]) -> None:
+        with suppress(Error):  # the order then stays, for the next call to settle
+            self._note_successors(token, origins, records)
+
+    def _note_successors(self, token: str, origins: Sequence[Origin], records: Sequence[Record | None]) -> None:
+        successors = {
+            old: Successor(new.native_id, new.origin) for old, new in zip(origins, records) if new and new.origin
+        }
+        resent.add(self._workdir, successors)
+        self._workdir.host.remove([f"{self._workdir.resubmits}/{token}"])
+
+    def _settle_orders(self, wanted: Collection[Origin]) -> None:
+        for token in self._workdir.host.names(self._workdir.resubmits) if wanted else ():
+            if token.endswith(".tmp") or not (order := self._workdir.read_json(f"{self._workdir.resubmits}/{token}")):
+                continue
+            origins = [Origin(*origin) for origin in order["previous"]]
+            if any(origin in wanted for origin in origins):
+                requests = [request._replace(warnings=()) for request in specs.from_differences(order["requests"])]
+                self._note_successors(token, origins, self._submission(requests, token).settle())
+
+
+def _multiplied(request: Request, record: Record, factors: Mapping[str, float]) -> dict[str, int]:
+    """The record comes first, as it has the scheduler's default, and any change that was made in the queue."""
+    fields = {}
+    for field, factor in factors.items():
+        if not (before := getattr(record, field) or getattr(request, field)):
+            raise BadInput(f"job {record.native_id} had no {field} to multiply: give the new {field} itself")
+        fields[field] = _SCALABLE[field](math.ceil(before * factor), f"the new {field} of job {record.native_id}")
+    return fields

@@ -1,0 +1,237 @@
+"""Groups, ls, resubmit and explanations, on the scripted schedulers."""
+
+import json
+from contextlib import suppress
+
+import pytest
+
+from psij_ext.cli import long_wait
+from psij_ext.errors import Interrupted
+from psij_ext.host.base import Identity
+from psij_ext.workdir import specs
+from support.scripted.world import spec
+
+
+@pytest.fixture
+def cli(world, capsys):
+    def run(*words, code=0):
+        capsys.readouterr()
+        assert world.command(*words) == code
+        run.out, run.err = capsys.readouterr()
+        return run.out
+
+    return run
+
+
+def failed_sweep(world, codes=(1, 0, 2)):
+    ids = world.submit(*(spec(str(number), group="g") for number in range(len(codes))))
+    for native_id, code in zip(ids, codes):
+        world.cluster.run(native_id, code)
+    return ids
+
+
+def resent(cli, *words, code=0):
+    return {row["previous_id"]: row["native_id"] for row in json.loads(cli("resubmit", *words, code=code))}
+
+
+def stored(world, native_id):
+    origin = world.records(native_id)[0].origin
+    return specs.read_batch(world.scheduler().workdir, origin.batch)[origin.member]
+
+
+def test_selectors_of_a_campaign(world, cli, monkeypatch):
+    ids = failed_sweep(world)
+    other, theirs = world.submit(spec(group="h", **{"job-name": "sim[1]"}), spec(group="g", hold=True))
+    world.cluster.jobs[theirs].owner = "bob"
+
+    def listed(verb, *words):
+        return cli(verb, *words, "--format", "ids").split()
+
+    assert listed("ls") == [*ids, other] and listed("get_info") == [other, theirs]
+    assert listed("get_info", "--group", "g") == ids and listed("ls", "--group", "g", "--owner", "bob") == [theirs]
+    assert listed("get_info", "--cause", "exit,time") == listed("ls", "--state", "failed") == ids[::2]
+    assert listed("get_info", "--name", "s*") == listed("ls", "--name", "sim[1]") == [other]
+    assert listed("ls", theirs, "--quiet", ids[0]) == [theirs, ids[0]]
+    assert listed("hold", "--group", "h") == [other] and world.states(other) == ["HELD"]
+    assert listed("delete", "--group", "typo") == [] and "no job of the group typo" in cli.err
+    assert cli("delete", "--group", "", "--format", "ids", code=2) == "" and world.states(other) == ["HELD"]
+
+
+def test_a_group_is_found_from_another_login_host_and_with_no_search_of_the_history(world, cli):
+    ids = failed_sweep(world)
+    world.host.calls.clear()
+    (row,) = json.loads(cli("ls", "--group", "g", "--summary", "--format", "json"))
+    assert (row["jobs"], row["completed"], row["failed"], row["causes"]) == (3, 1, 2, {"exit": 2})
+    assert not [call for call in world.host.calls if call[0] == "condor_history" or "--sql" in call]
+    world.host.identity = Identity("alice", "/home/alice", "login2")
+    assert cli("ls", "--group", "g", "--format", "ids").split() == ids
+    assert list(resent(cli, "--group", "g")) == ids[::2]
+
+
+def test_a_group_never_takes_in_the_job_that_has_its_id_now(world, cli):
+    (old,) = world.submit(spec(group="g"))
+    world.cluster.lose_everything()
+    world.clock.sleep(10)
+    assert world.submit(spec(group="h")) == [old]
+    assert json.loads(cli("delete", "--group", "g")) == [] and world.states(old) == ["QUEUED"]
+
+
+def test_a_group_whose_submit_died_before_it_noted_the_ids(world, cli):
+    ids = failed_sweep(world)
+    world.host.remove(world.paths("ids.json"))
+    assert cli("ls", "--group", "g", "--format", "ids").split() == ids
+
+
+def test_the_index_of_a_group_goes_with_its_jobs(world):
+    failed_sweep(world)
+    world.clock.sleep(31 * 86400)
+    world.submit(spec(group="new"))
+    world.session().clear_old_files()
+    assert len(world.paths("/groups/")) == len(world.paths("specs.json")) == 1
+
+
+@pytest.mark.parametrize("width", [40, 60, 80, 200])
+def test_ls_fits_the_terminal(world, cli, monkeypatch, width):
+    (native_id,) = world.submit(spec(group="a long name for a group", **{"job-name": "日本語" * 9}))
+    world.cluster.run(native_id, 127)
+    monkeypatch.setenv("COLUMNS", str(width))
+    header, row = cli("ls").splitlines()
+    assert max(len(header), len(row) + sum(not c.isascii() for c in row)) <= width
+    assert {"ID", "STATE", "ELAPSED", "CAUSE"} <= set(header.split()) and {"FAILED", "exit"} <= set(row.split())
+    assert cli("ls", "--columns", "id,exit_code").split() == ["ID", "EXIT_CODE", native_id, "127"]
+    assert cli("ls", "--columns", "stat", code=2) == "" and "did you mean 'state'" in cli.err
+
+
+def test_resubmit_sends_the_same_job_changed_only_by_the_flags(world, cli):
+    given = {"script": "x", "arguments": ["a"], "environment": {"A": "1"}, "stdout_path": "out"}
+    world.host.variables = {"WORD": "first", "KRB5CCNAME": "old"}
+    (old,) = world.submit({**given, "resources": {"memory": "1G"}, "attributes": {"duration": "1h"}})
+    world.cluster.run(old, 1)
+    world.host.variables = {"WORD": "second", "KRB5CCNAME": "new"}
+    assert resent(cli, old, "--dry-run") == {old: None}
+    new = resent(cli, old, "--mem", "1.5x", "-t", "2x", "--env", "B=2")[old]
+    assert stored(world, new) == stored(world, old)._replace(
+        memory=3 * 2**29,
+        duration=7200,
+        environment={"A": "1", "B": "2"},
+        inherited=(("WORD", "first"), ("KRB5CCNAME", "new")),
+    )
+    before, after = world.records(old, new)
+    assert after.stdout_path == before.stdout_path and after.stderr_path.startswith(after.batch)
+    assert b"WORD first" in world.host.files[f"{after.batch}/job-0.sh"].replace(b"=", b" ")
+
+
+def test_which_jobs_resubmit_takes(world, cli):
+    first, good, last = failed_sweep(world)
+    (waiting,) = world.submit(spec(group="g"))
+    assert "has not ended" in cli("resubmit", first, waiting, code=1)
+    assert "no duration to multiply" in cli("resubmit", first, "-t", "2x", code=2)
+    successors = resent(cli, "--group", "g")
+    assert list(successors) == [first, last]
+    assert resent(cli, "--group", "g") == {} and f"already sent again: {first}, {last}" in cli.err
+    assert resent(cli, first) == {first: successors[first]}
+    assert list(resent(cli, good)) == [good] and resent(cli, "--group", "g", "--state", "completed") == {}
+    assert len(world.cluster.users_jobs()) == 7
+
+    world.cluster.run_all()
+    assert len(json.loads(cli("wait", "--group", "g"))) == 7
+    (row,) = json.loads(cli("ls", "--summary", "--format", "json"))
+    assert (row["completed"], row["failed"], row["resent"]) == (4, 0, 3)
+    assert len(resent(cli, "--group", "g", "--state", "completed")) == 4
+
+
+def test_a_job_with_no_stored_spec_is_refused_by_name(world, cli):
+    (bare,), (ours,) = failed_sweep(world, [1]), failed_sweep(world, [1])
+    world.host.remove([f"{world.records(bare)[0].batch}/specs.json"])
+    assert f"job {bare}:" in cli("resubmit", ours, bare, code=1) and len(world.cluster.users_jobs()) == 2
+    assert list(resent(cli, "--group", "g", code=1)) == [ours] and f"job {bare}:" in cli.err
+
+
+def test_a_failed_chain_goes_again_as_a_chain(world, cli):
+    chain = world.submit(spec(group="g"), spec(group="g", after_ok="#0"), spec(group="g", after_ok="#1"))
+    assert f"waits for job {chain[0]}, which is QUEUED, to complete" in cli("get_info", chain[1], "--explain")
+    world.cluster.run(chain[0], 1)
+    world.cluster.watch(60)
+    new = {**resent(cli, chain[0]), **resent(cli, "--group", "g")}
+    assert [stored(world, new[old]).dependencies for old in chain] == [
+        *((), (("after_ok", new[chain[0]]),), (("after_ok", new[chain[1]]),))
+    ]
+    world.cluster.run_all()
+    assert world.states(*new.values()) == ["COMPLETED"] * 3
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), Interrupted("the link broke")], ids=repr)
+@pytest.mark.parametrize("has_effect", [False, True])
+def test_a_resubmit_that_is_cut_at_any_call_doubles_nothing_when_repeated(world, capsys, fault, has_effect):
+    for cut in range(1000):
+        fresh = type(world)(world.name)
+        # Two batches, so that it can also be cut between them.
+        for native_id in fresh.submit(spec("a", group="g"), spec("b", group="g", rank="1")):
+            fresh.cluster.run(native_id, 1)
+        calls = []
+
+        def intercept(words, effect, calls=calls, cut=cut):
+            calls.append(words)
+            if len(calls) <= cut:
+                return effect()
+            if has_effect and len(calls) == cut + 1:
+                effect()
+            raise type(fault)(*fault.args)
+
+        with fresh.host.intercepting(intercept), suppress(SystemExit):
+            fresh.command("resubmit", "--group", "g")
+        fresh.host.locked.clear()
+        assert [fresh.command("resubmit", "--group", "g", "-t", "1h") for _ in range(2)] == [0, 0], calls[cut:][:1]
+        fresh.cluster.run_all()
+        assert len(fresh.cluster.runs) == 4 and not fresh.paths("/resubmits/")[1:], calls[cut:][:1]
+        if len(calls) <= cut:
+            break
+    assert 10 < cut < 999
+
+
+def test_a_long_wait_is_explained_once(world, monkeypatch):
+    records = world.submit_records(spec(), spec(), spec(), max_running=1)
+    world.cluster.watch()
+    world.cluster.start(records[0].native_id)
+    monkeypatch.setattr(long_wait, "SECONDS", 0)
+    notice = long_wait.LongWait(world.session(), type("Options", (), {"quiet": False}))
+    present = world.records(*(record.native_id for record in records))
+    expected = f"job {records[1].native_id} is still QUEUED: It waits for its turn: at most 1 run at once."
+    assert [notice.messages(present), notice.messages(present)] == [[expected], []]
+
+
+def test_output_is_passed_on_once_and_an_older_file_never(world):
+    (record,) = world.submit_records({"executable": "a", "stdout_path": "/out", "stderr_path": "/out"})
+    reader = world.session().output_reader()
+    world.host.grow("/out", "of an earlier job\n")
+    assert list(reader.read(record)) == []
+    world.cluster.start(record.native_id)
+    (running,) = world.records(record.native_id)
+    world.host.seconds_fast = 100
+    assert list(reader.read(running)) == []
+    world.host.seconds_fast, world.host.files["/out"] = 0, b"one\ntwo\n"
+    assert [list(reader.read(running)) for _ in range(2)] == [[("stdout", b"one\ntwo\n")], []]
+    world.host.files["/out"] = b"again\n"
+    assert list(reader.read(running)) == [("stdout", b"again\n")]
+    world.host.grow("/out", "x" * 3_000_000)
+    world.cluster.end(record.native_id)
+    assert b"".join(piece for _, piece in reader.read(world.records(record.native_id)[0])) == b"x" * 3_000_000
+
+
+def test_run_cancels_a_job_whose_submit_was_interrupted(world, cli):
+    def intercept(words, effect):
+        answer = effect()
+        if words[0] == world.cluster.submit_tool:
+            raise KeyboardInterrupt
+        return answer
+
+    with world.host.intercepting(intercept):
+        assert cli("run", "--", "true", code=130) == "" and "is cancelled" in cli.err
+    assert [job.state for job in world.cluster.users_jobs()] == ["removed"]
+
+
+def test_an_error_ends_with_what_to_do_next(world, cli):
+    cli("logs", world.cluster.unknown_id, code=1)
+    assert cli.err.endswith("`psij-ext ls` lists your jobs.\n")
+    world.cluster.is_down = True
+    assert cli("ls", code=3) == "" and cli.err.endswith("Try again later, or run `psij-ext doctor`.\n")

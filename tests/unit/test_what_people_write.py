@@ -1,0 +1,242 @@
+"""Sizes, times, flags, tables and job scripts, up to the requests that they make."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from psij_ext.cli import arguments, gate
+from psij_ext.cli.job_input import JobInput
+from psij_ext.errors import BadInput, Refused
+from psij_ext.inputs import spec, values
+from psij_ext.model import JOB_ID_IN_PATH
+from psij_ext.schedulers import scheduler_class
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def settings_of(scheduler, **given):
+    settings = scheduler_class(scheduler).settings_class()
+    settings.update(given)
+    return settings
+
+
+def requests(*words, on="oar"):
+    return JobInput(arguments.parse(["submit", *words]), settings_of(on)).requests
+
+
+def each(content, *command):
+    Path("t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return requests("--each", "t.csv", *(command or ("--", "sim", "{a}", "{b}")))
+
+
+def script(lines, *flags, on="oar"):
+    Path("job.sh").write_text("#!/bin/bash\n" + "".join(f"{line}\n" for line in lines))
+    return requests("job.sh", *flags, on=on)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("8G", 2**33), ("8gb", 2**33), ("8 GiB", 2**33), ("512M", 2**29), ("1.5T", 3 * 2**39), ("2Go", 2**31), (77, 77)],
+)
+def test_sizes(text, size):
+    assert values.size_in_bytes(text, "x") == size
+
+
+def test_times():
+    written = {"90m": 5400, "2h": 7200, "1d12h": 129600, "1-12:00:00": 129600, "1-12": 129600, "1.1h": 3960}
+    written.update({"2:30:00": 9000, "1 hour 5 min": 3900, "90.0 s": 90, "1e3": 1000, 30: 30})
+    assert {text: values.duration(text, "x") for text in written} == written
+    assert abs(values.past_time("36h", "x") - (time.time() - 36 * 3600)) < 600
+    assert time.localtime(values.past_time("yesterday", "x"))[3:6] == (0, 0, 0)
+    assert values.past_time("1970-01-02T00:00Z", "x") == 86400
+
+
+def test_specs_and_settings_take_the_same_forms():
+    settings = settings_of("htcondor", memory_per_core="1.5G", default_duration="1d", hold_grace="2m")
+    assert (settings.memory_per_core, settings.default_duration, settings.hold_grace) == (3 * 2**29, 86400, 120)
+    request = spec.read_spec({"script": "x", "resources": {"memory": "8G"}, "attributes": {"duration": "2h"}}, settings)
+    assert (request.memory, request.duration) == (2**33, 7200)
+
+
+def test_every_flag_reaches_its_field():
+    flags = "-n x --group g -c 4 --nodes 2 --gpus 1 --mem 8G -t 2h --account a --queue q -o o -e e --chdir d --hold"
+    more = "--env A=${B}=c --after-ok 1,2 --after-any 3 --set type=a --set type=b --set comment=hi"
+    (request,) = requests(*flags.split(), *more.split(), "--", "sim", "-c", "--help")
+    assert request._asdict().items() >= {
+        **{"name": "x", "group": "g", "cpu_cores_per_process": 4, "node_count": 2, "gpu_cores_per_process": 1},
+        **{"memory": 2**33, "duration": 7200, "account": "a", "queue_name": "q", "hold": True, "comment": "hi"},
+        **{"stdout_path": "o", "stderr_path": "e", "directory": "d", "arguments": ("-c", "--help")},
+        **{"environment": {"A": "$${B}=c"}, "native": {"type": ("a", "b")}},
+        "dependencies": (("after_ok", "1"), ("after_ok", "2"), ("after_any", "3")),
+    }.items()  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--mem", "8"], "8M or 8G"),
+        (["--mem", "2x"], "--mem must be a size"),
+        (["-t", "10"], "10s, 10m or 10h"),
+        (["-t", "10:30"], "hours or minutes"),
+        (["-t", "0h"], "above 0"),
+        (["-c", "1", "-c", "2"], "given two"),
+        (["--env", "A"], "NAME=VALUE"),
+        (["--after-ok", ""], "names no job"),
+        (["--group", ""], "must not be empty"),
+        (["hostname"], "put -- before it"),
+        (["ls", "-l"], "go after --"),
+    ],
+)
+def test_a_bad_flag_says_what_to_write(words, message):
+    with pytest.raises(BadInput, match=message):
+        requests(*words, "--", "true")
+
+
+def test_a_flag_wins_over_a_spec_in_whatever_words_that_asks():
+    Path("s.json").write_text(
+        '{"executable": "a", "name": "old", "environment": {"A": "1", "B": "2"},'
+        '"attributes": {"custom_attributes": {"RequestMemory": "1G", "request_disk": "1G", "rank": "1"}}}'
+    )
+    (request,) = requests(
+        "s.json", "--mem", "2G", "-n", "new", "--env", "B=3", "--set", "RequestDisk=2G", on="htcondor"
+    )
+    assert (request.name, request.memory, request.environment) == ("new", 2**31, {"A": "1", "B": "3"})
+    assert request.native == {"rank": ("1",), "RequestDisk": ("2G",)}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b\n1,x y\n2,z\n",
+        "\ufeffa;b\r\n1;x y\r\n;\r\n\r\n2;z",
+        'a\tb\n"1"\t"x y"\n2\tz\n\t\n',
+        '\n,,\n"A","B",\n1,x y,\n2,z,\n',
+        'a , b\n1 , "x y"\n2,  z \n',
+        "sep=;\na;b;c,d\n1;x y;3,4\n2;z;5,6\n",
+        "a;b;c,d\n1;x y;3\n2;z;4\n",
+        "b\ta\r\nx y\t1\r\nz\t2\r\n".encode("utf-16"),
+    ],
+)
+def test_a_table_as_people_save_it(content):
+    assert [(job.array_index, job.arguments) for job in each(content)] == [(1, ("1", "x y")), (2, ("2", "z"))]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b;c\n1,2;3\n", "ambiguous.* commas or by semicolons"),
+        ("a,c\n1,2\n", r"no column \{b\}.*'a', 'c'"),
+        ("My sweep\na,b\n1,2\n", "the first line must name the columns"),
+        ("a,b\n1,2\n0,5,3\n", "line 3.* has 3"),
+        ("a,b\n1\n", "line 2.* has 1"),
+        ('a,b\n1,"2\n3,4\n', "line 2.*quotes"),
+        ('a, b\n1, "2\n3, 4\n', "quote"),
+        ("a,b,a\n1,2,3\n", "2 columns"),
+        ("a,b\n1,2\na,b\n", "header stands there again"),
+        ("a,b\n", "no rows"),
+        ("\n", "empty"),
+        (b"a,b\n\xe9,1\n", "save it as UTF-8"),
+        (b"PK\x03\x04\x14\x00\x06\x00", "save the table as CSV"),
+    ],
+)
+def test_a_table_that_cannot_be_read_for_certain_is_refused(content, message):
+    with pytest.raises(BadInput, match=message):
+        each(content)
+
+
+def test_cells_stay_text_wherever_they_go():
+    flags = ("-n", "n{row}", "-o", "%a-{a}", "--chdir", "d{row}", "--env", "V={a}${{X}}")
+    (job,) = each('a,b\n" ${HOME}{b}%a\n",\n', *flags, "--", "sim", "{{{a}}}", "{b}", "{ a }{row}")
+    cell = " ${HOME}{b}%a\n"
+    assert (job.name, job.stdout_path, job.directory) == ("n1", f"1-{cell}", "d1")
+    assert job.arguments == (f"{{{cell}}}", "", f"{cell}1") and job.environment == {"V": f" ${cell[1:]}$${{X}}"}
+    assert each("a\n1,5\nx;y\n", "--", "sim", "{a}")[0].arguments == ("1,5",)
+
+
+def test_a_cell_is_never_given_to_a_shell_as_commands():
+    assert each("a\n1.5\n", "--", "sh", "-c", "echo {a}")[0].arguments == ("-c", "echo 1.5")
+    assert each("a\n$(id)\n", "--", "sh", "-c", 'echo "$1"', "sh", "{a}")[0].arguments[-1] == "$(id)"
+    with pytest.raises(BadInput, match="line 3.*pass it as an argument"):
+        each("a\n1\n$(id)\n", "--", "env", "/bin/bash", "-l", "-ec", "echo {a}")
+
+
+def test_likely_slips_in_a_sweep_get_a_warning():
+    warnings = each("a;b\n0,5;1\n1;2\n", "-o", "out", "--", "sim", "{a}")[0].warnings
+    assert len(warnings) == 2 and "overwrite each other" in warnings[0] and "0,5 keeps its decimal comma" in warnings[1]
+
+
+_HEADER = [
+    "set -e",
+    "#OAR -l /nodes=2/core=4,walltime=2:30",
+    "#OAR --name=my job  # a comment",
+    "#OAR -O %jobname%.%jobid%",
+    "#OAR -p \"host='a'\"",
+    "#OAR -t besteffort",
+    "#OAR -t idempotent",
+    "#OAR -q long",
+    "#OAR -a 12",
+    "##OAR --hold",
+]
+
+
+def test_a_header_on_oar():
+    (job,) = script(_HEADER)
+    assert (job.node_count, job.cpu_cores_per_process, job.duration, job.queue_name) == (2, 4, 9000, "long")
+    assert (job.name, job.stdout_path, job.hold) == ("my job", f"my job.{JOB_ID_IN_PATH}", False)
+    assert job.native == {"property": ("host='a'",), "type": ("besteffort", "idempotent")}
+    assert (job.dependencies, job.warnings) == ((("after_any", "12"),), ())
+
+
+def test_on_htcondor_each_line_that_is_left_out_is_named():
+    (job,) = script(_HEADER, on="htcondor")
+    assert (job.node_count, job.duration, job.queue_name, job.native, job.dependencies) == (2, 9000, None, {}, ())
+    assert [line for line in _HEADER if any(repr(line) in warning for warning in job.warnings)] == _HEADER[4:9]
+
+
+def test_flags_and_fields_win_over_the_header():
+    (job,) = script(_HEADER, "-c", "8", "-t", "1h", "-n", "new")
+    assert (job.node_count, job.cpu_cores_per_process, job.duration, job.stdout_path[:4]) == (2, 8, 3600, "new.")
+    moldable = ["#OAR -l core=8,walltime=1", "#OAR -l core=4,walltime=2"]
+    assert script(moldable)[0].native == {"resource": ("core=8,walltime=1", "core=4,walltime=2")}
+    assert script(moldable, "-t", "3h")[0].native == {"resource": ("core=8", "core=4")}
+    (job,) = script(["#OAR -l {gpu='a'}/nodes=1"], "-c", "2")
+    assert job.native == {} and "{gpu='a'}/nodes=1" in job.warnings[0]
+    assert not script(["#OAR -l nodes=1"], "-c", "2")[0].exclusive_node_use
+
+    settings = settings_of("oar", default_duration="1m", additional_attributes={"type": "x", "comment": "site"})
+    given = {"script": "\n".join(_HEADER), "stdout_path": "%jobid%", "attributes": {"custom_attributes": {"p": "b"}}}
+    job = spec.read_spec(given, settings)
+    assert (job.stdout_path, job.duration, job.comment) == ("%jobid%", 9000, "site")
+    assert job.native == {"type": ("besteffort", "idempotent"), "p": ("b",)}
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [["#SBATCH -c 2"], ["#PBS -N x"], ["#$ -cwd"], [" #OAR -n x"], ["#OAR -I"], ["cat <<EOF", "#OAR -n inner", "EOF"]],
+)
+def test_a_header_that_is_not_honoured_is_named(lines):
+    (job,) = script(lines)
+    assert job.name == "job.sh" and lines[len(lines) // 2].split()[0] in job.warnings[0]
+
+
+def test_the_arrays_of_a_header():
+    assert [job.array_index for job in script(["#OAR --array 3"])] == [1, 2, 3]
+    Path("parameters").write_text("# none\na 'b c'\n\nd\n")
+    jobs = script(["#OAR --array-param-file parameters"], "first")
+    assert [job.arguments for job in jobs] == [("first", "a", "b c"), ("first", "d")]
+    assert jobs[0].environment == {"OAR_ARRAY_INDEX": "${PSIJ_ARRAY_INDEX}"}
+
+
+def test_a_submit_file_is_refused_and_an_old_script_is_not():
+    Path("job.sub").write_text("Executable = sim\nrequest_cpus = 2\nQueue 5\n")
+    with pytest.raises(BadInput, match="HTCondor submit file.*condor_submit"):
+        requests("job.sub")
+    Path("old.sh").write_bytes(b"# \xe9t\xe9\r\nexecutable=sim\r\nqueue=long\r\n")
+    assert requests("old.sh")[0].script == "# \udce9t\udce9\nexecutable=sim\nqueue=long\n"
+
+
+@pytest.mark.parametrize("words", ["submit job.sh", "run --quiet job.sh", "submit --each t.csv -- sim"])
+def test_the_gate_reads_no_file_for_its_caller(words):
+    with pytest.raises(Refused, match="may not"):
+        gate.admit(f"psij-ext {words}", arguments.VERBS)
