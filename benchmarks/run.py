@@ -13,6 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import campaigns
 import rows
 import scale
 import waiting
@@ -22,7 +23,7 @@ from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
 from support.oar_clusters import OarCluster
 
-ROWS = {**rows.ALL, **scale.ALL, **waiting.ALL}
+ROWS = {**rows.ALL, **scale.ALL, **waiting.ALL, **campaigns.ALL}
 
 
 def measure(bare, sshd, scratch, wanted):

@@ -48,7 +48,9 @@ def _words(given: object) -> list[str] | None:
     """One word or JobState, or several."""
     if given is None:
         return None
-    return [str(word) for word in (given if isinstance(given, Iterable) and not isinstance(given, str) else [given])]
+    if isinstance(given, Iterable) and not isinstance(given, (str, JobState)):
+        return [str(word) for word in given]
+    return [str(given)]
 
 
 def _send(submission: Submission, jobs: Sequence[Job], earlier: Submission | None, already_in: dict[int, str]) -> None:

@@ -18,6 +18,7 @@ _ROW_NUMBER = -1
 _FIELDS = ("executable", "name", "directory", "stdout_path", "stderr_path")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
 _SHELL_SYNTAX = re.compile(r"""[;&|<>()$`\\"'\n*?\[{~#]""").search
+_NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*").fullmatch
 _BRACES = "write {{ and }} for plain braces"
 
 
@@ -100,9 +101,20 @@ def _warnings(requests: list[Request], table: Table, used: Collection[int]) -> I
         paths = [(request.directory, path) for request in requests if (path := getattr(request, field))]
         if len(set(paths)) < len(paths) and JOB_ID_IN_PATH not in paths[0][1] and paths[0][1] != "/dev/null":
             yield f"several rows write to the same {field}, and will overwrite each other: put {{row}} in it"
-    cells = (row.cells[number] for row in table.rows for number in used if number != _ROW_NUMBER)
-    if table.separator != "," and (number := next(filter(re.compile(r"-?\d+,\d+").fullmatch, cells), None)):
-        yield f"cells are passed as they are written, so {number} keeps its decimal comma"
+    for column in sorted(set(used) - {_ROW_NUMBER}):
+        yield from _odd_numbers(table, column)
+
+
+def _odd_numbers(table: Table, column: int) -> Iterator[str]:
+    """A row of units or totals shows as a few words in a column of numbers."""
+    odd = [row for row in table.rows if not _NUMBER(row.cells[column])]
+    if comma := next((row for row in odd if re.fullmatch(r"-?\d+,\d+", row.cells[column])), None):
+        yield f"cells are passed as they are written, so {comma.cells[column]} in line {comma.line} keeps its comma"
+    elif 0 < 2 * len(odd) < len(table.rows):
+        yield (
+            f"{table.path}, line {odd[0].line}: {excerpt(odd[0].cells[column])} is passed as it is written, "
+            f"although most cells of the column {excerpt(table.columns[column])} are numbers"
+        )
 
 
 def expand(request: Request, table: Table, variables: Mapping[str, str]) -> list[Request]:

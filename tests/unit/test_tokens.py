@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from psij_ext.cli import job_input
 from psij_ext.errors import BadInput, Misconfigured, Refused, Uncertain
 from psij_ext.host.local import LocalHost
 from psij_ext.model import Request
@@ -106,6 +107,17 @@ def test_a_long_spec_still_matches_its_digest_from_the_first_release(world):
     assert world.submit(spec(long), token="key") == ids
     with pytest.raises(BadInput, match="another spec"):
         world.submit(spec(long + "y"), token="key")
+
+
+def test_a_script_with_a_header_still_matches_its_digest_from_the_first_release(world, capsys, monkeypatch):
+    given = {"script": "#!/bin/sh\n#OAR -n named\n"}
+    (native_id,) = world.submit(given, token="key")
+    (path,) = world.paths("/tokens/")
+    stored = {"digest": hashlib.sha256(json.dumps([given]).encode()).hexdigest()}
+    world.host.files[path] = json.dumps({**stored, "attempts": json.loads(world.host.files[path])["attempts"]}).encode()
+    monkeypatch.setattr(job_input, "read_text", lambda *_: json.dumps(given))
+    assert world.command("submit", "--token", "key", "--format", "ids") == 0
+    assert capsys.readouterr().out == f"{native_id}\n" and len(world.cluster.jobs) == 1
 
 
 def test_a_last_line_that_was_cut_short_is_looked_up_again(world):
