@@ -1,17 +1,19 @@
 """Rows for people at a shell: a sweep from a table, and listings beside a long history."""
 
+import re
 import statistics
 import time
 from pathlib import Path
 
 from measuring import HELD, compare, quietly, ratio, timed
 
+from support import eventually
 from support.cli import command_line
 from support.history import history_text
 
 
 def sweep(bed, bare, _):
-    count = 10_000
+    count = bare.many
     Path("rows.csv").write_text("alpha,seed\n" + "".join(f"{n / 8},{n}\n" for n in range(count)))
     options = ("--each", "rows.csv", "--group", "sweep", "--hold", "-t", "10m")
     command = command_line("submit", "--executor", bed.name, *options, "--", "/bin/sim", "{alpha}", "{seed}")
@@ -24,7 +26,7 @@ def sweep(bed, bare, _):
         bare.empty(bed.folder)
         return seconds
 
-    work = "`submit --each`, 10,000 rows, whole process, against `submit_many`"
+    work = f"`submit --each`, {count:,} rows, whole process, against `submit_many`"
     rounds = 3 if bed.name == "htcondor" else 1  # OAR takes minutes to delete them
     ours, baseline = lambda: then_empty(timed(quietly, command)), lambda: then_empty(from_python())
     yield compare(work, ours, baseline, rounds, 1.3, warm_up=False)
@@ -34,8 +36,9 @@ def listings(bed, bare, _):
     if bed.name != "htcondor":
         return
     bed.cli("submit", "--group", "sweep", "--array", "1-100", "--wait", "--", "true")
+    eventually(lambda: not bed.cluster.unfinished_from(bed.folder))
     history = Path(bed.cluster.run("condor_config_val", "HISTORY").strip())
-    own = history.read_text()
+    own = "".join(re.findall(r"(?ms).*?^\*\*\* [^\n]*\n", history.read_text())[-100:])
     bed.configure(environment={**bed.cluster.environment, "_CONDOR_HISTORY": str(bed.folder / "history")})
 
     def others(file, age):

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from psij_ext.cli import output
-from psij_ext.cli.selection import read_selection
+from psij_ext.cli.selection import group_is_unknown, read_selection
 from psij_ext.errors import UNKNOWN_ID
 from psij_ext.model import Outcome
 from psij_ext.operations import control
@@ -28,10 +28,8 @@ def report(options: Namespace, outcomes: Sequence[Outcome]) -> int:
 
 
 def _act(session: Session, options: Namespace) -> int:
-    selection = read_selection(options, session)
-    targets = session.targets(selection)
-    if not targets:
-        output.say_if_no_such_group(options)
+    targets = session.targets(read_selection(options, session))
+    group_is_unknown(options, targets)
     if len(targets) > 1 and not options.quiet:
         output.say(control.summary(targets))
     if options.dry_run:

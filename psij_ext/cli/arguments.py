@@ -119,10 +119,10 @@ def _sending(parser: Parser, verb: str) -> None:
         add("--token", action=_Once, metavar="KEY", help="a repeat with this token gives the same jobs")
     if verb == "submit":
         add("--each", action=_Once, metavar="TABLE", help="a job for each row of a CSV or TSV file; fills in {column}")
-        add("--array", action=_Once, metavar="INDICES", help="a job for each index, as in 1-10 or 1-9:2,20")
+        add("--array", action=_Once, metavar="INDICES", help="a job for each index, as in 1-10 or 1-200%%5")
         add("--wait", action="store_true", help="wait for the end, and print records")
     if verb != "run":
-        add("--max-running", action=_Once, metavar="N", help="run at most N at once; also --array 1-200%%N")
+        add("--max-running", action=_Once, metavar="N", help="run at most N of these jobs at once")
         add("--dry-run", action="store_true", help="show what would be submitted")
     _job_flags(parser, verb)
 

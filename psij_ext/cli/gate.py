@@ -63,10 +63,12 @@ def admit(command: str, allowed: Sequence[str]) -> Namespace:
 
 
 def main() -> int:
+    command = os.environ.get("SSH_ORIGINAL_COMMAND", "")
+
     def work() -> int:
         own = _own_options(sys.argv[1:])
-        options = admit(os.environ.get("SSH_ORIGINAL_COMMAND", ""), own.allow)
+        options = admit(command, own.allow)
         options.config, options.gated = own.config, True
         return run(options)
 
-    return guarded(work)
+    return guarded(work, command.split()[1:])

@@ -29,23 +29,28 @@ class JobInput:
     def _given(self) -> list[Request]:
         options = self._options
         path, *arguments = options.words or ["-"]
-        if options.each == "-" == path and not options.command:
+        if options.each == "-" == path and (options.words or not options.command):
             raise BadInput("standard input cannot be both the table and the job: give a command after --")
-        if options.words and not path.endswith(".json"):
-            from psij_ext.inputs import script_file
-
-            arguments += options.command or []
-            request, self._array = script_file.read(path, arguments, self._flags.get("name"), self._settings)
-            return [request]
-        if options.words and (arguments or options.command):
-            raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
+        if options.words:
+            return self._from_file(path, [*arguments, *(options.command or ())])
         if options.command:
             self._document = {"executable": options.command[0], "arguments": options.command[1:]}
-        elif path == "-" and (options.command is not None or not sys.stdin or sys.stdin.isatty()):
+        elif options.command is not None or not sys.stdin or sys.stdin.isatty():
             raise BadInput("give a command after --, a job script, or a job spec on standard input")
         else:
-            self._document = spec.parse_json(read_text(path, "the spec"))
+            self._document = spec.parse_json(read_text("-", "the spec"))
         return spec.read_specs(self._document, self._settings)
+
+    def _from_file(self, path: str, arguments: list[str]) -> list[Request]:
+        from psij_ext.inputs import script_file
+
+        text = script_file.text_of(path)
+        if not script_file.holds_specs(path, text):
+            request, self._array = script_file.read(path, text, arguments, self._flags.get("name"), self._settings)
+            return [request]
+        if arguments:
+            raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
+        return spec.read_specs(spec.parse_json(text), self._settings)
 
     def as_first_release(self) -> Callable[[], list[Request]] | None:
         """That release read no script's header, and its tokens depend on that."""
@@ -58,8 +63,8 @@ class JobInput:
         requests = [changed(request, self._flags, self._settings) for request in given]
         requests = spec.throttled(requests, options.max_running)
         if options.each is not None:
-            if options.array is not None or len(requests) != 1:
-                raise BadInput("--each makes a job for each row from one command, script or spec, and takes no --array")
+            if options.array is not None or self._array or len(requests) != 1:
+                raise BadInput("--each makes a job for each row from one command, script or spec, with no array")
             from psij_ext.inputs import sweep, table
 
             return sweep.expand(requests[0], table.read(options.each), job_flags.variables(options))

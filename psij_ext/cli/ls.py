@@ -9,7 +9,7 @@ from typing import Any
 
 from psij_ext.cli import output
 from psij_ext.cli.actions import say_unknown
-from psij_ext.cli.selection import read_selection
+from psij_ext.cli.selection import group_is_unknown, read_selection
 from psij_ext.errors import BadInput
 from psij_ext.model import RESENT_AS, Record, State
 from psij_ext.operations.session import Session
@@ -46,8 +46,7 @@ def ls(session: Session, options: Namespace) -> int:
         raise BadInput("--summary has a line for each group, so it takes no --columns, --explain or --format ids")
     records, unknown_ids = session.find(read_selection(options, session), from_logs=True)
     say_unknown(unknown_ids)
-    if not records:
-        output.say_if_no_such_group(options)
+    group_is_unknown(options, records or unknown_ids)
     if options.summary:
         _show_summary(options, _summary(records))
     else:

@@ -45,17 +45,6 @@ def _open_session(options: Namespace) -> Session:
 
 
 def run(options: Namespace) -> int:
-    try:
-        return _run(options)
-    except Error as error:
-        # There, stdout is the job's own, a list of ids, or a table for people.
-        if options.verb == "run" or options.format == "ids" or (options.verb, options.format) == ("ls", "table"):
-            output.failure(error, as_json=False)
-            return error.exit_code
-        raise
-
-
-def _run(options: Namespace) -> int:
     if options.columns is not None:
         from psij_ext.cli.job_table import columns
 
@@ -82,7 +71,14 @@ def _internal(error: Exception) -> Error:
     return Error(f"{error!r}; PSIJ_EXT_DEBUG=1 shows where")
 
 
-def guarded(work: Callable[[], int]) -> int:
+def _fails_in_json(argv: Sequence[str]) -> bool:
+    """Not if stdout is a job's own, a list of ids, or the table of `ls`. The line need not be a valid one."""
+    verb, *words = argv or [""]
+    own = " ".join(words[: words.index("--")] if "--" in words else words).replace("--format=", "--format ")
+    return verb != "run" and "--format ids" not in own and (verb != "ls" or "--format json" in own)
+
+
+def guarded(work: Callable[[], int], argv: Sequence[str] = ()) -> int:
     """Whatever happens, the caller gets one line and an exit code."""
     try:
         try:
@@ -91,7 +87,7 @@ def guarded(work: Callable[[], int]) -> int:
             raise
         except Exception as error:
             failure = error if isinstance(error, Error) else _internal(error)
-            output.failure(failure)
+            output.failure(failure, as_json=_fails_in_json(argv))
             code = failure.exit_code
         with output.reader_may_be_gone(sys.stdout):
             sys.stdout.flush()
@@ -109,4 +105,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Records make no cycles, and looking for them among 10,000 jobs takes a tenth of the run.
     gc.freeze()
     gc.set_threshold(200_000)
-    return guarded(lambda: run(arguments.parse(sys.argv[1:] if argv is None else argv)))
+    words = sys.argv[1:] if argv is None else argv
+    return guarded(lambda: run(arguments.parse(words)), words)

@@ -95,12 +95,6 @@ def say(message: str) -> None:
         print(f"psij-ext: {one_line(message)}", file=sys.stderr)
 
 
-def say_if_no_such_group(options: Namespace) -> None:
-    """For an empty selection, which a slip in the name would give too."""
-    if options.group and not (options.quiet or options.state or options.cause or options.name):
-        say(f"no job of the group {options.group} is found: `psij-ext ls --summary --since 30d` lists your groups")
-
-
 class CutShort(Error):
     """An error after rows were printed, where a JSON document would corrupt them."""
 

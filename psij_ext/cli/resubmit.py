@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from psij_ext.cli import job_flags, output
+from psij_ext.cli.actions import say_unknown
 from psij_ext.cli.selection import read_selection
 from psij_ext.cli.submit import clear_old_files
 from psij_ext.errors import UNKNOWN_ID, Refused
@@ -40,7 +41,7 @@ def resubmit(session: Session, options: Namespace) -> int:
     changes = Changes.of(job_flags.read(options, session.settings), limit)
     selection = read_selection(options, session)
     records, unknown_ids = session.find(selection, from_logs=not changes.factors)
-    if unknown_ids:
+    if unknown_ids and selection.ids is not None:
         raise Refused(f"{UNKNOWN_ID}: {some_of(unknown_ids)}; nothing was sent").advised(output.LIST_THE_JOBS)
     try:
         result = session.resubmitter().resubmit(
@@ -56,8 +57,9 @@ def resubmit(session: Session, options: Namespace) -> int:
     rows = [{"native_id": new and new.native_id, "previous_id": previous_id} for previous_id, new, _ in result.jobs]
     output.result(options, rows)
     _say_what_was_left(result)
+    say_unknown(unknown_ids)
     if not any(result) and not options.quiet:
         output.say(f"no job to send again is selected: {_why_nothing(selection, options)}")
     if not options.dry_run:
         clear_old_files(session)
-    return 1 if result.without_spec else 0
+    return 1 if result.without_spec or unknown_ids else 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from argparse import Namespace
 
@@ -9,7 +10,7 @@ from psij_ext.cli import follow, output
 from psij_ext.cli.job_input import JobInput
 from psij_ext.cli.signals import Signalled, signals_as_interrupts
 from psij_ext.cli.submit import clear_old_files
-from psij_ext.errors import BadInput, Error
+from psij_ext.errors import BadInput, Error, Refused
 from psij_ext.model import Cause, Record, State
 from psij_ext.operations.session import Session
 from psij_ext.operations.submit import Submission
@@ -19,6 +20,17 @@ def _write(stream: str, piece: bytes) -> None:
     target = sys.stdout if stream == "stdout" else sys.stderr
     target.buffer.write(piece)
     target.flush()
+
+
+def _follow(session: Session, options: Namespace, record: Record) -> Record:
+    try:
+        return follow.until_ended(session, options, record, _write, None)
+    except BrokenPipeError:
+        raise
+    except (Error, OSError) as error:
+        # Not exit 3, which says that nothing was changed.
+        failure = Refused(f"job {record.native_id} went in, but its output could not be passed on: {error}")
+        raise failure.advised(f"Do not run it again: see `psij-ext ls {record.native_id}`, and its logs.") from None
 
 
 def _cancel(session: Session, submission: Submission) -> None:
@@ -52,12 +64,12 @@ def run(session: Session, options: Namespace) -> int:
     with signals_as_interrupts():
         try:
             (record,) = submission.send()
-            record = follow.until_ended(session, options, record, _write, None)
+            record = _follow(session, options, record)
         except (KeyboardInterrupt, BrokenPipeError) as cause:
             _cancel(session, submission)
             if isinstance(cause, BrokenPipeError):
                 output.discard(sys.stdout)
-                return 141  # as for a program that SIGPIPE ended
-            return 128 + (cause.args[0] if isinstance(cause, Signalled) else 2)
+                return 128 + signal.SIGPIPE
+            return 128 + int(cause.args[0] if isinstance(cause, Signalled) else signal.SIGINT)
     clear_old_files(session)
     return _exit_code(record, options)

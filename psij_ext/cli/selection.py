@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Callable
 
+from psij_ext.cli import output
 from psij_ext.errors import BadInput
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.attributes import group_name
@@ -45,6 +46,15 @@ def given_ids(options: Namespace) -> list[str] | None:
     if len(ids) > MAX_IDS:
         raise BadInput(f"{len(ids)} ids are more than the limit of {MAX_IDS} for one call")
     return ids
+
+
+def group_is_unknown(options: Namespace, found: Sized) -> bool:
+    """Says so too, as a slip in its name would otherwise look like a group with nothing left to do."""
+    other_selectors = (options.state, options.cause, options.name, options.since, options.id, options.ids_from)
+    if found or not options.group or options.words or any(other_selectors):
+        return False
+    output.say(f"no job of the group {options.group} is found: `psij-ext ls --summary --since 30d` lists your groups")
+    return True
 
 
 def _is_own_by_default(options: Namespace, ids: Sequence[str] | None) -> bool:

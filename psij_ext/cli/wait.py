@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 from psij_ext.cli import output
 from psij_ext.cli.actions import say_unknown
 from psij_ext.cli.long_wait import LongWait
-from psij_ext.cli.selection import read_selection
+from psij_ext.cli.selection import group_is_unknown, read_selection
 from psij_ext.errors import Refused, TimedOut, Unreachable
 from psij_ext.inputs import values
 from psij_ext.model import ID_REUSED, RESENT_AS, Record, State
@@ -122,7 +122,6 @@ def wait(session: Session, options: Namespace) -> int:
     timeout = None if options.timeout is None else values.time_span(options.timeout, "--timeout")
     found = session.find(read_selection(options, session), to_follow=True)
     say_unknown(found.unknown_ids)
-    if not found.records:
-        output.say_if_no_such_group(options)
+    is_incomplete = found.unknown_ids or group_is_unknown(options, found.records)
     code = until_ended(session, options, found.records, timeout)
-    return 1 if found.unknown_ids else code
+    return 1 if is_incomplete else code

@@ -136,6 +136,14 @@ class Host(ABC):
     def modified_at(self, path: str) -> float:
         """By the clock of the machine that stores the file."""
 
+    def changed_since(self, paths: Sequence[str], epoch: int) -> list[str]:
+        """Those of these files that are there, and were written at or after that time."""
+        changed = []
+        for some in chunks(paths, 2000):
+            fields = os.fsdecode(self.run(Command(["stat", "--printf", r"%n\0%Y\0", "--", *some])).output).split("\0")
+            changed += [path for path, written in zip(fields[::2], fields[1::2]) if int(written) >= epoch]
+        return changed
+
     def read_together(self, paths: Sequence[str]) -> bytes:
         """The content of small files, one after the other."""
         return b"".join(self.read(path) or b"" for path in paths)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from psij_ext.errors import BadInput
 from psij_ext.inputs import oarsub, values
 from psij_ext.text import excerpt
 
@@ -46,10 +45,11 @@ def _size(hierarchy: str, *, is_exact: bool) -> dict[str, Any] | None:
     return {"node_count": int(found[1] or 1), field: int(found[3])}
 
 
-def _walltime(written: str) -> int:
+def _walltime(written: str) -> int | None:
     """OAR reads `2` as hours, and `2:30` as hours and minutes."""
-    values.matching(written, "walltime", "[0-9]{1,6}(:[0-9]{1,6}){0,2}", "H:MM:SS")
-    return values.duration(sum(int(n) * unit for n, unit in zip(written.split(":"), (3600, 60, 1))), "walltime")
+    if not re.fullmatch("[0-9]{1,5}(:[0-9]{1,6}){0,2}", written):
+        return None
+    return sum(int(part) * unit for part, unit in zip(written.split(":"), (3600, 60, 1))) or None
 
 
 class Header:
@@ -65,12 +65,7 @@ class Header:
         self.array: dict[str, str] = {}
 
         lines = self._lines(script)
-        for line in lines:
-            try:
-                is_taken = self._take_line(line)
-            except BadInput as error:
-                raise BadInput(f"in the script's line {excerpt(line)}, {error}") from None
-            self._ignored += [] if is_taken else [line]
+        self._ignored += [line for line in lines if not self._take_line(line)]
         self._take_resources()
         if self._native:
             self.fields["native"] = self._native
@@ -135,7 +130,8 @@ class Header:
         choices = self._native.pop("resource", ())
         parts = [oarsub.split_walltime(choice) for choice in choices]
         hierarchies = [hierarchy for hierarchy, _ in parts if hierarchy]
-        walltimes = {_walltime(walltime) for _, walltime in parts if walltime}
+        walltimes = {seconds for _, walltime in parts if (seconds := _walltime(walltime))}
+        self._ignored += [f"{_PREFIX} -l walltime={time}" for _, time in parts if time and not _walltime(time)]
         if walltimes:
             self.fields["duration"] = max(walltimes)
         size = _size(hierarchies[0], is_exact=self._is_own_scheduler) if len(hierarchies) == 1 else None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Fields = Mapping[str, Any]
 Native = Mapping[str, tuple[str, ...]]
 
-_JOINED = ("native", "environment", "dependencies", "warnings")
+_READ_FROM_BELOW = ("native", "environment", "dependencies", "warnings", "exclusive_node_use")
 #: OAR's `-l`, the one native attribute that asks for two things: a size and a time.
 _SIZE_AND_TIME = "resource"
 
@@ -56,9 +56,10 @@ def overlay(below: Fields, top: Fields, settings: Settings) -> dict[str, Any]:
     """`top` wins, also where the two ask for one thing in different words."""
     native, warnings = _native_left(below.get("native", {}), top, settings)
     on_top = {_plain(name) for name, items in top.get("native", {}).items() if split_walltime(items[0])[0]}
-    resets = [field for field, names in settings.native_twins.items() if on_top.intersection(names)]
-    if "cpu_cores_per_process" in top:
-        resets.append("exclusive_node_use")
+    resets = [field for field, names in settings.native_twins.items() if names[0] in on_top]
+    if "cpu_cores_per_process" in top and "exclusive_node_use" not in top and below.get("exclusive_node_use"):
+        resets.append("exclusive_node_use")  # or the number of cores would have no effect
+        warnings.append("the job asked for whole nodes, and gets the number of cores that was given in their place")
     kinds = {kind for kind, _ in top.get("dependencies", ())}
     parents = below.get("dependencies", ())
     if kinds:
@@ -77,4 +78,4 @@ def overlay(below: Fields, top: Fields, settings: Settings) -> dict[str, Any]:
 def changed(request: Request, changes: Fields, settings: Settings) -> Request:
     if not changes:
         return request
-    return request._replace(**overlay({name: getattr(request, name) for name in _JOINED}, changes, settings))
+    return request._replace(**overlay({name: getattr(request, name) for name in _READ_FROM_BELOW}, changes, settings))

@@ -24,11 +24,10 @@ def _is_submit_file(text: str) -> bool:
     return bool(has_command and re.search(r"(?im)^\s*queue\b(?!\s*=)", text))
 
 
-def _script(path: str) -> str:
+def text_of(path: str) -> str:
     if path != "-" and not os.path.exists(path):
         raise BadInput(f"there is no job script {path} on this machine: {_BEFORE_A_COMMAND}")
-    # Bash takes any bytes, and old scripts have comments in Latin-1.
-    text = read_text(path, f"the job script {path}", errors="surrogateescape")
+    text = read_text(path, f"the job script {path}", is_script=True)
     if "\0" in text:
         raise BadInput(f"{path} is not a script: {_BEFORE_A_COMMAND}")
     if not text.strip():
@@ -41,11 +40,15 @@ def _script(path: str) -> str:
     return text
 
 
+def holds_specs(path: str, text: str) -> bool:
+    """Whether it is JSON, and so no script."""
+    return path.endswith(".json") or bool(re.match(r'\s*(\[\s*)?\{\s*"\w+"\s*:', text))
+
+
 def read(
-    path: str, arguments: Sequence[str], name: str | None, settings: Settings
+    path: str, text: str, arguments: Sequence[str], name: str | None, settings: Settings
 ) -> tuple[Request, Mapping[str, str]]:
     """Also gives what its header says of an array."""
-    text = _script(path)
     header = Header(text, settings, takes_arrays=True)
     given = {"script": text, "arguments": arguments, "name": name}
     if not name and "name" not in header.fields and path != "-":

@@ -61,7 +61,8 @@ class Settings:
     submit_tool: ClassVar[str]
     #: What starts the scheduler's own lines in a job script.
     header_prefix: ClassVar[str | None] = None
-    #: By field of a request: the native attributes that ask for the same, in lower case and with letters only.
+    #: By field of a request: the native attributes that it replaces, in lower case and with letters only.
+    #: The first of them can also replace the field.
     native_twins: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     work_directory: str = "~/.psij/work"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import attributes, values
 from psij_ext.inputs.oarsub import output_path
 from psij_ext.inputs.overlay import overlay
-from psij_ext.model import Request
+from psij_ext.model import JOB_ID_IN_PATH, Request
 from psij_ext.text import excerpt, quote, unknown
 
 if TYPE_CHECKING:
@@ -239,6 +239,14 @@ def check_array_size(requests: list[Request], count: int, *, own_arguments: bool
 
 def _stored_size(texts: list[str | None]) -> int:
     return sum(len(quote(text)) + 1 for text in texts if text is not None)
+
+
+def shared_output_warnings(requests: Sequence[Request], fields: Collection[str]) -> Iterator[str]:
+    """For those of these fields that are output paths."""
+    for field in filter(fields.__contains__, ("stdout_path", "stderr_path")):
+        paths = [(request.directory, path) for request in requests if (path := getattr(request, field))]
+        if len(set(paths)) < len(paths) and JOB_ID_IN_PATH not in paths[0][1] and paths[0][1] != "/dev/null":
+            yield f"several jobs have the same {field}, and will overwrite each other: put %a or %jobid% in it"
 
 
 def position_in(parent: str) -> int | None:

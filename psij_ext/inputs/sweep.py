@@ -10,14 +10,14 @@ from typing import Any
 from psij_ext.errors import BadInput
 from psij_ext.inputs import spec, values
 from psij_ext.inputs.table import Table
-from psij_ext.model import JOB_ID_IN_PATH, Request
+from psij_ext.model import Request
 from psij_ext.text import excerpt
 
 #: Stands where a column's number would, for `{row}`. The row's number is put after its last cell.
 _ROW_NUMBER = -1
 _FIELDS = ("executable", "name", "directory", "stdout_path", "stderr_path")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh")
-_SHELL_SYNTAX = re.compile(r"""[;&|<>()$`\\"'\n*?\[{~#]""").search
+_MEANS_NOTHING_TO_A_SHELL = re.compile(r"[\w.,:=+/@%-]*").fullmatch
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*").fullmatch
 _BRACES = "write {{ and }} for plain braces"
 
@@ -60,12 +60,14 @@ class _Template:
 def _shell_text(request: Request) -> Iterator[int]:
     """The places of the arguments that a shell will read as commands, as in `bash -c TEXT`."""
     words = (request.executable or "", *request.arguments)
-    after_shell = False
-    for place, word in enumerate(words[:-1]):
-        if after_shell and re.fullmatch("-[a-z]*c[a-z]*", word):
-            yield place
-            after_shell = False
-        after_shell |= os.path.basename(word) in _SHELLS
+    for shell in (place for place, word in enumerate(words) if os.path.basename(word) in _SHELLS):
+        place, takes_text = shell + 1, False
+        while place < len(words) and words[place].startswith(("-", "+")):
+            is_short = not words[place].startswith("--")
+            takes_text |= is_short and "c" in words[place]
+            place += 2 if is_short and words[place].endswith(("o", "O")) else 1  # as in `-eo pipefail`
+        if takes_text and place < len(words):
+            yield place - 1
 
 
 class _Sweep:
@@ -81,9 +83,9 @@ class _Sweep:
     def request(self, number: int, row: list[str]) -> Request:
         cells = [*row, str(number)]
         for column in self._in_shell:
-            if _SHELL_SYNTAX(cells[column]):
+            if not _MEANS_NOTHING_TO_A_SHELL(cells[column]):
                 raise BadInput(
-                    f"the shell would take the cell {excerpt(cells[column])} for commands: "
+                    f"the shell would split or run the cell {excerpt(cells[column])}: "
                     """pass it as an argument, as in sh -c './sim "$1"' sh {column}"""
                 )
         fields: dict[str, Any] = {name: values.short(text.fill(cells), name) for name, text in self._fields.items()}
@@ -97,10 +99,7 @@ class _Sweep:
 def _warnings(requests: list[Request], table: Table, used: Collection[int]) -> Iterator[str]:
     if not used:
         yield f"no {{column}} of {table.path} is used, so the jobs differ only in PSIJ_ARRAY_INDEX"
-    for field in ("stdout_path", "stderr_path"):
-        paths = [(request.directory, path) for request in requests if (path := getattr(request, field))]
-        if len(set(paths)) < len(paths) and JOB_ID_IN_PATH not in paths[0][1] and paths[0][1] != "/dev/null":
-            yield f"several rows write to the same {field}, and will overwrite each other: put {{row}} in it"
+    yield from spec.shared_output_warnings(requests, _FIELDS)
     for column in sorted(set(used) - {_ROW_NUMBER}):
         yield from _odd_numbers(table, column)
 

@@ -54,10 +54,10 @@ def _parse(text: str, separator: str, path: str) -> Table:
     while not columns[-1]:
         columns.pop()
     for line, cells in rows:
-        if len(cells) < len(columns) or any(map(str.strip, cells[len(header.cells) :])):
+        if len(cells) < len(columns) or any(map(str.strip, cells[len(columns) :])):
             raise BadInput(
-                f"{path}, line {line}: the header in line {header.line} has {len(columns)} cells, parted by "
-                f"{_SEPARATORS[separator]}, but this row has {len(cells)}; give each row a cell for each column, "
+                f"{path}, line {line}: the header in line {header.line} names {len(columns)} columns, parted by "
+                f"{_SEPARATORS[separator]}, but this row has {len(cells)} cells; give each row a cell for each column, "
                 "and put quotes around a cell that holds the separator"
             )
         if cells == header.cells:

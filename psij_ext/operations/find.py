@@ -113,7 +113,7 @@ def single_id(jobs: Jobs, given: str) -> str:
     return members[0].native_id if members else native_id
 
 
-def _read_or_warn(read: Callable[[str], T], folder: str) -> T | None:
+def read_or_warn(read: Callable[[str], T], folder: str) -> T | None:
     """For details: one batch's unreadable file must not hide the state of any job."""
     try:
         return read(folder)
@@ -129,7 +129,7 @@ def with_notes(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
     members: dict[str, list[int]] = {}
     for batch, member in filter(None, origins):
         members.setdefault(batch, []).append(member)
-    notes = {batch: _read_or_warn(lambda folder: workdir.notes(folder, members[folder]), batch) for batch in members}
+    notes = {batch: read_or_warn(lambda folder: workdir.notes(folder, members[folder]), batch) for batch in members}
     return [
         _with_note(record, origin.member, notes[origin.batch] or {}) if origin else record
         for record, origin in zip(records, origins)
@@ -173,7 +173,7 @@ def with_manifests(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
     for record in records:
         if origin := workdir.own_origin(record):
             if origin.batch not in manifests:
-                manifests[origin.batch] = _read_or_warn(lambda folder: manifest.read(workdir, folder), origin.batch)
+                manifests[origin.batch] = read_or_warn(lambda folder: manifest.read(workdir, folder), origin.batch)
             stored = manifests[origin.batch]
             if stored and (member := manifest.member(stored, origin.member)):
                 record = record._replace(arguments=manifest.arguments(stored, origin.member))

@@ -9,15 +9,20 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from psij_ext.errors import Unreadable
 from psij_ext.log import warn
-from psij_ext.model import ID_REUSED, Origin, Record, State, iso_time, unanswered
-from psij_ext.operations.find import Selection, unfinished
+from psij_ext.model import ID_REUSED, Origin, Record, State, iso_time
+from psij_ext.operations.find import Found, Selection, read_or_warn, unfinished
 from psij_ext.operations.identity import ask_again
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.workdir import groups, label, manifest
 from psij_ext.workdir.layout import marked_at
+
+#: By a batch's folder, and then by member: a job's id.
+Members = dict[str, dict[int, str]]
 
 
 def _order(record: Record) -> tuple[str, list[int]]:
@@ -33,22 +38,23 @@ class Listing:
         self._from_logs = from_logs
         self._found: dict[str, Record] = {}
 
-    def records(self) -> list[Record]:
+    def found(self) -> Found:
         """The oldest first. States and causes are yet to be selected by, since the work directory may correct them."""
         selection, states = self._selection, self._selection.states
         # The queue comes first, so that a job which ends meanwhile is not missed.
         self._take(unfinished(self._jobs, selection.owner))
-        if not states or not set(states).isdisjoint((*State.FINAL, State.UNKNOWN)):
-            self._add_ended()
-        elif selection.group:
-            self._add_members(self._own_batches())  # they may be on another server
-        return sorted(filter(selection._replace(states=(), causes=()).admits, self._found.values()), key=_order)
-
-    def _add_ended(self) -> None:
-        selection, batches = self._selection, self._own_batches()
-        if selection.since is not None or not (selection.group and batches):
+        batches = self._own_batches()
+        wants_ended = not states or not set(states).isdisjoint((*State.FINAL, State.UNKNOWN))
+        if wants_ended and (selection.since is not None or not (selection.group and batches)):
             self._take(self._jobs.ended(selection.owner, selection.since))
-        self._add_members(batches)
+        unknown_ids = self._add_members(batches)
+        records = sorted(filter(selection._replace(states=(), causes=()).admits, self._found.values()), key=_order)
+        if selection.group and unknown_ids:
+            warn(
+                f"{len(unknown_ids)} jobs of the group are not listed: the scheduler no longer knows them, "
+                "or they were sent from a host that has another one"
+            )
+        return Found(records, unknown_ids if selection.group else [])
 
     def _take(self, records: Iterable[Record]) -> None:
         """A later word on a job replaces an earlier one. Of two jobs with one id, the newer stays."""
@@ -63,27 +69,25 @@ class Listing:
             return []
         if selection.group:
             return groups.batches_of(workdir, selection.group)
-        marks = (
-            mark for mark in workdir.host.names(workdir.batches) if (marked_at(mark) or 0) >= (selection.since or 0)
-        )
-        return [f"{workdir.batches}/{mark}" for mark in sorted(marks)]
+        since, file_name = selection.since or 0, self._scheduler.progress_reader().file_name
+        folders = [f"{workdir.batches}/{mark}" for mark in sorted(workdir.host.names(workdir.batches))]
+        older = {f"{folder}/{file_name}": folder for folder in folders if (marked_at(folder) or 0) < since}
+        still_busy = [older[path] for path in workdir.host.changed_since(list(older), since)]
+        return [*still_busy, *(folder for folder in folders if f"{folder}/{file_name}" not in older)]
 
-    def _add_members(self, batches: Sequence[str]) -> None:
+    def _add_members(self, batches: Sequence[str]) -> list[str]:
+        """Gives the ids of those of which nothing can be found out."""
         seen = {(os.path.basename(origin.batch), origin.member) for r in self._found.values() if (origin := r.origin)}
-        to_ask: list[Record] = []
+        missing: Members = {}
         for folder, ids in zip(batches, self._workdir.receipts(batches)):
             members = enumerate(self._ids_without_receipt(folder) if ids is None else ids)
             mark = os.path.basename(folder)
-            if missing := {member: native_id for member, native_id in members if (mark, member) not in seen}:
-                to_ask += self._left_after_files(folder, missing)
-        answers = ask_again(self._jobs, to_ask, brief=False)
-        known = [answer for answer in answers if answer and ID_REUSED not in answer.native]
-        self._take(known)
-        if self._selection.group and len(known) < len(answers):
-            warn(
-                f"{len(answers) - len(known)} jobs of the group are left out: the scheduler no longer knows them, "
-                "or they were sent from a host that has another one"
-            )
+            if own := {member: native_id for member, native_id in members if (mark, member) not in seen}:
+                missing[folder] = self._in_group(folder, own)
+        sources = (self._ask_files, self._ask_scheduler) if self._from_logs else (self._ask_scheduler, self._ask_files)
+        for ask in sources:
+            missing = ask(missing)
+        return [native_id for members in missing.values() for native_id in members.values()]
 
     def _ids_without_receipt(self, folder: str) -> list[str]:
         """A submit was killed before it noted them, or is under way. The history shows them in any other listing."""
@@ -91,37 +95,46 @@ class Listing:
         return self._scheduler.submitter().find(folder, stored["queue_name"]) if stored else []
 
     def _is_from_here(self, folder: str) -> bool:
-        """An id from another submit host may mean another job here, so only the scheduler can vouch for it."""
         return os.path.dirname(folder) == self._workdir.batches
 
-    def _left_after_files(self, folder: str, members: dict[int, str]) -> list[Record]:
-        """Takes the ends that the batch's files tell of, and gives what is known of its other jobs."""
-        try:
-            members = self._in_group(folder, members)
-            may_read = members and self._from_logs and self._is_from_here(folder)
-            ends = self._jobs.logged_ends(folder, list(members.values())) if may_read else {}
-        except Unreadable as error:
-            warn(f"some jobs are UNKNOWN: {error}")
-            self._take(unanswered(native_id, error) for native_id in members.values() if native_id not in self._found)
-            return []
-        self._take(ends[native_id] for native_id in members.values() if native_id in ends)
-        owner, submitted = self._workdir.host.identity.user, iso_time(marked_at(folder))
-        return [
-            Record(
+    def _ask_files(self, wanted: Members) -> Members:
+        """Gives those that are left, as does the next."""
+        left = {}
+        for folder, members in wanted.items():
+            ids, ends = list(members.values()), {}
+            # From another submit host, an id that names no server may mean another job here.
+            if ids and (self._is_from_here(folder) or self._jobs.server_of(ids[0])):
+                with suppress(Unreadable):  # the scheduler may know
+                    ends = self._jobs.logged_ends(folder, ids)
+            self._take(ends[native_id] for native_id in ids if native_id in ends)
+            left[folder] = {member: native_id for member, native_id in members.items() if native_id not in ends}
+        return left
+
+    def _ask_scheduler(self, wanted: Members) -> Members:
+        owner = self._workdir.host.identity.user
+        known = {
+            (folder, member): Record(
                 native_id,
                 State.UNKNOWN,
                 owner=owner,
-                submission_time=submitted,
+                submission_time=iso_time(marked_at(folder)),
                 native=Origin(folder, member).native_fields(),
             )
+            for folder, members in wanted.items()
             for member, native_id in members.items()
-            if native_id not in ends
-        ]
+        }
+        left: Members = {}
+        for (folder, member), answer in zip(known, ask_again(self._jobs, list(known.values()), brief=False)):
+            if answer and ID_REUSED not in answer.native:
+                self._take([answer])
+            else:
+                left.setdefault(folder, {})[member] = wanted[folder][member]
+        return left
 
     def _in_group(self, folder: str, members: dict[int, str]) -> dict[int, str]:
         if not (group := self._selection.group):
             return members
-        stored = manifest.read(self._workdir, folder)
+        stored = read_or_warn(partial(manifest.read, self._workdir), folder)
         labels = {
             number: label.decode(member["label"]) for number, member in enumerate(stored["jobs"] if stored else ())
         }

@@ -9,7 +9,7 @@ from psij_ext.clock import Clock
 from psij_ext.errors import Unreachable
 from psij_ext.host import Host
 from psij_ext.log import warn
-from psij_ext.model import OUTPUT_WAITS, Record, State
+from psij_ext.model import OUTPUT_WAITS, Cause, Record, State
 from psij_ext.operations.logs import MAX_TAIL_BYTES, last_lines
 from psij_ext.schedulers.base import Jobs
 
@@ -123,12 +123,9 @@ class OutputReader:
         size = self._host.sizes([path])[0]
         if not stream.was_on_node:  # else the file may only have yet to come back
             stream.start_again_if_shorter(size)
-        # The job empties an older file only a moment after the scheduler has called it started.
-        if (
-            size > 0 == stream.offset
-            and not record.ended
-            and self._host.modified_at(path) < _epoch(record.submission_time)
-        ):
+        # A job empties an older file only a moment after its start, and never if it fails before that.
+        may_be_older = size > 0 == stream.offset and (record.exit_code is None or record.cause == Cause.START)
+        if may_be_older and self._host.modified_at(path) < _epoch(record.submission_time):
             return
         if stream.lines_to_keep is not None:
             stream.offset = max(0, size - MAX_TAIL_BYTES)

@@ -17,16 +17,19 @@ from psij_ext.host import OwnHost
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.overlay import changed
 from psij_ext.inputs.settings import Settings
-from psij_ext.inputs.spec import throttled
+from psij_ext.inputs.spec import shared_output_warnings, throttled
+from psij_ext.log import warn
 from psij_ext.model import Origin, Record, Request, State
 from psij_ext.operations.identity import require_answers
 from psij_ext.operations.submit import Submission
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.text import some_of
 from psij_ext.workdir import resent, specs
-from psij_ext.workdir.layout import lock_path, new_mark
+from psij_ext.workdir.layout import lock_path, marked_at, new_mark
 from psij_ext.workdir.resent import Successor
 
+#: Seconds after which an order from another machine is taken to have been cut short.
+_LONGEST_RESUBMIT = 3600
 _SCALABLE = {"memory": values.size_in_bytes, "duration": values.duration}
 
 
@@ -153,9 +156,11 @@ class Resubmitter:
     def _requests(self, jobs: Mapping[Origin, Record], changes: Changes) -> list[Request]:
         stored = [self._batch(folder)[member] for folder, member in jobs]
         requests = [
-            changed(request, {**changes.fields, **_multiplied(request, record, changes.factors)}, self._settings)
+            changed(request, _new_fields(request, record, changes), self._settings)
             for request, record in zip(self._with_new_parents(stored, jobs), jobs.values())
         ]
+        for warning in shared_output_warnings(requests, changes.fields.keys()):
+            warn(warning)
         # A throttle is for a whole submit, so the tightest of theirs holds for all.
         limit = changes.max_running or min(filter(None, (request.max_running for request in stored)), default=None)
         return throttled([request._replace(max_running=None) for request in requests], limit)
@@ -203,8 +208,7 @@ class Resubmitter:
         submission = self._submission(requests, token)
         if dry_run or not requests:
             return submission.records
-        order = specs.to_text({"previous": origins, "requests": specs.differences(requests)})
-        self._workdir.write(self._workdir.resubmits, {token: order}, atomic=True)
+        self._claim(token, origins, requests)
         try:
             submission.send()
         except Error as error:
@@ -217,6 +221,19 @@ class Resubmitter:
         self._close(token, origins, submission.records)
         return submission.records
 
+    def _claim(self, token: str, origins: Sequence[Origin], requests: Sequence[Request]) -> None:
+        """A caller on another machine has another lock. Both write and then read, so one of them sees the other."""
+        order = {
+            "caller": self._own_host.identity.hostname,
+            "previous": origins,
+            "requests": specs.differences(requests),
+        }
+        self._workdir.write(self._workdir.resubmits, {token: specs.to_text(order)}, atomic=True)
+        has_rival = any(other != token for other, _, _ in self._orders(set(origins)))
+        if has_rival or not resent.read(self._workdir, (origin.batch for origin in origins)).keys().isdisjoint(origins):
+            self._workdir.host.remove([f"{self._workdir.resubmits}/{token}"])
+            raise Unreachable("another resubmit has just taken some of these jobs, so nothing was sent")
+
     def _close(self, token: str, origins: Sequence[Origin], records: Sequence[Record | None]) -> None:
         with suppress(Error):  # the order then stays, for the next call to settle
             self._note_successors(token, origins, records)
@@ -228,20 +245,31 @@ class Resubmitter:
         resent.add(self._workdir, successors)
         self._workdir.host.remove([f"{self._workdir.resubmits}/{token}"])
 
-    def _settle_orders(self, wanted: Collection[Origin]) -> None:
+    def _orders(self, wanted: Collection[Origin]) -> Iterator[tuple[str, list[Origin], Mapping[str, Any]]]:
+        """The token, the old jobs and the content of each order that has any of these jobs."""
         for token in self._workdir.host.names(self._workdir.resubmits) if wanted else ():
             if token.endswith(".tmp") or not (order := self._workdir.read_json(f"{self._workdir.resubmits}/{token}")):
                 continue
             origins = [Origin(*origin) for origin in order["previous"]]
             if any(origin in wanted for origin in origins):
-                requests = [request._replace(warnings=()) for request in specs.from_differences(order["requests"])]
-                self._note_successors(token, origins, self._submission(requests, token).settle())
+                yield token, origins, order
+
+    def _settle_orders(self, wanted: Collection[Origin]) -> None:
+        for token, origins, order in self._orders(wanted):
+            is_recent = self._clock.epoch() - (marked_at(token) or 0) < _LONGEST_RESUBMIT
+            if is_recent and order["caller"] != self._own_host.identity.hostname:
+                busy = Unreachable(f"a resubmit of some of these jobs may still be at work on {order['caller']}")
+                raise busy.advised("Run it again there, or here in an hour.")
+            requests = [request._replace(warnings=()) for request in specs.from_differences(order["requests"])]
+            self._note_successors(token, origins, self._submission(requests, token).settle())
 
 
-def _multiplied(request: Request, record: Record, factors: Mapping[str, float]) -> dict[str, int]:
-    """The record comes first, as it has the scheduler's default, and any change that was made in the queue."""
-    fields = {}
-    for field, factor in factors.items():
+def _new_fields(request: Request, record: Record, changes: Changes) -> dict[str, Any]:
+    fields = dict(changes.fields)
+    for field in fields.keys() & {"stdout_path", "stderr_path"} if request.array_index is not None else ():
+        fields[field] = fields[field].replace("%a", str(request.array_index))
+    for field, factor in changes.factors.items():
+        # The record comes first, as it has the scheduler's default, and any change that was made in the queue.
         if not (before := getattr(record, field) or getattr(request, field)):
             raise BadInput(f"job {record.native_id} had no {field} to multiply: give the new {field} itself")
         fields[field] = _SCALABLE[field](math.ceil(before * factor), f"the new {field} of job {record.native_id}")

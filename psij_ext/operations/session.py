@@ -109,11 +109,10 @@ class Session:
 
         With `from_logs`, an ended job's record may lack figures that only the scheduler's history has.
         """
-        unknown_ids: list[str] = []
         if selection.ids is None and selection.with_ended:
             from psij_ext.operations.listing import Listing
 
-            records = Listing(self._scheduler, selection, from_logs=from_logs).records()
+            records, unknown_ids = Listing(self._scheduler, selection, from_logs=from_logs).found()
         else:
             records, unknown_ids = find.select(self._scheduler.jobs, selection, with_unmade=to_follow)
         if selection.ids is not None or selection.with_ended:

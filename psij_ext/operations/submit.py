@@ -55,6 +55,8 @@ class Submission:
         self._has_callers_token = token is not None
         self._as_first_release = as_first_release
         self._was_locked_out = False
+        #: As it was asked for. The planner drops a limit that these jobs are too few to reach.
+        self._max_running = requests[0].max_running if requests else None
         token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
         spare = (lambda: (own_host, spare_tokens_folder(own_host, settings))) if self._workdir.host.remote else None
         self._ledger = Ledger(self._workdir, requests, token, spare)
@@ -197,7 +199,7 @@ class Submission:
             files = {
                 **rendered.files,
                 MANIFEST: manifest.encode(batch.requests, self._ledger.file_name),
-                SPECS: specs.encode_batch(batch.folder, batch.requests, batch.inherited),
+                SPECS: specs.encode_batch(batch.folder, batch.requests, batch.inherited, self._max_running),
             }
             self._workdir.write(batch.folder, files)
             groups.add(self._workdir, batch.folder, {request.group for request in batch.requests if request.group})

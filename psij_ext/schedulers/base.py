@@ -50,7 +50,7 @@ class Jobs(ABC):
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
         """The jobs that ended at or after that time, and maybe others. It reads little of what is older."""
 
-    def logged_ends(self, folder: str, ids: Sequence[str]) -> dict[str, Record]:
+    def logged_ends(self, folder: str, ids: Sequence[str], /) -> dict[str, Record]:
         """Those of a batch's jobs whose end its own files tell for certain, where a query would cost more."""
         return {}
 

@@ -41,7 +41,9 @@ def to_text(document: object) -> str:
     return json.dumps(document, default=dict)
 
 
-def encode_batch(folder: str, requests: Sequence[Request], inherited: Mapping[str, str]) -> str:
+def encode_batch(
+    folder: str, requests: Sequence[Request], inherited: Mapping[str, str], max_running: int | None
+) -> str:
     """Output paths in the batch's folder are left out, since the next batch has its own."""
     inside = f"{folder}/"
     variables = tuple(inherited.items()) if any(request.inherit_environment for request in requests) else ()
@@ -50,6 +52,7 @@ def encode_batch(folder: str, requests: Sequence[Request], inherited: Mapping[st
             stdout_path=None if (request.stdout_path or "").startswith(inside) else request.stdout_path,
             stderr_path=None if (request.stderr_path or "").startswith(inside) else request.stderr_path,
             inherited=variables,
+            max_running=max_running,
             warnings=(),
         )
         for request in requests

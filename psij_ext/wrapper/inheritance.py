@@ -34,7 +34,8 @@ _FUNCTION = re.compile(rf"BASH_FUNC_({VARIABLE_NAME})(?:%%|\(\))").fullmatch
 
 def with_present_credentials(earlier: Mapping[str, str], present: Mapping[str, str]) -> dict[str, str]:
     """For a job that is sent again: those of its first login have probably expired."""
-    return {**earlier, **{name: value for name, value in present.items() if re.fullmatch(_CREDENTIALS, name)}}
+    kept = {name: value for name, value in earlier.items() if not re.fullmatch(_CREDENTIALS, name)}
+    return {**kept, **{name: value for name, value in present.items() if re.fullmatch(_CREDENTIALS, name)}}
 
 
 def _node_wins(name: str, place: str) -> bool:

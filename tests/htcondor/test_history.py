@@ -1,5 +1,6 @@
 """The usage export and look-ups, with the real condor_history on history files."""
 
+import getpass
 import io
 import os
 import time
@@ -145,3 +146,24 @@ def test_look_ups_in_a_long_history(own_pool, size):
     assert time.monotonic() - started < whole_scan / 2 + 3
     bed.executor().attach(lost := Job(), bed.cluster.unknown_id)
     assert bed.ends(bed.start("true"), lost) == [("COMPLETED", 0), ("FAILED", None)]
+
+
+@pytest.mark.parametrize("of_others", [5, 2500])
+def test_ls_reads_back_one_day_and_past_a_job_that_left_the_queue_late(bed, of_others):
+    now, me = int(time.time()), getpass.getuser()
+
+    def record(cluster, owner, age, **changes):
+        return history_text(cluster, owner, EnteredCurrentStatus=now - age, CompletionDate=now - age, **changes)
+
+    records = [
+        record(900_001, me, 60),  # out of order by far: it is listed only if the search does not stop
+        record(900_002, me, 3 * 86400),
+        record(900_003, me, 600),
+        record(900_004, me, 5 * 86400, LeaveJobInQueue="JobStatus == 4 && StageOutFinish =?= undefined"),
+        record(900_005, "other", 60) * of_others,
+        record(900_006, me, 30),
+    ]
+    (bed.folder / "history").write_text("".join(records))
+    bed.configure(environment={**bed.cluster.environment, "_CONDOR_HISTORY": str(bed.folder / "history")})
+    ended = bed.cli("ls", "--state", "completed", "--format", "ids").stdout.split()
+    assert [native_id for native_id in ended if native_id.startswith("9000")] == ["900003.0", "900006.0"]

@@ -5,10 +5,12 @@ from contextlib import suppress
 
 import pytest
 
-from psij_ext.cli import long_wait
+from psij_ext.cli import follow, long_wait
 from psij_ext.errors import Interrupted
 from psij_ext.host.base import Identity
+from psij_ext.model import iso_time
 from psij_ext.workdir import specs
+from support.scripted.host import ScriptedHost
 from support.scripted.world import spec
 
 
@@ -73,7 +75,36 @@ def test_a_group_never_takes_in_the_job_that_has_its_id_now(world, cli):
     world.cluster.lose_everything()
     world.clock.sleep(10)
     assert world.submit(spec(group="h")) == [old]
-    assert json.loads(cli("delete", "--group", "g")) == [] and world.states(old) == ["QUEUED"]
+    assert [row["outcome"] for row in json.loads(cli("delete", "--group", "g", code=1))] == ["unknown"]
+    assert world.states(old) == ["QUEUED"]
+
+
+def test_waiting_for_a_group_fails_if_jobs_of_it_are_missing(world, cli):
+    done, lost = world.submit(spec(group="g"), spec(group="g"))
+    world.cluster.run(done)
+    world.cluster.forget(lost)
+    assert cli("wait", "--group", "g", "--format", "ids", code=1) == f"{done}\n" and lost in cli.err
+    assert cli("wait", "--group", "typo", code=1) == "[]\n"
+
+
+@pytest.mark.parametrize("world", ["htcondor"], indirect=True)
+def test_ls_has_a_long_job_that_the_history_has_dropped(world, cli):
+    (old,), (long,) = failed_sweep(world, [1]), world.submit()
+    world.clock.sleep(3 * 86400)
+    world.cluster.run(long, 1)
+    for native_id in (old, long):
+        world.cluster.forget(native_id)
+    since = iso_time(world.clock.now - 86400)
+    assert cli("ls", "--since", since, "--format", "ids") == f"{long}\n"
+
+
+@pytest.mark.parametrize("world", ["oar"], indirect=True)
+def test_a_job_that_oar_itself_submitted_again_is_listed_once(world, cli):
+    (first,) = world.submit({"script": "#OAR -O /out.%jobid%\n"})
+    later = world.cluster.resubmit(first)
+    assert cli("ls", "--columns", "id,state").split()[2:] == [first, "QUEUED"]
+    world.cluster.run(later)
+    assert cli("ls", "--columns", "id,state,stdout_path").split()[3:] == [first, "COMPLETED", f"/out.{later}"]
 
 
 def test_a_group_whose_submit_died_before_it_noted_the_ids(world, cli):
@@ -145,6 +176,36 @@ def test_a_job_with_no_stored_spec_is_refused_by_name(world, cli):
     world.host.remove([f"{world.records(bare)[0].batch}/specs.json"])
     assert f"job {bare}:" in cli("resubmit", ours, bare, code=1) and len(world.cluster.users_jobs()) == 2
     assert list(resent(cli, "--group", "g", code=1)) == [ours] and f"job {bare}:" in cli.err
+
+
+def test_a_throttle_outlasts_a_small_resubmit_and_new_paths_have_the_index(world, cli):
+    ids = cli("submit", "--array", "1-3%2", "--format", "ids", "--", "true").split()
+    world.cluster.watch()
+    world.cluster.run(ids[1], 1)
+    request = stored(world, resent(cli, ids[1], "-o", "/retry.%a")[ids[1]])
+    assert (request.max_running, request.stdout_path) == (2, "/retry.2")
+
+
+def test_resubmits_from_two_machines_send_a_job_once_however_they_overlap(world, capsys):
+    for turn in range(1000):
+        fresh = type(world)(world.name)
+        failed_sweep(fresh, [1])
+        laptop, calls = ScriptedHost(fresh.clock), []
+        laptop.identity = Identity("alice", "/home/alice", "laptop")
+
+        def intercept(words, effect, fresh=fresh, laptop=laptop, calls=calls, turn=turn):
+            calls.append(words)
+            if len(calls) == turn + 1:
+                fresh.own_host = laptop
+                assert fresh.command("resubmit", "--group", "g") in (0, 3)
+            return effect()
+
+        with fresh.host.intercepting(intercept):
+            assert fresh.command("resubmit", "--group", "g") in (0, 3)
+        assert len(fresh.cluster.users_jobs()) == 2, calls[turn]
+        if fresh.own_host is not laptop:
+            break
+    assert 10 < turn < 999
 
 
 def test_a_failed_chain_goes_again_as_a_chain(world, cli):
@@ -230,8 +291,17 @@ def test_run_cancels_a_job_whose_submit_was_interrupted(world, cli):
     assert [job.state for job in world.cluster.users_jobs()] == ["removed"]
 
 
+def test_run_never_says_that_nothing_was_changed_once_its_job_is_in(world, cli, monkeypatch):
+    def broken_link(*_):
+        raise Interrupted("the link broke")
+
+    monkeypatch.setattr(follow, "until_ended", broken_link)
+    assert cli("run", "--", "true", code=1) == "" and f"job {world.cluster.users_jobs()[0].id} went in" in cli.err
+
+
 def test_an_error_ends_with_what_to_do_next(world, cli):
     cli("logs", world.cluster.unknown_id, code=1)
     assert cli.err.endswith("`psij-ext ls` lists your jobs.\n")
+    assert cli("submit", "--format=ids", "--bogus", code=2) == "" and cli.err.endswith("See --help for examples.\n")
     world.cluster.is_down = True
     assert cli("ls", code=3) == "" and cli.err.endswith("Try again later, or run `psij-ext doctor`.\n")

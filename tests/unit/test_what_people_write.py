@@ -129,6 +129,7 @@ def test_a_table_as_people_save_it(content):
         ("a,c\n1,2\n", r"no column \{b\}.*'a', 'c'"),
         ("My sweep\na,b\n1,2\n", "the first line must name the columns"),
         ("a,b\n1,2\n0,5,3\n", "line 3.* has 3"),
+        ("a,b,\n1,5,2\n", "line 2.* has 3"),
         ("a,b\n1\n", "line 2.* has 1"),
         ('a,b\n1,"2\n3,4\n', "line 2.*quotes"),
         ('a, b\n1, "2\n3, 4\n', "quote"),
@@ -157,8 +158,11 @@ def test_cells_stay_text_wherever_they_go():
 def test_a_cell_is_never_given_to_a_shell_as_commands():
     assert each("a\n1.5\n", "--", "sh", "-c", "echo {a}")[0].arguments == ("-c", "echo 1.5")
     assert each("a\n$(id)\n", "--", "sh", "-c", 'echo "$1"', "sh", "{a}")[0].arguments[-1] == "$(id)"
-    with pytest.raises(BadInput, match="line 3.*pass it as an argument"):
-        each("a\n1\n$(id)\n", "--", "env", "/bin/bash", "-l", "-ec", "echo {a}")
+    assert each("a\nf(1)\n", "--", "bash", "-e", "train.sh", "-c", "{a}")[0].arguments[-1] == "f(1)"
+    for shell in ("env /bin/bash -l -Eec", "bash -c -e", "bash -eo pipefail -c --"):
+        for cell in ("$(id)", "a b"):
+            with pytest.raises(BadInput, match="line 3.*pass it as an argument"):
+                each(f"a\n1\n{cell}\n", "--", *shell.split(), "echo {a}")
 
 
 def test_likely_slips_in_a_sweep_get_a_warning():
@@ -204,7 +208,8 @@ def test_flags_and_fields_win_over_the_header():
     assert script(moldable, "-t", "3h")[0].native == {"resource": ("core=8", "core=4")}
     (job,) = script(["#OAR -l {gpu='a'}/nodes=1"], "-c", "2")
     assert job.native == {} and "{gpu='a'}/nodes=1" in job.warnings[0]
-    assert not script(["#OAR -l nodes=1"], "-c", "2")[0].exclusive_node_use
+    (job,) = script(["#OAR -l nodes=1,walltime=$WT"], "-c", "2")
+    assert not job.exclusive_node_use and "walltime=$WT" in job.warnings[0] and "whole nodes" in job.warnings[1]
 
     settings = settings_of("oar", default_duration="1m", additional_attributes={"type": "x", "comment": "site"})
     given = {"script": "\n".join(_HEADER), "stdout_path": "%jobid%", "attributes": {"custom_attributes": {"p": "b"}}}
@@ -236,6 +241,9 @@ def test_a_submit_file_is_refused_and_an_old_script_is_not():
         requests("job.sub")
     Path("old.sh").write_bytes(b"# \xe9t\xe9\r\nexecutable=sim\r\nqueue=long\r\n")
     assert requests("old.sh")[0].script == "# \udce9t\udce9\nexecutable=sim\nqueue=long\n"
+    assert script(["tr -d '\r'"])[0].script == "#!/bin/bash\ntr -d '\r'\n"
+    Path("spec.txt").write_text(' [{"executable": "a"}]')
+    assert requests("spec.txt")[0].executable == "a"
 
 
 @pytest.mark.parametrize("words", ["submit job.sh", "run --quiet job.sh", "submit --each t.csv -- sim"])

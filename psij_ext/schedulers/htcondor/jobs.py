@@ -69,7 +69,7 @@ class CondorJobs(Jobs):
         self._prefer_logged_ends(records, {job: found[job] for job in records})
         return list(records.values())
 
-    def logged_ends(self, folder: str, native_ids: Sequence[str]) -> dict[str, Record]:
+    def logged_ends(self, folder: str, native_ids: Sequence[str], /) -> dict[str, Record]:
         ends = archive.batch_ends(self._workdir, folder, ids.schedd_of(native_ids[0]), only_certain=True)
         return {record.native_id: record for record in ends.values()}
 

@@ -49,7 +49,7 @@ class HTCondorSettings(Settings):
         "cpu_cores_per_process": ("requestcpus",),
         "gpu_cores_per_process": ("requestgpus",),
         "memory": ("requestmemory",),
-        "duration": ("allowedjobduration",),
+        "duration": ("allowedjobduration", "maxruntime", "requestruntime"),
         "account": ("accountinggroup",),
     }
 

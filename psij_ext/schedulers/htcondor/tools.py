@@ -155,18 +155,19 @@ class CondorTools:
         """The owner's jobs that ended since then, and maybe others.
 
         With a bare name the tool skips other users' records, 15 times as fast, but then only one of the owner's own can
-        stop it. So a name serves where the time span is long, and a constraint where it is short.
+        stop it. So a name serves where the span has many records of others, and a constraint anywhere else.
         """
         bound = ["-since", _surely_before(since)] if since else []
         if not owner:
             return ads.from_history(self._history(schedd, bound))
-        by_name = not owner[0].isdigit() and not (bound and self._has_few_records(schedd, bound))
+        by_name = not owner[0].isdigit() and not (bound and self._has_little_of_others(schedd, owner, bound))
         selection = [owner] if by_name else ["-constraint", f'Owner =?= "{owner}"']
         return ads.from_history(self._history(schedd, [*selection, *bound]))
 
-    def _has_few_records(self, schedd: str | None, bound: Sequence[str]) -> bool:
-        answer = self._run("condor_history", schedd, *bound, "-limit", str(_FEW_RECORDS), "-af", "ClusterId")
-        return answer.stdout.count("\n") < _FEW_RECORDS
+    def _has_little_of_others(self, schedd: str | None, owner: str, bound: Sequence[str]) -> bool:
+        """Going by the newest records of the span."""
+        owners = self._run("condor_history", schedd, *bound, "-limit", str(_FEW_RECORDS), "-af", "Owner").stdout.split()
+        return len(owners) < _FEW_RECORDS or owners.count(owner) > _FEW_RECORDS / 10
 
     def _history(self, schedd: str | None, selection: Sequence[str]) -> list[Ad]:
         answer = self._run("condor_history", schedd, *selection, "-json", "-attributes", ",".join(ads.FULL))

@@ -52,6 +52,7 @@ class ScriptedHost(OwnHost):
         self.clock = clock
         self.programs = dict(programs)
         self.files = {}
+        self.grown_at = {}
         self.variables = {"PATH": "/usr/bin"}
         #: The command lines of processes that have outlived their caller.
         self.processes = []
@@ -112,8 +113,12 @@ class ScriptedHost(OwnHost):
     def modified_at(self, path):
         return self._call(["modified_at", path], lambda: self.clock.now - self.seconds_fast)
 
+    def changed_since(self, paths, epoch):
+        return [path for path in paths if self.grown_at.get(path, 0) >= epoch]
+
     def grow(self, path, text):
         """As a job or a daemon would, so it is no call."""
+        self.grown_at[path] = self.clock.now
         self.files[path] = self.files.get(path, b"") + text.encode()
 
     def read(self, path, offset=0, limit=None):

@@ -174,7 +174,7 @@ class ScriptedHTCondor(ScriptedCluster):
 
     def condor_history(self, arguments, _):
         if "-af" in arguments:
-            return "".join(f"{job.id}\n" for job in self.jobs.values() if job.is_over)
+            return "".join(f"{job.owner}\n" for job in self.jobs.values() if job.is_over)
         return self._listing(arguments, over=True)
 
     def _act(self, arguments, state):

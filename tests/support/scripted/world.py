@@ -50,7 +50,8 @@ class World:
     def command(self, *argv):
         """Runs a verb in this process, and gives its exit code."""
         with patch.object(main, "_open_session", lambda _: self.session()):
-            return main.guarded(lambda: main.run(command_line.parse([argv[0], "--executor", self.name, *argv[1:]])))
+            words = [argv[0], "--executor", self.name, *argv[1:]]
+            return main.guarded(lambda: main.run(command_line.parse(words)), words)
 
     def act(self, verb, *ids):
         session = self.session()
