@@ -24,7 +24,7 @@ from psij_ext.model import JOB_ID_IN_PATH, Cause, Outcome, Record, Request, Stat
 from psij_ext.text import unknown
 
 _PATIENCE = 60
-_NOT_IN_PSIJ = ("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment", "group")
+_NOT_IN_PSIJ = ("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment")
 _STATES = {"QUEUED": State.QUEUED, "COMPLETED": State.COMPLETED, "FAILED": State.FAILED, "CANCELED": State.CANCELED}
 
 
@@ -37,7 +37,8 @@ def _spec(request: Request, executor: str) -> JobSpec:
     attributes = JobAttributes(
         queue_name=request.queue_name, account=request.account, reservation_id=request.reservation_id
     )
-    for key, items in request.native.items():
+    # To these executors, the attribute `group` is one of their scheduler's own.
+    for key, items in {**request.native, **({"group": (request.group,)} if request.group else {})}.items():
         if len(items) > 1:
             raise Unsupported(f"a list for the custom attribute {key} is not supported by the {executor} executor")
         attributes.set_custom_attribute(f"{executor}.{key}", items[0])

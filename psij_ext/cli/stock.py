@@ -38,6 +38,7 @@ def run(options: Namespace) -> int:
     executor = StockExecutor(name)
     asked = [options.verb] if options.verb not in _VERBS else []
     asked += [f"--{option.replace('_', '-')}" for option in _NOT_OFFERED if _is_given(options, option)]
+    asked += ["--group"] if getattr(options, "job_group", None) else []
     if asked:
         raise Unsupported(f"{asked[0]} is not supported by the {name} executor")
 

@@ -165,5 +165,5 @@ def test_ls_reads_back_one_day_and_past_a_job_that_left_the_queue_late(bed, of_o
     ]
     (bed.folder / "history").write_text("".join(records))
     bed.configure(environment={**bed.cluster.environment, "_CONDOR_HISTORY": str(bed.folder / "history")})
-    ended = bed.cli("ls", "--state", "completed", "--format", "ids").stdout.split()
+    ended = bed.cli("ls", "--format", "ids").stdout.split()
     assert [native_id for native_id in ended if native_id.startswith("9000")] == ["900003.0", "900006.0"]
