@@ -56,7 +56,9 @@ def test_each_job_of_a_mix_keeps_its_own_request(bed):
 def test_a_large_batch_makes_few_files_and_any_member_starts(bed):
     specs = [{**bed.spec(hold=True), "script": None, "executable": "echo", "arguments": [n]} for n in range(250)]
     ids = bed.cli("submit", stdin=specs).column("native_id")
-    assert sum(len(files) for _, _, files in os.walk(bed.work)) < 12
+    files = [name for _, _, names in os.walk(bed.work) for name in names]
+    files.remove("specs.json")  # the one file that resubmit needs, for all of them
+    assert len(files) < 12
     bed.cli("release", "--id", f"{ids[99]},{ids[100]},{ids[249]}")
     ended = bed.wait(ids[99], ids[100], ids[249])
     assert [Path(record["stdout_path"]).read_text() for record in ended] == ["99\n", "100\n", "249\n"]
