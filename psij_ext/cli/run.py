@@ -44,7 +44,7 @@ def _cancel(session: Session, submission: Submission) -> None:
     except (Error, KeyboardInterrupt) as error:
         job, verb = (f"job {record.native_id}", f"delete {record.native_id}") if record else ("the job", "ls")
         output.say(
-            f"{job} may still run, as it could not be cancelled: {error or 'interrupted'}. Try `psij-ext {verb}`."
+            f"{job} may still run, as it could not be cancelled: {str(error) or 'interrupted'}. Try `psij-ext {verb}`."
         )
 
 

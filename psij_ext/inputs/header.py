@@ -46,10 +46,9 @@ def _size(hierarchy: str, *, is_exact: bool) -> dict[str, Any] | None:
 
 
 def _walltime(written: str) -> int | None:
-    """OAR reads `2` as hours, and `2:30` as hours and minutes."""
     if not re.fullmatch("[0-9]{1,5}(:[0-9]{1,6}){0,2}", written):
         return None
-    return sum(int(part) * unit for part, unit in zip(written.split(":"), (3600, 60, 1))) or None
+    return oarsub.walltime_seconds(written) or None
 
 
 class Header:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.errors import BadInput, Unsupported
@@ -247,6 +247,12 @@ def shared_output_warnings(requests: Sequence[Request], fields: Collection[str])
         paths = [(request.directory, path) for request in requests if (path := getattr(request, field))]
         if len(set(paths)) < len(paths) and JOB_ID_IN_PATH not in paths[0][1] and paths[0][1] != "/dev/null":
             yield f"several jobs have the same {field}, and will overwrite each other: put %a or %jobid% in it"
+
+
+def parents_of(requests: Iterable[Request]) -> set[str]:
+    """A long list of dependencies that many requests share is read once."""
+    lists = {id(request.dependencies): request.dependencies for request in requests}
+    return {parent for conditions in lists.values() for _, parent in conditions}
 
 
 def position_in(parent: str) -> int | None:

@@ -11,8 +11,8 @@ from psij_ext.errors import Error
 from psij_ext.host import Host, OwnHost
 from psij_ext.inputs.settings import Settings
 from psij_ext.log import warn
-from psij_ext.model import Origin, Record, State, iso_time
-from psij_ext.operations.identity import ask_again
+from psij_ext.model import Origin, Record, iso_time
+from psij_ext.operations.identity import ask_again, known_member
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.workdir import groups, ledger, manifest
 from psij_ext.workdir.layout import CLEANED, FORGOTTEN, lock_path, marked_at, survivors_folder
@@ -89,7 +89,11 @@ class Cleaner:
             with suppress(Error):
                 if batch := self._read_batch(folder, now):
                     batches.append(batch)
-        known = [self._known(batch, member) for batch in batches for member in range(len(batch.ids))]
+        known = [
+            known_member(native_id, Origin(batch.folder, member), self._host.identity.user)
+            for batch in batches
+            for member, native_id in enumerate(batch.ids)
+        ]
         records = iter(ask_again(self._scheduler.jobs, known, brief=True))
         spent = []
         for batch in batches:
@@ -98,15 +102,6 @@ class Cleaner:
                 if self._is_spent(batch, own, iso_time(cutoff) or ""):
                     spent.append(batch)
         return spent
-
-    def _known(self, batch: _OldBatch, member: int) -> Record:
-        return Record(
-            batch.ids[member],
-            State.UNKNOWN,
-            owner=self._host.identity.user,
-            submission_time=iso_time(marked_at(batch.folder)),
-            native=Origin(batch.folder, member).native_fields(),
-        )
 
     def _read_batch(self, folder: str, now: float) -> _OldBatch | None:
         stored, ids = manifest.read(self._workdir, folder), self._workdir.receipt(folder)

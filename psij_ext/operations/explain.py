@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 
 from psij_ext.errors import Error
+from psij_ext.inputs.spec import parents_of
 from psij_ext.lazy import once_for_each_object
 from psij_ext.model import Record, Request, State, is_why_gated, why_gated
 from psij_ext.schedulers.base import Jobs, Scheduler
@@ -33,9 +34,7 @@ def _gate_reasons(scheduler: Scheduler, records: Sequence[Record]) -> dict[str, 
     for record in records:
         if (origin := workdir.own_origin(record)) and origin.member < len(read(origin.batch)):
             requests[record.native_id] = read(origin.batch)[origin.member]
-    lists = {id(request.dependencies): request.dependencies for request in requests.values()}
-    parent_ids = {parent for conditions in lists.values() for _, parent in conditions}
-    parents = scheduler.jobs.lookup_each(sorted(parent_ids), brief=True)
+    parents = scheduler.jobs.lookup_each(sorted(parents_of(requests.values())), brief=True)
     awaited = once_for_each_object(lambda conditions: _awaited(conditions, parents))
 
     reasons = {}

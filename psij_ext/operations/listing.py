@@ -14,9 +14,9 @@ from functools import partial
 
 from psij_ext.errors import Unreadable
 from psij_ext.log import warn
-from psij_ext.model import ID_REUSED, Origin, Record, State, iso_time
+from psij_ext.model import ID_REUSED, Origin, Record, State
 from psij_ext.operations.find import Found, Selection, read_or_warn, unfinished
-from psij_ext.operations.identity import ask_again
+from psij_ext.operations.identity import ask_again, known_member
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.workdir import groups, label, manifest
 from psij_ext.workdir.layout import marked_at
@@ -113,13 +113,7 @@ class Listing:
     def _ask_scheduler(self, wanted: Members) -> Members:
         owner = self._workdir.host.identity.user
         known = {
-            (folder, member): Record(
-                native_id,
-                State.UNKNOWN,
-                owner=owner,
-                submission_time=iso_time(marked_at(folder)),
-                native=Origin(folder, member).native_fields(),
-            )
+            (folder, member): known_member(native_id, Origin(folder, member), owner)
             for folder, members in wanted.items()
             for member, native_id in members.items()
         }

@@ -17,7 +17,7 @@ from psij_ext.host import OwnHost
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.overlay import changed
 from psij_ext.inputs.settings import Settings
-from psij_ext.inputs.spec import shared_output_warnings, throttled
+from psij_ext.inputs.spec import parents_of, shared_output_warnings, throttled
 from psij_ext.log import warn
 from psij_ext.model import Origin, Record, Request, State
 from psij_ext.operations.identity import require_answers
@@ -167,8 +167,7 @@ class Resubmitter:
 
     def _with_new_parents(self, requests: Sequence[Request], jobs: Mapping[Origin, Record]) -> Iterator[Request]:
         """A child waits for its parent's latest successor. Other conditions go if it ran, as they were met then."""
-        lists = {id(request.dependencies): request.dependencies for request in requests}
-        successors = self._successors({parent for conditions in lists.values() for _, parent in conditions}, jobs)
+        successors = self._successors(parents_of(requests), jobs)
         renewed: dict[tuple[int, bool], tuple[tuple[str, str], ...]] = {}
         for request, record in zip(requests, jobs.values()):
             has_run = bool(record.start_count)

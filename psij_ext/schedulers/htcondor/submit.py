@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import CannotStart, Error, Refused, Unreachable, Unsupported
+from psij_ext.inputs.spec import parents_of
 from psij_ext.lazy import cached_property, once_for_each_object
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
@@ -172,7 +173,7 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def _with_schedds_named(self, requests: Sequence[Request]) -> Sequence[Request]:
         """On the watcher's machine, an id with no schedd would mean another job."""
-        bare = min((parent for parent in _parents(requests) if "@" not in parent and parent[0] != "#"), default=None)
+        bare = min((parent for parent in parents_of(requests) if "@" not in parent and parent[0] != "#"), default=None)
         if not bare:
             return requests
         name = (self._tools.ad_of(None, bare) or {}).get("GlobalJobId", "").partition("#")[0]
@@ -231,7 +232,7 @@ class CondorSubmitter(Submitter[JobOptions]):
     def _keep_slots_of_parents(self, batch: Batch[JobOptions]) -> None:
         """A child then starts without the negotiator. It works only for a parent that has not started yet."""
         schedd = batch.options[0].description.schedd
-        parents = ids.by_schedd(_parents(batch.requests))
+        parents = ids.by_schedd(parents_of(batch.requests))
         ours = f"PsijBatch =!= undefined && Owner =?= {native.string(self._workdir.host.identity.user)}"
         wanted = f"{ours} && KeepClaimIdle =?= undefined && (JobStatus == {states.IDLE} || JobStatus == {states.HELD})"
         for some in ids.exact_constraints(parents.get(schedd, ()))[:1]:
@@ -292,11 +293,6 @@ class CondorSubmitter(Submitter[JobOptions]):
             return []
         entry = f"{archive.index_folder(self._workdir)}/{archive.index_name(native_ids[0])}"
         return [entry] if self._workdir.read(entry) == folder else []
-
-
-def _parents(requests: Sequence[Request]) -> set[str]:
-    lists = {id(request.dependencies): request.dependencies for request in requests}
-    return {parent for conditions in lists.values() for _, parent in conditions}
 
 
 def _runs_in_steps(job: SubmitDescription) -> bool:

@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from psij_ext.errors import Unreachable
+from psij_ext.inputs.oarsub import walltime_seconds
 from psij_ext.model import Cause, Origin, State, Status, exited, failed, iso_time, out_of_time
 from psij_ext.text import excerpt
 from psij_ext.workdir import label
@@ -155,13 +156,9 @@ def walltime(job: Job) -> int | None:
     if found := re.search(
         r"(?:walltime|\bW)=([0-9]+:[0-9]+:[0-9]+)", f"{job.get('wanted_resources')} {job.get('message')}"
     ):
-        return _seconds(found[1])
+        return walltime_seconds(found[1])
     asked = set(re.findall(r"walltime=([0-9]+(?::[0-9]+){0,2})", _options(job)))
-    return _seconds(asked.pop()) if len(asked) == 1 else None
-
-
-def _seconds(length: str) -> int:
-    return sum(int(part) * unit for part, unit in zip(length.split(":"), (3600, 60, 1)))
+    return walltime_seconds(asked.pop()) if len(asked) == 1 else None
 
 
 def _options(job: Job) -> str:
