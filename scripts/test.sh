@@ -3,6 +3,7 @@
 #   scripts/test.sh [--full] [PYTEST_ARGUMENT...]     --full adds the long runs, all sites, HTCondor 25 and Python 3.9
 #   scripts/test.sh --benchmarks [ARGUMENT...]        runs benchmarks/run.py on the same test bed
 # With TESTBED_OAR_BIN=DIR it starts no OAR, and tests the one whose commands are in DIR.
+# With TESTBED_OOD_CORE=DIR the tests of the Open OnDemand adapter use the checkout of ood_core in DIR.
 set -euo pipefail
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=testbed/common.sh
@@ -12,11 +13,12 @@ CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 OTHER_USER=psijother
 PACKAGES=(python3-venv git patchelf openssh-client openssh-server mpich libmpich-dev gcc libc6-dev)
 command -v node >/dev/null || PACKAGES+=(nodejs)
+PACKAGES+=(ruby rubocop)
 
 mode=
 case ${1:-} in
     --full | --benchmarks) mode=$1 && shift ;;
-    -h | --help) sed -n '2,5s/^# //p' "$0" && exit ;;
+    -h | --help) sed -n '2,6s/^# //p' "$0" && exit ;;
 esac
 
 history=
@@ -87,13 +89,18 @@ bundle_history() { # FILE
 tox() { # HTCONDOR OAR ARGUMENT...
     as_user env TESTBED_HTCONDOR="$1" TESTBED_OAR="$2" TESTBED_OAR26="${2:+${oar26:-}}" \
         TESTBED_CONTAINERS="${containers:-}" TESTBED_OTHER_ACCOUNT="${other_account:-}" \
-        TESTBED_HISTORY="$history" TESTBED_SECOND_PASS="$second_pass" \
+        TESTBED_HISTORY="$history" TESTBED_SECOND_PASS="$second_pass" TESTBED_OOD_CORE="$ood_core" \
         "$STATE/tox/bin/tox" run --workdir "$STATE/environments" "${@:3}"
 }
 
 if [ -n "${TESTBED_OAR_BIN:-}" ]; then
     [ -x "$TESTBED_OAR_BIN/oarsub" ] || die "TESTBED_OAR_BIN must name the folder that has oarsub."
     TESTBED_OAR_BIN=$(cd "$TESTBED_OAR_BIN" && pwd)
+fi
+ood_core=
+if [ -n "${TESTBED_OOD_CORE:-}" ]; then
+    [ -e "$TESTBED_OOD_CORE/lib/ood_core.rb" ] || die "TESTBED_OOD_CORE must name a checkout of ood_core."
+    ood_core=$(cd "$TESTBED_OOD_CORE" && pwd)
 fi
 announce
 make_state
@@ -104,6 +111,7 @@ if is_root; then
     check_state_is_reachable
     ! command -v apt-get >/dev/null || install_packages "${PACKAGES[@]}"
 fi
+[ -z "$ood_core" ] || as_user test -r "$ood_core/lib/ood_core.rb" || die "The user $TEST_USER cannot read $ood_core."
 
 copy_checkout "$STATE/checkout"
 make_venv "$STATE/tox" tox
@@ -128,6 +136,8 @@ else
     leave_out "OAR: it did not start; see $STATE/oar.log"
 fi
 [ -x /usr/sbin/sshd ] || leave_out "ssh: openssh-server is not installed"
+as_user ruby -e '' 2>/dev/null || leave_out "the Open OnDemand adapter: ruby is not installed"
+as_user rubocop --version &>/dev/null || leave_out "the style of the Ruby code: rubocop is not installed"
 if ! as_user unshare -Ur true 2>/dev/null; then
     left_out+=("containers: this kernel gives users no namespaces, which apptainer needs")
 elif [ "$mode" != --benchmarks ]; then

@@ -1,0 +1,26 @@
+# frozen_string_literal: true
+
+require_relative 'text'
+
+module PsijPortal
+  # The text of a job's script, and what its #OAR lines ask for.
+  class Content
+    BYTE_ORDER_MARK = "\uFEFF".b.freeze
+
+    attr_reader :text
+
+    # A browser or a Windows editor leaves line endings that bash would take for part of each command.
+    def initialize(script)
+      text = Text.bytes(script.content).delete_prefix(BYTE_ORDER_MARK)
+      text = text.gsub("\r\n", "\n") if text.match?(/\A.*\r\n/)
+      shell = Text.given(script.shell_path)
+      @text = shell ? "#!#{shell}\n".b + text : text
+    end
+
+    # As in psij-ext, the lines after a here-document may belong to another script.
+    def option?(*names)
+      own_lines = @text.each_line.take_while { |line| !line.match?(/\A[^#]*(?<!<)<<-? ?["'\\]?[A-Za-z_]/) }
+      own_lines.any?(/\A#OAR\s+#{Regexp.union(names)}/)
+    end
+  end
+end
