@@ -53,6 +53,10 @@ class Cause:
 JOB_ID_IN_PATH = "%psij-job-id%"
 
 
+#: The fields of a request whose relative paths start in the job's directory.
+PATH_FIELDS = ("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch")
+
+
 class Request(NamedTuple):
     """One job to submit, checked, in no scheduler's terms."""
 
@@ -98,6 +102,14 @@ class Request(NamedTuple):
     comment: str | None = None
     array_index: int | None = None
     group: str | None = None
+    #: Paths on the caller's machine, to put in the job's directory.
+    send: tuple[str, ...] = ()
+    #: The same with the content at hand: each file's name, its bytes in base64, and whether it is executable.
+    files: tuple[tuple[str, str, bool], ...] = ()
+    create_directory: bool = False
+    #: Once those two are delivered: their names, and a folder on the scheduler's host that keeps them.
+    delivered: tuple[str, ...] = ()
+    kept_in: str | None = None
     #: The variables to inherit, if they are not the submitter's present ones.
     inherited: tuple[tuple[str, str], ...] | None = None
     #: Custom attributes that only the scheduler understands.
@@ -109,6 +121,15 @@ class Request(NamedTuple):
     def is_gated(self) -> bool:
         """It goes in unable to start, and a watcher lets it run."""
         return bool(self.dependencies or self.max_running)
+
+    @property
+    def needs_delivery(self) -> bool:
+        return bool(self.send or self.files or self.delivered or self.create_directory)
+
+    @property
+    def has_private_folder(self) -> bool:
+        """Its directory is made for it, and holds nothing but its files."""
+        return self.kept_in not in (None, self.directory)
 
     @property
     def cores_per_node(self) -> int:
@@ -329,6 +350,13 @@ def iso_time(epoch: float | None) -> str | None:
     if not epoch or not 0 < epoch < 253402300800:
         return None
     return time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(epoch))
+
+
+def epoch_of(iso: str | None) -> int:
+    """Of a time in a record, or 0 if it has none."""
+    from datetime import datetime
+
+    return int(datetime.fromisoformat(iso).timestamp()) if iso else 0
 
 
 _SHELL_CODES = {

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from datetime import datetime, timedelta
 from os import PathLike
+from pathlib import Path
 from typing import Any, ClassVar, Optional, Union
 
 from packaging.version import Version
@@ -27,6 +28,7 @@ from psij_ext.log import inform, warn
 from psij_ext.model import Outcome, Record, Request, State, UsageRow
 from psij_ext.operations import control
 from psij_ext.operations.find import Selection
+from psij_ext.operations.logs import given_offsets
 from psij_ext.operations.resubmit import Changes
 from psij_ext.operations.session import Session
 from psij_ext.operations.submit import Submission
@@ -34,6 +36,7 @@ from psij_ext.text import some_of
 from psij_ext.usage import export, pseudonyms
 
 States = Union[str, JobState, Iterable[Union[str, JobState]]]
+AnyPath = Union[str, PathLike[str]]
 
 
 def _job_list(name: str, jobs: Iterable[Job]) -> list[Job]:
@@ -185,11 +188,25 @@ class SchedulerExecutor(JobExecutor):
         binding.adopt(jobs, self._session)
         return [*jobs]
 
-    def logs(self, job: Job, tail: int = 100) -> dict[str, str | None]:
-        """The last lines of the job's stdout and stderr, and their paths."""
+    def logs(
+        self, job: Job, tail: int = 100, stdout_offset: int | None = None, stderr_offset: int | None = None
+    ) -> dict[str, Any]:
+        """The last lines of the job's stdout and stderr, or all from an offset on; their paths; and where to go on."""
         check_argument("job", job, Job)
         with as_psij_exceptions():
-            return self._session.logs(self._present_records([job])[0], values.integer(tail, "tail", 0))
+            offsets = given_offsets(stdout_offset, stderr_offset, "{}_offset")
+            return self._session.logs(self._present_records([job])[0], values.integer(tail, "tail", 0), offsets)
+
+    def fetch(self, job: Job, paths: AnyPath | Iterable[AnyPath], to: AnyPath = ".") -> builtins.list[Path]:
+        """Copies files and folders from the job's directory into a folder of this machine, and gives the files."""
+        check_argument("job", job, Job)
+        with as_psij_exceptions():
+            folder = Path(values.short(to, "to"))
+            wanted = [*paths] if isinstance(paths, Iterable) and not isinstance(paths, (str, bytes)) else [paths]
+            files = self._session.files(self._present_records([job])[0], wanted)
+            files.require_all()
+            files.copy_to(str(folder))
+            return [folder / row["path"] for row in files.rows()]
 
     def _present_records(self, jobs: Sequence[Job]) -> builtins.list[Record]:
         if not all(job.native_id for job in jobs):

@@ -9,7 +9,7 @@ from importlib import import_module
 
 _ON_DEMAND = (
     *("psij_ext.host.ssh", "configparser", "difflib", "fnmatch", "hashlib", "random", "shlex"),
-    *("psij_ext.wrapper.watcher", "psij_ext.inputs.header"),
+    *("psij_ext.wrapper.watcher", "psij_ext.inputs.header", "psij_ext.host.ssh_disk"),
     *(f"encodings.utf_{name}" for name in ("8_sig", "16", "16_be", "16_le", "32", "32_be", "32_le")),
 )
 

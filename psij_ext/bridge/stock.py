@@ -24,7 +24,10 @@ from psij_ext.model import JOB_ID_IN_PATH, Cause, Outcome, Record, Request, Stat
 from psij_ext.text import unknown
 
 _PATIENCE = 60
-_NOT_IN_PSIJ = ("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment")
+_NOT_IN_PSIJ = (
+    *("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment"),
+    *("send", "files", "create_directory"),
+)
 _STATES = {"QUEUED": State.QUEUED, "COMPLETED": State.COMPLETED, "FAILED": State.FAILED, "CANCELED": State.CANCELED}
 
 

@@ -23,6 +23,7 @@ VERBS = {
     "delete": "kill jobs, the waiting ones first",
     "wait": "wait until jobs have ended, and print their records",
     "logs": "print the last lines of a job's output, or follow it",
+    "fetch": "copy files and folders from a job's directory, or list them",
     "cluster_info": "count the nodes, processors and GPUs, in use and in all",
     "nodes": "list the nodes",
     "accounts": "list the accounts that you can charge",
@@ -33,6 +34,11 @@ VERBS = {
 ACTIONS = ("hold", "release", "delete")
 _WITH_SELECTORS = ("get_info", "ls", "wait", "resubmit", *ACTIONS)
 _WITH_A_COMMAND = ("submit", "run")
+_WORDS = {
+    **dict.fromkeys((*_WITH_SELECTORS, "logs"), "[ID...]"),
+    **dict.fromkeys(_WITH_A_COMMAND, "[FILE | -- COMMAND...]"),
+    "fetch": "--id ID [PATH...]",
+}
 #: The first of each is the default.
 _FORMATS = {
     **dict.fromkeys(("submit", *_WITH_SELECTORS), ("json", "table", "ids")),
@@ -45,8 +51,10 @@ _EXIT_CODES = (
 )
 #: For the options that shared code reads, and that some verbs lack.
 _ABSENT = {
-    **dict.fromkeys(("timeout", "since", "columns", "array", "each", "max_running", "format")),
-    **dict.fromkeys(("force", "follow", "gated"), False),
+    **dict.fromkeys(
+        ("timeout", "since", "until", "limit", "before", "columns", "array", "each", "max_running", "format")
+    ),
+    **dict.fromkeys(("force", "follow", "gated", "own_jobs"), False),
 }
 
 
@@ -84,6 +92,10 @@ def _selectors(parser: Parser, verb: str) -> None:
     add("--cause", action="append", help="only your jobs that ended for these causes, such as time,memory")
     if verb in ("get_info", "ls", "resubmit"):
         add("--since", action=_Once, metavar="TIME", help="also jobs that ended since a date, yesterday, or 36h ago")
+        add("--until", action=_Once, metavar="TIME", help="only jobs that ended before this time")
+    if verb in ("get_info", "ls"):
+        add("--limit", action=_Once, metavar="N", help="only the N newest jobs, the newest first")
+        add("--before", action=_Once, metavar="ID", help="the next page: give the last id of the page before")
 
 
 def _job_flags(parser: Parser, verb: str) -> None:
@@ -109,6 +121,7 @@ def _job_flags(parser: Parser, verb: str) -> None:
     for condition, event in zip(CONDITIONS, ("completed", "failed", "ended", "started")):
         flag = "--" + condition.replace("_", "-")
         group.add_argument(flag, action="append", metavar="IDS", help=f"start once these jobs have {event}")
+    group.add_argument("--send", action="append", metavar="PATH", help="put this file or folder in the job's directory")
     group.add_argument("--set", action="append", metavar="KEY=VALUE", help="any custom attribute; repeat it for more")
 
 
@@ -155,7 +168,17 @@ def _own_options(parser: Parser, verb: str) -> None:
         add("words", nargs="*", metavar="ID", help="the job's id")
         add("--id", action=_Once, help="the same")
         add("--tail", metavar="N", default="100", help="how many lines of each stream (100)")
+        for stream in ("stdout", "stderr"):
+            add(f"--{stream}-offset", action=_Once, metavar="N", help=f"go on from the last reply's {stream}_offset")
         add("-f", "--follow", action="store_true", help="go on until the job ends; as text with --format table")
+    if verb == "fetch":
+        add("words", nargs="*", metavar="PATH", help="files and folders in the job's directory, or . for all of it")
+        add("--id", action=_Once, help="the job's id, which may also be the first plain argument")
+        add("--list", action="store_true", help="print each file's path and size, and copy nothing")
+        add("--to", action=_Once, metavar="DIR", help="where they go (.), or - to write one file to stdout")
+    if verb == "run":
+        add("--fetch", action="append", metavar="PATH", help="at the job's end, copy this from its directory")
+        add("--to", action=_Once, metavar="DIR", help="where that goes (.)")
     if verb == "doctor":
         add("--test-job", action="store_true", help="also run one small job from end to end")
         add("--timeout", metavar="TIME", help="how long that job may take to run (5m)")
@@ -164,10 +187,9 @@ def _own_options(parser: Parser, verb: str) -> None:
 
 
 def _parser(verb: str) -> Parser:
-    words = " [ID...]" if verb in (*_WITH_SELECTORS, "logs") else " [FILE | -- COMMAND...]" * (verb in _WITH_A_COMMAND)
     parser = Parser(
         prog=f"psij-ext {verb}",
-        usage=f"%(prog)s [OPTION...]{words}",
+        usage=f"%(prog)s [OPTION...] {_WORDS.get(verb, '')}".rstrip(),
         description=VERBS[verb][0].upper() + VERBS[verb][1:] + ".",
         epilog=("Exit codes: the job's own; 1 if it has none; else as for submit." if verb == "run" else _EXIT_CODES),
         allow_abbrev=False,
@@ -223,7 +245,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if verb.startswith("-") and verb not in ("-h", "--help", "--version"):
             raise BadInput("the verb comes first, as in: psij-ext get_info --executor NAME")
         raise unknown("verb", _overview().parse_args(argv[:1]).verb, VERBS)
-    if verb in _WITH_A_COMMAND and "--" in given:
+    if verb in (*_WITH_A_COMMAND, "fetch") and "--" in given:
         split = given.index("--")
         given, command = given[:split], given[split + 1 :]
     options, late = _parser(verb).parse_known_args(given, argparse.Namespace(verb=verb, command=command, **_ABSENT))

@@ -11,6 +11,7 @@ from typing import Callable
 from psij_ext.cli import output
 from psij_ext.cli.long_wait import LongWait
 from psij_ext.model import Record, State
+from psij_ext.operations.live_output import OutputReader
 from psij_ext.operations.session import Session
 
 #: Seconds between looks at the output: short while it flows, and longer while the job is silent.
@@ -18,13 +19,13 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 
 
 def until_ended(
-    session: Session, options: Namespace, record: Record, write: Callable[[str, bytes], None], last_lines: int | None
+    session: Session, options: Namespace, record: Record, reader: OutputReader, write: Callable[[str, bytes], None]
 ) -> Record:
     """Gives the job's last record. `write` takes a stream's name, and its next bytes."""
     updates: SimpleQueue[Record] = SimpleQueue()
     if not record.ended:
         session.follow([(record, updates.put)])
-    reader, long_wait = session.output_reader(last_lines), LongWait(session, options)
+    long_wait = LongWait(session, options)
     pause, said = _SHORTEST_PAUSE, None
     while True:
         pause = min(_LONGEST_PAUSE, pause * 1.5)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any, Callable
 
-from psij_ext.errors import BadInput
+from psij_ext.errors import BadInput, Refused
 from psij_ext.inputs import attributes, selectors, spec, values
 from psij_ext.inputs.oarsub import output_path
 from psij_ext.inputs.settings import Settings
@@ -61,10 +62,12 @@ def variables(options: Namespace) -> dict[str, str]:
 
 
 def _custom_fields(options: Namespace, settings: Settings) -> dict[str, Any]:
-    """Of --set and the dependencies. A key that is repeated makes a list."""
+    """Of --set, --send and the dependencies. A key that is repeated makes a list."""
     lists: dict[str, list[str]] = {}
     for key, value in _pairs(options.set, "--set"):
         lists.setdefault(key, []).append(value)
+    if options.send:
+        lists.setdefault("send", []).extend(options.send)
     for condition in attributes.CONDITIONS:
         for ids in getattr(options, condition) or ():
             if not values.words(ids, condition):  # as when the command that should have printed them failed
@@ -75,6 +78,13 @@ def _custom_fields(options: Namespace, settings: Settings) -> dict[str, Any]:
     given = {key: items if items[1:] else items[0] for key, items in lists.items()}
     own, warnings = attributes.for_scheduler(given, settings.scheduler)
     return {**attributes.request_fields(own), "warnings": tuple(warnings)}
+
+
+def check_paths_to_send(options: Namespace, paths: Sequence[str]) -> None:
+    if options.gated and paths:
+        raise Refused("this key may not send files of the host that it logs in to").advised(
+            "Put their content into the spec, under `files`."
+        )
 
 
 def read(options: Namespace, settings: Settings) -> dict[str, Any]:
@@ -89,4 +99,5 @@ def read(options: Namespace, settings: Settings) -> dict[str, Any]:
     if options.env:
         fields["environment"] = {name: spec.literal(value) for name, value in variables(options).items()}
     custom = _custom_fields(options, settings)
+    check_paths_to_send(options, custom.get("send", ()))
     return {**custom, **fields}

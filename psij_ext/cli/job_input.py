@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Callable
 
 from psij_ext.cli import job_flags
-from psij_ext.errors import BadInput
+from psij_ext.errors import BadInput, Refused
 from psij_ext.inputs import spec
 from psij_ext.inputs.files import read_text
 from psij_ext.inputs.overlay import changed
@@ -60,6 +60,9 @@ class JobInput:
 
     def _multiplied(self, given: list[Request]) -> list[Request]:
         options = self._options
+        job_flags.check_paths_to_send(options, [path for request in given for path in request.send])
+        if options.gated and "array-param-file" in self._array:
+            raise Refused("this key may not use #OAR --array-param-file, which names a file of this host")
         requests = [changed(request, self._flags, self._settings) for request in given]
         requests = spec.throttled(requests, options.max_running)
         if options.each is not None:

@@ -7,19 +7,19 @@ import sys
 from argparse import Namespace
 
 from psij_ext.cli import output
-from psij_ext.errors import UNKNOWN_ID, BadInput, Refused
+from psij_ext.cli.selection import one_job
+from psij_ext.errors import BadInput, Refused
 from psij_ext.inputs import values
 from psij_ext.model import Record, State
-from psij_ext.operations.find import Selection
+from psij_ext.operations.logs import STREAMS, given_offsets
 from psij_ext.operations.session import Session
 
-_STREAMS = ("stdout", "stderr")
 
-
-def _follow(session: Session, options: Namespace, record: Record, lines: int) -> None:
+def _follow(session: Session, options: Namespace, record: Record, lines: int, offsets: dict[str, int]) -> None:
     from psij_ext.cli import follow, table
 
-    decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in _STREAMS}
+    reader = session.output_reader(lines, offsets)
+    decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in STREAMS}
     paths = {"stdout_path": record.stdout_path, "stderr_path": record.stderr_path}
 
     def write(stream: str, piece: bytes) -> None:
@@ -29,11 +29,16 @@ def _follow(session: Session, options: Namespace, record: Record, lines: int) ->
         if options.format == "table":
             table.write(table.printable(text), target)
         else:
-            output.json_line({"stdout": "", "stderr": "", stream: text, **paths})
+            # A decoder holds back the first bytes of a character.
+            done = {
+                f"{name}_offset": max(0, read - len(decoders[name].getstate()[0]))
+                for name, read in reader.offsets.items()
+            }
+            output.json_line({"stdout": "", "stderr": "", stream: text, **paths, **done})
         target.flush()
 
-    record = follow.until_ended(session, options, record, write, lines)
-    for stream in _STREAMS:
+    record = follow.until_ended(session, options, record, reader, write)
+    for stream in STREAMS:
         write(stream, b"")
     if record.current_state != State.COMPLETED and not options.quiet:
         output.say(f"job {record.native_id} is {record.current_state}: {record.reason}")
@@ -44,23 +49,23 @@ def logs(session: Session, options: Namespace) -> int:
     ids = {*options.words, *([] if options.id is None else [options.id])}
     if len(ids) != 1:
         raise BadInput(f"logs takes one job id, and was given {len(ids)}")
-    (native_id,) = ids
-    found = session.find(Selection([session.single_id(native_id)])).records
-    if not found:
-        raise Refused(f"{UNKNOWN_ID}: {native_id}").advised(output.LIST_THE_JOBS)
-    if options.gated and found[0].owner != session.user:
+    offsets = given_offsets(options.stdout_offset, options.stderr_offset, "--{}-offset")
+    record = one_job(session, ids.pop(), options)
+    if options.gated and record.owner != session.user:
         # Anybody can submit a job that names one of this account's files as its output.
         raise Refused("this key may read the logs of its own account's jobs only")
     if options.follow:
-        _follow(session, options, found[0], lines)
+        _follow(session, options, record, lines, offsets)
         return 0
-    reply = session.logs(found[0], lines)
+    reply = session.logs(record, lines, offsets)
     if note := reply.get("note"):
         output.say(note)
+    for stream in reply.get("emptied", ()):
+        output.say(f"the job's {stream} was emptied, as at a new start, and is given from its beginning")
     if options.format == "table":
         from psij_ext.cli import table
 
-        for stream in _STREAMS:
+        for stream in STREAMS:
             table.show_text(f"{stream}: {reply[f'{stream}_path']}", reply[stream] or "")
     else:
         output.json_line(reply)

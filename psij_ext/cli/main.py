@@ -12,6 +12,7 @@ from typing import Callable
 
 from psij_ext.about import scheduler_names
 from psij_ext.cli import arguments, output
+from psij_ext.cli.signals import repeat_lost_interrupts, signal_of
 from psij_ext.errors import BadInput, Error
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import configured_schedulers
@@ -21,7 +22,7 @@ from psij_ext.schedulers import scheduler_class
 
 #: The module that has each verb's function. Only that one is imported.
 _HOMES = {
-    **{verb: verb for verb in ("submit", "run", "ls", "resubmit", "wait", "logs", "usage")},
+    **{verb: verb for verb in ("submit", "run", "ls", "resubmit", "wait", "logs", "fetch", "usage")},
     **dict.fromkeys(arguments.ACTIONS, "actions"),
 }
 
@@ -72,9 +73,11 @@ def _internal(error: Exception) -> Error:
 
 
 def _fails_in_json(argv: Sequence[str]) -> bool:
-    """Not if stdout is a job's own, a list of ids, or the table of `ls`. The line need not be a valid one."""
+    """Not if stdout is a job's own, a file, a list of ids, or the table of `ls`. The line need not be a valid one."""
     verb, *words = argv or [""]
-    own = " ".join(words[: words.index("--")] if "--" in words else words).replace("--format=", "--format ")
+    own = " ".join(words[: words.index("--")] if "--" in words else words).replace("=", " ")
+    if verb == "fetch":
+        return "--to - " not in f"{own} "
     return verb != "run" and "--format ids" not in own and (verb != "ls" or "--format json" in own)
 
 
@@ -82,7 +85,8 @@ def guarded(work: Callable[[], int], argv: Sequence[str] = ()) -> int:
     """Whatever happens, the caller gets one line and an exit code."""
     try:
         try:
-            code = work()
+            with repeat_lost_interrupts():
+                code = work()
         except BrokenPipeError:
             raise
         except Exception as error:
@@ -95,9 +99,9 @@ def guarded(work: Callable[[], int], argv: Sequence[str] = ()) -> int:
         # The reader of a stream has had enough, as with `| head`.
         output.discard(sys.stdout)
         return 0
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as cause:
         output.say("interrupted")
-        return 130
+        return 128 + signal_of(cause)
     return code
 
 

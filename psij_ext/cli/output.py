@@ -120,6 +120,7 @@ class Progress:
     def __init__(self, options: Namespace) -> None:
         self.shown = not options.quiet and sys.stderr.isatty()
         self._next_draw = 0.0
+        self._has_drawn = False
 
     def __enter__(self) -> Progress:
         return self
@@ -128,13 +129,22 @@ class Progress:
         self._draw("")
 
     def _draw(self, text: str) -> None:
-        if self.shown:
+        if self.shown and (text or self._has_drawn):
+            self._has_drawn = bool(text)
             # A line that wraps could not be drawn over.
             width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
             print(f"\r\x1b[K{text[: width - 1]}", end="", file=sys.stderr, flush=True)
 
     def bar(self, done: int, total: int, detail: str = "") -> None:
         self._draw(f"[{'#' * (30 * done // max(total, 1)):<30}] {done}/{total} {detail}".rstrip())
+
+    def transfer(self, done: int, total: int) -> None:
+        """In bytes. The line goes once all have arrived."""
+        if done == total:
+            self._draw("")
+        elif self.shown and time.monotonic() >= self._next_draw:
+            self._next_draw = time.monotonic() + 0.1
+            self.bar(done >> 20, -(-total >> 20), "MiB")
 
     def say(self, message: str) -> None:
         self._draw("")

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from psij_ext.cli import job_flags, output
 from psij_ext.cli.actions import say_unknown
-from psij_ext.cli.selection import read_selection
+from psij_ext.cli.selection import check_parents, read_selection
 from psij_ext.cli.submit import clear_old_files
 from psij_ext.errors import UNKNOWN_ID, Refused
 from psij_ext.inputs import values
@@ -39,6 +39,7 @@ def _say_what_was_left(result: Result) -> None:
 def resubmit(session: Session, options: Namespace) -> int:
     limit = None if options.max_running is None else values.integer(options.max_running, "--max-running")
     changes = Changes.of(job_flags.read(options, session.settings), limit)
+    check_parents(session, options, [parent for _, parent in changes.fields.get("dependencies", ())])
     selection = read_selection(options, session)
     records, unknown_ids = session.find(selection, from_logs=not changes.factors)
     if unknown_ids and selection.ids is not None:

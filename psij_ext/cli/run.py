@@ -7,11 +7,15 @@ import sys
 from argparse import Namespace
 
 from psij_ext.cli import follow, output
+from psij_ext.cli.fetch import destination
 from psij_ext.cli.job_input import JobInput
-from psij_ext.cli.signals import Signalled, signals_as_interrupts
-from psij_ext.cli.submit import clear_old_files
+from psij_ext.cli.selection import check_parents
+from psij_ext.cli.signals import signal_of, signals_as_interrupts
+from psij_ext.cli.submit import clear_old_files, send
 from psij_ext.errors import BadInput, Error, Refused
+from psij_ext.inputs.spec import parents_of
 from psij_ext.model import Cause, Record, State
+from psij_ext.operations.fetch import names_to_fetch
 from psij_ext.operations.session import Session
 from psij_ext.operations.submit import Submission
 
@@ -24,7 +28,7 @@ def _write(stream: str, piece: bytes) -> None:
 
 def _follow(session: Session, options: Namespace, record: Record) -> Record:
     try:
-        return follow.until_ended(session, options, record, _write, None)
+        return follow.until_ended(session, options, record, session.output_reader(None, {}), _write)
     except BrokenPipeError:
         raise
     except (Error, OSError) as error:
@@ -48,6 +52,19 @@ def _cancel(session: Session, submission: Submission) -> None:
         )
 
 
+def _fetch(session: Session, options: Namespace, record: Record, names: list[str], folder: str) -> bool:
+    """Brings what there is, as a job that failed may have made only some of it."""
+    try:
+        files = session.files(record, names)
+        with output.Progress(options) as progress:
+            files.copy_to(folder, progress.transfer)
+        files.require_all()
+    except Error as error:
+        output.say(f"{error}. {error.advice} The job has ended: `psij-ext fetch --id {record.native_id}` tries again.")
+        return False
+    return True
+
+
 def _exit_code(record: Record, options: Namespace) -> int:
     if record.current_state == State.COMPLETED:
         return 0
@@ -60,16 +77,21 @@ def run(session: Session, options: Namespace) -> int:
     requests = JobInput(options, session.settings).requests
     if len(requests) != 1:
         raise BadInput(f"run is for one job, and this is {len(requests)}: use `psij-ext submit --wait`")
+    check_parents(session, options, parents_of(requests))
+    if options.to == "-" or (options.to is not None and not options.fetch):
+        raise BadInput("--to names the folder for --fetch")
+    results, folder = names_to_fetch(options.fetch or ()), destination(options)
     submission = session.submission(requests, options.token)
     with signals_as_interrupts():
         try:
-            (record,) = submission.send()
+            (record,) = send(submission, options)
             record = _follow(session, options, record)
         except (KeyboardInterrupt, BrokenPipeError) as cause:
             _cancel(session, submission)
             if isinstance(cause, BrokenPipeError):
                 output.discard(sys.stdout)
                 return 128 + signal.SIGPIPE
-            return 128 + int(cause.args[0] if isinstance(cause, Signalled) else signal.SIGINT)
+            return 128 + signal_of(cause)
+        is_fetched = not results or _fetch(session, options, record, results, folder)
     clear_old_files(session)
-    return _exit_code(record, options)
+    return _exit_code(record, options) or (0 if is_fetched else 1)

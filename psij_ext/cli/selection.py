@@ -1,20 +1,22 @@
-"""The selectors: ids, --ids-from, --owner, --state, --group, --name, --cause and --since."""
+"""The selectors: ids, --ids-from, --owner, --state, --group, --name, --cause, the times and the page."""
 
 from __future__ import annotations
 
 import json
 import re
 from argparse import Namespace
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from typing import Callable
 
 from psij_ext.cli import output
-from psij_ext.errors import BadInput
+from psij_ext.errors import UNKNOWN_ID, BadInput, Refused
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.attributes import group_name
 from psij_ext.inputs.files import read_text
+from psij_ext.model import Record
 from psij_ext.operations.find import Selection
 from psij_ext.operations.session import Session
+from psij_ext.text import some_of
 
 #: With no ids, these take your own jobs, with those that ended in the last day.
 _FOR_CAMPAIGNS = ("ls", "resubmit")
@@ -48,10 +50,25 @@ def given_ids(options: Namespace) -> list[str] | None:
     return ids
 
 
+def one_job(session: Session, native_id: str, options: Namespace) -> Record:
+    owner = session.user if options.own_jobs else None
+    if found := session.find(Selection([session.single_id(native_id)], owner)).records:
+        return found[0]
+    raise Refused(f"{UNKNOWN_ID}: {native_id}").advised(output.LIST_THE_JOBS)
+
+
+def check_parents(session: Session, options: Namespace, parents: Iterable[str]) -> None:
+    """A child's fate tells its parent's, so under the gate's --own-jobs it may wait only for the account's own."""
+    if options.own_jobs:
+        ids = [session.check_id(parent) for parent in parents if not parent.startswith("#")]
+        if others := session.find(Selection(ids, session.user, hides_others=True), to_follow=True).unknown_ids:
+            raise Refused(f"a dependency: {UNKNOWN_ID}: {some_of(others)}").advised(output.LIST_THE_JOBS)
+
+
 def group_is_unknown(options: Namespace, found: Sized) -> bool:
     """Says so too, as a slip in its name would otherwise look like a group with nothing left to do."""
     other_selectors = (options.state, options.cause, options.name, options.since, options.id, options.ids_from)
-    if found or not options.group or options.words or any(other_selectors):
+    if found or not options.group or options.words or options.until or options.before or any(other_selectors):
         return False
     output.say(f"no job of the group {options.group} is found: `psij-ext ls --summary --since 30d` lists your groups")
     return True
@@ -63,21 +80,33 @@ def _is_own_by_default(options: Namespace, ids: Sequence[str] | None) -> bool:
     return by_label or (ids is None and options.verb in _FOR_CAMPAIGNS)
 
 
+def owner_of(options: Namespace, session: Session) -> str | None:
+    """That of --owner, unless the gate allows only one."""
+    owner = None if options.owner is None else values.user_name(options.owner, "--owner")
+    if options.own_jobs and owner not in (None, session.user):
+        raise Refused("this key may only see its own account's jobs").advised("Leave out --owner.")
+    return session.user if options.own_jobs else owner
+
+
 def read_selection(options: Namespace, session: Session) -> Selection:
     selection = read_plain_selection(options, session.check_id)
     ids = selection.ids
     group = None if options.group is None else group_name(options.group, "--group")
     causes = selectors.causes(options.cause, "--cause")
     since = options.since
-    if since is None and options.verb in _FOR_CAMPAIGNS and ids is None and not group:
+    if since is None and options.verb in _FOR_CAMPAIGNS and ids is None and not group and options.until is None:
         since = "1d"
     return selection._replace(
-        owner=selection.owner or (session.user if _is_own_by_default(options, ids) else None),
+        owner=owner_of(options, session) or (session.user if _is_own_by_default(options, ids) else None),
+        hides_others=options.own_jobs,
         group=group,
         name=None if options.name is None else values.short(options.name, "--name"),
         causes=causes,
         since=None if since is None else values.past_time(since, "--since"),
-        with_ended=bool(group or causes or since or options.verb in _FOR_CAMPAIGNS),
+        until=None if options.until is None else values.past_time(options.until, "--until"),
+        limit=None if options.limit is None else values.integer(options.limit, "--limit"),
+        before=None if options.before is None else session.check_id(options.before.strip()),
+        with_ended=bool(group or causes or since or options.until or options.verb in _FOR_CAMPAIGNS),
     )
 
 
@@ -87,7 +116,7 @@ def read_plain_selection(options: Namespace, check_id: Callable[[str], str]) -> 
     ids = None if given is None else [check_id(text) for text in given]
     owner = None if options.owner is None else values.user_name(options.owner, "--owner")
     states = selectors.states(options.state, "--state")
-    by_label = (options.group, options.name, options.cause, options.since)
+    by_label = (options.group, options.name, options.cause, options.since, options.until)
     if options.verb == "get_info":
         if not ids and options.ids_from is None:
             ids = None  # `--id=` is how a portal asks for all jobs

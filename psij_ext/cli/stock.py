@@ -15,7 +15,7 @@ from psij_ext.model import State
 _VERBS = ("submit", "get_info", "delete")
 _NOT_OFFERED = (
     *("url", "config", "token", "array", "each", "max_running", "dry_run"),
-    *("owner", "group", "name", "cause", "since", "explain"),
+    *("owner", "group", "name", "cause", "since", "until", "limit", "before", "explain"),
 )
 
 
@@ -26,7 +26,7 @@ def _check_id(text: str) -> str:
 def _is_given(options: Namespace, option: str) -> bool:
     """An empty selector counts, or it would select every job."""
     value = getattr(options, option, None)
-    return value is not None if option in ("group", "name", "since") else bool(value)
+    return value is not None if option in ("group", "name", "since", "until", "limit", "before") else bool(value)
 
 
 def run(options: Namespace) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -10,8 +9,10 @@ from contextlib import contextmanager
 
 from psij_ext.cli import output
 from psij_ext.cli.job_input import JobInput
-from psij_ext.cli.signals import Signalled, signals_as_interrupts
+from psij_ext.cli.selection import check_parents
+from psij_ext.cli.signals import Signalled, signal_of, signals_as_interrupts
 from psij_ext.errors import Error, Refused, Stopped, Uncertain
+from psij_ext.inputs.spec import parents_of
 from psij_ext.model import ID_REUSED, Record
 from psij_ext.operations.session import Session
 from psij_ext.operations.submit import Submission
@@ -31,7 +32,7 @@ def _repeatable(submission: Submission) -> Iterator[None]:
         raise
     except (KeyboardInterrupt, Exception) as cause:
         if isinstance(cause, KeyboardInterrupt):
-            error: Error = Stopped(cause.args[0] if isinstance(cause, Signalled) else signal.SIGINT)
+            error: Error = Stopped(signal_of(cause))
         else:
             error = Uncertain(f"the submit failed with {cause!r}, and may have gone in")
         if submission.has_begun:
@@ -40,6 +41,12 @@ def _repeatable(submission: Submission) -> Iterator[None]:
         if isinstance(cause, Signalled):
             sys.exit(error.exit_code)
         raise
+
+
+def send(submission: Submission, options: Namespace) -> list[Record]:
+    with output.Progress(options) as progress:
+        submission.progress = progress.transfer
+        return submission.send()
 
 
 def _print_ids(options: Namespace, records: Sequence[Record]) -> None:
@@ -63,6 +70,7 @@ def _say_ids(records: Sequence[Record]) -> None:
 def submit(session: Session, options: Namespace) -> int:
     given = JobInput(options, session.settings)
     requests = given.requests
+    check_parents(session, options, parents_of(requests))
     if options.dry_run:
         rendered = session.render(requests)
         if options.format == "table":
@@ -74,7 +82,7 @@ def submit(session: Session, options: Namespace) -> int:
         return 0
     submission, code = session.submission(requests, options.token, given.as_first_release()), 0
     with signals_as_interrupts(), _repeatable(submission):
-        records = submission.send()
+        records = send(submission, options)
         if options.wait:
             from psij_ext.cli.wait import until_ended
 

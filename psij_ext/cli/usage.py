@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from psij_ext.cli import output
+from psij_ext.cli.selection import owner_of
 from psij_ext.errors import BadInput, Error
 from psij_ext.model import UsageRow
 from psij_ext.operations.session import Session
@@ -16,7 +17,8 @@ from psij_ext.usage import export, formats, pseudonyms, summary
 
 
 def _rows(session: Session, options: Namespace) -> Iterator[UsageRow]:
-    scope = export.Scope.of(options.since, options.until, options.owner, options.file or ())
+    owner = owner_of(options, session) if options.own_jobs else options.owner
+    scope = export.Scope.of(options.since, options.until, owner, options.file or ())
     if options.format != "legacy":
         return export.rows(session, scope, pseudonyms.Keyed(pseudonyms.load_salt(), options.paths))
     if not (salt := pseudonyms.given_salt()):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from psij_ext.errors import Interrupted, Misconfigured, Unreachable
 from psij_ext.host.base import Execution
@@ -14,11 +15,13 @@ from psij_ext.host.trace import Trace
 CONNECT_TIMEOUT = 30
 
 # A request is a length and that much script. After each answer both streams get a mark, and the
-# first mark cuts off whatever a banner or a login script printed.
+# first mark cuts off whatever a banner or a login script printed. With a word after the length,
+# all that follows the script is its input, and the session ends with it.
 _SERVER = (
     "psij_mark() {{ printf '{mark} %d\\n' $1; printf '{mark}\\n' >&2; }}; psij_mark 0; "
-    'while read -r psij_size && read -r -N "$psij_size" psij_script; '
-    'do eval "$psij_script" </dev/null; psij_mark $?; done; exit\n'
+    'while read -r psij_size psij_input && read -r -N "$psij_size" psij_script; do '
+    'if [[ $psij_input ]]; then eval "$psij_script"; psij_mark $?; exit; fi; '
+    'eval "$psij_script" </dev/null; psij_mark $?; done; exit\n'
 )
 _NEEDS_A_PERSON = re.compile("Permission denied|Host key verification failed|Bad configuration|Can't open user")
 
@@ -35,9 +38,10 @@ class Channel:
             self._child = Child([*ssh, "--", destination, "exec bash --noprofile --norc -s"], takes_input=True)
         except OSError as error:
             raise Misconfigured(f"cannot run {ssh[0]} (ssh_command): {error.strerror}") from None
+        server = _SERVER.format(mark=self._mark.decode()).encode()
         trace = Trace(["ssh", destination])  # not ssh_command, which could hold a password
         try:
-            for _ in self._converse(_SERVER.format(mark=self._mark.decode()).encode(), CONNECT_TIMEOUT, False):
+            for _ in self._answer(self._child.exchange(CONNECT_TIMEOUT, send=[server])):
                 pass
         except (LinkLost, TimeoutError) as error:
             self.close()
@@ -56,12 +60,19 @@ class Channel:
 
     def execute(self, script: str, timeout: float, streaming: bool) -> Execution:
         """The script must be ASCII, so that its length is the same in every locale."""
-        return self._converse(f"{len(script)}\n{script}".encode("ascii"), timeout, streaming)
+        request = f"{len(script)}\n{script}".encode("ascii")
+        return self._answer(self._child.exchange(timeout, renew=streaming, send=[request]))
 
-    def _converse(self, request: bytes, timeout: float, streaming: bool) -> Execution:
+    def execute_last(self, script: str, given: Iterable[bytes], silence: float) -> Execution:
+        """For a script that reads its input, after which the channel is of no more use."""
+        self._child.widen_pipes()
+        request = chain([f"{len(script)} input\n{script}".encode("ascii")], given)
+        return self._answer(self._child.exchange(silence, renew=True, send=request, then_close=True))
+
+    def _answer(self, pieces: Iterable[tuple[bytes, bytes]]) -> Execution:
         output, complaints, code = b"", b"", None
         held_back = len(self._mark) + len(" 255\n")
-        for more_output, complaint in self._child.exchange(timeout, renew=streaming, send=request):
+        for more_output, complaint in pieces:
             output += more_output
             complaints += complaint
             before, mark, after = output.partition(self._mark)

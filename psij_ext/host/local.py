@@ -57,7 +57,7 @@ class LocalHost(OwnHost):
         except OSError as error:
             raise Unreachable(f"cannot start {command.tool}: {error.strerror}") from None
         if command.streaming:
-            child.widen_output()
+            child.widen_pipes()
         complaints = bytearray()
         try:
             for output, complaint in child.exchange(command.timeout, renew=command.streaming):

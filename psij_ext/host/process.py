@@ -9,7 +9,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fcntl import fcntl
 
@@ -44,6 +44,19 @@ def _stop_all() -> None:
         child.close()
 
 
+def _write_when_ready(pipe: int, pieces: Iterable[bytes]) -> Iterator[bool]:
+    """Each step writes as much as the pipe takes. It ends early if the reader has gone."""
+    os.set_blocking(pipe, False)
+    for piece in pieces:
+        unsent = memoryview(piece)
+        while unsent:
+            try:
+                unsent = unsent[os.write(pipe, unsent) :]
+            except BrokenPipeError:
+                return
+            yield True
+
+
 class Child:
     """A process in a session of its own: it cannot prompt, and its whole group can be killed."""
 
@@ -72,21 +85,24 @@ class Child:
     def alive(self) -> bool:
         return self in _children and self.process.poll() is None
 
-    def widen_output(self) -> None:
-        """Lets it write on for a while when we do not read."""
-        assert self.process.stdout
-        with suppress(OSError):
-            fcntl(self.process.stdout, _F_SETPIPE_SZ, 1 << 20)
+    def widen_pipes(self) -> None:
+        """Lets it work on for a while when we neither read nor write."""
+        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+            with suppress(OSError):
+                fcntl(pipe, _F_SETPIPE_SZ, 1 << 20)
 
-    def exchange(self, timeout: float, *, renew: bool = False, send: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+    def exchange(
+        self, timeout: float, *, renew: bool = False, send: Iterable[bytes] = (), then_close: bool = False
+    ) -> Iterator[tuple[bytes, bytes]]:
         """Pieces of (stdout, stderr) until both end. Raises TimeoutError; `renew` times silences only."""
         stdin, stdout, stderr = self.process.stdin, self.process.stdout, self.process.stderr
         assert stdout and stderr
-        pipes, reading, unsent = select.poll(), 2, memoryview(send)
+        pipes, reading = select.poll(), 2
         pipes.register(stdout, select.POLLIN)
         pipes.register(stderr, select.POLLIN)
-        if stdin and send:
-            os.set_blocking(stdin.fileno(), False)
+        writes: Iterator[bool] = iter(())
+        if stdin:
+            writes = _write_when_ready(stdin.fileno(), send)
             pipes.register(stdin, select.POLLOUT)
         deadline = time.monotonic() + timeout
         while reading:
@@ -97,20 +113,18 @@ class Child:
             if gone and not ready:
                 return  # something that it left behind holds the pipes
             for pipe, _ in ready:
-                if stdin and pipe == stdin.fileno():
-                    try:
-                        unsent = unsent[os.write(pipe, unsent) :]
-                    except BrokenPipeError:
-                        unsent = unsent[:0]
-                    if not unsent:
+                if pipe not in (stdout.fileno(), stderr.fileno()):
+                    if not next(writes, False):
                         pipes.unregister(pipe)
+                        if stdin and then_close:
+                            stdin.close()
                 elif data := os.read(pipe, 1 << 16):
                     yield (data, b"") if pipe == stdout.fileno() else (b"", data)
-                    if renew:
-                        deadline = time.monotonic() + timeout
                 else:
                     pipes.unregister(pipe)
                     reading -= 1
+            if ready and renew:
+                deadline = time.monotonic() + timeout
 
     def wait(self, timeout: float) -> int:
         # Popen.wait with a time-out sleeps for longer than most commands take to exit.

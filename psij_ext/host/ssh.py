@@ -7,8 +7,8 @@ import re
 import stat
 import time
 import zlib
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
 from functools import cache
 from threading import BoundedSemaphore
 from typing import Callable
@@ -105,6 +105,18 @@ class SshHost(Host):
         if code in (129, 137, 143):
             raise Interrupted(f"{command.tool} was killed by signal {code - 128}")
         return code, stderr
+
+    def pipe_through(self, script: str, given: Iterable[bytes], command: Command) -> Execution:
+        """Runs a script on this input, and never twice. `command` has its name for a trace, and its longest silence."""
+
+        def execution() -> Execution:
+            with closing(Channel(self._ssh, self.address)) as channel:
+                try:
+                    return (yield from channel.execute_last(f"({script})", given, command.timeout))
+                except TimeoutError:
+                    raise LinkLost(f"ssh to {self.address} was silent for {command.timeout:g} s") from None
+
+        return self._traced(command, execution())
 
     def _reconnecting(self, command: Command, start: Callable[[], Execution]) -> Result:
         try:

@@ -33,6 +33,12 @@ def group_name(value: object, field: str) -> str:
     return values.string(values.short(values.word(value, field), field), field, 255)
 
 
+def _paths_to_send(value: object, field: str) -> tuple[str, ...]:
+    from psij_ext.inputs.job_files import paths_to_send
+
+    return paths_to_send(value, field)
+
+
 _PORTABLE: dict[str, Callable[[object, str], object]] = {
     "hold": values.boolean,
     "start_time": values.instant,
@@ -43,6 +49,8 @@ _PORTABLE: dict[str, Callable[[object, str], object]] = {
     "comment": _free_text,
     "job-name": _free_text,
     "group": group_name,
+    "send": _paths_to_send,
+    "create_directory": values.boolean,
 }
 _PORTABLE_NAMES = (*CONDITIONS, *_PORTABLE)
 #: A spec may carry attributes for PSI/J's own executors too.

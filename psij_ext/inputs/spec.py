@@ -59,6 +59,12 @@ def environment(value: object, field: str) -> dict[str, str]:
     return variables
 
 
+def _files(value: object, field: str) -> object:
+    from psij_ext.inputs.job_files import inline_files
+
+    return inline_files(value, field)
+
+
 def _identifier(value: object, field: str) -> str | None:
     return values.word(value, field) or None
 
@@ -70,6 +76,7 @@ _SPEC: _Readers = {
     "name": lambda value, field: values.string(value, field, 4095),
     "script": lambda value, field: values.string(value, field, MAX_SCRIPT_BYTES),
     "arguments": _arguments,
+    "files": _files,
     "environment": environment,
     "inherit_environment": values.boolean,
     "resources": values.mapping,
@@ -95,7 +102,7 @@ def _read(given: Mapping[str, object], readers: _Readers, where: str) -> dict[st
         name = key if key in readers else key.strip().lower()
         if name in STAGING_FIELDS:
             if value:
-                raise Unsupported(f"{name}: PSI/J's file staging is not supported")
+                raise Unsupported(f"{name}: PSI/J's file staging is not supported: use the attribute send, and fetch")
         elif name in readers:
             if name in fields:
                 raise BadInput(f"{where}{name} is given twice")

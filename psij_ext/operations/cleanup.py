@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from psij_ext.model import Origin, Record, iso_time
 from psij_ext.operations.identity import ask_again, known_member
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.workdir import groups, ledger, manifest
+from psij_ext.workdir.directories import PrivateFolders
 from psij_ext.workdir.layout import CLEANED, FORGOTTEN, lock_path, marked_at, survivors_folder
 
 #: Bounds what one submit has to pay.
@@ -76,6 +78,7 @@ class Cleaner:
             folders = random.sample(folders, BATCHES_PER_PASS)
         spent = self._spent_batches(folders, now, cutoff)
         self._remove(spent)
+        self._remove_private_folders(now, cutoff)
         self._host.remove(groups.dangling(workdir, _older(self._host, workdir.groups, min(cutoff, now - _DAY))))
         self._host.remove(_older(self._host, workdir.resubmits, min(cutoff, now - _DAY)))
         if spent and has_more:  # the next submit goes on
@@ -132,6 +135,17 @@ class Cleaner:
         names = sorted({batch.ledger_name for batch in batches if batch.ledger_name})
         sizes = self._host.sizes([f"{self._workdir.tokens}/{name}" for name in names], strict=False)
         self._remove_ledgers(name for name, size in zip(names, sizes) if size >= 0)
+
+    def _remove_private_folders(self, now: float, cutoff: float) -> None:
+        """They go with the last of their batches. With none so far, their files may still be on their way."""
+        paths = [f"{self._workdir.directories}/{name}" for name in self._host.names(self._workdir.directories)]
+        young = set(self._host.changed_since(paths, int(cutoff) + 1))
+        of_today = set(self._host.changed_since(paths, int(now - _DAY)))
+        for path in (path for path in paths if path not in young):
+            folders = PrivateFolders(self._workdir, os.path.basename(path))
+            with suppress(Error):
+                if (path not in of_today or folders.batches()) and not folders.are_in_use():
+                    folders.remove()
 
     def _remove_ledgers(self, names: Iterable[str]) -> None:
         """Each goes with the last of its batches."""

@@ -11,7 +11,7 @@ from psij_ext.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
 from psij_ext.model import UNMADE, Outcome, Record, State
-from psij_ext.operations.find import Selection, unfinished
+from psij_ext.operations.find import Selection, unfinished, visible
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.spooled import output_waits, with_output_fetched
 from psij_ext.schedulers.base import Jobs, Scheduler
@@ -34,7 +34,7 @@ def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
     if selection.ids is None:
         targets = [Target(record.native_id, record) for record in unfinished(jobs, selection.owner)]
     else:
-        found = jobs.lookup(list(dict.fromkeys(selection.ids)), brief=not selection.owner)
+        found = visible(jobs.lookup(list(dict.fromkeys(selection.ids)), brief=not selection.owner), selection)
         targets = []
         for native_id in selection.ids:
             if native_id in found:

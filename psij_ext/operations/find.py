@@ -37,6 +37,20 @@ class Selection(NamedTuple):
     #: Jobs that ended before this time are left out.
     since: int | None = None
     with_ended: bool = False
+    #: Only jobs that ended before this time are taken.
+    until: int | None = None
+    #: For a page, which has the newest first: how many it has at most, and the last id of the page before.
+    limit: int | None = None
+    before: str | None = None
+    #: An id of another user's job than the owner's counts as unknown.
+    hides_others: bool = False
+
+    @property
+    def is_page(self) -> bool:
+        return bool(self.limit or self.before)
+
+    def hides(self, record: Record) -> bool:
+        return self.hides_others and not record.is_unanswered and record.owner != self.owner
 
     @property
     def needs_full_records(self) -> bool:
@@ -51,6 +65,7 @@ class Selection(NamedTuple):
             and self.group in (None, record.group)
             and (not self.causes or record.cause in self.causes)
             and not (self.since and record.end_time and record.end_time < (iso_time(self.since) or ""))
+            and (self.until is None or bool(record.end_time and record.end_time < (iso_time(self.until) or "")))
             and (self.name is None or _has_name(record, self.name))
         )
 
@@ -72,12 +87,18 @@ def select(jobs: Jobs, selection: Selection, *, with_unmade: bool = False) -> Fo
     if selection.ids is None:
         return Found(unfinished(jobs, selection.owner) if with_unmade else jobs.unfinished(selection.owner), [])
     ids = list(dict.fromkeys(selection.ids))
-    answers = jobs.lookup(ids)
+    answers = visible(jobs.lookup(ids), selection)
     records = [record for native_id in ids for record in answers.get(native_id, ())]
     unknown_ids = [native_id for native_id in ids if native_id not in answers]
     if not unknown_ids:
         _require_some_answer(records)
     return Found(records, unknown_ids)
+
+
+def visible(answers: dict[str, list[Record]], selection: Selection) -> dict[str, list[Record]]:
+    if not selection.hides_others:
+        return answers
+    return {native_id: records for native_id, records in answers.items() if not any(map(selection.hides, records))}
 
 
 def unfinished(jobs: Jobs, owner: str | None) -> list[Record]:

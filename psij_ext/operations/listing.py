@@ -8,21 +8,28 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 from psij_ext.errors import Unreadable
 from psij_ext.log import warn
-from psij_ext.model import ID_REUSED, Origin, Record, State
+from psij_ext.model import ID_REUSED, Origin, Record, State, iso_time
 from psij_ext.operations.find import Found, Selection, read_or_warn, unfinished
 from psij_ext.operations.identity import ask_again, known_member
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.schedulers.base import Place, Scheduler
 from psij_ext.workdir import groups, label, manifest
 from psij_ext.workdir.layout import marked_at
 
 #: By a batch's folder, and then by member: a job's id.
 Members = dict[str, dict[int, str]]
+_LARGE_STEP = 2000
+#: Seconds by which the scheduler's time of a submit may differ from that in the batch's mark.
+_CLOCK_MARGIN = 600
+
+
+def is_between(floor: Place | None, place: Place, before: Place | None) -> bool:
+    return (floor is None or floor <= place) and (before is None or place < before)
 
 
 def _order(record: Record) -> tuple[str, list[int]]:
@@ -40,21 +47,53 @@ class Listing:
 
     def found(self) -> Found:
         """The oldest first. States and causes are yet to be selected by, since the work directory may correct them."""
-        selection, states = self._selection, self._selection.states
+        selection = self._selection
         # The queue comes first, so that a job which ends meanwhile is not missed.
         self._take(unfinished(self._jobs, selection.owner))
         batches = self._own_batches()
-        wants_ended = not states or not set(states).isdisjoint((*State.FINAL, State.UNKNOWN))
-        if wants_ended and (selection.since is not None or not (selection.group and batches)):
+        if self._needs_history(batches):
             self._take(self._jobs.ended(selection.owner, selection.since))
-        unknown_ids = self._add_members(batches)
-        records = sorted(filter(selection._replace(states=(), causes=()).admits, self._found.values()), key=_order)
-        if selection.group and unknown_ids:
-            warn(
-                f"{len(unknown_ids)} jobs of the group are not listed: the scheduler no longer knows them, "
-                "or they were sent from a host that has another one"
-            )
-        return Found(records, unknown_ids if selection.group else [])
+        unknown_ids = self._add_members(self._members(batches))
+        return Found(sorted(self._candidates(), key=_order), unknown_ids)
+
+    def in_steps(self, before: Place | None) -> Iterator[list[Record]]:
+        """The same, from that place back. Each step has the next older jobs, and reads only as far as they need."""
+        selection, jobs = self._selection, self._jobs
+        if not before and selection.until:
+            before = Place(selection.until)  # a job that ended before a time was submitted before it too
+        self._take(unfinished(jobs, selection.owner))
+        batches = self._own_batches()
+        members = self._members(batches)
+        steps: Iterable[tuple[list[Record], Place | None]] = [([], None)]
+        if self._needs_history(batches):
+            steps = jobs.ended_in_steps(selection.owner, selection.since, before, selection.limit or _LARGE_STEP)
+        for records, floor in steps:
+            self._take(records)
+            self._add_members(self._take_members_near(members, floor, before))
+            yield [r for r in self._candidates() if r.is_unanswered or is_between(floor, jobs.place(r), before)]
+            before = min(floor, before) if floor and before else floor
+
+    def _needs_history(self, batches: Sequence[str]) -> bool:
+        selection, states = self._selection, self._selection.states
+        wants_ended = not states or not set(states).isdisjoint((*State.FINAL, State.UNKNOWN))
+        return wants_ended and (selection.since is not None or not (selection.group and batches))
+
+    def _candidates(self) -> Iterator[Record]:
+        return filter(self._selection._replace(states=(), causes=()).admits, self._found.values())
+
+    def _take_members_near(self, members: Members, floor: Place | None, before: Place | None) -> Members:
+        """Takes out those that may have their place between these two."""
+        near: Members = {}
+        for folder, ids in members.items():
+            begun = marked_at(folder) or 0
+            for member, native_id in list(ids.items()):
+                earliest, latest = (
+                    self._jobs.place(Record(native_id, State.UNKNOWN, submission_time=iso_time(epoch)))
+                    for epoch in (begun - _CLOCK_MARGIN, begun + _CLOCK_MARGIN)
+                )
+                if is_between(floor, latest, None) and is_between(None, earliest, before):
+                    near.setdefault(folder, {})[member] = ids.pop(member)
+        return near
 
     def _take(self, records: Iterable[Record]) -> None:
         """A later word on a job replaces an earlier one. Of two jobs with one id, the newer stays."""
@@ -75,19 +114,30 @@ class Listing:
         still_busy = [older[path] for path in workdir.host.changed_since(list(older), since)]
         return [*still_busy, *(folder for folder in folders if f"{folder}/{file_name}" not in older)]
 
-    def _add_members(self, batches: Sequence[str]) -> list[str]:
-        """Gives the ids of those of which nothing can be found out."""
+    def _members(self, batches: Sequence[str]) -> Members:
+        return {
+            folder: dict(enumerate(self._ids_without_receipt(folder) if ids is None else ids))
+            for folder, ids in zip(batches, self._workdir.receipts(batches))
+        }
+
+    def _add_members(self, members: Members) -> list[str]:
+        """For a group, gives the ids of those of which nothing can be found out."""
         seen = {(os.path.basename(origin.batch), origin.member) for r in self._found.values() if (origin := r.origin)}
         missing: Members = {}
-        for folder, ids in zip(batches, self._workdir.receipts(batches)):
-            members = enumerate(self._ids_without_receipt(folder) if ids is None else ids)
+        for folder, ids in members.items():
             mark = os.path.basename(folder)
-            if own := {member: native_id for member, native_id in members if (mark, member) not in seen}:
+            if own := {member: native_id for member, native_id in ids.items() if (mark, member) not in seen}:
                 missing[folder] = self._in_group(folder, own)
         sources = (self._ask_files, self._ask_scheduler) if self._from_logs else (self._ask_scheduler, self._ask_files)
         for ask in sources:
             missing = ask(missing)
-        return [native_id for members in missing.values() for native_id in members.values()]
+        unknown_ids = [native_id for ids in missing.values() for native_id in ids.values() if self._selection.group]
+        if unknown_ids:
+            warn(
+                f"{len(unknown_ids)} jobs of the group are not listed: the scheduler no longer knows them, "
+                "or they were sent from a host that has another one"
+            )
+        return unknown_ids
 
     def _ids_without_receipt(self, folder: str) -> list[str]:
         """A submit was killed before it noted them, or is under way. The history shows them in any other listing."""

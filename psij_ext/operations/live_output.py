@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Mapping
+from typing import Callable
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Unreachable
 from psij_ext.host import Host
 from psij_ext.log import warn
-from psij_ext.model import OUTPUT_WAITS, Cause, Record, State
-from psij_ext.operations.logs import MAX_TAIL_BYTES, last_lines
+from psij_ext.model import OUTPUT_WAITS, Cause, Record, State, epoch_of
+from psij_ext.operations.logs import MAX_BYTES_FROM_NODE, MAX_TAIL_BYTES, STREAMS, last_lines, start_of_character
 from psij_ext.schedulers.base import Jobs
 
 _PIECE_BYTES = 2**20
-#: A node gives only the end of a stream, so each look must fetch all of it to know where it is.
-_MOST_BYTES_FROM_NODE = 2**20
 #: Seconds. Each look takes the schedd two queries, so they thin out as the job goes on.
 _SHORTEST_PAUSE_AT_NODE, _LONGEST_PAUSE_AT_NODE = 2, 20
 #: A shared disk can be slow to show a new file.
@@ -23,12 +21,14 @@ _SECONDS_TO_AWAIT_A_FILE = 10
 
 
 class _Stream:
-    def __init__(self, name: str, lines_to_keep: int | None) -> None:
+    def __init__(self, name: str, lines_to_keep: int | None, offset: int | None) -> None:
         self.name = name
         self.path: str | None = None
-        self.offset = 0
+        self.offset = offset or 0
+        #: The caller's offset has yet to be checked.
+        self.may_split_character = bool(offset)
         #: Of what is there at the first look. None for all of it.
-        self.lines_to_keep = lines_to_keep
+        self.lines_to_keep = lines_to_keep if offset is None else None
         #: None until that is known of the present start of the job.
         self.is_on_node: bool | None = None
         self.was_on_node = False
@@ -39,6 +39,10 @@ class _Stream:
             warn(f"the job's {self.name} was emptied, as at a new start, and is shown from its beginning")
             self.offset = 0
 
+    def align(self, read: Callable[[int, int], bytes]) -> None:
+        if self.may_split_character:
+            self.offset, self.may_split_character = start_of_character(read, self.offset), False
+
     def advance(self, content: bytes) -> bytes:
         self.offset += len(content)
         lines, self.lines_to_keep = self.lines_to_keep, None
@@ -46,14 +50,21 @@ class _Stream:
 
 
 class OutputReader:
-    """For one job. With `last_lines`, it begins that far before the end of what is there."""
+    """For one job. A stream begins at its offset, or else `last_lines` before the end of what is there."""
 
-    def __init__(self, jobs: Jobs, host: Host, clock: Clock, last_lines: int | None) -> None:
+    def __init__(
+        self, jobs: Jobs, host: Host, clock: Clock, last_lines: int | None, offsets: Mapping[str, int]
+    ) -> None:
         self._jobs = jobs
         self._host = host
         self._clock = clock
-        self._streams = [_Stream(name, last_lines) for name in ("stdout", "stderr")]
+        self._streams = [_Stream(name, last_lines, offsets.get(name)) for name in STREAMS]
         self._warned: set[str] = set()
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """How far each stream has been given."""
+        return {stream.name: stream.offset for stream in self._streams}
 
     def read(self, record: Record) -> Iterator[tuple[str, bytes]]:
         """What is new in each stream. Once the job has ended, that is all the rest, or an error."""
@@ -65,8 +76,9 @@ class OutputReader:
             if not (has_run and path):
                 stream.lines_to_keep = stream.is_on_node = None
                 continue
-            if path != stream.path:
-                stream.path, stream.offset = path, 0
+            if stream.path not in (None, path):
+                stream.offset = 0
+            stream.path = path
             try:
                 yield from ((stream.name, piece) for piece in self._pieces(stream, record, path) if piece)
             except Unreachable as error:
@@ -100,10 +112,10 @@ class OutputReader:
         now = self._clock.monotonic()
         if now < stream.next_look_at_node:
             return b""
-        seconds_run = self._clock.epoch() - (_epoch(record.dispatch_time) or self._clock.epoch())
+        seconds_run = self._clock.epoch() - (epoch_of(record.dispatch_time) or self._clock.epoch())
         stream.next_look_at_node = now + min(_LONGEST_PAUSE_AT_NODE, _SHORTEST_PAUSE_AT_NODE + seconds_run / 20)
         try:
-            content = self._jobs.output_on_node(record, stream.name, _MOST_BYTES_FROM_NODE)
+            content = self._jobs.output_on_node(record, stream.name, MAX_BYTES_FROM_NODE)
         except Unreachable:
             if stream.is_on_node is None and seconds_run > 30:
                 raise
@@ -111,11 +123,12 @@ class OutputReader:
         stream.is_on_node = content is not None
         if content is None:
             return b""
-        if len(content) >= _MOST_BYTES_FROM_NODE:
+        if len(content) >= MAX_BYTES_FROM_NODE:
             stream.next_look_at_node = float("inf")
             self._warn_once("large", "the output on the job's node is large, so the rest of it comes at the job's end")
             return b""
         stream.start_again_if_shorter(len(content))
+        stream.align(lambda start, most: content[start : start + most])
         stream.was_on_node = True
         return stream.advance(content[stream.offset :])
 
@@ -125,8 +138,9 @@ class OutputReader:
             stream.start_again_if_shorter(size)
         # A job empties an older file only a moment after its start, and never if it fails before that.
         may_be_older = size > 0 == stream.offset and (record.exit_code is None or record.cause == Cause.START)
-        if may_be_older and self._host.modified_at(path) < _epoch(record.submission_time):
+        if may_be_older and self._host.modified_at(path) < epoch_of(record.submission_time):
             return
+        stream.align(lambda start, most: self._host.read(path, start, most) or b"")
         if stream.lines_to_keep is not None:
             stream.offset = max(0, size - MAX_TAIL_BYTES)
             yield stream.advance(self._host.read(path, stream.offset, MAX_TAIL_BYTES) or b"")
@@ -135,7 +149,3 @@ class OutputReader:
             yield stream.advance(piece)
             if not record.ended and stream.offset >= size:
                 return  # the other stream has its turn
-
-
-def _epoch(iso: str | None) -> float:
-    return datetime.fromisoformat(iso).timestamp() if iso else 0

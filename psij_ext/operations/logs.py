@@ -1,28 +1,103 @@
-"""The last lines of a job's output."""
+"""A job's output as text: its last lines, or all from a byte offset on."""
 
 from __future__ import annotations
 
+import codecs
+from collections.abc import Mapping
+from typing import Any, Callable, NamedTuple
+
 from psij_ext.errors import Refused, Unreachable, Unreadable
 from psij_ext.host import Host
-from psij_ext.model import Record, State
+from psij_ext.inputs import values
+from psij_ext.model import OUTPUT_WAITS, Record, State, epoch_of
 from psij_ext.schedulers.base import Jobs
 
+STREAMS = ("stdout", "stderr")
 MAX_TAIL_BYTES = 8 * 2**20
-_MAX_BYTES_FROM_NODE = 2**20
+#: A node gives only the end of a stream, so an offset is known only while all of it fits in this.
+MAX_BYTES_FROM_NODE = 2**20
+_LONGEST_CHARACTER = 4
 
 
-def logs(jobs: Jobs, host: Host, record: Record, lines: int) -> dict[str, str | None]:
+class _Source(NamedTuple):
+    size: int
+    #: Takes an offset, and the most bytes to give.
+    read: Callable[[int, int], bytes]
+
+
+class _Piece(NamedTuple):
+    #: None if there is no such file, as before the job starts.
+    text: str | None
+    #: Where to go on. None if that is not known.
+    offset: int | None
+    note: str | None = None
+    was_emptied: bool = False
+
+
+def given_offsets(stdout: object, stderr: object, field: str) -> dict[str, int]:
+    """`field` has {} for the stream's name."""
+    given = zip(STREAMS, (stdout, stderr))
+    return {name: values.integer(offset, field.format(name), 0, 2**62) for name, offset in given if offset is not None}
+
+
+def logs(jobs: Jobs, host: Host, record: Record, lines: int, offsets: Mapping[str, int]) -> dict[str, Any]:
+    """A stream that has no offset gives its last lines."""
     paths = {"stdout": record.stdout_path, "stderr": record.stderr_path}
-    texts, notes = {}, {}
-    for stream, path in paths.items():
-        texts[stream] = tail(host, path, lines)
-        if record.current_state in State.STARTED and record.owner == host.identity.user:
-            try:
-                if (content := jobs.output_on_node(record, stream, _MAX_BYTES_FROM_NODE)) is not None:
-                    texts[stream] = last_lines(content, lines).decode(errors="replace")
-            except Unreachable as error:
-                notes["note"] = f"Output that is still on the job's node could not be read: {error}"
-    return {**texts, "stdout_path": record.stdout_path, "stderr_path": record.stderr_path, **notes}
+    try:
+        pieces = {
+            stream: _piece(jobs, host, record, stream, path, lines, offsets.get(stream))
+            for stream, path in paths.items()
+        }
+    except Unreadable as error:
+        if error.transient:
+            raise
+        raise Refused(str(error)) from None
+    reply: dict[str, Any] = {stream: piece.text for stream, piece in pieces.items()}
+    reply.update((f"{stream}_path", path) for stream, path in paths.items())
+    reply.update((f"{stream}_offset", piece.offset) for stream, piece in pieces.items())
+    if notes := [piece.note for piece in pieces.values() if piece.note]:
+        reply["note"] = notes[-1]
+    if emptied := [stream for stream, piece in pieces.items() if piece.was_emptied]:
+        reply["emptied"] = emptied
+    return reply
+
+
+def _piece(
+    jobs: Jobs, host: Host, record: Record, stream: str, path: str | None, lines: int, offset: int | None
+) -> _Piece:
+    note = None
+    if record.current_state in State.STARTED and record.owner == host.identity.user:
+        try:
+            if (content := jobs.output_on_node(record, stream, MAX_BYTES_FROM_NODE)) is not None:
+                return _from_node(content, lines, offset)
+        except Unreachable as error:
+            note = f"Output that is still on the job's node could not be read: {error}"
+    if not path or (size := host.sizes([path])[0]) < 0:
+        return _Piece(None, offset or 0, note)
+    source = _Source(size, lambda start, most: host.read(path, start, most) or b"")
+    # Such a file is yet to be replaced by the job's own output, so its size says nothing of where to go on.
+    is_stand_in = note or OUTPUT_WAITS in record.native or (size and _is_older_than_job(host, record, path))
+    if offset is not None:
+        return _Piece("", offset, note) if is_stand_in else _from_offset(source, offset, is_final=record.ended)
+    last = _last_lines_of(source, lines, is_final=record.ended)
+    if not last.text and host.read(path, 0, 0) is None:  # no regular file, as with /dev/null
+        return _Piece(None, 0, note)
+    return _Piece(last.text, 0, note) if is_stand_in else last
+
+
+def _is_older_than_job(host: Host, record: Record, path: str) -> bool:
+    return record.current_state in State.WAITING and host.modified_at(path) < epoch_of(record.submission_time)
+
+
+def _from_node(content: bytes, lines: int, offset: int | None) -> _Piece:
+    source = _Source(len(content), lambda start, most: content[start : start + most])
+    is_whole = len(content) < MAX_BYTES_FROM_NODE
+    if offset is None:
+        last = _last_lines_of(source, lines, is_final=False)
+        return last if is_whole else last._replace(offset=None)
+    if is_whole:
+        return _from_offset(source, offset, is_final=False)
+    return _Piece("", offset, "The output on the job's node is large, so the rest of it comes at the job's end.")
 
 
 def last_lines(content: bytes, lines: int) -> bytes:
@@ -30,25 +105,38 @@ def last_lines(content: bytes, lines: int) -> bytes:
     return b"\n".join(pieces[-(lines + (pieces[-1] == b"")) :] if lines else [])
 
 
-def tail(host: Host, path: str | None, lines: int) -> str | None:
-    """None if there is no such file, as before the job starts."""
-    try:
-        return _tail(host, path, lines)
-    except Unreadable as error:
-        if error.transient:
-            raise
-        raise Refused(str(error)) from None
+def _decode(content: bytes, *, is_final: bool = False) -> tuple[str, int]:
+    """Also gives the number of bytes at the end that are left out, as they may be the start of a character."""
+    text, used = codecs.utf_8_decode(content, "replace", is_final)
+    return text, len(content) - used
 
 
-def _tail(host: Host, path: str | None, lines: int) -> str | None:
-    if not path or (size := host.sizes([path])[0]) < 0:
-        return None
+def start_of_character(read: Callable[[int, int], bytes], offset: int) -> int:
+    """The offset itself, unless it lies inside a character."""
+    lead = min(offset, _LONGEST_CHARACTER - 1)
+    around = read(offset - lead, lead + 1)
+    begun = _decode(around[:lead])[1]
+    goes_on = len(around) > lead and around[lead] & 0xC0 == 0x80
+    return offset - begun if goes_on else offset
+
+
+def _last_lines_of(source: _Source, lines: int, *, is_final: bool) -> _Piece:
     window = 1 << 16
     while True:
-        content = host.read(path, max(0, size - window), min(size, window))
-        if content is None:
-            return None
+        start = max(0, source.size - window)
+        start = start and start_of_character(source.read, start)
+        content = source.read(start, source.size - start)
         end = last_lines(content, lines)
-        if len(end) < len(content) or window >= min(size, MAX_TAIL_BYTES):
-            return end.decode(errors="replace")
+        if len(end) < len(content) or window >= min(source.size, MAX_TAIL_BYTES):
+            held_back = _decode(content[-_LONGEST_CHARACTER:], is_final=is_final)[1]
+            return _Piece(_decode(end, is_final=is_final)[0], start + len(content) - held_back)
         window = min(window * 8, MAX_TAIL_BYTES)
+
+
+def _from_offset(source: _Source, offset: int, *, is_final: bool) -> _Piece:
+    # Not by its size, since only opening a file shows its true size on NFS.
+    was_emptied = offset > source.size and not source.read(offset - 1, 1)
+    start = 0 if was_emptied or not offset else start_of_character(source.read, offset)
+    content = source.read(start, MAX_TAIL_BYTES)
+    text, held_back = _decode(content, is_final=is_final and len(content) < MAX_TAIL_BYTES)
+    return _Piece(text, start + len(content) - held_back, was_emptied=was_emptied)

@@ -11,14 +11,12 @@ from psij_ext.errors import BadInput, Refused, Unsupported
 from psij_ext.inputs.spec import position_in
 from psij_ext.lazy import once_for_each_object
 from psij_ext.log import warn
-from psij_ext.model import Record, Request
+from psij_ext.model import PATH_FIELDS, Record, Request
 from psij_ext.operations.identity import require_answers
 from psij_ext.schedulers.base import Batch, Plan, Scheduler
 from psij_ext.text import chunks, excerpt
 from psij_ext.workdir.layout import MET, new_mark
 from psij_ext.wrapper import inheritance, jobscript
-
-_PATHS = ("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch")
 
 
 class RenderedBatch(NamedTuple):
@@ -82,7 +80,7 @@ class Planner:
         if executable and executable.startswith("~/"):
             executable = host.resolve(executable)
         paths: dict[str, Any] = {
-            name: host.absolute(path, directory) for name in _PATHS if (path := getattr(request, name))
+            name: host.absolute(path, directory) for name in PATH_FIELDS if (path := getattr(request, name))
         }
         return request._replace(
             directory=directory,

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from psij_ext.operations.background import BackgroundTracker
     from psij_ext.operations.cleanup import Cleaner
     from psij_ext.operations.control import Progress, Target
+    from psij_ext.operations.fetch import JobFiles
     from psij_ext.operations.live_output import OutputReader
     from psij_ext.operations.resubmit import Resubmitter
     from psij_ext.operations.submit import Submission
@@ -83,8 +84,11 @@ class Session:
 
     def render(self, requests: Sequence[Request]) -> str:
         from psij_ext.operations.plan import Planner
+        from psij_ext.operations.submit import delivery_for
 
-        return Planner(self._scheduler, self._clock, requests).preview()
+        delivery = delivery_for(self._scheduler, self._own_host, requests, "NAME")
+        planner = Planner(self._scheduler, self._clock, delivery.requests if delivery else requests)
+        return (delivery.preview() if delivery else "") + planner.preview()
 
     def clear_old_files(self) -> None:
         """For after a submit, once its caller has the ids."""
@@ -109,17 +113,24 @@ class Session:
 
         With `from_logs`, an ended job's record may lack figures that only the scheduler's history has.
         """
+        if selection.is_page:
+            from psij_ext.operations.pages import page
+
+            return page(self._scheduler, selection, lambda records: self._selected(records, selection, fetch=True))
         if selection.ids is None and selection.with_ended:
             from psij_ext.operations.listing import Listing
 
             records, unknown_ids = Listing(self._scheduler, selection, from_logs=from_logs).found()
         else:
             records, unknown_ids = find.select(self._scheduler.jobs, selection, with_unmade=to_follow)
+        return Found(self._selected(records, selection, fetch=not to_follow), unknown_ids)
+
+    def _selected(self, records: list[Record], selection: Selection, *, fetch: bool) -> list[Record]:
         if selection.ids is not None or selection.with_ended:
-            records = self._in_detail(records, fetch=not to_follow)
+            records = self._in_detail(records, fetch=fetch)
         if selection.with_ended:
             records = find.with_successors(self._scheduler.workdir, records)
-        return Found([record for record in records if selection.admits(record)], unknown_ids)
+        return [record for record in records if selection.admits(record)]
 
     def find_again(self, known: Sequence[Record]) -> list[Record | None]:
         """These very jobs, in order, and never others that have their ids now. None for one that is not known."""
@@ -134,20 +145,25 @@ class Session:
             records = with_output_fetched(self._scheduler.jobs, records, self.settings.command_timeout)
         return find.with_manifests(self._scheduler.workdir, find.with_notes(self._scheduler.workdir, records))
 
-    def logs(self, record: Record, lines: int) -> dict[str, str | None]:
+    def logs(self, record: Record, lines: int, offsets: Mapping[str, int]) -> dict[str, Any]:
         from psij_ext.operations.logs import logs
 
-        return logs(self._scheduler.jobs, self.host, record, lines)
+        return logs(self._scheduler.jobs, self.host, record, lines, offsets)
+
+    def files(self, record: Record, paths: Sequence[object], *, only_to_list: bool = False) -> JobFiles:
+        from psij_ext.operations.fetch import JobFiles
+
+        return JobFiles(self.host, record, paths, only_to_list=only_to_list)
 
     def with_paths(self, record: Record, earlier: Record) -> Record:
         """A follower's record lacks the output paths, which change only if they hold an id that has changed."""
         record = record._replace(stdout_path=earlier.stdout_path, stderr_path=earlier.stderr_path)
         return find.with_manifests(self._scheduler.workdir, [record])[0] if record.ended else record
 
-    def output_reader(self, last_lines: int | None = None) -> OutputReader:
+    def output_reader(self, last_lines: int | None, offsets: Mapping[str, int]) -> OutputReader:
         from psij_ext.operations.live_output import OutputReader
 
-        return OutputReader(self._scheduler.jobs, self.host, self._clock, last_lines)
+        return OutputReader(self._scheduler.jobs, self.host, self._clock, last_lines, offsets)
 
     def explained(self, records: Sequence[Record]) -> list[Record]:
         """With all that can be found out of why each waits, which takes queries."""

@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.clock import Clock
 from psij_ext.errors import (
@@ -31,6 +31,18 @@ from psij_ext.text import chunks, excerpt
 from psij_ext.workdir import groups, label, manifest, specs
 from psij_ext.workdir.layout import MANIFEST, SPECS, lock_path, marked_at, new_mark, spare_tokens_folder
 from psij_ext.workdir.ledger import Attempt, Ledger
+
+if TYPE_CHECKING:
+    from psij_ext.operations.delivery import Delivery
+
+
+def delivery_for(scheduler: Scheduler, own_host: OwnHost, requests: Sequence[Request], name: str) -> Delivery | None:
+    """None for most submits, which then load none of that code."""
+    if not any(request.needs_delivery for request in requests):
+        return None
+    from psij_ext.operations.delivery import Delivery
+
+    return Delivery(scheduler.workdir, own_host, requests, name)
 
 
 class Submission:
@@ -60,8 +72,12 @@ class Submission:
         token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
         spare = (lambda: (own_host, spare_tokens_folder(own_host, settings))) if self._workdir.host.remote else None
         self._ledger = Ledger(self._workdir, requests, token, spare)
-        self._planner = Planner(scheduler, clock, requests, self._ledger.file_name[:16])
+        name = self._ledger.file_name[:16]
+        self._delivery = delivery_for(scheduler, own_host, requests, name)
+        self._planner = Planner(scheduler, clock, self._delivery.requests if self._delivery else requests, name)
         self._submitter = self._planner.submitter
+        #: Told how many bytes of the jobs' files have gone, and of how many.
+        self.progress: Callable[[int, int], None] | None = None
         #: For each request, once its job is in; also when a later batch fails.
         self.records: list[Record | None] = [None] * len(requests)
 
@@ -98,6 +114,8 @@ class Submission:
                 # Last, as the rest may itself have been given those ids.
                 self._check_resumed([attempt for attempt in resumed if attempt.ids])
             except Error as error:
+                if self._delivery and not self.has_begun:
+                    self._delivery.take_back()
                 self.explain(error)
                 raise
         return [record for record in self.records if record]
@@ -180,6 +198,9 @@ class Submission:
     def _send_the_rest(self) -> None:
         unsent = [position for position, record in enumerate(self.records) if not record]
         queue = deque(self._planner.sort_into_batches(unsent))
+        # If some jobs are in, all files were delivered before them, and those jobs may be using them.
+        if self._delivery and not self._ledger.attempts:
+            self._delivery.carry_out(self.progress)
         while queue:
             positions = queue.popleft()
             try:
@@ -203,6 +224,8 @@ class Submission:
             }
             self._workdir.write(batch.folder, files)
             groups.add(self._workdir, batch.folder, {request.group for request in batch.requests if request.group})
+            if self._delivery:
+                self._delivery.note_batch(batch.folder)
             self._ledger.begin(attempt)
         except Error:
             self._abandon(attempt)

@@ -72,7 +72,7 @@ class TrialJob:
 
     def _has_printed(self, record: Record, word: str) -> bool:
         deadline = self._clock.monotonic() + self._session.settings.command_timeout
-        while word not in (self._session.logs(record, 10)["stdout"] or ""):
+        while word not in (self._session.logs(record, 10, {})["stdout"] or ""):
             if self._clock.monotonic() > deadline:
                 return False
             self._clock.sleep(1)  # a shared disk can be slow to show a new file

@@ -19,6 +19,15 @@ if TYPE_CHECKING:
 Options = TypeVar("Options")
 
 
+class Place(NamedTuple):
+    """Of a job in the order of submission."""
+
+    #: In epoch seconds, or 0 for all jobs where the numbers say enough.
+    submitted: int
+    numbers: tuple[int, ...] = ()
+    server: str = ""
+
+
 class Jobs(ABC):
     """Reads jobs. A query that fails raises Unreachable, and never returns nothing.
 
@@ -49,6 +58,19 @@ class Jobs(ABC):
     @abstractmethod
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
         """The jobs that ended at or after that time, and maybe others. It reads little of what is older."""
+
+    @abstractmethod
+    def ended_in_steps(
+        self, owner: str | None, since: int | None, before: Place | None, count: int
+    ) -> Iterator[tuple[list[Record], Place | None]]:
+        """The same for a page of about `count` jobs before that place, from the newest back.
+
+        Each step has more records, and a place from which on all have now been given. The last step has None.
+        """
+
+    @abstractmethod
+    def place(self, record: Record) -> Place:
+        """It never changes while the scheduler knows the job."""
 
     def logged_ends(self, folder: str, ids: Sequence[str], /) -> dict[str, Record]:
         """Those of a batch's jobs whose end its own files tell for certain, where a query would cost more."""

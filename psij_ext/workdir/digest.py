@@ -29,8 +29,13 @@ DEFAULTS: Mapping[str, object] = {
     "native": {},
     "max_running": None,
     "group": None,
+    "send": (),
+    "files": (),
+    "create_directory": False,
+    "delivered": (),
+    "kept_in": None,
 }
-_MAY_BE_LONG = ("script", "arguments", "environment")
+_MAY_BE_LONG = ("script", "arguments", "environment", "send", "files", "delivered")
 _LONGEST_KEPT = 1000
 
 

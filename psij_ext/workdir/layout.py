@@ -108,6 +108,10 @@ class Workdir:
     def resubmits(self) -> str:
         return f"{self.root}/resubmits"
 
+    @property
+    def directories(self) -> str:
+        return f"{self.root}/directories"
+
     def own_origin(self, record: Record) -> Origin | None:
         """None for another user's job too: a path from such a record must not be read."""
         origin = record.origin

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from psij_ext.model import Request
+from psij_ext.model import PATH_FIELDS, Request
 from psij_ext.workdir.layout import SPECS, Workdir
 
 
@@ -55,9 +55,19 @@ def encode_batch(
             max_running=max_running,
             warnings=(),
         )
-        for request in requests
+        for request in map(_without_private_folder, requests)
     )
     return to_text(stored)
+
+
+def _without_private_folder(request: Request) -> Request:
+    """The next job gets its own."""
+    if not request.has_private_folder:
+        return request
+    paths: dict[str, Any] = {
+        name: path.removeprefix(f"{request.directory}/") for name in PATH_FIELDS if (path := getattr(request, name))
+    }
+    return request._replace(directory=None, **paths)
 
 
 def read_batch(workdir: Workdir, folder: str) -> list[Request]:

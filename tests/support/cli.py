@@ -18,6 +18,7 @@ _SCHEMAS = {
     "submit": "submitted",
     "resubmit": "resubmitted",
     "ls": "records",
+    "fetch": "files",
 }
 
 
@@ -50,7 +51,7 @@ class Run(NamedTuple):
 
 
 def _is_for_people(verb, arguments):
-    return verb == "run" or (verb == "ls" and "json" not in arguments)
+    return verb == "run" or (verb == "fetch" and "-" in arguments) or (verb == "ls" and "json" not in arguments)
 
 
 def _check_output(verb, arguments, run):

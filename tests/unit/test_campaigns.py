@@ -263,7 +263,7 @@ def test_a_long_wait_is_explained_once(world, monkeypatch):
 
 def test_output_is_passed_on_once_and_an_older_file_never(world):
     (record,) = world.submit_records({"executable": "a", "stdout_path": "/out", "stderr_path": "/out"})
-    reader = world.session().output_reader()
+    reader = world.session().output_reader(None, {})
     world.host.grow("/out", "of an earlier job\n")
     assert list(reader.read(record)) == []
     world.cluster.start(record.native_id)

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from psij_ext import __version__, scheduler_names
-from psij_ext.cli import gate
 from psij_ext.cli.arguments import VERBS, parse
 from psij_ext.cli.examples import EXAMPLES
 from support import CHECKOUT
@@ -19,11 +21,6 @@ def test_help_and_version(verb):
     assert text.startswith(f"Example:\n  psij-ext {verb}") and "Exit codes" in text
     assert run_script(verb, "--version").stdout == f"psij-ext {__version__}\n"
     assert len(run_script(verb, "--no-such-option", code=2).stderr.splitlines()) == 1
-
-
-def test_the_gate_reads_quoted_words_as_a_shell_would():
-    words = ["it's; fine", 'a "b" | c', "$(x)\n"]
-    assert gate.admit(f"psij-ext submit -- {shlex.join(words)}", ["submit"]).command == words
 
 
 def test_nothing_outside_a_schedulers_folder_names_it_in_code():
@@ -44,3 +41,23 @@ def test_the_variable_stands_in_for_the_flag(monkeypatch):
     monkeypatch.setenv("PSIJ_EXT_EXECUTOR", "oar")
     assert "a number, such as 345" in run_script("get_info", "x", code=2).stderr
     assert "like 12.0" in run_script("get_info", "x", "--executor", "htcondor", code=2).stderr
+
+
+def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
+    program = """if True:
+        import signal, sys, threading
+        from psij_ext.cli.main import guarded
+
+        class Dropped:
+            def __del__(self):
+                signal.raise_signal(signal.SIGINT)
+
+        def work():
+            Dropped()
+            threading.Event().wait()
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.exit(guarded(work))
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGINT, "psij-ext: interrupted\n")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.cli import arguments, gate
+from psij_ext.cli import arguments
 from psij_ext.cli.job_input import JobInput
-from psij_ext.errors import BadInput, Refused
+from psij_ext.errors import BadInput
 from psij_ext.inputs import spec, values
 from psij_ext.model import JOB_ID_IN_PATH
 from psij_ext.schedulers import scheduler_class
@@ -244,9 +244,3 @@ def test_a_submit_file_is_refused_and_an_old_script_is_not():
     assert script(["tr -d '\r'"])[0].script == "#!/bin/bash\ntr -d '\r'\n"
     Path("spec.txt").write_text(' [{"executable": "a"}]')
     assert requests("spec.txt")[0].executable == "a"
-
-
-@pytest.mark.parametrize("words", ["submit job.sh", "run --quiet job.sh", "submit --each t.csv -- sim"])
-def test_the_gate_reads_no_file_for_its_caller(words):
-    with pytest.raises(Refused, match="may not"):
-        gate.admit(f"psij-ext {words}", arguments.VERBS)

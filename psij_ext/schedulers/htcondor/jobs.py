@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Unreachable, Unreadable
-from psij_ext.model import OUTPUT_WAITS, UNMADE, Record, State, Status, unanswered
-from psij_ext.schedulers.base import Jobs
+from psij_ext.model import OUTPUT_WAITS, UNMADE, Record, State, Status, epoch_of, unanswered
+from psij_ext.schedulers.base import Jobs, Place
 from psij_ext.schedulers.htcondor import ads, archive, factories, ids, states
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.schedds import Schedds
@@ -57,12 +58,39 @@ class CondorJobs(Jobs):
         return [ads.record(job, schedd, ad, now) for job, ad in in_order if not ads.is_over(ad)]
 
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
-        schedd = self._schedds.default
+        in_queue = self._over_in_queue(owner)
+        return self._ended_records(in_queue, self._tools.ended_since(self._schedds.default, owner, since))
+
+    def ended_in_steps(
+        self, owner: str | None, since: int | None, before: Place | None, count: int
+    ) -> Iterator[tuple[list[Record], Place | None]]:
+        """The history is in the order of ends. But no job ends before its submit, so a time bounds the search."""
+        in_queue = self._over_in_queue(owner)
+        search = partial(
+            self._tools.ended_since, self._schedds.default, owner, submitted_by=before.submitted if before else None
+        )
+        while True:
+            # Twice as many, as some of the last to end may have been submitted long ago.
+            latest = search(since, most=2 * count)
+            times = sorted((ads.integer(ad, "QDate") or 0 for ad in latest.values()), reverse=True)
+            floor = times[count - 1] if len(times) >= count else 0
+            if floor <= (since or 0):
+                yield self._ended_records(in_queue, search(since)), None
+                return
+            yield self._ended_records(in_queue, search(floor)), Place(floor)
+            count *= 4
+
+    def place(self, record: Record) -> Place:
+        job, _, schedd = record.native_id.partition("@")
+        return Place(epoch_of(record.submission_time), tuple(map(int, job.split("."))), schedd)
+
+    def _over_in_queue(self, owner: str | None) -> dict[str, Ad]:
+        """A spooled job stays in the queue until its output is fetched, and any other for a moment."""
         constraint = f'{_IS_OVER} && Owner =?= "{owner}"' if owner else _IS_OVER
-        # A spooled job stays in the queue until its output is fetched, and any other for a moment.
-        in_queue = self._tools.queued_where(schedd, constraint, ads.FULL)
-        found = {**self._tools.ended_since(schedd, owner, since), **in_queue}
-        now = self._clock.epoch()
+        return self._tools.queued_where(self._schedds.default, constraint, ads.FULL)
+
+    def _ended_records(self, in_queue: dict[str, Ad], in_history: dict[str, Ad]) -> list[Record]:
+        schedd, found, now = self._schedds.default, {**in_history, **in_queue}, self._clock.epoch()
         records = {job: ads.record(job, schedd, ad, now) for job, ad in found.items() if not ad.get("PsijWatcher")}
         for job in filter(lambda job: ads.output_is_spooled(in_queue[job]), in_queue.keys() & records.keys()):
             records[job] = self._active_until_fetched(records[job])

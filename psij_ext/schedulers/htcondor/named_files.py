@@ -6,19 +6,16 @@ They may travel to other institutions' machines, so hidden files, links and file
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterable, Sequence
 
 from psij_ext.host import Host
 from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.render import SubmitDescription
-from psij_ext.schedulers.htcondor.transfer import TransferList
+from psij_ext.schedulers.htcondor.transfer import TransferList, is_delivered, obstacle_to
 from psij_ext.text import excerpt
 
 _LONGEST_PATH = 4095
-#: HTCondor would read such a name as a macro, a list or a URL.
-_UNSAFE = re.compile(r'[$,"\x00-\x1f\x7f]|:/|\\$|^\s|\s$').search
 
 #: By an argument's position: each end of it that could name a file, with that file's path in the job's directory.
 Mentions = list[tuple[int, str, str]]
@@ -73,7 +70,8 @@ class NamedFiles:
             # Whoever asks for file transfer and gives an absolute path means a disk that the node has.
             if whole in (request.stdout_path, request.stderr_path) or (is_absolute and not job.placement.is_automatic):
                 continue
-            if os.path.join(directory, path.partition("/")[0]) in (*going, request.stdin_path):
+            first_part = os.path.join(directory, path.partition("/")[0])
+            if first_part in (*going, request.stdin_path) or is_delivered(request, path):
                 pass  # it goes along already, alone or in its folder
             elif obstacle := _obstacle(path, job, names):
                 self._warn(path, f"which will not be at that path on the node: {obstacle}")
@@ -94,13 +92,4 @@ class NamedFiles:
 
 
 def _obstacle(path: str, job: SubmitDescription, taken_names: Collection[str]) -> str | None:
-    if _UNSAFE(path):
-        return "HTCondor cannot be given such a name, so rename it"
-    if path in taken_names:
-        return "another input has the same name"
-    keeps_folders = job.commands.get("preserve_relative_paths", "").lower()
-    has_lists = job.listed_inputs or "transfer_output_files" in job.commands
-    # Turning that on would move the files of the user's own lists.
-    if "/" in path and keeps_folders != "true" and (keeps_folders or has_lists):
-        return "set preserve_relative_paths = true"
-    return None
+    return obstacle_to(path, job) or ("another input has the same name" if path in taken_names else None)

@@ -118,7 +118,8 @@ class CondorSubmitter(Submitter[JobOptions]):
         if description.transfer == "no":
             self._check_work_directory("")
             return None
-        if description.transfer == IF_NEEDED and not self._exists(request.directory):
+        will_exist = request.create_directory or request.delivered
+        if description.transfer == IF_NEEDED and not (will_exist or self._exists(request.directory)):
             raise Unsupported("directory: HTCondor demands that it exists at the submit")
         self._check_work_directory("," + transfer.banned_in_outputs(description))
         return transfer.list_for(request, description, self._exists)

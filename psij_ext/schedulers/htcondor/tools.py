@@ -151,18 +151,28 @@ class CondorTools:
         bounds = ["-since", f"EnteredCurrentStatus < {since}", "-scanlimit", "10000"]
         return ads.from_history(self._history(schedd, ["-constraint", constraint, *bounds]))
 
-    def ended_since(self, schedd: str | None, owner: str | None, since: int | None) -> dict[str, Ad]:
-        """The owner's jobs that ended since then, and maybe others.
+    def ended_since(
+        self,
+        schedd: str | None,
+        owner: str | None,
+        since: int | None,
+        *,
+        submitted_by: int | None = None,
+        most: int = 0,
+    ) -> dict[str, Ad]:
+        """The owner's jobs that ended since then, and maybe others; with `most`, only that many of the last to end.
 
         With a bare name the tool skips other users' records, 15 times as fast, but then only one of the owner's own can
         stop it. So a name serves where the span has many records of others, and a constraint anywhere else.
         """
         bound = ["-since", _surely_before(since)] if since else []
-        if not owner:
-            return ads.from_history(self._history(schedd, bound))
-        by_name = not owner[0].isdigit() and not (bound and self._has_little_of_others(schedd, owner, bound))
-        selection = [owner] if by_name else ["-constraint", f'Owner =?= "{owner}"']
-        return ads.from_history(self._history(schedd, [*selection, *bound]))
+        terms = [f'Owner =?= "{owner}"'] if owner else []
+        terms += [] if submitted_by is None else [f"QDate <= {submitted_by}"]
+        selection = ["-constraint", " && ".join(terms)] if terms else []
+        name = owner if owner and not owner[0].isdigit() and submitted_by is None else None
+        if name and not (bound and self._has_little_of_others(schedd, name, bound)):
+            selection = [name]
+        return ads.from_history(self._history(schedd, [*selection, *bound, *(["-match", str(most)] if most else [])]))
 
     def _has_little_of_others(self, schedd: str | None, owner: str, bound: Sequence[str]) -> bool:
         """Going by the newest records of the span."""

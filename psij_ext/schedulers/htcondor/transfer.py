@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Callable, NamedTuple
 
 from psij_ext.errors import Unsupported
@@ -10,6 +11,7 @@ from psij_ext.model import JOB_ID_IN_PATH, Request
 from psij_ext.schedulers.htcondor.native import arguments, safe_path
 from psij_ext.schedulers.htcondor.placement import IF_NEEDED
 from psij_ext.schedulers.htcondor.render import SubmitDescription
+from psij_ext.text import excerpt
 from psij_ext.workdir.layout import RETURNED_NOTES
 from psij_ext.wrapper import jobscript
 
@@ -25,6 +27,8 @@ NOTE = "psij-ext.note"
 _OWN_OUTPUTS = ("transfer_output_files", "transfer_output_remaps", "output_destination", "output_directory")
 #: Starts the wrapper that fits HTCondor's choice. Only with file transfer does a job begin in its scratch directory.
 _EITHER_WAY = '[[ . -ef $_CONDOR_SCRATCH_DIR ]] && exec /bin/bash "$0" "$2"; exec /bin/bash "$1" "$2"'
+#: HTCondor would read such a name as a macro, a list or a URL.
+_UNSAFE = re.compile(r'[$,"\x00-\x1f\x7f]|:/|\\$|^\s|\s$').search
 
 
 class TransferList(NamedTuple):
@@ -53,7 +57,7 @@ def list_for(request: Request, job: SubmitDescription, exists: Callable[[str], b
 
     files = {"pre_launch": request.pre_launch, "post_launch": request.post_launch}
     executable, send_program = request.executable, job.send_program
-    if executable:
+    if executable and not ("/" in executable and is_delivered(request, executable)):
         path = os.path.join(request.directory or "", executable)
         if send_program is None:
             on_node = executable.startswith("/" if job.in_image else _INSTALLED) or "/" not in executable
@@ -64,7 +68,35 @@ def list_for(request: Request, job: SubmitDescription, exists: Callable[[str], b
     carried = {*inputs, request.stdin_path or "/dev/null"}
     if len({os.path.basename(path) for path in carried}) < len(carried):
         raise Unsupported("executable, stdin_path, pre_launch and post_launch need different names to be transferred")
-    return TransferList(tuple(inputs), executable, request.arguments)
+    return TransferList((*inputs, *_delivered_inputs(request, job)), executable, request.arguments)
+
+
+def is_delivered(request: Request, path: str) -> bool:
+    """Whether this relative path is that of a file that was sent with the job, or lies in such a folder."""
+    path = os.path.normpath(path) + "/"
+    return any(path.startswith(f"{name}/") for name in request.delivered)
+
+
+def obstacle_to(path: str, job: SubmitDescription) -> str | None:
+    """Why a file of the job's directory cannot be listed, so as to have the same relative path on the node."""
+    if _UNSAFE(path):
+        return "HTCondor cannot be given such a name, so rename it"
+    keeps_folders = job.commands.get("preserve_relative_paths", "").lower()
+    has_lists = job.listed_inputs or "transfer_output_files" in job.commands
+    # Turning that on would move the files of the user's own lists.
+    if "/" in path and keeps_folders != "true" and (keeps_folders or has_lists):
+        return "set preserve_relative_paths = true"
+    return None
+
+
+def _delivered_inputs(request: Request, job: SubmitDescription) -> tuple[str, ...]:
+    if request.has_private_folder:
+        # With a slash at its end, a folder stands for all that it holds, whatever the names.
+        return (safe_path(f"{request.directory}/", "work_directory", ',"'),)
+    for name in request.delivered:
+        if obstacle := obstacle_to(name, job):
+            raise Unsupported(f"the file {excerpt(name)} cannot go on to the node: {obstacle}, or give no directory")
+    return request.delivered
 
 
 def _in_scratch(path: str | None) -> str | None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from psij_ext.clock import Clock
 from psij_ext.inputs import values
 from psij_ext.model import Origin, Record, iso_time
-from psij_ext.schedulers.base import Jobs
+from psij_ext.schedulers.base import Jobs, Place
 from psij_ext.schedulers.oar import children, hidden, parse
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.parse import Job
@@ -20,6 +20,8 @@ from psij_ext.schedulers.oar.watcher_process import WatcherProcess
 from psij_ext.workdir.layout import Workdir
 
 _PAGE_SIZE = 2000
+#: A query costs about as much as this many records do.
+_SMALLEST_PAGE = 100
 
 
 class OarJobs(Jobs):
@@ -48,15 +50,35 @@ class OarJobs(Jobs):
         return list(self._with_dependencies(records, jobs).values())
 
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
+        pages = self._tools.history_pages(owner, since, _PAGE_SIZE, only_recent_ids=True)
+        return [record for page in pages for record in self._ended_among(page)]
+
+    def ended_in_steps(
+        self, owner: str | None, since: int | None, before: Place | None, count: int
+    ) -> Iterator[tuple[list[Record], Place | None]]:
+        below = before.numbers[0] if before and before.numbers else None
+        size = min(_PAGE_SIZE, max(_SMALLEST_PAGE, count))
+        while True:
+            page = next(self._tools.history_pages(owner, since, size, only_recent_ids=True, below=below))
+            if len(page) < size or not self._tools.is_version_2:  # OAR 3 gives all at once
+                yield self._ended_among(page), None
+                return
+            below, size = min(map(int, page)), min(_PAGE_SIZE, 4 * size)
+            yield self._ended_among(page), Place(0, (below,))
+
+    def place(self, record: Record) -> Place:
+        """Ids are given in the order of submission, and a job keeps its first one when OAR submits it again."""
+        return Place(0, (int(record.native_id),))
+
+    def _ended_among(self, page: dict[str, Job]) -> list[Record]:
         now, records, chained = self._clock.epoch(), [], {}
-        for page in self._tools.history_pages(owner, since, _PAGE_SIZE, only_recent_ids=True):
-            over = {job_id: job for job_id, job in page.items() if parse.is_over(job) and not parse.is_watcher(job)}
-            for job_id, job in with_missing_fields(self._tools, over).items():
-                is_a_copy = parse.integer(job.get("resubmit_job_id"))
-                if is_a_copy or parse.successor(job) or parse.may_get_successor(job, now):
-                    chained[job_id] = job
-                else:
-                    records.append(self._record(job_id, job))
+        over = {job_id: job for job_id, job in page.items() if parse.is_over(job) and not parse.is_watcher(job)}
+        for job_id, job in with_missing_fields(self._tools, over).items():
+            is_a_copy = parse.integer(job.get("resubmit_job_id"))
+            if is_a_copy or parse.successor(job) or parse.may_get_successor(job, now):
+                chained[job_id] = job
+            else:
+                records.append(self._record(job_id, job))
         first_ids = dict.fromkeys(self._resubmissions.first_ids(chained).values())
         return [*records, *self.lookup_each(list(first_ids)).values()]
 

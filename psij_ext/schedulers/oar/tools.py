@@ -159,7 +159,13 @@ class OarTools:
         return self._select("--sql", f"job_id IN (SELECT MAX(job_id) FROM jobs WHERE {recent} GROUP BY {column})")
 
     def history_pages(
-        self, owner: str | None, since: int | None, page_size: int, *, only_recent_ids: bool = False
+        self,
+        owner: str | None,
+        since: int | None,
+        page_size: int,
+        *,
+        only_recent_ids: bool = False,
+        below: int | None = None,
     ) -> Iterator[dict[str, Job]]:
         """Ended jobs and maybe others, the newest page first."""
         if not self.is_version_2:
@@ -174,7 +180,7 @@ class OarTools:
             lately = f"submission_time >= {since} OR EXISTS ({event})"
             terms.append(f"(stop_time >= {since} OR (stop_time = 0 AND ({lately})))")
             terms += [_ids_since(since)] if only_recent_ids else []
-        below = 2**31
+        below = below or 2**31
         while True:
             where = " AND ".join([*terms, f"job_id < {below}"])
             newest = f"SELECT job_id FROM jobs WHERE {where} ORDER BY job_id DESC LIMIT {page_size}"
