@@ -178,7 +178,7 @@ class SshHost(Host):
         for name, content in files.items():
             path = quote(f"{folder}/{name}")
             draft = f"{path}.{os.urandom(4).hex()}.tmp" if atomic else path
-            steps.append(f"printf %s {quote(content)} >{draft}")
+            steps.append(f"{_printing(content)} >{draft}")
             if atomic:
                 steps.append(f"mv -f -- {draft} {path}")
         result = self._builtin(f"({' && '.join(steps)})", "write", f"{folder}/", *files)
@@ -186,7 +186,7 @@ class SshHost(Host):
             raise StorageError(f"cannot write in {folder}: {result.stderr.strip().rpartition(': ')[2]}")
 
     def append(self, path: str, text: str) -> None:
-        result = self._builtin(f"[[ -f {quote(path)} ]] && printf %s {quote(text)} >>{quote(path)}", "append", path)
+        result = self._builtin(f"[[ -f {quote(path)} ]] && {_printing(text)} >>{quote(path)}", "append", path)
         if result.code:
             raise StorageError(f"cannot write {path}: {result.stderr.strip().rpartition(': ')[2] or 'it is gone'}")
 
@@ -228,6 +228,12 @@ class SshHost(Host):
         if result.code:
             raise Unreadable(path, "it is gone")
         return int(result.stdout)
+
+
+def _printing(text: str) -> str:
+    """No word of bash can hold a NUL, so each goes into the format."""
+    parts = text.split("\0")
+    return "printf '" + "\\0".join(["%s"] * len(parts)) + f"' {quote_all(parts)}"
 
 
 def _split(result: Result) -> list[str]:

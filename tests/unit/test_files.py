@@ -52,6 +52,12 @@ def files_of(host, directory, *paths, **options):
     return JobFiles(host, record, paths, **options)
 
 
+def test_the_work_directorys_own_files_keep_every_byte(host, folder):
+    host.write(str(folder), {"index": "/a%s\\0\0"})
+    host.append(f"{folder}/index", "\0é\n\0x")
+    assert Path("index").read_bytes() == "/a%s\\0\0\0é\n\0x".encode()
+
+
 def test_a_folder_goes_there_and_back_unchanged(host):
     sent = contents(make_tree("in"))
     (job,) = deliver(host, sending("in"))
