@@ -190,12 +190,13 @@ def test_output_files(portal, content, fields, files):
 def test_the_directory_and_the_environment(portal, folder):
     portal.configure(executor="htcondor")
     _, spec = portal.sent(job_environment={"USER": "other"}, workdir="/w")
-    assert spec["environment"] == {"HOME": str(folder), "USER": "other", "LOGNAME": getpass.getuser()}
+    login = {"HOME": str(folder), "LOGNAME": getpass.getuser(), "PATH": "${PATH}"}
+    assert spec["environment"] == {**login, "USER": "other"}
     assert (spec["inherit_environment"], custom(spec)) == (False, {})
     assert portal.sent(copy_environment=True)[1]["inherit_environment"]
     if os.getuid():
         portal.directory = "/"
-        assert portal.sent()[1]["directory"] == "~"
+        assert portal.sent()[1]["directory"] == "~" and "directory" not in portal.sent("#OAR -d /w")[1]
 
     portal.configure(submit_host="login")
     _, spec = portal.sent(workdir="/w")

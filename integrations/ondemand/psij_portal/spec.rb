@@ -7,16 +7,17 @@ require_relative 'text'
 module PsijPortal
   # Writes the fields of ood_core's Script as a psij-ext spec.
   class Spec
-    def initialize(script, command)
+    def initialize(script, content, command)
       @script = script
+      @content = content
       @command = command
     end
 
     # `custom` has the attributes that do not come from a field.
-    def to_h(text, custom)
+    def to_h(custom)
       refuse('qos: neither HTCondor nor OAR has one; choose a queue or an account') if Text.given(@script.qos)
       {
-        script: text, arguments: @script.args, name: Text.given(@script.job_name), directory: directory,
+        script: @content.text, arguments: @script.args, name: Text.given(@script.job_name), directory: directory,
         stdin_path: Text.given(@script.input_path), environment: environment, inherit_environment: inherit?,
         resources: resources, attributes: attributes(custom)
       }.compact
@@ -24,9 +25,10 @@ module PsijPortal
 
     private
 
-    # The portal's own folder is seldom the user's to write in.
+    # psij-ext's default is its current directory. Over ssh that is the home, but here it may be the portal's own.
     def directory
-      Text.given(@script.workdir) || ('~' if @command.remote? || !File.writable?('.'))
+      has_default = @command.remote? || File.writable?('.') || @content.option?('-d', '--directory')
+      Text.given(@script.workdir) || ('~' unless has_default)
     end
 
     # The portal's variables hold its secrets and its Ruby set-up, so they are copied only when asked for.
@@ -37,13 +39,17 @@ module PsijPortal
 
     # psij-ext would expand ${NAME}, and reads $${NAME} as that text itself.
     def environment
-      variables = login_variables.merge(@script.job_environment.to_h)
-      variables.transform_values { |value| Text.bytes(value).gsub(/\$\{[A-Za-z_]\w*\}/) { |name| "$#{name}" } }
+      own = @script.job_environment.to_h.transform_values do |value|
+        Text.bytes(value).gsub(/\$\{[A-Za-z_]\w*\}/) { |name| "$#{name}" }
+      end
+      login_variables.merge(own)
     end
 
-    # OAR starts a job in a login, but HTCondor would give it none of these.
+    # OAR starts a job in a login, but HTCondor would export none of these. PATH is that of the node's bash.
     def login_variables
-      inherit? || @command.oar? ? {} : { 'HOME' => Dir.home, 'USER' => user, 'LOGNAME' => user }
+      return {} if inherit? || @command.oar?
+
+      { 'HOME' => Dir.home, 'USER' => user, 'LOGNAME' => user, 'PATH' => '${PATH}' }
     end
 
     def resources

@@ -50,7 +50,7 @@ module PsijPortal
     end
 
     def spec
-      Text.json(Spec.new(@script, @command).to_h(@content.text, custom_attributes))
+      Text.json(Spec.new(@script, @content, @command).to_h(custom_attributes))
     end
 
     def custom_attributes
