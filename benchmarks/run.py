@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import campaigns
 import rows
 import scale
+import transfers
 import waiting
 from bare import BareHTCondor, BareOar
 
@@ -23,7 +24,7 @@ from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
 from support.oar_clusters import OarCluster
 
-ROWS = {**rows.ALL, **scale.ALL, **waiting.ALL, **campaigns.ALL}
+ROWS = {**rows.ALL, **scale.ALL, **waiting.ALL, **campaigns.ALL, **transfers.ALL}
 
 
 def measure(bare, sshd, scratch, wanted):

@@ -1,19 +1,24 @@
-// A portal's whole client: it submits a job over ssh, follows it, and prints its output.
+// A portal's whole client: over ssh, it submits a job with a file, follows it, and fetches its result.
 //   node client.mjs EXECUTOR SSH_ARGUMENT...      for example: node client.mjs oar me@frontend
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
+import { buffer } from "node:stream/consumers";
 
 const [executor, ...ssh] = process.argv.slice(2);
 const quote = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 
-// Yields each JSON document of one call. Lines that a login script prints are passed over.
-async function* call(verb, options = [], input = "") {
+function start(verb, options, input = "") {
   const command = ["psij-ext", verb, "--executor", executor, ...options].map(quote).join(" ");
   const child = spawn("ssh", ["-oBatchMode=yes", ...ssh, command], { stdio: ["pipe", "pipe", "inherit"] });
-  const closed = once(child, "close");
   child.stdin.end(input);
-  for await (const line of createInterface({ input: child.stdout })) {
+  return { stdout: child.stdout, closed: once(child, "close") };
+}
+
+// Yields each JSON document of one call. Lines that a login script prints are passed over.
+async function* call(verb, options = [], input = "") {
+  const { stdout, closed } = start(verb, options, input);
+  for await (const line of createInterface({ input: stdout })) {
     if (!/^(\[[{\]]|\{")/.test(line)) continue;
     const document = JSON.parse(line);
     if (document.error) throw new Error(`${document.error.kind}: ${document.error.message}`);
@@ -29,7 +34,22 @@ async function ask(...request) {
   return answer;
 }
 
-const spec = { script: "sleep 2; echo Hello from $HOSTNAME", name: "node client", attributes: { duration: 60 } };
+// The bytes of one file of a job that has ended. Its size tells them from what a login script prints before them.
+async function fetchFile(id, path) {
+  const [{ size }] = await ask("fetch", ["--id", id, "--list", "--", path]);
+  const { stdout, closed } = start("fetch", ["--id", id, "--to", "-", "--", path]);
+  const [bytes, [code]] = await Promise.all([buffer(stdout), closed]);
+  if (code !== 0) throw new Error(`ssh or psij-ext exited with ${code}`);
+  return bytes.subarray(bytes.length - size);
+}
+
+const spec = {
+  name: "node client",
+  script: "sleep 2; sort in/names.txt >sorted.txt; echo Hello from $HOSTNAME",
+  files: { "in/names.txt": { base64: Buffer.from("Zoë\nAda\n").toString("base64") } },
+  attributes: { duration: 60 },
+};
 const [{ native_id: id }] = await ask("submit", [], JSON.stringify(spec));
 for await (const record of call("wait", ["--id", id, "--follow"])) console.log(id, record.current_state);
 process.stdout.write((await ask("logs", ["--id", id])).stdout);
+process.stdout.write(await fetchFile(id, "sorted.txt"));

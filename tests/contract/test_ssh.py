@@ -166,9 +166,23 @@ def test_a_key_that_can_only_read(bed, gate):
     assert not Path("no").exists() and bed.info(native_id)["current_state"] == "HELD"
 
 
+def test_a_read_only_key_for_its_own_jobs(bed, gate):
+    call, own = gate("--read-only", "--own-jobs"), bed.submit(hold=True)
+    flags = f"--executor {bed.name}"
+    code, records = call(f"psij-ext get_info {flags}")
+    assert own in [record["native_id"] for record in records]
+    assert (code, {record["owner"] for record in records}) == (0, {getpass.getuser()})
+    assert call(f"psij-ext logs {flags} {own} --stdout-offset 0")[1]["stdout_offset"] == 0
+    for line in (f"delete {own}", f"fetch --id {own} --list", "doctor --test-job", "get_info --owner somebody"):
+        code, answer = call(f"psij-ext {line} {flags}")
+        assert (code, answer["error"]["kind"]) == (1, "refused"), line
+    assert bed.info(own)["current_state"] == "HELD"
+
+
 def test_the_node_client(bed, gate):
     if not shutil.which("node") and os.environ.get("CI") != "true":
         pytest.skip("Node.js is not installed")
     command = ["node", CHECKOUT / "examples/client.mjs", bed.name, *gate().ssh[1:], "login"]
-    *changes, output = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert changes[-1].endswith(" COMPLETED") and output.startswith("Hello from ")
+    *changes, output, first, second = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
+    assert changes[-1].endswith(b" COMPLETED") and output.startswith(b"Hello from ")
+    assert (first, second) == (b"Ada", "Zoë".encode())
