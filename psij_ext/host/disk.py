@@ -8,7 +8,6 @@ from collections.abc import Generator, Iterable, Sequence
 from typing import NamedTuple
 
 FILE, FOLDER, LINK = "f", "d", "l"
-PIECE_BYTES = 1 << 20
 #: The start of the name of a folder in which files gather until all of them are whole.
 INCOMING = ".psij-ext-incoming."
 

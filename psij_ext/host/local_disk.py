@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from psij_ext.errors import StorageError, Unreadable
-from psij_ext.host.disk import FILE, FOLDER, INCOMING, LINK, PIECE_BYTES, Contents, Disk, Entry, Item
+from psij_ext.host.disk import FILE, FOLDER, INCOMING, LINK, Contents, Disk, Entry, Item
 
+_PIECE_BYTES = 1 << 20
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 
 
@@ -30,7 +31,7 @@ def _entries(path: str, deep: bool) -> Iterator[Entry]:
 def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:
     while size:
         try:
-            piece = file.read(min(size, PIECE_BYTES))
+            piece = file.read(min(size, _PIECE_BYTES))
         except OSError as error:
             raise Unreadable(file.name, str(error.strerror)) from None
         if not piece:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
 import tarfile
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from itertools import chain
-from typing import Any, Callable
+from typing import BinaryIO, Callable, cast
 
 from psij_ext.errors import Error, StorageError, Unreachable, Unreadable
 from psij_ext.host.base import Command, Execution
-from psij_ext.host.disk import FILE, FOLDER, INCOMING, PIECE_BYTES, Contents, Disk, Entry, Item
+from psij_ext.host.disk import FILE, FOLDER, INCOMING, Contents, Disk, Entry, Item
 from psij_ext.host.ssh import SshHost
 from psij_ext.text import chunks, quote
 
@@ -69,18 +68,31 @@ def _unread(code: int, stderr: str) -> Error | None:
     return None
 
 
-class _Pieces(io.RawIOBase):
-    """As a file."""
+class _Stream:
+    """As much of a file as tarfile needs to read headers. Its own stream mode would copy all content three times."""
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces = filter(None, pieces)
-        self._rest = memoryview(b"")
+        self._rest = b""
+        self._position = 0
 
-    def readinto(self, target: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._pieces, b""))
-        size = min(len(target), len(self._rest))
-        target[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
+    def take(self, size: int) -> Iterator[bytes]:
+        while size:
+            if not (piece := self._rest or next(self._pieces, None)):
+                raise Unreachable("the stream of files stopped before its end")
+            piece, self._rest = piece[:size], piece[size:]
+            self._position += len(piece)
+            size -= len(piece)
+            yield piece
+
+    def read(self, size: int) -> bytes:
+        return b"".join(self.take(size))
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        self.read(position - self._position)
 
 
 class SshDisk(Disk):
@@ -108,23 +120,20 @@ class SshDisk(Disk):
             return
         names = [b"".join(os.fsencode(path) + b"\0" for path in paths)]
         with closing(self._host.pipe_through(_PACK, names, Command(["tar", "-c"], _LONGEST_SILENCE))) as execution:
-            output, expected = _output(execution, _unread), iter(paths)
+            output = _output(execution, _unread)
+            stream, left = _Stream(output), deque(paths)
             try:
-                with tarfile.open(fileobj=_Pieces(output), mode="r|", bufsize=1 << 16) as archive:
-                    for member in archive:
-                        if member.name != (path := next(expected, None)) or not member.isreg():
-                            break
-                        content = archive.extractfile(member)
-                        assert content
-                        yield member.size, iter(partial(content.read, PIECE_BYTES), b"")
-                    else:
-                        path = next(expected, None)
+                for member in tarfile.TarFile(fileobj=cast(BinaryIO, stream)):
+                    if not (left and member.name == left[0] and member.isreg()):
+                        break
+                    left.popleft()
+                    yield member.size, stream.take(member.size)
             except tarfile.TarError as error:
                 raise Unreachable(f"tar on {self._host.address} gave no archive: {error}") from None
             for _ in output:  # up to its exit code
                 pass
-            if path:
-                raise Unreadable(path, "it was removed or replaced meanwhile")
+            if left:
+                raise Unreadable(left[0], "it was removed or replaced meanwhile")
 
     def write(self, folder: str, items: Iterable[Item]) -> None:
         def failure(code: int, stderr: str) -> Error | None:
