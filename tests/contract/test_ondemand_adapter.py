@@ -75,6 +75,7 @@ def ended(bed, portal, job):
 @routes("submit_host")
 def test_a_job_from_its_submit_to_its_end(bed, portal, route):
     workdir, (barrier, go) = bed.folder / "workdir", bed.barrier()
+    output = workdir / ("é's $log" if bed.shares_disk else "é's log")  # file transfer refuses a $
     if route == "local":
         workdir.mkdir()
     Path("input").write_text("read\n")
@@ -82,7 +83,7 @@ def test_a_job_from_its_submit_to_its_end(bed, portal, route):
     job = portal.submit(
         f'printf "%s|" "$1" "$TEXT" "$PORTAL_SECRET" $(printenv HOME PATH | wc -l); cat; echo e >&2; {barrier}; exit 3',
         **{"args": [AWKWARD], "job_environment": {"TEXT": AWKWARD}, "job_name": "sys/dashboard/é's app"},
-        **{"workdir": workdir, "input_path": bed.folder / "input", "output_path": workdir / "é's $log"},
+        **{"workdir": workdir, "input_path": bed.folder / "input", "output_path": output},
         **{"shell_path": "/bin/bash", "cores": 2, "wall_time": 5400, "accounting_id": "usual", "submit_as_hold": True},
     )
     assert bed.cluster.jobs_from(bed.folder) == [job]
@@ -99,7 +100,7 @@ def test_a_job_from_its_submit_to_its_end(bed, portal, route):
         portal.hold(job)
     go.touch()
     assert ended(bed, portal, job) == [3]
-    assert (workdir / "é's $log").read_bytes() == os.fsencode(f"{AWKWARD}|{AWKWARD}||2|read\ne\n")
+    assert output.read_bytes() == os.fsencode(f"{AWKWARD}|{AWKWARD}||2|read\ne\n")
 
 
 @routes("gate")
