@@ -8,6 +8,7 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from psij_ext.about import __version__, scheduler_names
 from psij_ext.cli import arguments
@@ -112,4 +113,7 @@ def main() -> int:
         options.config, options.gated, options.own_jobs = own.config, True, own.own_jobs
         return run(options)
 
-    return guarded(work, command.split()[1:])
+    words = command.split()
+    with suppress(Refused):
+        words = _words(command)
+    return guarded(work, words[1:])

@@ -77,7 +77,7 @@ def collect(disk: Disk, wanted: Sequence[Wanted], *, skip_bad_links: bool = Fals
                     links.append(Wanted(own_name, entry.path, boundary, (*way, entry.path)))
                 elif entry.kind not in (FILE, FOLDER):
                     warn(f"{excerpt(own_name)} is left out, as it is neither a file nor a folder")
-                elif INCOMING not in own_name and tree.setdefault(own_name, entry).path != entry.path:
+                elif f"/{INCOMING}" not in f"/{own_name}" and tree.setdefault(own_name, entry).path != entry.path:
                     raise same_name(own_name)
         wanted = links
     tree.pop(".", None)
@@ -92,16 +92,48 @@ def _inside(wanted: Sequence[Wanted], real_paths: Sequence[str], skip_bad_links:
             raise leads_out(one.name, one.boundary)
 
 
-def check_room(disk: Disk, folder: str, kinds: Mapping[str, str]) -> list[str]:
-    """Refuses names that would lead out of the folder, or clash with what it has. Gives their real paths."""
+def with_parents(kinds: Mapping[str, str]) -> dict[str, str]:
+    """By name, FILE or FOLDER: these, and the folders on the way to them."""
+    complete = dict(kinds)
+    for name in kinds:
+        while name := os.path.dirname(name):
+            if complete.setdefault(name, FOLDER) != FOLDER:
+                raise BadInput(f"{excerpt(name)} would arrive both as a file and as a folder: rename one")
+    return complete
+
+
+def check_room(disk: Disk, folder: str, kinds: Mapping[str, str]) -> dict[str, str]:
+    """Refuses names that would lead out of the folder, or clash in it. Gives the real paths of the files it has."""
+    kinds = with_parents(kinds)
     root, *paths = disk.real_paths([folder, *(os.path.join(folder, name) for name in kinds)])
-    present = disk.scan(paths, deep=False)
+    present, taken = disk.scan(paths, deep=False), set()
     for (name, kind), path in zip(kinds.items(), paths):
         if not is_inside(path, root):
             raise leads_out(name, folder)
         if path in present and (present[path][0].kind == FOLDER) != (kind == FOLDER):
             raise BadInput(f"{excerpt(name)} cannot go into {folder}, as a file and a folder cannot share a name")
-    return paths
+        if kind == FILE and path not in present and path in taken:
+            raise same_name(name)
+        taken.add(path)
+    return {name: path for (name, kind), path in zip(kinds.items(), paths) if kind == FILE and path in present}
+
+
+def in_place(source: Host, tree: Tree, target: Host, folder: str, present: Mapping[str, str]) -> set[str]:
+    """The files that would be copied onto themselves, which would cut off a job that is writing to one."""
+    paths = {name: tree[name].path for name in present if name in tree}
+    if source.remote == target.remote:
+        return {name for name, path in paths.items() if path == present[name]}
+    # Two hosts may share a disk, and under any path. Only a mark that is made on one and seen on the other tells.
+    mark = INCOMING + os.urandom(8).hex()
+    places = {name: path.removesuffix(name) + mark for name, path in paths.items() if path.endswith(f"/{name}")}
+    if not places:
+        return set()
+    disk_of(target).make_folders([f"{folder}/{mark}"])
+    try:
+        seen = disk_of(source).scan(list(set(places.values())), deep=False)
+    finally:
+        target.remove([f"{folder}/{mark}"])
+    return {name for name, place in places.items() if place in seen}
 
 
 def items(disk: Disk, tree: Tree) -> Iterator[Item]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -20,11 +20,12 @@ from psij_ext.workdir.layout import Workdir
 
 
 class _Load(NamedTuple):
-    """One transfer."""
+    """All that goes to one of the user's own directories."""
 
-    folder: str
-    #: Each with the folder within that one that takes it.
-    parcels: list[tuple[str, Parcel]]
+    directory: str
+    parcel: Parcel
+    #: The real paths of the files that are there under those names.
+    present: dict[str, str]
 
 
 class Delivery:
@@ -51,7 +52,7 @@ class Delivery:
             return request
         order = Order(request.send, request.files, request.delivered, request.kept_in)
         if order not in self._names:
-            self._names[order] = delivered_names(order, self._own_host)
+            self._names[order] = delivered_names(order)
         if directory:
             self._given.setdefault(directory, {})[order] = None
             kept_in = directory
@@ -60,80 +61,78 @@ class Delivery:
             folders.append(directory := self._private.of_job(position))
         return request._replace(directory=directory, send=(), files=(), delivered=self._names[order], kept_in=kept_in)
 
-    def _parcels(self) -> dict[Order, Parcel]:
-        """Checks all that can be checked without a write."""
-        parcels = {order: Parcel(order, self._own_host) for order in self._names}
+    def _prepare(self) -> tuple[list[_Load], dict[Order, Parcel]]:
+        """Checks all that can be checked without a write. Gives what goes to given directories, and to private ones."""
+        parcels = {order: Parcel.of(order, self._own_host) for order in self._names}
         needed = [directory for directory in self._given if directory not in self._to_create]
         for directory, size in zip(needed, self._host.sizes([f"{directory}/." for directory in needed])):
             if size < 0:
                 raise BadInput(f"there is no directory {directory} to send files to").advised(
                     "Make it, or add --set create_directory=true."
                 )
-        return parcels
+        for order in self._kept:
+            self._earlier_files(order)
+        loads = [self._load(directory, {o: parcels[o] for o in orders}) for directory, orders in self._given.items()]
+        return loads, {order: parcels[order] for order in self._kept}
 
-    def preview(self) -> str:
-        parcels, lines = self._parcels(), []
-        places = [(folders[0], [order]) for order, (_, folders) in self._kept.items()]
-        for directory, orders in chain(places, self._given.items()):
-            lines += [f"# Files to put in {directory}", *(name for order in orders for name in parcels[order].kinds)]
-        return "".join(f"{line}\n" for line in lines)
+    def _load(self, directory: str, parcels: Mapping[Order, Parcel]) -> _Load:
+        load = Parcel([], {})
+        for order, parcel in parcels.items():
+            if order.kept_in != directory:
+                parcel = parcel.over(self._earlier_files(order))
+            sources = load.sources()
+            if clashes := [name for name, source in parcel.sources().items() if sources.get(name, source) != source]:
+                raise BadInput(f"two jobs would each put their own {excerpt(clashes[0])} into {directory}")
+            load = parcel.over(load)
+        return _Load(directory, load, copying.check_room(self._disk, directory, load.kinds()))
 
-    def carry_out(self, progress: copying.Progress | None) -> None:
-        parcels = self._parcels()
-        loads = [self._load_for(folder, [parcels[order] for order in orders]) for folder, orders in self._given.items()]
-        self._disk.make_folders(list(self._to_create))
-        if self._kept:
-            self._private.make_anew()
-            inner = [(os.path.basename(kept_in), parcels[order]) for order, (kept_in, _) in self._kept.items()]
-            loads.append(_Load(self._private.root, inner))
-        try:
-            self._carry_over()
-            meter = copying.Meter(sum(parcel.size for load in loads for _, parcel in load.parcels), progress)
-            for load in loads:
-                if any(parcel.kinds or within for within, parcel in load.parcels):
-                    self._disk.write(load.folder, meter.counted(_items(load.parcels)))
-            self._private.fill(dict(self._kept.values()))
-        except BaseException:
-            self.take_back()
-            raise
-
-    def _load_for(self, directory: str, parcels: Sequence[Parcel]) -> _Load:
-        """Leaves out the files that are in that very place already."""
-        sources: dict[str, object] = {}
-        kinds: dict[str, str] = {}
-        for parcel in parcels:
-            for name, kind in parcel.kinds.items():
-                source = FOLDER if kind == FOLDER else parcel.source_of(name)
-                if sources.setdefault(name, source) != source:
-                    raise BadInput(f"two jobs would put different files at {excerpt(name)} in {directory}")
-                kinds[name] = kind
-        targets = copying.check_room(self._disk, directory, kinds)
-        left = {name for name, target in zip(kinds, targets) if self._host.remote or sources[name] != target}
-        parts = []
-        for parcel in parcels:
-            parts.append(("", parcel.only(left)))
-            left -= parcel.kinds.keys()
-        return _Load(directory, parts)
-
-    def _carry_over(self) -> None:
+    def _earlier_files(self, order: Order) -> Parcel:
         """A job that is sent again starts from the files of the job before it."""
-        for directory, orders in self._given.items():
-            for order in (order for order in orders if order.kept_in not in (None, directory)):
-                tree = self._earlier_files(order)
-                copying.check_room(self._disk, directory, {name: entry.kind for name, entry in tree.items()})
-                self._disk.write(directory, copying.items(self._disk, tree))
-        for order, (kept_in, _) in self._kept.items():
-            if order.kept_in:
-                self._earlier_files(order)
-                self._private.fill({order.kept_in: [kept_in]})
-
-    def _earlier_files(self, order: Order) -> copying.Tree:
-        tree, missing = copying.collect(self._disk, copying.wanted_in(self._disk, order.kept_in or "", order.delivered))
+        if not order.kept_in:
+            return Parcel([], {})
+        tree, missing = copying.collect(self._disk, copying.wanted_in(self._disk, order.kept_in, order.delivered))
         if missing:
             raise Refused(f"the earlier job's file {excerpt(missing[0])} is gone from {order.kept_in}").advised(
                 "Use `psij-ext submit --send` for this job."
             )
-        return tree
+        return Parcel([(self._host, tree)], {})
+
+    def preview(self) -> str:
+        loads, private = self._prepare()
+        places = {self._kept[order][1][0]: parcel for order, parcel in private.items()}
+        places.update((load.directory, load.parcel) for load in loads)
+        lines = [line for folder, parcel in places.items() for line in (f"# Files to put in {folder}", *parcel.kinds())]
+        return "".join(f"{line}\n" for line in lines)
+
+    def carry_out(self, progress: copying.Progress | None) -> None:
+        loads, private = self._prepare()
+        self._disk.make_folders(list(self._to_create))
+        given = {load.directory: self._yet_to_come(load) for load in loads}
+        meter = copying.Meter(sum(parcel.size() for parcel in (*given.values(), *private.values())), progress)
+        if private:
+            self._fill_private_folders(private, meter)
+        for directory, parcel in given.items():
+            if parcel.kinds():
+                self._disk.write(directory, meter.counted(parcel.items()))
+
+    def _yet_to_come(self, load: _Load) -> Parcel:
+        directory, parcel, present = load
+        found = (copying.in_place(host, tree, self._host, directory, present) for host, tree in parcel.trees)
+        return parcel.without({name for names in found for name in names})
+
+    def _fill_private_folders(self, parcels: Mapping[Order, Parcel], meter: copying.Meter) -> None:
+        """All sets of files go in one transfer."""
+        self._private.make_anew()
+        try:
+            for order, (kept_in, _) in self._kept.items():
+                if order.kept_in:
+                    self._private.copy(order.kept_in, kept_in)
+            inner = (_within(os.path.basename(self._kept[order][0]), parcel) for order, parcel in parcels.items())
+            self._disk.write(self._private.root, meter.counted(chain.from_iterable(inner)))
+            self._private.fill(dict(self._kept.values()))
+        except BaseException:
+            self.take_back()
+            raise
 
     def note_batch(self, folder: str) -> None:
         if self._kept:
@@ -147,8 +146,6 @@ class Delivery:
                     self._private.remove()
 
 
-def _items(parcels: Iterable[tuple[str, Parcel]]) -> Iterator[Item]:
-    for within, parcel in parcels:
-        if within:
-            yield Item(within, FOLDER, 0, 0o700)
-        yield from (item._replace(name=os.path.join(within, item.name)) for item in parcel.items())
+def _within(folder: str, parcel: Parcel) -> Iterator[Item]:
+    yield Item(folder, FOLDER, 0, 0o700)
+    yield from (item._replace(name=f"{folder}/{item.name}") for item in parcel.items())

@@ -9,6 +9,7 @@ from typing import Any
 from psij_ext.errors import BadInput, Refused
 from psij_ext.host import Host
 from psij_ext.host.disk import FILE, Item
+from psij_ext.host.local import LocalHost
 from psij_ext.host.local_disk import LocalDisk
 from psij_ext.inputs.job_files import inner_path
 from psij_ext.model import OUTPUT_WAITS, Record
@@ -34,7 +35,7 @@ class JobFiles:
             raise Refused(f"job {record.native_id}: {record.reason}").advised("Run `psij-ext wait` on it first.")
         if not (record.directory and record.directory.startswith("/")):
             raise Refused(f"the directory of job {record.native_id} is not known")
-        self._record, self._is_remote, self._disk = record, host.remote, copying.disk_of(host)
+        self._record, self._host, self._disk = record, host, copying.disk_of(host)
         wanted = copying.wanted_in(self._disk, record.directory, names)
         self._tree, self._missing = copying.collect(self._disk, wanted, skip_bad_links=only_to_list)
 
@@ -65,12 +66,8 @@ class JobFiles:
     def copy_to(self, folder: str, progress: copying.Progress | None = None) -> None:
         """Into a folder of this machine, which is made if it is missing."""
         here, folder = LocalDisk(), os.path.abspath(folder)
-        targets = copying.check_room(here, folder, {name: entry.kind for name, entry in self._tree.items()})
-        to_copy = {
-            name: entry
-            for (name, entry), target in zip(self._tree.items(), targets)
-            if self._is_remote or entry.path != target
-        }
+        present = copying.check_room(here, folder, {name: entry.kind for name, entry in self._tree.items()})
+        in_place = copying.in_place(self._host, self._tree, LocalHost(), folder, present)
         here.make_folders([folder])
-        if to_copy:
+        if to_copy := {name: entry for name, entry in self._tree.items() if name not in in_place}:
             here.write(folder, self._items(to_copy, progress))

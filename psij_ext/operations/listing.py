@@ -44,6 +44,8 @@ class Listing:
         self._selection = selection
         self._from_logs = from_logs
         self._found: dict[str, Record] = {}
+        #: Of a group's jobs: those of which nothing can be found out.
+        self.unknown_ids: list[str] = []
 
     def found(self) -> Found:
         """The oldest first. States and causes are yet to be selected by, since the work directory may correct them."""
@@ -53,8 +55,8 @@ class Listing:
         batches = self._own_batches()
         if self._needs_history(batches):
             self._take(self._jobs.ended(selection.owner, selection.since))
-        unknown_ids = self._add_members(self._members(batches))
-        return Found(sorted(self._candidates(), key=_order), unknown_ids)
+        self._add_members(self._members(batches))
+        return Found(sorted(self._candidates(), key=_order), self.unknown_ids)
 
     def in_steps(self, before: Place | None) -> Iterator[list[Record]]:
         """The same, from that place back. Each step has the next older jobs, and reads only as far as they need."""
@@ -120,8 +122,7 @@ class Listing:
             for folder, ids in zip(batches, self._workdir.receipts(batches))
         }
 
-    def _add_members(self, members: Members) -> list[str]:
-        """For a group, gives the ids of those of which nothing can be found out."""
+    def _add_members(self, members: Members) -> None:
         seen = {(os.path.basename(origin.batch), origin.member) for r in self._found.values() if (origin := r.origin)}
         missing: Members = {}
         for folder, ids in members.items():
@@ -137,7 +138,7 @@ class Listing:
                 f"{len(unknown_ids)} jobs of the group are not listed: the scheduler no longer knows them, "
                 "or they were sent from a host that has another one"
             )
-        return unknown_ids
+        self.unknown_ids += unknown_ids
 
     def _ids_without_receipt(self, folder: str) -> list[str]:
         """A submit was killed before it noted them, or is under way. The history shows them in any other listing."""

@@ -9,8 +9,15 @@ from psij_ext.clock import Clock
 from psij_ext.errors import Unreachable
 from psij_ext.host import Host
 from psij_ext.log import warn
-from psij_ext.model import OUTPUT_WAITS, Cause, Record, State, epoch_of
-from psij_ext.operations.logs import MAX_BYTES_FROM_NODE, MAX_TAIL_BYTES, STREAMS, last_lines, start_of_character
+from psij_ext.model import OUTPUT_WAITS, Record, State, epoch_of
+from psij_ext.operations.logs import (
+    MAX_BYTES_FROM_NODE,
+    MAX_TAIL_BYTES,
+    STREAMS,
+    is_from_before,
+    last_lines,
+    start_of_character,
+)
 from psij_ext.schedulers.base import Jobs
 
 _PIECE_BYTES = 2**20
@@ -136,9 +143,7 @@ class OutputReader:
         size = self._host.sizes([path])[0]
         if not stream.was_on_node:  # else the file may only have yet to come back
             stream.start_again_if_shorter(size)
-        # A job empties an older file only a moment after its start, and never if it fails before that.
-        may_be_older = size > 0 == stream.offset and (record.exit_code is None or record.cause == Cause.START)
-        if may_be_older and self._host.modified_at(path) < epoch_of(record.submission_time):
+        if size > 0 == stream.offset and is_from_before(self._host, record, path):
             return
         stream.align(lambda start, most: self._host.read(path, start, most) or b"")
         if stream.lines_to_keep is not None:

@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 from psij_ext.errors import Refused, Unreachable, Unreadable
 from psij_ext.host import Host
 from psij_ext.inputs import values
-from psij_ext.model import OUTPUT_WAITS, Record, State, epoch_of
+from psij_ext.model import OUTPUT_WAITS, Cause, Record, State, epoch_of
 from psij_ext.schedulers.base import Jobs
 
 STREAMS = ("stdout", "stderr")
@@ -76,7 +76,7 @@ def _piece(
         return _Piece(None, offset or 0, note)
     source = _Source(size, lambda start, most: host.read(path, start, most) or b"")
     # Such a file is yet to be replaced by the job's own output, so its size says nothing of where to go on.
-    is_stand_in = note or OUTPUT_WAITS in record.native or (size and _is_older_than_job(host, record, path))
+    is_stand_in = note or OUTPUT_WAITS in record.native or (size and not offset and is_from_before(host, record, path))
     if offset is not None:
         return _Piece("", offset, note) if is_stand_in else _from_offset(source, offset, is_final=record.ended)
     last = _last_lines_of(source, lines, is_final=record.ended)
@@ -85,8 +85,10 @@ def _piece(
     return _Piece(last.text, 0, note) if is_stand_in else last
 
 
-def _is_older_than_job(host: Host, record: Record, path: str) -> bool:
-    return record.current_state in State.WAITING and host.modified_at(path) < epoch_of(record.submission_time)
+def is_from_before(host: Host, record: Record, path: str) -> bool:
+    """A job empties an older file only a moment after its start, and never if it fails before that."""
+    may_be_older = record.exit_code is None or record.cause == Cause.START
+    return may_be_older and host.modified_at(path) < epoch_of(record.submission_time)
 
 
 def _from_node(content: bytes, lines: int, offset: int | None) -> _Piece:

@@ -32,10 +32,10 @@ def page(scheduler: Scheduler, selection: Selection, completed: Callable[[list[R
     jobs = scheduler.jobs
     before = _start(jobs, selection)
     steps: Iterable[list[Record]]
-    unknown_ids: list[str] = []
     if selection.ids is None and selection.with_ended:
         # Not from the logs, whose times of submission can differ from the scheduler's by a second.
-        steps = Listing(scheduler, selection, from_logs=False).in_steps(before)
+        listing = Listing(scheduler, selection, from_logs=False)
+        steps, unknown_ids = listing.in_steps(before), listing.unknown_ids  # which grows with the steps
     else:
         records, unknown_ids = find.select(jobs, selection)
         steps = [[record for record in records if record.is_unanswered or is_between(None, jobs.place(record), before)]]

@@ -5,12 +5,11 @@ from __future__ import annotations
 import binascii
 import os
 from collections.abc import Collection, Iterator
-from copy import copy
 from typing import NamedTuple
 
 from psij_ext.errors import BadInput, Unreadable
 from psij_ext.host import Host
-from psij_ext.host.disk import FILE, FOLDER, Item, is_inside
+from psij_ext.host.disk import FILE, INCOMING, Item, is_inside
 from psij_ext.host.local_disk import LocalDisk
 from psij_ext.operations import copying
 from psij_ext.text import excerpt
@@ -30,11 +29,16 @@ def _name_of(path: str) -> str:
     return os.path.basename(path) or "." if path.startswith("/") else path
 
 
-def delivered_names(order: Order, own_host: Host) -> tuple[str, ...]:
+def delivered_names(order: Order) -> tuple[str, ...]:
     names = [*order.delivered, *map(_name_of, order.send), *(name for name, _, _ in order.files)]
     if "." in names:  # in the user's own directory, it would stand for more than was sent
-        names = [*(name for name in names if name != "."), *sorted(own_host.names(own_host.current_directory()))]
+        names = [*(name for name in names if name != "."), *filter(_would_be_copied, sorted(os.listdir()))]
     return tuple(dict.fromkeys(names))
+
+
+def _would_be_copied(name: str) -> bool:
+    is_folder = os.path.isdir(name) and not os.path.samefile(name, ".")
+    return (is_folder or os.path.isfile(name)) and not name.startswith(INCOMING)
 
 
 def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
@@ -48,7 +52,7 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
         tree, missing = copying.collect(LocalDisk(), wanted)
     except Unreadable as error:
         raise BadInput(f"send: {error}") from None
-    if missing:
+    if missing := missing or [one.name for one in wanted if one.name not in tree and one.name != "."]:
         path = next(path for path in paths if _name_of(path) == missing[0])
         raise BadInput(f"send: there is no file or folder {excerpt(path)} on this machine")
     if closed := [entry.path for entry in tree.values() if not os.access(entry.path, os.R_OK)]:
@@ -56,38 +60,49 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
     return tree
 
 
-class Parcel:
-    def __init__(self, order: Order, own_host: Host) -> None:
-        self._tree = _on_disk(order.send, own_host)
-        self._inline = {name: (content, is_executable) for name, content, is_executable in order.files}
-        #: By name: FILE or FOLDER.
-        self.kinds = {name: entry.kind for name, entry in self._tree.items()}
-        for name, _, _ in order.files:
-            if name in self.kinds:
+class Parcel(NamedTuple):
+    #: Each with the host that has it. No two have the same name.
+    trees: list[tuple[Host, copying.Tree]]
+    #: By name: the content in base64, and whether it is executable.
+    inline: dict[str, tuple[str, bool]]
+
+    @classmethod
+    def of(cls, order: Order, own_host: Host) -> Parcel:
+        tree, inline = _on_disk(order.send, own_host), {}
+        for name, content, is_executable in order.files:
+            if name in tree or name in inline:
                 raise copying.same_name(name)
-            self.kinds[name] = FILE
-        for name in self.kinds:
-            while name := os.path.dirname(name):
-                if self.kinds.get(name, FOLDER) != FOLDER:
-                    raise BadInput(f"{excerpt(name)} would arrive both as a file and as a folder: rename one")
+            inline[name] = content, is_executable
+        parcel = cls([(own_host, tree)], inline)
+        copying.with_parents(parcel.kinds())
+        return parcel
 
-    @property
+    def kinds(self) -> dict[str, str]:
+        """By name: FILE or FOLDER."""
+        on_disk = {name: entry.kind for _, tree in self.trees for name, entry in tree.items()}
+        return {**on_disk, **dict.fromkeys(self.inline, FILE)}
+
+    def sources(self) -> dict[str, object]:
+        """For each file, a value that is equal only for the same file."""
+        paths = {name: (host.remote, e.path) for host, tree in self.trees for name, e in tree.items() if e.kind == FILE}
+        return {**paths, **self.inline}
+
     def size(self) -> int:
-        return copying.size_of(self._tree) + sum(len(content) * 3 // 4 for content, _ in self._inline.values())
+        inline = sum(len(content.rstrip("=")) * 3 // 4 for content, _ in self.inline.values())
+        return inline + sum(copying.size_of(tree) for _, tree in self.trees)
 
-    def source_of(self, name: str) -> object:
-        """A real path, or the inline content."""
-        return self._tree[name].path if name in self._tree else self._inline[name]
+    def without(self, names: Collection[str]) -> Parcel:
+        trees = [(host, {name: e for name, e in tree.items() if name not in names}) for host, tree in self.trees]
+        return Parcel(trees, {name: file for name, file in self.inline.items() if name not in names})
 
-    def only(self, names: Collection[str]) -> Parcel:
-        part = copy(self)
-        part.kinds = {name: kind for name, kind in self.kinds.items() if name in names}
-        part._tree = {name: entry for name, entry in self._tree.items() if name in names}
-        part._inline = {name: file for name, file in self._inline.items() if name in names}
-        return part
+    def over(self, below: Parcel) -> Parcel:
+        """Its own files win."""
+        below = below.without(self.kinds())
+        return Parcel([*below.trees, *self.trees], {**below.inline, **self.inline})
 
     def items(self) -> Iterator[Item]:
-        yield from copying.items(LocalDisk(), self._tree)
-        for name, (encoded, is_executable) in self._inline.items():
+        for host, tree in self.trees:
+            yield from copying.items(copying.disk_of(host), tree)
+        for name, (encoded, is_executable) in self.inline.items():
             content = binascii.a2b_base64(encoded)
             yield Item(name, FILE, len(content), 0o777 if is_executable else 0o666, [content])

@@ -206,6 +206,7 @@ class Resubmitter:
         token = new_mark(self._clock.epoch())
         submission = self._submission(requests, token)
         if dry_run or not requests:
+            submission.check_files()
             return submission.records
         self._claim(token, origins, requests)
         try:

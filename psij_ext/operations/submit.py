@@ -120,6 +120,11 @@ class Submission:
                 raise
         return [record for record in self.records if record]
 
+    def check_files(self) -> None:
+        """For a dry run."""
+        if self._delivery:
+            self._delivery.preview()
+
     def settle(self) -> list[Record | None]:
         """Finds out which jobs went in before the submit was cut short, and sends no more."""
         with self._token_lock():
@@ -224,9 +229,9 @@ class Submission:
             }
             self._workdir.write(batch.folder, files)
             groups.add(self._workdir, batch.folder, {request.group for request in batch.requests if request.group})
-            if self._delivery:
-                self._delivery.note_batch(batch.folder)
             self._ledger.begin(attempt)
+            if self._delivery:  # only now, or a repeat would find a batch there that the token does not know
+                self._delivery.note_batch(batch.folder)
         except Error:
             self._abandon(attempt)
             raise

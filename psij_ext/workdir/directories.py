@@ -18,15 +18,20 @@ _BATCHES = "batches"
 _COPIES_PER_CALL = 200
 _SECONDS_FOR_COPIES = 3600
 #: Large files are linked, or an array would fill the disk. If jobs share them, none may change them under the others.
-_FILL = r"""cd -- "$1" || exit
-large=$(find . -type f -size +16M -print -quit)
-[[ ! $large || ! $2 ]] || find . -type f -size +16M -exec chmod a-w {} +
-for folder in "${@:3}"; do
-    if [[ $large ]] && cp -Rl . "$folder" 2>/dev/null; then
-        find . -type f ! -size +16M -exec cp --remove-destination --parents -t "$folder" {} +
+_FILL = r"""source=
+while (($#)); do # SOURCE IS_SHARED FOLDER, over and over
+    if [[ $1 != "$source" ]]; then
+        cd -- "$1" || exit
+        source=$1 large=$(find . -type f -size +16M -print -quit)
+        [[ ! $large || ! $2 ]] || find . -type f -size +16M -exec chmod a-w {} +
+    fi
+    if [[ $large ]] && cp -Rl . "$3" 2>/dev/null; then
+        find . -type f ! -size +16M -exec cp --remove-destination --parents -t "$3" {} +
     else
-        rm -rf -- "$folder" && cp -R . "$folder"
+        [[ ! $large ]] || rm -rf -- "$3"
+        cp -R . "$3"
     fi || exit
+    shift 3
 done"""
 
 
@@ -52,13 +57,19 @@ class PrivateFolders:
 
     def fill(self, copies: Mapping[str, Sequence[str]]) -> None:
         """For each folder, the new folders that get its files."""
-        for source, folders in copies.items():
-            sharing = "shared" if len(folders) > 1 else ""
-            for some in chunks(folders, _COPIES_PER_CALL):
-                argv = ["bash", "--norc", "-c", _FILL, "bash", source, sharing, *some]
-                answer = self._host.run(Command(argv, _SECONDS_FOR_COPIES, shown=["cp", source, *some]))
-                if answer.code:
-                    raise StorageError(f"cannot fill the job's folder: {answer.complaint}")
+        steps = [(source, "yes" if new[1:] else "", folder) for source, new in copies.items() for folder in new]
+        for some in chunks(steps, _COPIES_PER_CALL):
+            words = [word for step in some for word in step]
+            self._run_copy(["bash", "--norc", "-c", _FILL, "bash", *words], shown=["cp", *words])
+
+    def copy(self, source: str, new_folder: str) -> None:
+        """With no links, so that the two never change each other."""
+        self._run_copy(["cp", "-R", "--", source, new_folder])
+
+    def _run_copy(self, argv: Sequence[str], shown: Sequence[str] | None = None) -> None:
+        answer = self._host.run(Command(argv, _SECONDS_FOR_COPIES, repeatable=False, shown=shown))
+        if answer.code:
+            raise StorageError(f"cannot fill the job's folder: {answer.complaint}")
 
     def note_batch(self, folder: str) -> None:
         self._host.append(f"{self.root}/{_BATCHES}", f"{folder}\0")

@@ -16,8 +16,10 @@ from psij_ext.operations.delivery import Delivery
 from psij_ext.operations.fetch import JobFiles
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.workdir import specs
+from psij_ext.workdir.directories import PrivateFolders
 from psij_ext.workdir.layout import Workdir
 from support import eventually, write_program
+from support.scripted.world import World
 from support.trees import ODD_NAMES, contents, make_tree
 
 
@@ -99,12 +101,24 @@ def test_files_join_those_in_the_users_directory(host):
     assert os.stat("job/in/-rf").st_mode & 0o777 == 0o600
 
 
-def test_a_file_that_is_in_place_is_left_alone(folder):
-    Path("data").write_text("x")
-    before = os.stat("data")
-    deliver(LocalHost(), sending("data", directory="."))
-    files_of(LocalHost(), ".", "data").copy_to(".")
-    assert os.path.samestat(before, os.stat("data"))
+def test_a_file_that_is_in_place_is_left_alone(host):
+    Path("job").mkdir()
+    with open("job/log", "w") as running_job:
+        deliver(host, sending("job/log", directory="."))
+        files_of(host, "job", "log").copy_to("job")
+        running_job.write("later")
+    assert contents("job") == {"log": (b"later", False)}
+
+
+def test_the_whole_current_directory_is_sent_without_what_cannot_be(host, monkeypatch):
+    monkeypatch.chdir(make_tree("in").absolute())
+    Path("x.psij-ext-incoming.txt").touch()
+    expected = set(os.listdir())
+    Path(".#lock").symlink_to("nowhere"), Path("self").symlink_to("."), os.mkfifo("pipe")
+    (job,) = deliver(host, sending("."))
+    assert set(job.delivered) == set(os.listdir(job.directory)) == expected
+    with pytest.raises(BadInput, match="no file or folder 'pipe'"):
+        deliver(host, sending("pipe"), "second")
 
 
 def test_a_missing_directory_is_made_only_if_asked(host):
@@ -191,6 +205,7 @@ def test_a_link_that_stays_inside_stands_for_its_target(host, caplog):
 
 def test_names_that_clash_are_refused_before_any_write(host, folder):
     make_tree("a"), make_tree("b"), make_tree("job")
+    Path("a/same").symlink_to("deep"), Path("job/same").symlink_to("deep")
     one, other = {"x": {"text": "1"}}, {"x": {"text": "2"}}
     for documents in (
         [sending(f"{folder}/a/-rf", f"{folder}/b/-rf")],
@@ -198,10 +213,14 @@ def test_names_that_clash_are_refused_before_any_write(host, folder):
         [{"files": {"x": {"text": ""}, "x/y": {"text": ""}}}],
         [{"directory": "job", "files": {"deep": {"text": ""}}}],
         [{"directory": "job", "files": one}, {"directory": "job", "files": other}],
+        [{"directory": "job", "files": {"-rf": {"text": ""}, "a b/x": {"text": ""}}}],
+        [{"directory": "job", "files": {"deep/x": {"text": "1"}, "same/x": {"text": "2"}}}],
         [sending("a", "missing")],
     ):
         with pytest.raises(BadInput):
             deliver(host, requests_of(*documents))
+        with pytest.raises(BadInput):
+            Delivery(Workdir(host, OARSettings(), str), LocalHost(), requests_of(*documents), "dry").preview()
     assert contents("job") == contents("a") and not Path(".psij").exists()
 
 
@@ -224,6 +243,8 @@ def test_each_job_of_an_array_has_its_own_copy_but_large_files_stand_once(host):
     assert Path(second.directory, "small").read_text() == "1"
     large = [os.stat(f"{job.directory}/large") for job in (first, second)]
     assert os.path.samestat(*large) and (large[0].st_size, large[0].st_mode & 0o222) == (17 * 2**20, 0)
+    (again,) = deliver(host, [first._replace(directory=None)], "second")
+    assert not os.path.samestat(os.stat(f"{again.directory}/large"), large[0])
 
 
 def test_a_job_that_is_sent_again_starts_from_the_files_as_they_were_sent(host):
@@ -239,6 +260,10 @@ def test_a_job_that_is_sent_again_starts_from_the_files_as_they_were_sent(host):
     assert contents(again.directory) == {"a": (b"1", False), "b": (b"2", False)}
     deliver(host, [stored._replace(directory="own", create_directory=True)], "third")
     assert contents("own") == {"a": (b"1", False), "b": (b"1", False)}
+    deliver(host, [stored._replace(directory=".", send=("b",))], "here")
+    assert (Path("a").read_text(), Path("b").read_text()) == ("1", "2")
+    with pytest.raises(BadInput, match="their own"):
+        deliver(host, [stored._replace(directory="own"), again._replace(directory="own")], "mixed")
     Path(job.kept_in, "a").unlink()
     with pytest.raises(Refused, match="'a' is gone"):
         deliver(host, [stored], "fourth")
@@ -304,3 +329,24 @@ def test_memory_and_round_trips_do_not_grow_with_the_files(folder):
     finally:
         tracemalloc.stop()
     assert contents("to/in") == contents("in") and Path("sessions").read_text() == "\n" * 3
+
+
+def test_a_submit_with_files_can_be_repeated_wherever_it_was_cut_short(world, monkeypatch):
+    """The scripted host has no disk for the files themselves, so only their folder is made."""
+    monkeypatch.setattr(Delivery, "carry_out", lambda self, _: self._private.make_anew())
+    monkeypatch.setattr(PrivateFolders, "remove", lambda self: self._host.remove([self.root]))
+    document = {"executable": "/bin/sim", "files": {"a": {"text": ""}}}
+    world.submit(document, token="whole")
+    for position in range(len(world.host.calls)):
+        cut = World(world.name)
+
+        def interrupt(_, effect, calls=cut.host.calls, position=position):
+            if len(calls) > position:
+                raise KeyboardInterrupt
+            return effect()
+
+        with cut.host.intercepting(interrupt), pytest.raises(KeyboardInterrupt):
+            cut.submit(document, token="key")
+        (record,) = cut.submit_records(document, token="key")
+        assert list(cut.cluster.jobs) == [record.native_id], position
+        assert cut.host.files[f"{os.path.dirname(record.directory)}/batches"] == f"{record.batch}\0".encode()

@@ -86,6 +86,10 @@ def test_a_spec_cannot_name_a_file_of_the_gates_host_either(world, through_gate)
     assert not world.cluster.jobs
 
 
+def test_no_error_goes_where_a_files_bytes_would(through_gate):
+    assert through_gate("fetch '--id' '7' 'x' '--to' '-'") == (1, "")
+
+
 def test_other_users_jobs_are_unknown_to_every_verb(world, through_gate):
     own, other = world.submit()[0], world.submit()[0]
     world.cluster.jobs[other].owner = "bob"

@@ -84,8 +84,9 @@ def test_offsets_hold_from_the_node_to_the_file_that_comes_back(output):
     assert output.read(8) == ("three\n", 14)
 
 
-def test_the_file_of_an_earlier_job_gives_no_offset(output):
-    output.record = output.record._replace(current_state="QUEUED")
+@pytest.mark.parametrize("state", ["QUEUED", "ACTIVE", "CANCELED"])
+def test_the_file_of_an_earlier_job_gives_no_offset(output, state):
+    output.record = output.record._replace(current_state=state)
     output.is_now(b"yesterday\n")
     output.world.host.seconds_fast = 86400
     assert output.read(0) == ("", 0) and output.read(None) == ("yesterday\n", 0)

@@ -57,6 +57,10 @@ class OarJobs(Jobs):
         self, owner: str | None, since: int | None, before: Place | None, count: int
     ) -> Iterator[tuple[list[Record], Place | None]]:
         below = before.numbers[0] if before and before.numbers else None
+        if below and since and self._tools.is_version_2:
+            # A job whose first id ended before the span is found only through its copies, which may have any later id.
+            pages = self._tools.history_pages(owner, since, _PAGE_SIZE, only_recent_ids=True, only_copies=True)
+            yield [record for page in pages for record in self._ended_among(page)], Place(0, (below,))
         size = min(_PAGE_SIZE, max(_SMALLEST_PAGE, count))
         while True:
             page = next(self._tools.history_pages(owner, since, size, only_recent_ids=True, below=below))

@@ -165,6 +165,7 @@ class OarTools:
         page_size: int,
         *,
         only_recent_ids: bool = False,
+        only_copies: bool = False,
         below: int | None = None,
     ) -> Iterator[dict[str, Job]]:
         """Ended jobs and maybe others, the newest page first."""
@@ -172,6 +173,8 @@ class OarTools:
             yield self._from_gantt(since or 0, owner)
             return
         terms = ["state IN ('Terminated', 'Error')"]
+        if only_copies:
+            terms.append("resubmit_job_id > 0")
         if owner:
             terms.append(f"job_user = '{owner}'")
         if since:

@@ -87,13 +87,23 @@ class ScriptedOar(ScriptedCluster):
         }
         return {key: value for key, value in record.items() if full or key not in _ONLY_IN_FULL}
 
+    def _history(self, sql):
+        def number(after, otherwise):
+            found = re.search(f"{after} ([0-9]+)", sql)
+            return int(found[1]) if found else otherwise
+
+        jobs = [job for job in self.jobs.values() if job.is_over and int(job.id) < number("job_id <", 2**31)]
+        jobs = [job for job in jobs if job.ended >= number("stop_time >=", 0)]
+        jobs = [job for job in jobs if "resubmit_job_id" in job.own or "resubmit_job_id" not in sql]
+        return jobs[::-1][: number(r"job_id < [0-9]+ ORDER BY job_id DESC LIMIT", None)]
+
     def oarstat(self, arguments, _):
         if "-V" in arguments:
             return "OAR version : 2.5.9\n"
         if "-j" in arguments:
             jobs = [self.jobs[word] for word in arguments if word in self.jobs]
         elif "--sql" in arguments and "'Terminated'" in arguments[-1]:
-            jobs = [job for job in self.jobs.values() if job.is_over]
+            jobs = self._history(arguments[-1])
         elif "--sql" in arguments:
             text = re.search("command LIKE '%(.*)%'", arguments[-1])[1]
             jobs = [job for job in self.jobs.values() if text in job.own["command"]]
