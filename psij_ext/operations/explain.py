@@ -9,7 +9,8 @@ from functools import cache
 from psij_ext.errors import Error
 from psij_ext.inputs.spec import parents_of
 from psij_ext.lazy import once_for_each_object
-from psij_ext.model import Record, Request, State, is_why_gated, why_gated
+from psij_ext.model import Record, Request, State
+from psij_ext.reasons import is_why_gated, why_gated
 from psij_ext.schedulers.base import Jobs, Scheduler
 from psij_ext.workdir import specs
 

@@ -14,9 +14,9 @@ from typing import Callable
 from psij_ext.clock import SYSTEM_CLOCK, Clock
 from psij_ext.errors import Error
 from psij_ext.host.local import LocalHost
-from psij_ext.model import WORK_DIRECTORY_DELETED
 from psij_ext.operations.observe import Observer
 from psij_ext.operations.waiting_room import WaitingRoom
+from psij_ext.reasons import WORK_DIRECTORY_DELETED
 from psij_ext.schedulers import scheduler_class
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.schedulers.gates import Gates

@@ -9,7 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from psij_ext.errors import Unreachable
-from psij_ext.model import Origin, Record, State, Status, exited, iso_time, present_memory, why_gated, with_trouble
+from psij_ext.model import Origin, Record, State, Status, iso_time, present_memory
+from psij_ext.reasons import exited, why_gated, with_trouble
 from psij_ext.schedulers.htcondor import ids, states
 from psij_ext.text import excerpt
 from psij_ext.workdir import label

@@ -6,7 +6,8 @@ import re
 from datetime import datetime, timedelta
 from functools import lru_cache
 
-from psij_ext.model import Record, State, Status, exited, iso_time
+from psij_ext.model import Record, State, Status, iso_time
+from psij_ext.reasons import exited
 from psij_ext.schedulers.htcondor import states
 
 FILE = "events.log"

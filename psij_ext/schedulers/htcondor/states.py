@@ -6,7 +6,8 @@ import re
 from functools import lru_cache
 from typing import Optional
 
-from psij_ext.model import WORK_DIRECTORY_DELETED, Cause, State, Status, failed, out_of_time
+from psij_ext.model import Cause, State, Status
+from psij_ext.reasons import WORK_DIRECTORY_DELETED, failed, out_of_time
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 #: Newer schedds keep a job in one of these until it is ready to be matched.

@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import lru_cache
 
-from psij_ext.model import Request, why_gated
+from psij_ext.model import Request
+from psij_ext.reasons import why_gated
 from psij_ext.schedulers.htcondor import ids, native, states
 from psij_ext.workdir.layout import Workdir
 from psij_ext.workdir.watcher_folder import WatcherFolder

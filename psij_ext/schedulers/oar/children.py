@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from psij_ext.errors import Error, Unreadable
-from psij_ext.model import Origin, Outcome, Record, State, unanswered, why_gated, with_trouble
+from psij_ext.model import Origin, Outcome, Record, State, unanswered
+from psij_ext.reasons import why_gated, with_trouble
 from psij_ext.schedulers.gates import OPEN
 from psij_ext.schedulers.oar import first_release, waits
 from psij_ext.schedulers.oar.watcher_process import WatcherProcess

@@ -8,7 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from psij_ext.errors import StorageError
-from psij_ext.model import Request, why_gated
+from psij_ext.model import Request
+from psij_ext.reasons import why_gated
 from psij_ext.schedulers.oar import waits
 from psij_ext.workdir.layout import MET, Workdir
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from psij_ext.errors import Unreachable
 from psij_ext.inputs.oarsub import walltime_seconds
-from psij_ext.model import Cause, Origin, State, Status, exited, failed, iso_time, out_of_time
+from psij_ext.model import Cause, Origin, State, Status, iso_time
+from psij_ext.reasons import exited, failed, out_of_time
 from psij_ext.text import excerpt
 from psij_ext.workdir import label
 
