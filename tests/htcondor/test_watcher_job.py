@@ -24,6 +24,18 @@ def test_children_end_with_a_watcher_that_is_removed(bed):
     assert exported and not any(row["JobUniverse"] in (7, 12) for row in exported)
 
 
+def test_a_watcher_that_was_replaced_while_it_was_down_leaves_without_the_children(bed):
+    parent = bed.submit(hold=True)
+    child = bed.submit(after_ok=parent)
+    (first,) = bed.cluster.watcher_jobs()
+    bed.cluster.run("condor_hold", first)
+    eventually(lambda: not bed.watcher_processes())
+    bed.cluster.run("condor_submit", *bed.work.rglob("watcher.sub"))
+    eventually(lambda: first not in bed.cluster.watcher_jobs())
+    bed.cli("release", "--id", parent)
+    assert states(bed.wait(child)) == ["COMPLETED"]
+
+
 @pytest.mark.at("strict", "no-shared-disk")
 def test_dependencies_and_a_throttle_at_other_sites(bed):
     specs = [bed.spec(), bed.spec(), bed.spec(after_ok="#0,#1")]

@@ -236,10 +236,8 @@ def test_on_htcondor_an_action_that_keeps_failing_is_reported(tool, exit_code):
     assert record.current_state == "QUEUED" and f"{tool} exited with 1: it is denied" in record.reason
 
 
-def test_the_watcher_stays_for_a_dead_submitter_though_another_came_and_went():
-    world = World("htcondor")
-    parent, _ = family(world)
-    world.cluster.run(parent)
+def submit_and_die(world, parent):
+    """Gives the function that lets the submitter's child reach the schedd."""
     late = []
 
     def die_while_sending(words, effect):
@@ -250,11 +248,33 @@ def test_the_watcher_stays_for_a_dead_submitter_though_another_came_and_went():
 
     with world.host.intercepting(die_while_sending), pytest.raises(SystemExit):
         world.submit(spec(after_ok=parent), token="key")
+    return late[0]
+
+
+def test_the_watcher_stays_for_a_dead_submitter_though_another_came_and_went():
+    world = World("htcondor")
+    parent, _ = family(world)
+    world.cluster.run(parent)
+    arrive = submit_and_die(world, parent)
     world.submit(spec(after_ok=parent))
     world.cluster.watch(30)
-    late[0]()
+    arrive()
     world.cluster.watch(150)
     assert len(world.cluster.able_to_start()) == 3 and not world.cluster.watcher
+
+
+def test_a_watcher_that_replaces_another_stays_for_its_dead_submitter():
+    world = World("htcondor")
+    parent, _ = family(world)
+    world.cluster.run(parent)
+    arrive = submit_and_die(world, parent)
+    (first,) = world.cluster.watchers()
+    world.host.programs["condor_submit"](["-terse", f"{first.folder}/watcher.sub"], None)
+    assert first.state == "removed"
+    world.cluster.watch(30)
+    arrive()
+    world.cluster.watch(150)
+    assert len(world.cluster.able_to_start()) == 2 and not world.cluster.watcher
 
 
 def test_an_array_after_an_array_shares_one_list_of_parents():

@@ -45,7 +45,9 @@ class CondorGates(Gates):
         self._owner = workdir.host.identity.user
         self._children = waits.children_of(self._folder.key, self._owner)
         self._job = f"{post['arguments'][0]}.0"
-        self._this = f"ClusterId == {post['arguments'][0]} && {waits.watchers_of(self._folder.key, self._owner)}"
+        watchers = waits.watchers_of(self._folder.key, self._owner)
+        self._this = f"ClusterId == {post['arguments'][0]} && {watchers}"
+        self._others = f"ClusterId != {post['arguments'][0]} && {watchers} && {waits.LIVE}"
         self.sees_work_directory = not post["spooled"]
         spare_lock = f"/tmp/psij-ext-watcher-{os.getuid()}-{self._folder.key}"
         self.lock_path = f"{self._folder.path}/lock" if self.sees_work_directory else spare_lock
@@ -64,6 +66,14 @@ class CondorGates(Gates):
         rule = native.string(f"{self._children} && {_IS_CLOSED}")
         if complaint := self._edit(self._this, {waits.ARMED: rule}):
             raise Unreachable(complaint)
+        self._relieve_others()
+
+    def _relieve_others(self) -> None:
+        """A watcher that was replaced while it was down would fail on the lock, and at last take the children along."""
+        found_none = self._edit(f"{self._others} && {waits.IS_ARMED}", {waits.ARMED: waits.DISARMED})
+        if not found_none:
+            self._edit(self._this, {waits.SENDER: f'"{waits.SEVERAL}"'})  # they may have expected children
+            self._tools.try_where("delete", self._schedd, f"{self._others} && {waits.ARMED} =?= {waits.DISARMED}")
 
     def news(self) -> Sequence[str] | None:
         if self.sees_work_directory:
@@ -162,4 +172,4 @@ class CondorGates(Gates):
         if self._expects_children and self._clock.monotonic() - heard_at < _SECONDS_TO_EXPECT_CHILDREN:
             return False
         unchanged = f"{waits.CALL} =?= {native.string(call) if call else 'undefined'}"
-        return not self._edit(f"{self._this} && {unchanged}", {waits.ARMED: '"false"'})
+        return not self._edit(f"{self._this} && {unchanged}", {waits.ARMED: waits.DISARMED})

@@ -29,7 +29,6 @@ _SHARED_COMMANDS = (
     *("use_oauth_services", "use_scitokens", "scitokens_file"),
 )
 _OWN_ATTRIBUTES = ("+request", "+singularity", "+periodic", "+onexit", "+transfer", "+jobnotification", "+allowed")
-_IS_ARMED = f'({waits.ARMED} =!= undefined && {waits.ARMED} =!= "false")'
 
 
 class WatcherJob:
@@ -71,7 +70,7 @@ class WatcherJob:
 
     def _call(self, sender: str) -> bool:
         """Whether a watcher has heard it, and so will look at the queue again before it leaves."""
-        at_work = f"{self._own} && {_IS_ARMED} && JobStatus != {states.HELD}"
+        at_work = f"{self._own} && {waits.IS_ARMED} && JobStatus != {states.HELD}"
         alone = " || ".join(f"{waits.SENDER} =?= {value}" for value in ('""', f'"{self._mark}"'))
         call = f'"{os.urandom(8).hex()}"'
         return any(
@@ -96,7 +95,7 @@ class WatcherJob:
         """There may be one that is held after a crash, one that is starting, or one that is leaving."""
         found = self._tools.queued_where(self._schedd, self._own, ads.BRIEF)
         if any(ad["JobStatus"] == states.HELD for ad in found.values()):
-            self._tools.act_where("release", self._schedd, f"{self._own} && {_IS_ARMED}")
+            self._tools.act_where("release", self._schedd, f"{self._own} && {waits.IS_ARMED}")
         return bool(found) and self._await_work(sender, f"{self._own} && JobStatus != {states.HELD}")
 
     def _await_work(self, sender: str, hopeful: str) -> bool:
@@ -127,7 +126,7 @@ class WatcherJob:
         if self._await_work(sender, f"{this} && (JobStatus != {states.HELD} || HoldReasonCode =?= {states.SPOOLING})"):
             return
         cause = self._why_not_at_work(job) if job else "it did not start"
-        self._tools.act_where("delete", self._schedd, f"{this} && !{_IS_ARMED}")
+        self._tools.act_where("delete", self._schedd, f"{this} && !{waits.IS_ARMED}")
         raise Refused(cause)
 
     def _why_not_at_work(self, job: str) -> str:
@@ -198,11 +197,11 @@ class WatcherJob:
             "request_disk": "10M",
             "+Requirements": "true",
             # A hold brings it back sooner than a plain restart does. 127 says that its program was deleted.
-            "on_exit_hold": f"{_IS_ARMED} && ExitCode =!= 127",
-            "periodic_release": f"HoldReasonCode =!= {states.SPOOLING} && {_IS_ARMED}",
+            "on_exit_hold": f"{waits.IS_ARMED} && ExitCode =!= 127",
+            "periodic_release": f"HoldReasonCode =!= {states.SPOOLING} && {waits.IS_ARMED}",
             "periodic_remove": (
                 f"(NumHolds ?: 0) > {_MOST_RESTARTS}"
-                f" || (!{_IS_ARMED} && JobStatus != {states.RUNNING} && time() - QDate > 3600)"
+                f" || (!{waits.IS_ARMED} && JobStatus != {states.RUNNING} && time() - QDate > 3600)"
             ),
             "+PsijWatcher": "true",
             f"+{waits.SENDER}": '""',
