@@ -24,6 +24,7 @@ _CHILD = (*_GATE, "QDate", "PsijBatch", waits.WATCHED_BY, waits.AFTER, waits.THR
 _OWN = ("ClusterId", "ProcId", "JobStatus", waits.CALL, waits.SENDER, waits.ARMED)
 _IS_CLOSED = f"{waits.READY} =?= false"
 _IS_HELD_BY_US = f"JobStatus == {states.HELD} && HoldReasonSubCode =?= {states.WAKE_UP_SUBCODE}"
+_DISARM = {waits.ARMED: native.string(waits.DISARMED)}
 
 
 def _gate(ad: Ad) -> str:
@@ -70,10 +71,10 @@ class CondorGates(Gates):
 
     def _relieve_others(self) -> None:
         """A watcher that was replaced while it was down would fail on the lock, and at last take the children along."""
-        found_none = self._edit(f"{self._others} && {waits.IS_ARMED}", {waits.ARMED: waits.DISARMED})
+        found_none = self._edit(f"{self._others} && {waits.IS_ARMED}", _DISARM)
         if not found_none:
             self._edit(self._this, {waits.SENDER: f'"{waits.SEVERAL}"'})  # they may have expected children
-            self._tools.try_where("delete", self._schedd, f"{self._others} && {waits.ARMED} =?= {waits.DISARMED}")
+            self._tools.try_where("delete", self._schedd, f'{self._others} && {waits.ARMED} =?= "{waits.DISARMED}"')
 
     def news(self) -> Sequence[str] | None:
         if self.sees_work_directory:
@@ -98,7 +99,7 @@ class CondorGates(Gates):
         own = self._own_ad()
         listed = self._tools.queued_where(self._schedd, constraint, _GATE[:3])
         self._own_among(listed)
-        self._is_armed = own.get(waits.ARMED) != "false"
+        self._is_armed = own.get(waits.ARMED) != waits.DISARMED
         new = [job for job, ad in listed.items() if self._is_armed and ad["ClusterId"] not in self._known_clusters]
         found = self._tools.queued_where(self._schedd, self._around(new), _CHILD) if new else {}
         if new:
@@ -172,4 +173,4 @@ class CondorGates(Gates):
         if self._expects_children and self._clock.monotonic() - heard_at < _SECONDS_TO_EXPECT_CHILDREN:
             return False
         unchanged = f"{waits.CALL} =?= {native.string(call) if call else 'undefined'}"
-        return not self._edit(f"{self._this} && {unchanged}", {waits.ARMED: waits.DISARMED})
+        return not self._edit(f"{self._this} && {unchanged}", _DISARM)

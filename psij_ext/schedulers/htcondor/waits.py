@@ -32,8 +32,8 @@ SEVERAL = "several"
 #: HTCondor removes the jobs that this selects when the watcher leaves the queue. The watcher sets it once it is at
 #: work, and clears it before it leaves, so only a watcher that is removed or broken takes its children along.
 ARMED = "OtherJobRemoveRequirements"
-DISARMED = '"false"'
-IS_ARMED = f"({ARMED} =!= undefined && {ARMED} =!= {DISARMED})"
+DISARMED = "false"
+IS_ARMED = f'({ARMED} =!= undefined && {ARMED} =!= "{DISARMED}")'
 
 #: Seconds for which a slot is kept after a job, so that the next one need not wait for the negotiator.
 KEEP_CLAIM_IDLE = 20
