@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from psij import Job, JobStatus
 
@@ -26,7 +26,14 @@ _PATIENCE_AT_EXIT = 10
 class _Call(NamedTuple):
     job: Job
     status: JobStatus
+    #: What runs in place of the job's status callbacks.
+    function: Callable[[], object] | None
     queued_at: float
+
+    def functions(self) -> list[Callable[[], object]]:
+        if self.function:
+            return [self.function]
+        return [partial(callback, self.job, self.status) for callback in private.callbacks(self.job)]
 
 
 class Callbacks:
@@ -69,6 +76,11 @@ class Callbacks:
                     for status in self._deferred.pop(job):
                         self._queue(job, status)
 
+    def run_later(self, job: Job, function: Callable[[], object]) -> None:
+        """After the callbacks that are due already."""
+        with self._changed:
+            self._append(_Call(job, job.status, function, time.monotonic()))
+
     def finish(self) -> None:
         with self._changed:
             for call in list(self._calls):
@@ -80,11 +92,14 @@ class Callbacks:
         return not self._calls or self._calls[0].queued_at > call.queued_at
 
     def _queue(self, job: Job, status: JobStatus) -> None:
-        self._calls.append(_Call(job, status, time.monotonic()))
         if status.final:
             self._unfinished.discard(job)
         else:
             self._unfinished.add(job)
+        self._append(_Call(job, status, None, time.monotonic()))
+
+    def _append(self, call: _Call) -> None:
+        self._calls.append(call)
         if not self._has_thread:
             threading.Thread(target=self._run, name="psij-ext-callbacks", daemon=True).start()
             self._has_thread = True
@@ -93,9 +108,9 @@ class Callbacks:
     def _run(self) -> None:
         while call := self._next_call():
             private.set_status(call.job, call.status)
-            for callback in private.callbacks(call.job):
+            for function in call.functions():
                 try:
-                    callback(call.job, call.status)
+                    function()
                 except BaseException as error:  # even sys.exit must not cost this job or another its end
                     warn(f"a callback for job {call.job.native_id} raised {error!r}")
             with self._changed:

@@ -27,6 +27,10 @@ _RESOURCES = (
 _ATTRIBUTES = ("duration", "queue_name", "account", "reservation_id", "custom_attributes")
 
 
+class _NoLimit(timedelta):
+    """The zero duration in the spec of a job that has no time limit. PSI/J's default would claim ten minutes."""
+
+
 def _given(source: object, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(source, name, None)) is not None}
 
@@ -67,6 +71,8 @@ def request_of(
     document = _given(spec, _SPEC + STAGING_FIELDS)
     document["resources"] = _given(spec.resources, _RESOURCES)
     document["attributes"] = _given(spec.attributes, _ATTRIBUTES)
+    if isinstance(document["attributes"].get("duration"), _NoLimit):
+        del document["attributes"]["duration"]
     if custom := document["attributes"].get("custom_attributes"):
         document["attributes"]["custom_attributes"] = {
             key: _with_parents_named(key, value, session.settings.scheduler, positions)
@@ -115,8 +121,7 @@ def _per_process(total: int | None, processes: int | None) -> int | None:
 def spec_of(record: Record) -> JobSpec:
     """As much of the spec as the record tells."""
     job_attributes = JobAttributes(queue_name=record.queue_name, account=record.account)
-    if record.duration:
-        job_attributes.duration = timedelta(seconds=record.duration)
+    job_attributes.duration = timedelta(seconds=record.duration) if record.duration else _NoLimit()
     nodes, processes = record.node_count or 1, record.process_count
     return JobSpec(
         record.executable,

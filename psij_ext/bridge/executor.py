@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from copy import copy
 from datetime import datetime, timedelta
 from os import PathLike
@@ -11,10 +12,10 @@ from pathlib import Path
 from typing import Any, ClassVar, Optional, Union
 
 from packaging.version import Version
-from psij import Job, JobExecutor, JobExecutorConfig, JobState
+from psij import Job, JobExecutor, JobExecutorConfig, JobState, JobStatus
 
 from psij_ext.about import __version__
-from psij_ext.bridge import convert, private, repeats
+from psij_ext.bridge import convert, futures, private, repeats
 from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
@@ -158,6 +159,22 @@ class SchedulerExecutor(JobExecutor):
         job = Job()
         self.attach(job, native_id)
         return job
+
+    def future(self, job: Job) -> Future[JobStatus]:
+        """Done when the job ends, whichever way. Cancelling it cancels the job."""
+        check_argument("job", job, Job)
+        if job.executor is None and job.native_id and not job.status.final:
+            self.attach(job, job.native_id)
+        own_executor = job.executor or self  # which knows the job's site
+        with as_psij_exceptions():
+            if not job.native_id:
+                raise BadInput("the Job was never submitted: submit it first")
+            if not isinstance(own_executor, SchedulerExecutor):
+                raise BadInput(f"the Job belongs to the executor {own_executor.name}, which has no futures")
+        return futures.future_of(job, own_executor._delete_unless_ended)
+
+    def _delete_unless_ended(self, job: Job) -> bool:
+        return self._act_on_one("delete", job).outcome != "finished"
 
     def find(
         self,

@@ -9,8 +9,9 @@ from types import MethodType
 
 from psij import Job, JobExecutor, JobState, JobStatus
 
-from psij_ext.bridge import convert, private
+from psij_ext.bridge import convert, futures, private
 from psij_ext.bridge.callbacks import callbacks_of
+from psij_ext.bridge.job_info import JobInfo
 from psij_ext.errors import BadInput
 from psij_ext.log import warn
 from psij_ext.model import Record, State
@@ -43,7 +44,7 @@ def set_info(job: Job, record: Record) -> None:
     if record.is_unanswered:
         known = known_record(job, record.native_id)
         record = known if known.ended else known._replace(current_state=State.UNKNOWN, reason=record.reason)
-    job.current_info = record  # type: ignore[attr-defined]
+    job.current_info = JobInfo._make(record)  # type: ignore[attr-defined]
 
 
 def adopt(accepted: Mapping[Job, Record], session: Session) -> None:
@@ -90,5 +91,7 @@ def update(job: Job, record: Record) -> None:
         warn(f"job {record.native_id}: {record.reason}")
     for status in convert.statuses(record):
         callbacks_of(job).advance(job, status)
-    if not record.ended:
+    if record.ended:
+        futures.settle(job)
+    else:
         job.status.message = record.reason  # PSI/J has no state for a hold, and drops a repeated one
