@@ -3,7 +3,7 @@
 #   scripts/test.sh [--full] [PYTEST_ARGUMENT...]     --full adds the long runs, all sites, HTCondor 25 and Python 3.9
 #   scripts/test.sh --benchmarks [ARGUMENT...]        runs benchmarks/run.py on the same test bed
 # With TESTBED_OAR_BIN=DIR it starts no OAR, and tests the one whose commands are in DIR.
-# With TESTBED_OOD_CORE=DIR the tests of the Open OnDemand adapter use the checkout of ood_core in DIR.
+# With TESTBED_OOD_CORE=DIR the tests of Open OnDemand's adapters use the checkout of ood_core in DIR.
 set -euo pipefail
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 # shellcheck source=testbed/common.sh
@@ -13,7 +13,7 @@ CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 OTHER_USER=psijother
 PACKAGES=(python3-venv git patchelf openssh-client openssh-server mpich libmpich-dev gcc libc6-dev)
 command -v node >/dev/null || PACKAGES+=(nodejs)
-PACKAGES+=(ruby rubocop)
+PACKAGES+=(ruby rubocop rsync r-cran-batchtools r-cran-future.batchtools r-cran-jsonlite r-cran-lintr)
 
 mode=
 case ${1:-} in
@@ -138,6 +138,8 @@ fi
 [ -x /usr/sbin/sshd ] || leave_out "ssh: openssh-server is not installed"
 as_user ruby -e '' 2>/dev/null || leave_out "the Open OnDemand adapter: ruby is not installed"
 as_user rubocop --version &>/dev/null || leave_out "the style of the Ruby code: rubocop is not installed"
+as_user Rscript -e 'library(batchtools); library(future.batchtools); library(jsonlite); library(lintr)' &>/dev/null ||
+    leave_out "the functions for batchtools: R with batchtools, future.batchtools, jsonlite and lintr is not installed"
 if ! as_user unshare -Ur true 2>/dev/null; then
     left_out+=("containers: this kernel gives users no namespaces, which apptainer needs")
 elif [ "$mode" != --benchmarks ]; then

@@ -1,13 +1,11 @@
 """The README's examples, whose last comment lines give the end of their output."""
 
-import os
-import re
 import subprocess
 import sys
 
 import pytest
 
-from support import CHECKOUT
+from support import CHECKOUT, readme, with_programs_on_path
 
 
 def _for(bed, code):
@@ -17,11 +15,9 @@ def _for(bed, code):
 
 @pytest.mark.parametrize(("language", "program"), [("python", sys.executable), ("bash", "bash")])
 def test_example(bed, language, program):
-    (code,) = re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)
-    installed = {**os.environ, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
-    done = subprocess.run([program, "-c", _for(bed, code)], capture_output=True, env=installed)
-    expected = re.findall(r"(?m)^# (.*)", code)
-    assert expected and done.stdout.decode().splitlines()[-len(expected) :] == expected, done.stderr
+    (code,) = readme.examples(CHECKOUT / "README.md", language)
+    done = subprocess.run([program, "-c", _for(bed, code)], capture_output=True, text=True, env=with_programs_on_path())
+    readme.check_output(code, done)
 
 
 @pytest.mark.full_on_oar

@@ -1,6 +1,7 @@
 """What the tests share."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -46,6 +47,11 @@ def parent_of(pid):
 
 def children_of(pid):
     return [int(n) for path in Path(f"/proc/{pid}/task").glob("*/children") for n in path.read_text().split()]
+
+
+def with_programs_on_path(**variables):
+    """An environment in which psij-ext and the rest of this Python's programs are found by name."""
+    return {**os.environ, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}", **variables}
 
 
 def write_program(path, text):
