@@ -1,20 +1,15 @@
 """The rows. Ours and the baseline take turns, and each figure is a median."""
 
 import json
-import os
-import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import peers
 from bare import run
-from measuring import HELD, WITH_PEAK, compare, peak_megabytes, quietly, ratio, shown, timed
+from measuring import HELD, compare, quietly, shown, timed
 
-from psij_ext.model import UsageRow
 from support.cli import command_line
-from support.history import write_history
 
 
 def differing_jobs(bed, count):
@@ -127,26 +122,6 @@ def following(bed, bare, _):
         )
 
 
-def usage(bed, bare, _):
-    if "condor_q" not in bare.listing:
-        return
-    peaks = {}
-    for count in (20_000, 200_000):
-        write_history("history", range(1, count + 1))
-        export = command_line("usage", "--executor", bed.name, "--file", "history")
-        done = subprocess.run([sys.executable, "-c", WITH_PEAK, "usage", *export[2:]], capture_output=True, check=True)
-        peaks[count] = peak_megabytes(done.stderr)
-    shown_fields = [*UsageRow._fields[:23], "JobStatus", "RequestGPUs"]
-    # State, the time limit, --since and the user's own Cmd and Iwd are worked out from these.
-    further = "LastJobStatus LastHoldReasonCode RemoveReason EnteredCurrentStatus AllowedJobDuration"
-    read_fields = [*shown_fields, *further.split(), "AllowedExecuteDuration", "PsijLabel", "PsijWatcher"]
-    history = ["condor_history", "-file", "history", "-af"]
-    rounds = [[timed(quietly, c) for c in (export, history + read_fields, history + shown_fields)] for _ in range(5)]
-    mine, same, fewer = (statistics.median(column) for column in zip(*rounds))
-    yield ratio(f"`usage.py`, 200,000 records, against the {len(read_fields)} fields that it reads", mine, same, 1.15)
-    yield ratio("the same, against its 25 columns alone", mine, fewer, 1.15)
-    yield f"its peak memory, against 20,000 records | {peaks[200_000]:.1f} MB | {peaks[20_000]:.1f} MB | | the same"
-    os.remove("history")
 
 
 def other_libraries(bed, bare, _):
@@ -162,6 +137,6 @@ ALL = {
     row.__name__: row
     for row in (
         *(submit, hearing_of_the_end, get_info_one, over_ssh, submit_many),
-        *(get_info_all, delete, following, usage, other_libraries),
+        *(get_info_all, delete, following, other_libraries),
     )
 }

@@ -342,6 +342,12 @@ class HistoryEntry(NamedTuple):
     time_limit: int | None
     #: The scheduler ended the job, so an exit code in its record is not the job's result.
     removed: bool
+    #: The same in every copy of the job's record, and in no other job's.
+    identity: str
+    #: By column: a truer value than the record's own. The legacy format does without them.
+    corrections: Mapping[str, Any]
+    #: How many times over the job got its RequestCpus and RequestGpus.
+    nodes: int = 1
 
 
 @lru_cache(256)  # the jobs of a batch share their times

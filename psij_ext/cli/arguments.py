@@ -144,9 +144,12 @@ def _usage(parser: Parser) -> None:
     parser.add_argument("--since", metavar="TIME", help="jobs that ended at or after this ISO 8601 time, or 30d ago")
     parser.add_argument("--until", metavar="TIME", help="jobs that ended before this time")
     parser.add_argument("--owner", action=_Once, metavar="USER", help="only this user's jobs")
-    parser.add_argument("--file", action="extend", nargs="+", metavar="HISTORY", help="read saved history files")
+    parser.add_argument("--file", action="extend", nargs="+", metavar="HISTORY", help="read saved files, or folders")
     parser.add_argument("--paths", choices=("owner", "hash", "drop"), default="owner", help="what to hide in paths")
     parser.add_argument("--summary", action="store_true", help="totals for each owner and group, in place of jobs")
+    parser.add_argument("--by", action=_Once, metavar="KEYS", help="for --summary: any of owner,group,month")
+    parser.add_argument("--publish", action="store_true", help="no ids, paths or times of day; small groups are pooled")
+    parser.add_argument("--same-pseudonyms", action="store_true", help="for --publish: match your other exports")
     parser.add_argument("--plot", metavar="FILE", help="also draw requested against used (needs matplotlib)")
 
 

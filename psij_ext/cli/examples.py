@@ -37,7 +37,11 @@ _LINES = {
     "nodes": ["psij-ext nodes --state suspected,dead --format table"],
     "accounts": ["psij-ext accounts --format table"],
     "queues": ["psij-ext queues --format table"],
-    "usage": ["psij-ext usage --since 30d > usage.csv"],
+    "usage": [
+        "psij-ext usage --since 30d > usage.csv",
+        "psij-ext usage --summary --by group,month --format table",
+        "psij-ext usage --publish --file history.*.gz > public.csv",
+    ],
     "doctor": ["psij-ext doctor --test-job --format table"],
     "psij-ext-gate": ['restrict,command="psij-ext-gate --read-only --own-jobs" ssh-ed25519 AAAA...'],
 }

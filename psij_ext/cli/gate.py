@@ -31,7 +31,7 @@ _READ_ONLY: Mapping[str, Sequence[str]] = {
     "wait": (*_SELECTORS, "timeout", "follow"),
     "logs": ("words", "id", "tail", "follow", "stdout_offset", "stderr_offset"),
     "nodes": ("state",),
-    "usage": ("since", "until", "owner", "paths", "summary"),
+    "usage": ("since", "until", "owner", "paths", "summary", "by", "publish", "same_pseudonyms"),
     **dict.fromkeys(("cluster_info", "accounts", "queues", "doctor"), ()),
 }
 _OPEN: Mapping[str, Sequence[str]] = {

@@ -126,6 +126,9 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self._draw("")
 
     def _draw(self, text: str) -> None:

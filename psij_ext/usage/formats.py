@@ -10,15 +10,21 @@ from typing import TextIO
 Row = Sequence[object]
 
 LEGACY_COLUMNS = 23
+#: The others hold numbers, pseudonyms or fixed words.
+_TEXT_COLUMNS = ("Cmd", "TransferOutput", "Iwd")
 _FORMULA_STARTS = frozenset("=+-@\t\r\n ")
 
 
 def write_csv(columns: Sequence[str], rows: Iterable[Row], output: TextIO) -> None:
     writer = csv.writer(output)
     writer.writerow(columns)
+    text_places = [place for place, column in enumerate(columns) if column in _TEXT_COLUMNS]
     for row in rows:
-        # The apostrophe makes a spreadsheet show the text, not run it.
-        writer.writerow([f"'{cell}" if type(cell) is str and cell[:1] in _FORMULA_STARTS else cell for cell in row])
+        cells = list(row)
+        for place in text_places:
+            if isinstance(cell := cells[place], str) and cell[:1] in _FORMULA_STARTS:
+                cells[place] = f"'{cell}"  # which makes a spreadsheet show the text, not run it
+        writer.writerow(cells)
 
 
 def write_jsonl(columns: Sequence[str], rows: Iterable[Row], output: TextIO) -> None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import random
-from collections.abc import Iterable, Iterator
 
 from psij_ext.errors import BadInput, StorageError, Unsupported
-from psij_ext.model import UsageRow
+from psij_ext.usage.export import Usage
 from psij_ext.usage.summary import comparisons
 
 MAX_POINTS = 20_000
@@ -32,18 +31,16 @@ class Plot:
             raise BadInput(f"cannot write {path}")
         self._sample: list[dict[str, tuple[float, float]]] = []
         self._seen = 0
+        self._chance = random.Random(0)
 
-    def collecting(self, rows: Iterable[UsageRow]) -> Iterator[UsageRow]:
-        """Passes the rows on, and keeps an even sample of bounded size."""
-        chance = random.Random(0)
-        for row in rows:
-            if pairs := comparisons(row):
-                self._seen += 1
-                if len(self._sample) < MAX_POINTS:
-                    self._sample.append(pairs)
-                elif (place := chance.randrange(self._seen)) < MAX_POINTS:
-                    self._sample[place] = pairs
-            yield row
+    def add(self, usage: Usage) -> None:
+        """Keeps an even sample of bounded size."""
+        if pairs := comparisons(usage):
+            self._seen += 1
+            if len(self._sample) < MAX_POINTS:
+                self._sample.append(pairs)
+            elif (place := self._chance.randrange(self._seen)) < MAX_POINTS:
+                self._sample[place] = pairs
 
     def save(self) -> None:
         for axes, (resource, (title, unit, factor, least)) in zip(self._figure.subplots(1, 3), _PANELS.items()):

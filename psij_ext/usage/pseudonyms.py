@@ -16,6 +16,7 @@ from psij_ext.inputs.settings import config_folder
 from psij_ext.log import warn
 from psij_ext.model import UsageRow
 from psij_ext.text import unknown
+from psij_ext.usage.owner_names import forms_of
 
 PATH_MODES = ("owner", "hash", "drop")
 _REMEMBERED = 4096
@@ -52,8 +53,9 @@ class Pseudonyms(ABC):
             raise unknown("paths mode", paths, PATH_MODES)
         self._salt, self._paths = salt, paths
         # Bounded, so that memory does not grow with the history.
-        self._piece = lru_cache(_REMEMBERED)(lambda text: self.digest(text.encode(errors="surrogateescape")))
-        self.name = lru_cache(_REMEMBERED)(lambda text: ".".join(map(self._piece, text.split("."))))
+        self.piece = lru_cache(_REMEMBERED)(lambda text: self.digest(text.encode(errors="surrogateescape")))
+        self.name = lru_cache(_REMEMBERED)(lambda text: ".".join(map(self.piece, text.split("."))))
+        self._path = lru_cache(_REMEMBERED)(self._hidden_path)
 
     @abstractmethod
     def digest(self, piece: bytes) -> str: ...
@@ -61,11 +63,11 @@ class Pseudonyms(ABC):
     @abstractmethod
     def without_owner(self, path: str, owner: str) -> str: ...
 
-    def _path(self, path: str | None, owner: str | None) -> str | None:
+    def _hidden_path(self, path: str | None, owner: str | None) -> str | None:
         if self._paths == "drop":
             return None
         if path and self._paths == "hash":
-            return re.sub("[^/,]+", lambda piece: self._piece(piece[0].strip()), path)
+            return re.sub("[^/,]+", lambda piece: self.piece(piece[0].strip()), path)
         return self.without_owner(path, owner) if path and owner else path
 
     def apply(self, row: UsageRow) -> UsageRow:
@@ -80,14 +82,7 @@ class Keyed(Pseudonyms):
         return "p" + hmac.digest(self._salt, piece, "sha256")[:8].hex()
 
     def without_owner(self, path: str, owner: str) -> str:
-        if path.isascii() and path.lower().count(owner.lower()) == path.count(owner):
-            return path.replace(owner, self.name(owner))  # the usual case, and much quicker
-        return _any_case(owner).sub(self.name(owner), path)
-
-
-@lru_cache(_REMEMBERED)
-def _any_case(name: str) -> re.Pattern[str]:
-    return re.compile(re.escape(name), re.IGNORECASE)
+        return forms_of(owner).sub(self.name(owner), path)
 
 
 class Legacy(Pseudonyms):

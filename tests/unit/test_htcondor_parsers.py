@@ -8,6 +8,7 @@ from hypothesis import given
 from psij_ext.errors import Error
 from psij_ext.model import Record
 from psij_ext.schedulers.htcondor import ads, eventlog, history
+from psij_ext.schedulers.htcondor.printout import Printout
 from support import DATA
 from support.damage import damaged
 
@@ -101,15 +102,18 @@ def test_damaged_ads_give_an_error_or_no_false_end(content):
     )
 
 
-VALUES = "5 1 0 9 9 9 1 2 2 3 3 3 false undefined undefined 1.0 0.0 0.0 0 4 2 undefined 9 undefined 60 undefined"
+VALUES = "5 1 0 9 9 9 1 2 2 3 3 3 false undefined undefined 1.0 0.0 0.0 0 4 2 undefined 9 undefined 60 undefined 1 0 0"
 ROWS = ("MARK".join(["", "Owner=a", "Cmd=b", "Iwd=c", *VALUES.split()]) + "KRAM\n").encode() * 3
 
 
 @given(damaged(ROWS))
 def test_damaged_history_rows_give_an_error_or_no_false_end(content):
-    assert [entry.row.State for entry in history.parse([ROWS[:50], ROWS[50:]], "MARK")] == ["FAILED"] * 3
+    def parse(*pieces):
+        return list(map(history.entry_of, Printout(history.TEXTS, history.NUMBERS, "MARK").parse(pieces)))
+
+    assert [entry.row.State for entry in parse(ROWS[:50], ROWS[50:])] == ["FAILED"] * 3
     try:
-        entries = list(history.parse([content], "MARK"))
+        entries = parse(content)
     except Error:
         return
     assert all(entry.row.State != "COMPLETED" for entry in entries if entry)

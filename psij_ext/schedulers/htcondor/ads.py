@@ -31,9 +31,22 @@ TRANSFER = ("ShouldTransferFiles", "StreamOut", "StreamErr", "TransferInStarted"
 _NATIVE = ("JobUniverse", "JobPrio", "GlobalJobId", "HoldReasonCode", "HoldReasonSubCode", "UserLog")
 FULL = (
     *{*BRIEF, *_NATIVE},
-    *("Owner", "AcctGroup", "JobBatchName", "Cmd", "Args", "Arguments", "Iwd", "Out", "Err"),
+    *(
+        "Owner",
+        "AcctGroup",
+        "AcctGroupUser",
+        "AccountingGroup",
+        "JobBatchName",
+        "Cmd",
+        "Args",
+        "Arguments",
+        "Iwd",
+        "Out",
+        "Err",
+    ),
     *("QDate", "JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus"),
     *("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "AllowedJobDuration", "AllowedExecuteDuration"),
+    *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
     *("RequestCpus", "RequestGPUs", "RequestMemory", "CpusProvisioned", "MaxHosts"),
     *("RemoteHost", "AllRemoteHosts", "LastRemoteHost", "LastRejMatchReason"),
     *("ExitCode", "ExitBySignal", "ExitSignal", "TerminationPending", "StageOutFinish"),
@@ -114,6 +127,31 @@ def _text(ad: Ad, name: str) -> str | None:
 
 def _time_limit(ad: Ad) -> int | None:
     return integer(ad, "AllowedJobDuration") or integer(ad, "AllowedExecuteDuration")
+
+
+def accounting_group(charged: str, user: str | None, owner: str | None) -> str | None:
+    """From AccountingGroup, which is `GROUP`, `GROUP.USER`, or only `USER`. Either name may have dots of its own."""
+    charged = charged.partition("@")[0]
+    for name in filter(None, (user, owner)):
+        login = name.partition("@")[0]
+        if charged == login or charged.endswith(f".{login}"):
+            return charged[: -len(login) - 1] or None
+    return charged.rpartition(".")[0] or charged
+
+
+def _account(ad: Ad) -> str | None:
+    charged = _text(ad, "AccountingGroup")
+    if "AcctGroup" in ad or not charged or charged.startswith("/Expr("):
+        return _text(ad, "AcctGroup")
+    return accounting_group(charged, _text(ad, "AcctGroupUser"), _text(ad, "Owner"))
+
+
+def _cpu_time(ad: Ad, *, of_all_runs: bool) -> int | None:
+    if (user := integer(ad, "RemoteUserCpu")) is None:
+        return None
+    last_run = user + (integer(ad, "RemoteSysCpu") or 0)
+    all_runs = (integer(ad, "CumulativeRemoteUserCpu") or 0) + (integer(ad, "CumulativeRemoteSysCpu") or 0)
+    return max(last_run, all_runs) if of_all_runs else last_run
 
 
 def _failed_start(ad: Ad) -> str | None:
@@ -265,7 +303,6 @@ def record(job: str, schedd: str | None, ad: Ad, now: float) -> Record:
     cores = integer(ad, "RequestCpus") or integer(ad, "CpusProvisioned")
     started = integer(ad, "JobCurrentStartDate")
     wall_time = max(0, int(now) - started) if running and started else integer(ad, "RemoteWallClockTime")
-    cpu_time = integer(ad, "RemoteUserCpu")
     hold = _last_hold(ad)
     kibibytes = integer(ad, "ResidentSetSize_RAW") or integer(ad, "ResidentSetSize")
     schedd_name = (_text(ad, "GlobalJobId") or "").partition("#")[0]
@@ -277,7 +314,7 @@ def record(job: str, schedd: str | None, ad: Ad, now: float) -> Record:
         exit_code,
         signal,
         owner=_text(ad, "Owner"),
-        account=_text(ad, "AcctGroup"),
+        account=_account(ad),
         queue_name=schedd or schedd_name or None,
         submit_host=schedd_name.rpartition("@")[2] or None,
         node_count=nodes,
@@ -285,7 +322,7 @@ def record(job: str, schedd: str | None, ad: Ad, now: float) -> Record:
         resourcelist=_hosts(ad, cores) if running or over else [],
         wall_time=wall_time,
         duration=(hold and states.enforced_limit(hold)) or _time_limit(ad),
-        cpu_time=None if cpu_time is None else cpu_time + (integer(ad, "RemoteSysCpu") or 0),
+        cpu_time=_cpu_time(ad, of_all_runs=not running),  # as wall_time
         submission_time=iso_time(integer(ad, "QDate")),
         dispatch_time=iso_time(started),
         end_time=iso_time(integer(ad, "CompletionDate") or integer(ad, "EnteredCurrentStatus")) if over else None,

@@ -70,4 +70,4 @@ class Client(Scheduler):
     def history(self, files: Sequence[str], owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
         from psij_ext.schedulers.htcondor.history import entries
 
-        return entries(self._tools, self._host, None if files else self._schedds.default, files)
+        return entries(self._tools, self._host, None if files else self._schedds.default, files, since)

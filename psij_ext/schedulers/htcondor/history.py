@@ -2,57 +2,42 @@
 
 from __future__ import annotations
 
-import math
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from psij_ext.errors import BadInput, Refused, Unreadable
+from psij_ext.errors import Refused
 from psij_ext.host import Host
 from psij_ext.model import HistoryEntry, UsageRow
-from psij_ext.schedulers.htcondor import ads, states
+from psij_ext.schedulers import saved_files
+from psij_ext.schedulers.htcondor import ads, history_files, states
+from psij_ext.schedulers.htcondor.evaluator import Evaluator
+from psij_ext.schedulers.htcondor.history_files import Form, HistoryFile
+from psij_ext.schedulers.htcondor.printout import Printout, Values
+from psij_ext.schedulers.htcondor.record_block import RecordBlock
 from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.schedulers.saved_files import Incomplete
 from psij_ext.workdir import label
 
-_VALUES = (
-    *UsageRow._fields[2:20],
+TEXTS = (
+    *("Owner", "AcctGroup", "Cmd", "TransferOutput", "Iwd", "PsijLabel", "RemoveReason"),
+    *("AccountingGroup", "AcctGroupUser", "GlobalJobId"),
+)
+_COLUMNS = UsageRow._fields[2:20]
+NUMBERS = (
+    *_COLUMNS,
     *("RequestGPUs", "JobStatus", "LastJobStatus", "LastHoldReasonCode", "EnteredCurrentStatus", "PsijWatcher"),
-    *("AllowedJobDuration", "AllowedExecuteDuration"),
+    *("AllowedJobDuration", "AllowedExecuteDuration", "MaxHosts", "CumulativeRemoteSysCpu", "CumulativeRemoteUserCpu"),
 )
 _ENDING = ("JobStatus", "ExitCode", "ExitBySignal", "ExitSignal", "LastJobStatus", "LastHoldReasonCode", "RemoveReason")
-_EXIT_FIELDS = slice(_VALUES.index("ExitCode"), _VALUES.index("ExitSignal") + 1)
-_TEXTS = ("Owner", "AcctGroup", "Cmd", "TransferOutput", "Iwd", "PsijLabel", "RemoveReason")
-_WORDS = {"undefined": None, "error": None, "true": True, "false": False}
+_EXIT_FIELDS = slice(_COLUMNS.index("ExitCode"), _COLUMNS.index("ExitSignal") + 1)
+_CLUSTER, _STATUS = map((*TEXTS, *NUMBERS).index, ("ClusterId", "JobStatus"))
 #: The defaults of HISTORY_HELPER_MAX_HISTORY, old and new, for a schedd that will not tell its own.
 _USUAL_CAPS = (10_000, 50_000)
-
-
-def _row_end(mark: str) -> str:
-    return f"{mark[::-1]}\n"
-
-
-def _formats(mark: str) -> dict[str, str]:
-    """No quoting of condor_history's is sound for all that users can set, so a random mark starts each field.
-
-    `%s` prints nothing at all for what is undefined, so texts go with their names. Expressions would be slower.
-    """
-    formats = {name: f"{mark}{name}=%s" for name in _TEXTS} | dict.fromkeys(_VALUES, f"{mark}%v")
-    formats[_VALUES[-1]] += _row_end(mark)
-    return formats
-
-
-@lru_cache(1024)  # most values repeat
-def _value(word: str) -> Any:
-    if word in _WORDS:
-        return _WORDS[word]
-    try:
-        return int(word)
-    except ValueError:
-        try:
-            return number if math.isfinite(number := float(word)) else None
-        except ValueError:
-            return None
+#: A removed job leaves the queue only once its node has answered or been given up.
+_LATE_LEAVING_SECONDS = 86400
 
 
 @lru_cache(256)
@@ -60,66 +45,108 @@ def _state(*ending: object) -> str:
     return ads.status(dict(zip(_ENDING, ending)), now=0).current_state
 
 
-def _entry(line: str, mark: str) -> HistoryEntry | None:
-    """None for what is no user's job."""
-    _banner, *fields = line.split(mark)
-    texts = dict(field.partition("=")[::2] for field in fields[: -len(_VALUES)])
-    if len(fields) != len(_VALUES) + len(texts) or not texts.keys() <= set(_TEXTS):
-        raise Refused("the export is incomplete: the history holds a record that cannot be read")
-    *numbers, gpus, status, before, hold, changed, watcher, limit, run_limit = map(_value, fields[len(texts) :])
+def entry_of(values: Values) -> HistoryEntry | None:
+    """None for what is no user's ended job."""
+    owner, group, command, outputs, directory, label_text, removal, charged, charged_user, global_id, *rest = values
+    *numbers, gpus, status, before, hold, changed, watcher, limit, run_limit, nodes, all_sys_cpu, all_user_cpu = rest
     if watcher or status not in (states.COMPLETED, states.REMOVED):
         return None
-    owner, group, command, outputs, directory, label_text, removal = map(texts.get, _TEXTS)
     if described := label.decode(label_text):
         command, directory = described.executable, described.directory
     state = _state(status, *numbers[_EXIT_FIELDS], before, hold, removal)
     row = UsageRow._make((owner, group, *numbers, command, outputs, directory, state, gpus))
-    return HistoryEntry(row, row.CompletionDate or changed, limit or run_limit, status == states.REMOVED)
-
-
-def parse(output: Iterable[bytes], mark: str) -> Iterator[HistoryEntry | None]:
-    end, rest = _row_end(mark).encode(), b""
-    for piece in output:
-        *lines, rest = (rest + piece).split(end)
-        for line in lines:
-            yield _entry(line.decode(errors="surrogateescape"), mark)
-    if rest.strip():
-        raise Refused("the export is incomplete: condor_history stopped in the middle of a record")
+    corrections: dict[str, Any] = {}
+    if charged and not group:
+        corrections["AcctGroup"] = ads.accounting_group(charged, charged_user, owner)
+    # The wall time covers all of a job's runs, and the plain CPU times only the last.
+    if all_sys_cpu and all_sys_cpu > (row.RemoteSysCpu or 0):
+        corrections["RemoteSysCpu"] = all_sys_cpu
+    if all_user_cpu and all_user_cpu > (row.RemoteUserCpu or 0):
+        corrections["RemoteUserCpu"] = all_user_cpu
+    schedd = (global_id or "").partition("#")[0]
+    identity = f"{row.ClusterId}.{row.ProcId} {row.QDate} {schedd}"
+    removed = status == states.REMOVED
+    return HistoryEntry(
+        row, row.CompletionDate or changed, limit or run_limit, removed, identity, corrections, nodes or 1
+    )
 
 
 def _caps(tools: CondorTools, schedd: str | None) -> Sequence[int]:
-    """A schedd stops at its cap without a word. The tool reads the files itself unless a schedd is named."""
-    if not schedd and not tools.default_schedd_is_named():
-        return ()
     cap = tools.history_cap(schedd)
     return _USUAL_CAPS if cap is None else [cap]
 
 
-def _checked_path(host: Host, file: str) -> str:
-    path = host.resolve(file)
-    try:
-        start = host.read(path, 0, 4096)
-    except Unreadable as error:
-        raise BadInput(str(error)) from None
-    if start is None:
-        raise BadInput(f"cannot read the history file {path}")
-    if start and (b"\0" in start or b"=" not in start):
-        raise BadInput(f"{path} is not an HTCondor history file; unpack it if it is compressed")
-    return path
+def _from_tool(tools: CondorTools, schedd: str | None, since: int | None, *, is_named: bool) -> Iterator[Values]:
+    """A schedd stops at its cap without a word. The tool reads the files itself unless a schedd is named."""
+    printout, caps, count = Printout(TEXTS, NUMBERS), _caps(tools, schedd) if is_named else (), 0
+    for values in printout.parse(
+        tools.stream_history(schedd, since and since - _LATE_LEAVING_SECONDS, printout.formats())
+    ):
+        count += 1
+        yield values
+    if count in caps:
+        raise Refused(
+            f"the export is incomplete: the schedd sends at most {count} records (HISTORY_HELPER_MAX_HISTORY); "
+            "run it on the schedd's machine without the schedd setting, or use --file"
+        )
 
 
-def entries(tools: CondorTools, host: Host, schedd: str | None, files: Sequence[str]) -> Iterator[HistoryEntry]:
-    mark = os.urandom(4).hex() + "~"
-    sources: list[str | None] = [_checked_path(host, file) for file in files]
-    caps = () if files else _caps(tools, schedd)
-    for path in sources or [None]:
-        count = 0
-        for entry in parse(tools.stream_history(schedd, path, _formats(mark)), mark):
-            count += 1
-            if entry:
-                yield entry
-        if count in caps:
-            raise Refused(
-                f"the export is incomplete: the schedd sends at most {count} records (HISTORY_HELPER_MAX_HISTORY); "
-                "run it on the schedd's machine without the schedd setting, or use --file"
-            )
+def _from_files(
+    tools: CondorTools, host: Host, forms: Iterable[tuple[str, Form]], since: int | None, *, is_live: bool = False
+) -> Iterator[Values]:
+    """A file's damage is raised at the end, so that it costs no other record."""
+    damage: list[Incomplete] = []
+    evaluator = Evaluator(TEXTS, NUMBERS, tools.print_history)
+
+    def blocks() -> Iterator[tuple[str, RecordBlock]]:
+        for path, form in forms:
+            try:
+                with saved_files.opened(host, path) as file:
+                    for block in HistoryFile(file, path, evaluator.needed, since).blocks(form, is_live=is_live):
+                        yield path, block
+            except Incomplete as error:
+                damage.append(error)
+
+    for path, values in evaluator.evaluate(blocks()):
+        if values and not any(values):
+            continue  # a site's banner, or one more empty line
+        if values and values[_CLUSTER] is not None and values[_STATUS] is not None:
+            yield values
+        elif not damage:
+            damage.append(Incomplete(path, "has a record that is damaged, or that runs into the next"))
+    if damage:
+        raise damage[0]
+
+
+def _rotated(host: Host, current: str) -> list[str]:
+    """The newest first."""
+    folder, name = os.path.split(current)
+    names = [other for other in host.names(folder) if re.fullmatch(rf"{re.escape(name)}\.\d{{8}}T\d{{6}}", other)]
+    return [f"{folder}/{other}" for other in sorted(names, reverse=True)]
+
+
+def _live_files(host: Host, current: str) -> Iterator[tuple[str, Form]]:
+    yield current, Form.HISTORY
+    # Listed only now, as the current file may have been rotated just before it was opened.
+    yield from ((path, Form.HISTORY) for path in _rotated(host, current))
+
+
+def _from_schedd(tools: CondorTools, host: Host, schedd: str | None, since: int | None) -> Iterator[Values]:
+    """Reads the files that condor_history would, if they are on this machine."""
+    is_named = bool(schedd) or tools.default_schedd_is_named()
+    current = None if is_named or host.remote else tools.history_file()
+    if current and all(os.access(path, os.R_OK) for path in (current, os.path.dirname(current))):
+        return _from_files(tools, host, _live_files(host, current), since, is_live=True)
+    return _from_tool(tools, schedd, since, is_named=is_named)
+
+
+def entries(
+    tools: CondorTools, host: Host, schedd: str | None, files: Sequence[str], since: int | None
+) -> Iterator[HistoryEntry]:
+    if files:
+        paths = saved_files.paths_of(host, files, "history")
+        forms = [(path, history_files.form_of(saved_files.start_of(host, path), path)) for path in paths]
+        found = _from_files(tools, host, forms, since)
+    else:
+        found = _from_schedd(tools, host, schedd, since)
+    return filter(None, map(entry_of, found))

@@ -185,11 +185,30 @@ class CondorTools:
             return []
         return self._ads("condor_history", answer)
 
-    def stream_history(self, schedd: str | None, file: str | None, formats: dict[str, str]) -> Iterator[bytes]:
-        """Every record of the schedd or of a saved file, with each attribute printed in its format."""
-        source = ["-file", file] if file else self.schedd_options(schedd)
-        columns = [word for name, form in formats.items() for word in ("-format", form, name)]
-        return self._host.stream(self._programs.command("condor_history", *source, *columns))
+    def stream_history(self, schedd: str | None, since: int | None, formats: dict[str, str]) -> Iterator[bytes]:
+        """The records back to that time at least, with each attribute printed in its format."""
+        bound = ["-since", _surely_before(since)] if since else []
+        options = [*self.schedd_options(schedd), *bound, *_format_options(formats)]
+        return self._host.stream(self._programs.command("condor_history", *options))
+
+    def print_history(self, text: str, formats: dict[str, str]) -> bytes:
+        """The same for the records in this text."""
+        folder = self._host.run(Command(["mktemp", "-d"])).checked().stdout.rstrip("\n")
+        try:
+            self._host.write(folder, {"history": os.fsdecode(text.encode(errors="surrogateescape"))})
+            answer = self._run("condor_history", None, "-file", f"{folder}/history", *_format_options(formats))
+        finally:
+            self._host.remove([folder])
+        if answer.code:
+            raise Unreachable(f"the export is incomplete: {answer.complaint}")
+        return answer.output
+
+    def history_file(self) -> str | None:
+        """The file that condor_history reads when no schedd is named. None if a site's own command may know better."""
+        if "condor_history" in self._settings.bin_overrides:
+            return None
+        answer = self._programs.run("condor_config_val", "HISTORY")
+        return None if answer.code else answer.stdout.strip().rpartition("\n")[2]
 
     def tail(self, schedd: str | None, job: str, stream: str, size: int) -> bytes:
         """The end of a running job's stdout or stderr, from its node."""
@@ -329,6 +348,10 @@ class CondorTools:
         """The most records that the schedd sends for one query; None if it will not tell."""
         words = self._run("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
         return int(words[-1]) if words and words[-1].isdecimal() else None
+
+
+def _format_options(formats: dict[str, str]) -> list[str]:
+    return [word for name, form in formats.items() for word in ("-format", form, name)]
 
 
 def _surely_before(epoch: int) -> str:

@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from psij_ext.errors import BadInput, Unreachable, Unreadable
+from psij_ext.errors import BadInput, Error
 from psij_ext.host import Host
+from psij_ext.log import warn
 from psij_ext.model import HistoryEntry, UsageRow
+from psij_ext.schedulers import saved_files
 from psij_ext.schedulers.oar import parse, records
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.tools import OarTools
+from psij_ext.schedulers.saved_files import Incomplete
+from psij_ext.scratch import sorted_on_disk
 
 PAGE_SIZE = 1000
+
+
+def program_of(command: str) -> str | None:
+    """The program that some shell text starts with. Whatever else it has may be a secret, so any doubt gives None."""
+    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    words.whitespace_split, words.commenters = True, ""
+    with suppress(ValueError):  # a quote is left open
+        for word in words:
+            if re.search(r"`|\$[({]|\$$", word) or word.startswith(("<", ">", "-")):
+                return None
+            if word != "exec" and word.strip("();&|") and not re.match(r"\w+\+?=", word):
+                return re.split(r"\s+-|\s+\w+=", word)[0]  # the whole command may be in quotes
+            if word.endswith("="):
+                return None  # an array's items would follow
+    return None
 
 
 def entry(job_id: str, job: Job) -> HistoryEntry:
@@ -38,33 +60,76 @@ def entry(job_id: str, job: Job) -> HistoryEntry:
         State=record.current_state,
         RequestGpus=record.gpus,
     )
-    return HistoryEntry(row, records.ended_at(job), record.duration, job["state"] == "Error")
+    corrections = {} if record.batch or not record.executable else {"Cmd": program_of(record.executable)}
+    removed = job["state"] == "Error"
+    return HistoryEntry(row, records.ended_at(job), record.duration, removed, f"{job_id} {submitted}", corrections)
 
 
-def _saved(host: Host, file: str) -> dict[str, Job]:
-    path = host.resolve(file)
-    try:
-        content = host.read(path)
-    except Unreadable as error:
-        raise BadInput(str(error)) from None
-    if content is None:
-        raise BadInput(f"cannot read the history file {path}")
-    try:
-        if (jobs := parse.jobs(content.decode("utf-8-sig", "replace"))) or content.strip() in (b"", b"{}"):
-            return jobs
-    except Unreachable:
-        pass
-    raise BadInput(f"{path} is not the whole output of `oarstat -f -J`")
+def _ended(jobs: Iterable[tuple[str, Job]]) -> Iterator[HistoryEntry]:
+    return (entry(job_id, job) for job_id, job in jobs if parse.is_over(job) and not parse.is_watcher(job))
+
+
+def _not_a_history(path: str) -> Error:
+    return BadInput(f"{path} is not the output of `oarstat -f -J`, or is incomplete").advised(
+        "Save the jobs with `oarstat -f -J`; the file may be compressed with gzip."
+    )
+
+
+def _saved_jobs(host: Host, path: str) -> Iterator[tuple[str, Job]]:
+    """Of one output of oarstat, or of several in a row."""
+    start = saved_files.start_of(host, path)
+    if start.strip() and not re.search(r'(?m)^\s*\{\s*(\}|"[0-9]+"\s*:\s*\{)', start):
+        raise _not_a_history(path)
+    with saved_files.opened(host, path) as file:
+        reader = saved_files.JsonReader(file, path)
+        reader.pass_over_banner()
+        while reader.next_character():
+            for _ in reader.members("{}"):
+                job_id = reader.value(str)
+                reader.take(":")
+                job = parse.uniform(reader.value(dict))
+                if not (parse.integer(job_id) and isinstance(job.get("state"), str) and "submission_time" in job):
+                    raise _not_a_history(path)
+                yield job_id, job
+
+
+def _saved(host: Host, files: Sequence[str]) -> Iterator[HistoryEntry]:
+    """A file's damage is raised at the end, so that it costs no other job."""
+    damage: list[Incomplete] = []
+
+    def numbered() -> Iterator[tuple[int, HistoryEntry]]:
+        for number, path in enumerate(saved_files.paths_of(host, files)):
+            try:
+                yield from ((number, found) for found in _ended(_checked(_saved_jobs(host, path), path)))
+            except Incomplete as error:
+                damage.append(error)
+
+    for _, found in sorted_on_disk(numbered(), lambda pair: (pair[0], -(pair[1].row.ClusterId or 0))):
+        yield found
+    if damage:
+        raise damage[0]
+
+
+def _checked(jobs: Iterable[tuple[str, Job]], path: str) -> Iterator[tuple[str, Job]]:
+    """Warns of a file that is oarstat's, but cannot be what its reader wanted."""
+    has_ended, is_brief = False, False
+    for job_id, job in jobs:
+        has_ended |= parse.is_over(job)
+        is_brief |= "stop_time" not in job
+        yield job_id, job
+    if not has_ended:
+        warn(f"{path} has no ended job in it")
+    elif is_brief:
+        warn(f"{path} was saved without oarstat's -f, so its jobs have no run times")
+
+
+def _live(tools: OarTools, owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
+    for page in tools.history_pages(owner, since, PAGE_SIZE):
+        jobs = with_missing_fields(tools, page)
+        yield from _ended((job_id, jobs[job_id]) for job_id in sorted(jobs, key=int, reverse=True))
 
 
 def entries(
     tools: OarTools, host: Host, files: Sequence[str], owner: str | None, since: int | None
 ) -> Iterator[HistoryEntry]:
-    if files:
-        pages = (_saved(host, file) for file in files)
-    else:
-        pages = (with_missing_fields(tools, page) for page in tools.history_pages(owner, since, PAGE_SIZE))
-    for page in pages:
-        for job_id in sorted(page, key=int, reverse=True):
-            if parse.is_over(page[job_id]) and not parse.is_watcher(page[job_id]):
-                yield entry(job_id, page[job_id])
+    return _saved(host, files) if files else _live(tools, owner, since)

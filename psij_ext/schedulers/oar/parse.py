@@ -84,10 +84,10 @@ def jobs(text: str) -> dict[str, Job]:
     found = by_id(text, dict)
     if not all(isinstance(job.get("state"), str) for job in found.values()):
         raise _garbled(text)
-    return {job_id: _uniform(job) for job_id, job in found.items()}
+    return {job_id: uniform(job) for job_id, job in found.items()}
 
 
-def _uniform(printed: Job) -> Job:
+def uniform(printed: Job) -> Job:
     job = {_KEYS.get(key, key): value for key, value in printed.items()}
     if job.get("assigned_moldable_job") == 0:
         # Until OAR 3 gives a job its nodes, these times are a prediction, or those of the job that it replaces.

@@ -1,0 +1,177 @@
+"""Gets values from the text of history records, and has HTCondor evaluate only what needs it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import compress, count, repeat
+from typing import Any, Callable, NamedTuple
+
+from psij_ext.errors import Refused
+from psij_ext.schedulers.htcondor.printout import Printout, Values
+from psij_ext.schedulers.htcondor.record_block import Column, RecordBlock
+
+_INTEGER = "-?(?:0|[1-9][0-9]{0,17})"
+#: With more digits, HTCondor would print another number than it read.
+_REAL = r"(?=.{,16}$)-?(?:0|[1-9][0-9]*)\.[0-9]+"
+_ARE_INTEGERS, _ARE_REALS = (re.compile(f"(?m)(?:{pattern}\n)+").fullmatch for pattern in (_INTEGER, _REAL))
+_PLAIN_TEXT = re.compile(r'"[^"\\\0]*"').fullmatch
+#: Stands for any value that only HTCondor may interpret, such as a string with a backslash.
+_EXPRESSION = object()
+_UNPARSABLE = object()
+_WORDS = {"undefined": None, "true": True, "false": False}
+_KEYWORDS = frozenset((*_WORDS, "error", "is", "isnt", "my", "target"))
+#: An expression with one of these can reach an attribute that it does not name.
+_INDIRECT = re.compile(r"(?i)\beval|[\[']|\b(self|root|toplevel|parent)\b").search
+#: What HTCondor's own expressions refer to.
+_OFTEN_REFERRED_TO = ("residentsetsize", "imagesize", "diskusage")
+_MOST_NAMES = 200
+_ORDINAL = "PsijOrdinal"
+#: condor_history passes over a record whose last line has only the stars.
+_BANNER = '*** Offset = 0 ClusterId = 1 ProcId = 0 Owner = "none" CompletionDate = 1'
+_RECORDS_PER_CALL = 4000
+_REMEMBERED_ANSWERS = 30_000
+
+#: An attribute's place among the values, the names that it depends on, and their texts. With no names, a whole record.
+Question = tuple[int, tuple[str, ...], tuple[str, ...]]
+
+
+class _Draft(NamedTuple):
+    """A block's values, but for those that wait for HTCondor's answer."""
+
+    path: str
+    columns: list[list[Any]]
+    damaged: set[int]
+    #: By an attribute's place: the records that have an expression there, and their questions.
+    questions: dict[int, tuple[list[int], list[Question]]]
+
+
+def _plain_number(text: str) -> Any:
+    if _ARE_INTEGERS(f"{text}\n"):
+        return int(text)
+    return float(text) if _ARE_REALS(f"{text}\n") else _WORDS.get(text, _EXPRESSION)
+
+
+def _plain_values(column: Column, *, is_text: bool) -> dict[str, Any]:
+    """For each text in the column."""
+    texts = [*set(column) - {""}]
+    values: Iterable[Any]
+    if is_text:
+        values = [text[1:-1] if _PLAIN_TEXT(text) else _EXPRESSION for text in texts]
+    else:
+        joined = "\n".join([*texts, ""])
+        values = map(int if _ARE_INTEGERS(joined) else float if _ARE_REALS(joined) else _plain_number, texts)
+    return {"": None, **dict(zip(texts, values))}
+
+
+@lru_cache(1024)
+def _references(expression: str) -> frozenset[str] | None:
+    """All the words in it that could name an attribute. None if it could need any."""
+    code = expression if "\\" in expression else re.sub(r'"[^"]*"', "", expression)
+    if _INDIRECT(code):
+        return None
+    return frozenset(re.findall(r"(?a)\b[a-z_]\w*\b(?! *\()", code.lower())) - _KEYWORDS
+
+
+def _lines_of(question: Question) -> str:
+    _, names, texts = question
+    if not names:
+        return f"{texts[0]}\n"
+    return "".join([f"{name} = {text}\n" for name, text in zip(names, texts) if text])
+
+
+class Evaluator:
+    """Reads numbers and simple strings itself, and leaves all else to HTCondor.
+
+    For each expression, HTCondor gets a question: only the lines that it depends on. Most questions come many times,
+    and are asked once. `ask` has condor_history print a history file's text with these formats.
+    """
+
+    def __init__(
+        self, texts: Sequence[str], numbers: Sequence[str], ask: Callable[[str, dict[str, str]], bytes]
+    ) -> None:
+        self._printout = Printout(texts, (*numbers, _ORDINAL))
+        self._ask = ask
+        self._names = [name.lower() for name in (*texts, *numbers)]
+        #: The attributes that are worth reading. It grows as expressions are met that refer to others.
+        self.needed = {*self._names, *_OFTEN_REFERRED_TO}
+        self._answers: dict[Question, Any] = {}
+
+    def evaluate(self, blocks: Iterable[tuple[str, RecordBlock]]) -> Iterator[tuple[str, Values | None]]:
+        """Each block comes with its file's path, which is passed on. None stands for a record that is damaged."""
+        drafts, records = [], 0
+        for path, block in blocks:
+            drafts.append(self._draft(path, block))
+            records += max(len(block), 10)  # a small block takes memory too
+            if records >= _RECORDS_PER_CALL:
+                yield from self._finished(drafts)
+                drafts, records = [], 0
+        yield from self._finished(drafts)
+
+    def _draft(self, path: str, block: RecordBlock) -> _Draft:
+        columns, questions = [], {}
+        for place, name in enumerate(self._names):
+            column = block.column(name)
+            values = _plain_values(column, is_text=place < len(self._printout.texts))
+            columns.append([*map(values.__getitem__, column)] if len(values) > 1 else [None] * len(column))
+            if _EXPRESSION in values.values():
+                expressions = {text for text, value in values.items() if value is _EXPRESSION}
+                rows = [*compress(count(), map(expressions.__contains__, column))]
+                questions[place] = rows, self._questions(block, place, rows)
+        return _Draft(path, columns, block.damaged(), questions)
+
+    def _questions(self, block: RecordBlock, place: int, rows: list[int]) -> list[Question]:
+        texts_of: dict[str, Column] = {}
+        unread = {self._names[place]}
+        while unread:
+            name = unread.pop()
+            texts_of[name] = [*map(block.column(name).__getitem__, rows)]
+            for text in set(texts_of[name]):
+                references = _references(text) if text and not text.isdecimal() else frozenset()
+                if references is None or len(texts_of) > _MOST_NAMES:
+                    return [(place, (), (block.records[row],)) for row in rows]
+                unread.update(references.difference(texts_of))
+        if len(self.needed) < _MOST_NAMES:
+            self.needed.update(texts_of)
+        names = tuple(sorted(texts_of))
+        return [*zip(repeat(place), repeat(names), zip(*map(texts_of.__getitem__, names)))]
+
+    def _finished(self, drafts: list[_Draft]) -> Iterator[tuple[str, Values | None]]:
+        self._learn(drafts)
+        for path, columns, damaged, questions in drafts:
+            for place, (rows, asked) in questions.items():
+                for row, answer in zip(rows, map(self._answers.get, asked, repeat(_UNPARSABLE))):
+                    columns[place][row] = answer
+                    if answer is _UNPARSABLE:
+                        damaged.add(row)
+            for row, values in enumerate(zip(*columns)):
+                yield path, None if row in damaged else values
+        if len(self._answers) > _REMEMBERED_ANSWERS or not all(names for _, names, _ in self._answers):
+            self._answers.clear()
+
+    def _learn(self, drafts: list[_Draft]) -> None:
+        """One ad has all the new questions of a record."""
+        ads: dict[tuple[int, int], list[Question]] = {}
+        new: set[Question] = set()
+        for number, draft in enumerate(drafts):
+            for rows, asked in draft.questions.values():
+                for question, row in dict(zip(asked, rows)).items():
+                    if question not in self._answers and question not in new:
+                        new.add(question)
+                        ads.setdefault((number, row), []).append(question)
+        self._ask_about([*ads.values()])
+        # HTCondor skips an ad that it cannot parse, with its good questions too, which other records may share.
+        self._ask_about([[question] for question in new if question not in self._answers])
+
+    def _ask_about(self, ads: list[list[Question]]) -> None:
+        if not ads:
+            return
+        ads = [[], *ads]  # it is printed last, and shows that the answer is whole
+        texts = ["".join(dict.fromkeys(map(_lines_of, ad))) for ad in ads]
+        history = "".join(f"{text}{_ORDINAL} = {ordinal}\n{_BANNER}\n" for ordinal, text in enumerate(texts))
+        ordinal = None
+        for *values, ordinal in self._printout.parse([self._ask(history, self._printout.formats())]):
+            self._answers.update((question, values[question[0]]) for question in ads[ordinal])
+        if ordinal != 0:
+            raise Refused("the export is incomplete: condor_history did not evaluate all the records' expressions")

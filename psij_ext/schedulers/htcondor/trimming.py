@@ -1,0 +1,72 @@
+"""Picks some attributes out of a large history file. grep and awk are faster at that, and take another core."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from tempfile import TemporaryFile
+from typing import IO
+
+from psij_ext.host import Command
+from psij_ext.host.local import LocalHost
+from psij_ext.schedulers.htcondor.record_block import IDS, Table
+
+#: For less, starting the programs takes longer than it saves.
+_WORTH_TRIMMING = 1 << 18
+_STRETCHES_AHEAD = 2
+#: For each record it prints a line for each name, empty if that is unset, and then 1 if it holds two jobs.
+_AWK = r"""
+BEGIN { count = split(names, name_at); split(ids, id_at); for (i in id_at) is_id[id_at[i]] = 1 }
+$0 ~ end {
+    for (i = 1; i <= count; i++) print text[name_at[i]]
+    print has_two_jobs; has_two_jobs = ""; split("", text); next
+}
+(sign = index($0, "=")) {
+    spelling = substr($0, 1, sign - 1); value = substr($0, sign + 1 + (substr($0, sign + 1, 1) == " "))
+    if (!(spelling in name_of)) { name = tolower(spelling); gsub(/[ \t]/, "", name); name_of[spelling] = name }
+    name = name_of[spelling]
+    if (name in is_id && name in text && text[name] != value) has_two_jobs = 1
+    text[name] = value
+}"""
+_PIPELINE = """set -o pipefail
+dd if="$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64K |
+    grep -aiE -e "$4" -e "^[[:blank:]]*(${5// /|})[[:blank:]]*=" |
+    awk -v end="$4" -v names="$5" -v ids="$6" "$7" >"$8"
+"""
+
+
+def _path_of(file: IO[bytes]) -> str:
+    """Not its own: a temporary file has none, and the schedd may rotate its history."""
+    return f"/proc/{os.getpid()}/fd/{file.fileno()}"
+
+
+def _table(file: IO[bytes], stretch: range, record_end: str, names: Sequence[str]) -> Table | None:
+    arguments = [str(stretch.start), str(len(stretch)), record_end, " ".join(names), " ".join(IDS), _AWK]
+    # A pipe would hold awk up, as this thread gets few turns to empty it.
+    with TemporaryFile() as output:
+        argv = ["bash", "--norc", "-c", _PIPELINE, "bash", _path_of(file), *arguments, _path_of(output)]
+        if LocalHost().run(Command(argv, environment={"LC_ALL": "C"})).code:
+            return None
+        text = output.read().decode(errors="surrogateescape")
+    lines = (text.replace("\r\n", "\n") if "\r" in text else text).split("\n")[:-1]
+    *columns, two_jobs = (lines[place :: len(names) + 1] for place in range(len(names) + 1))
+    return Table(dict(zip(names, columns)), [*map(bool, two_jobs)])
+
+
+def tables(
+    file: IO[bytes], stretches: Iterable[range], record_end: str, names: set[str]
+) -> Iterator[tuple[range, Table | None]]:
+    """None for a stretch that is better read whole. The caller may add to `names` as it goes."""
+    if os.fstat(file.fileno()).st_size < _WORTH_TRIMMING:
+        yield from ((stretch, None) for stretch in stretches)
+        return
+    under_way: deque[tuple[range, Future[Table | None]]] = deque()
+    with ThreadPoolExecutor(_STRETCHES_AHEAD) as threads:
+        for stretch in stretches:
+            under_way.append((stretch, threads.submit(_table, file, stretch, record_end, [*names])))
+            if len(under_way) > _STRETCHES_AHEAD:
+                oldest, table = under_way.popleft()
+                yield oldest, table.result()
+        yield from ((stretch, table.result()) for stretch, table in under_way)
