@@ -29,7 +29,8 @@ def usage(bed, bare, _):
 
     def peak(*flags):
         command = [sys.executable, "-c", WITH_PEAK, "usage", *export[2:], *flags]
-        return peak_megabytes(subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True).stderr)
+        done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=True)
+        return f"{peak_megabytes(done.stderr):.0f} MB"
 
     write_history("history", range(1, RECORDS + 1))
     yield ratio("`usage.py`, copies of one job, against `condor_history -af`", *medians(export, baseline), 0.5)
@@ -38,5 +39,8 @@ def usage(bed, bare, _):
     yield ratio("`usage.py`, a year of varied jobs, against `condor_history -af`", whole, bare_seconds, 0.5)
     yield ratio("`--since` for its last day, against the whole export", last_day, whole, 0.1)
     write_busy_year("history", 10 * RECORDS, int(time.time()))
-    yield f"peak memory on {10 * RECORDS:,} records | {peak():.0f} MB; with `--publish` {peak('--publish'):.0f} MB | | | 100 MB"
+    yield f"peak memory on {10 * RECORDS:,} records | {peak()}; with `--publish` {peak('--publish')} | | | 100 MB"
     os.remove("history")
+
+
+ALL = {usage.__name__: usage}

@@ -122,8 +122,6 @@ def following(bed, bare, _):
         )
 
 
-
-
 def other_libraries(bed, bare, _):
     for name, (count, work) in peers.FOR[bed.name].items():
         theirs = timed(work, bed.folder, count)

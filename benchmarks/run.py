@@ -14,6 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import campaigns
+import history
 import rows
 import scale
 import transfers
@@ -24,7 +25,7 @@ from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
 from support.oar_clusters import OarCluster
 
-ROWS = {**rows.ALL, **scale.ALL, **waiting.ALL, **campaigns.ALL, **transfers.ALL}
+ROWS = {**rows.ALL, **history.ALL, **scale.ALL, **waiting.ALL, **campaigns.ALL, **transfers.ALL}
 
 
 def measure(bare, sshd, scratch, wanted):

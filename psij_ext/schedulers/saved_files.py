@@ -51,7 +51,9 @@ def _read(host: Host, path: str, offset: int) -> bytes:
     except Unreadable as error:
         raise BadInput(str(error)) from None
     if piece is None:
-        raise BadInput(f"cannot read the history file {path}: there is no such file")
+        raise BadInput(
+            f"cannot read the history file {path}: there is no such file, or it is a pipe or an empty folder"
+        )
     return piece
 
 
@@ -120,15 +122,17 @@ def opened(host: Host, path: str) -> Iterator[IO[bytes]]:
 class JsonReader:
     """Reads the members of arrays and objects one at a time, as the `json` module can only read a whole document."""
 
-    def __init__(self, file: IO[bytes], path: str) -> None:
+    def __init__(self, file: IO[bytes], path: str, noise: str = "") -> None:
+        """`noise` is a message that the scheduler's tool may have printed among its data."""
+        self._noise = noise
         self._file = io.TextIOWrapper(file, "utf-8", "surrogateescape")
         self._path = path
         self._decode = json.JSONDecoder(strict=False).raw_decode
         self._text, self._position = "", 0
 
     def _read_more(self) -> bool:
-        more = self._file.read(_PIECE)
-        self._text, self._position = self._text[self._position :] + more, 0
+        more = self._file.read(_PIECE) + self._file.readline(_PIECE)
+        self._text, self._position = (self._text[self._position :] + more).replace(self._noise, ""), 0
         return bool(more)
 
     def _garbled(self) -> Incomplete:

@@ -9,16 +9,21 @@ from typing import Callable, NamedTuple
 
 from psij_ext.errors import BadInput
 from psij_ext.inputs import values
-from psij_ext.model import State
+from psij_ext.model import State, iso_time
 from psij_ext.text import unknown
 from psij_ext.usage.export import Usage
 from psij_ext.usage.formats import Row
 
+
+def _month(usage: Usage) -> str | None:
+    """In the local zone, as --since and --until are."""
+    return iso_time(usage.ended_at) and time.strftime("%Y-%m", time.localtime(usage.ended_at))
+
+
 _KEYS: dict[str, Callable[[Usage], str | None]] = {
     "owner": lambda usage: usage.row.Owner,
     "group": lambda usage: usage.row.AcctGroup,
-    # In the local zone, as --since and --until are.
-    "month": lambda usage: time.strftime("%Y-%m", time.localtime(usage.ended_at)) if usage.ended_at else None,
+    "month": _month,
 }
 
 

@@ -53,3 +53,15 @@ def test_rows_of_live_jobs(bed, monkeypatch):
     assert first.Owner in {row[0] for row in table} and me not in run.stdout.lower()
     monkeypatch.setenv("ANON_SALT", "another")
     assert ours()[0].Owner != first.Owner
+
+
+def test_another_tools_job_shows_no_arguments_and_its_group(bed):
+    options = {"htcondor": '+AccountingGroup = "physics.some.one"', "oar": "--project physics.some"}[bed.name]
+    (record,) = bed.wait(bed.cluster.submit_natively(bed.folder, "true", extra=options))
+    assert record["account"] in ("physics.some", "usual")  # a strict site names the group itself
+
+    def rows():
+        return [row for row in bed.executor().usage(since=bed.began) if str(bed.folder) in (row.Iwd or "")]
+
+    (row,) = eventually(rows)
+    assert row.Cmd in ("bash", "/bin/bash") and row.AcctGroup.count(".") == record["account"].count(".")

@@ -113,9 +113,13 @@ def test_bad_files_and_broken_exports(bed):
         export.stdout.readline()
         export.stdout.close()
         assert (export.stderr.read(), export.wait()) == ("", 0)
+    for ending in ("| head -n 1; exit 1", "| head -n 1", "| head -c 100"):
+        bed.replace_tool("condor_history", f'real "$@" {ending}')
+        assert "incomplete" in bed.cli("usage", "--file", "history", code=None).error["message"]
+    bed.configure(environment={**bed.cluster.environment, "_CONDOR_HISTORY": str(bed.folder / "history")})
     for ending in ("| head -n 50; exit 1", "| head -c 5001"):
         bed.replace_tool("condor_history", f'real "$@" {ending}')
-        run = bed.cli("usage", "--file", "history", code=None)
+        run = bed.cli("usage", code=None)
         assert run.code and "incomplete" in run.stderr and "error" not in run.stdout
 
 
@@ -129,6 +133,12 @@ def test_rotated_files_and_a_capped_schedd(own_pool):
     run = bed.cli("usage", "--format", "jsonl", code=1)
     assert run.lines == local[:10_000]
     assert "incomplete" in run.stderr and "10000" in run.stderr
+    with open(bed.cluster.folder / "spool/history", "a") as history:
+        history.write(history_text(20_000, CompletionDate=1_900_000_000, EnteredCurrentStatus=1_900_000_000))
+        history.write(history_text(20_001)[:500])  # as in the middle of a write
+    for schedd in (bed.cli("queues").column("name")[0], ""):
+        bed.configure(schedd=schedd)
+        assert [row["ClusterId"] for row in rows(bed, "--since", "2030-01-01")] == [20_000]
 
 
 @pytest.mark.parametrize("size", [20_000, pytest.param(300_000, marks=[pytest.mark.full, pytest.mark.alone])])

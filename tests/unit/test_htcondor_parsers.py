@@ -103,7 +103,8 @@ def test_damaged_ads_give_an_error_or_no_false_end(content):
 
 
 VALUES = "5 1 0 9 9 9 1 2 2 3 3 3 false undefined undefined 1.0 0.0 0.0 0 4 2 undefined 9 undefined 60 undefined 1 0 0"
-ROWS = ("MARK".join(["", "Owner=a", "Cmd=b", "Iwd=c", *VALUES.split()]) + "KRAM\n").encode() * 3
+FIELDS = ["Owner=a", "Cmd=b", "Iwd=c", *map("=".join, zip(history.NUMBERS, VALUES.split()))]
+ROWS = ("MARK".join(["", *FIELDS]) + "KRAM\n").encode() * 3
 
 
 @given(damaged(ROWS))
@@ -117,3 +118,19 @@ def test_damaged_history_rows_give_an_error_or_no_false_end(content):
     except Error:
         return
     assert all(entry.row.State != "COMPLETED" for entry in entries if entry)
+
+
+@pytest.mark.parametrize(
+    ("given", "group"),
+    [
+        ({"AccountingGroup": "group_cms.alice"}, "group_cms"),
+        ({"AccountingGroup": "group_cms"}, "group_cms"),
+        ({"AccountingGroup": "group_cms.prod.jane.doe", "Owner": "jane.doe"}, "group_cms.prod"),
+        ({"AccountingGroup": "group_cms.robot.1@uni.example", "AcctGroupUser": "robot.1"}, "group_cms"),
+        ({"AccountingGroup": "group_cms.robot"}, "group_cms"),
+        ({"AccountingGroup": "robot", "AcctGroupUser": "robot"}, None),
+        ({"AccountingGroup": "group_cms.alice", "AcctGroup": "named"}, "named"),
+    ],
+)
+def test_the_group_however_it_was_given(given, group):
+    assert ads.record("1.0", None, {"JobStatus": 1, "Owner": "alice", **given}, 0).account == group

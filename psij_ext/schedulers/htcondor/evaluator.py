@@ -98,8 +98,8 @@ class Evaluator:
         self.needed = {*self._names, *_OFTEN_REFERRED_TO}
         self._answers: dict[Question, Any] = {}
 
-    def evaluate(self, blocks: Iterable[tuple[str, RecordBlock]]) -> Iterator[tuple[str, Values | None]]:
-        """Each block comes with its file's path, which is passed on. None stands for a record that is damaged."""
+    def evaluate(self, blocks: Iterable[tuple[str, RecordBlock]]) -> Iterator[tuple[str, Values, bool]]:
+        """Each block comes with its file's path, which is passed on. The flag says that a record is damaged."""
         drafts, records = [], 0
         for path, block in blocks:
             drafts.append(self._draft(path, block))
@@ -137,16 +137,16 @@ class Evaluator:
         names = tuple(sorted(texts_of))
         return [*zip(repeat(place), repeat(names), zip(*map(texts_of.__getitem__, names)))]
 
-    def _finished(self, drafts: list[_Draft]) -> Iterator[tuple[str, Values | None]]:
+    def _finished(self, drafts: list[_Draft]) -> Iterator[tuple[str, Values, bool]]:
         self._learn(drafts)
         for path, columns, damaged, questions in drafts:
             for place, (rows, asked) in questions.items():
                 for row, answer in zip(rows, map(self._answers.get, asked, repeat(_UNPARSABLE))):
-                    columns[place][row] = answer
                     if answer is _UNPARSABLE:
                         damaged.add(row)
+                    columns[place][row] = None if answer is _UNPARSABLE else answer
             for row, values in enumerate(zip(*columns)):
-                yield path, None if row in damaged else values
+                yield path, values, row in damaged
         if len(self._answers) > _REMEMBERED_ANSWERS or not all(names for _, names, _ in self._answers):
             self._answers.clear()
 

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from psij_ext.errors import Refused
+from psij_ext.errors import Error, Refused
 from psij_ext.host import Host
+from psij_ext.log import warn
 from psij_ext.model import HistoryEntry, UsageRow
 from psij_ext.schedulers import saved_files
 from psij_ext.schedulers.htcondor import ads, history_files, states
@@ -19,6 +20,7 @@ from psij_ext.schedulers.htcondor.printout import Printout, Values
 from psij_ext.schedulers.htcondor.record_block import RecordBlock
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.saved_files import Incomplete
+from psij_ext.text import some_of
 from psij_ext.workdir import label
 
 TEXTS = (
@@ -33,7 +35,7 @@ NUMBERS = (
 )
 _ENDING = ("JobStatus", "ExitCode", "ExitBySignal", "ExitSignal", "LastJobStatus", "LastHoldReasonCode", "RemoveReason")
 _EXIT_FIELDS = slice(_COLUMNS.index("ExitCode"), _COLUMNS.index("ExitSignal") + 1)
-_CLUSTER, _STATUS = map((*TEXTS, *NUMBERS).index, ("ClusterId", "JobStatus"))
+_CLUSTER, _PROC, _STATUS = map((*TEXTS, *NUMBERS).index, ("ClusterId", "ProcId", "JobStatus"))
 #: The defaults of HISTORY_HELPER_MAX_HISTORY, old and new, for a schedd that will not tell its own.
 _USUAL_CAPS = (10_000, 50_000)
 #: A removed job leaves the queue only once its node has answered or been given up.
@@ -64,7 +66,7 @@ def entry_of(values: Values) -> HistoryEntry | None:
     if all_user_cpu and all_user_cpu > (row.RemoteUserCpu or 0):
         corrections["RemoteUserCpu"] = all_user_cpu
     schedd = (global_id or "").partition("#")[0]
-    identity = f"{row.ClusterId}.{row.ProcId} {row.QDate} {schedd}"
+    identity = f"{row.ClusterId}.{row.ProcId} {row.QDate} {schedd}" if row.ProcId is not None else repr(row)
     removed = status == states.REMOVED
     return HistoryEntry(
         row, row.CompletionDate or changed, limit or run_limit, removed, identity, corrections, nodes or 1
@@ -84,6 +86,8 @@ def _from_tool(tools: CondorTools, schedd: str | None, since: int | None, *, is_
     ):
         count += 1
         yield values
+    if printout.skipped:
+        warn(f"condor_history left out {printout.skipped} damaged records")
     if count in caps:
         raise Refused(
             f"the export is incomplete: the schedd sends at most {count} records (HISTORY_HELPER_MAX_HISTORY); "
@@ -95,7 +99,7 @@ def _from_files(
     tools: CondorTools, host: Host, forms: Iterable[tuple[str, Form]], since: int | None, *, is_live: bool = False
 ) -> Iterator[Values]:
     """A file's damage is raised at the end, so that it costs no other record."""
-    damage: list[Incomplete] = []
+    damage: list[Error] = []
     evaluator = Evaluator(TEXTS, NUMBERS, tools.print_history)
 
     def blocks() -> Iterator[tuple[str, RecordBlock]]:
@@ -107,13 +111,18 @@ def _from_files(
             except Incomplete as error:
                 damage.append(error)
 
-    for path, values in evaluator.evaluate(blocks()):
-        if values and not any(values):
-            continue  # a site's banner, or one more empty line
-        if values and values[_CLUSTER] is not None and values[_STATUS] is not None:
+    damaged_near: dict[str, list[str]] = {}
+    for path, values, is_damaged in evaluator.evaluate(blocks()):
+        if not is_damaged and values[_CLUSTER] is not None and values[_STATUS] is not None:
             yield values
-        elif not damage:
-            damage.append(Incomplete(path, "has a record that is damaged, or that runs into the next"))
+        elif any(values):  # or it is a site's banner, or one more empty line
+            damaged_near.setdefault(path, []).append(f"{values[_CLUSTER] or '?'}.{values[_PROC] or 0}")
+    for path, jobs in damaged_near.items():
+        what = f"has records that are damaged or run into the next, at the jobs {some_of(jobs)}"
+        if is_live:
+            warn(f"{path} {what}; they are left out")  # nobody can mend that file, and it must not stop every export
+        else:
+            damage.append(Incomplete(path, what).advised("Take those records out of the file to go on."))
     if damage:
         raise damage[0]
 

@@ -17,6 +17,7 @@ from typing import IO, Callable
 from psij_ext.errors import BadInput
 from psij_ext.log import warn
 from psij_ext.schedulers.htcondor import trimming
+from psij_ext.schedulers.htcondor.printout import SKIPPED_RECORD
 from psij_ext.schedulers.htcondor.record_block import RecordBlock
 from psij_ext.schedulers.saved_files import Incomplete, JsonReader
 
@@ -31,6 +32,7 @@ _END_TIMES = re.compile(rb"\n[ \t]*(?:CompletionDate|EnteredCurrentStatus)[ \t]*
 _ENDED_JOB = re.compile(r'(?im)(?:^[ \t]*JobStatus[ \t]*=|"JobStatus"\s*:)\s*[34]\b').search
 _WHOLE_BANNER = re.compile(r"\n\*\*\*(.*\n|.* CompletionDate = -?[0-9]+)\s*\Z").search
 _NAME = re.compile(r"\n[ \t]*(\w+)[ \t]*=")
+_IN_EVERY_RECORD = ("Cmd", "EnteredCurrentStatus", "Iwd", "ProcId", "QDate", "RemoteWallClockTime", "User")
 _JSON_RECORDS_PER_BLOCK = 500
 # The lines that end records, as patterns that Python, grep and awk all read alike.
 _BANNER = "^[*][*][*].*$"
@@ -47,14 +49,20 @@ def form_of(start: str, path: str) -> Form:
     """Goes by the start of a file, and refuses one that is no history."""
     if re.fullmatch(r"\s*(\[\s*\]\s*)?", start):
         warn(f"{path} has no jobs in it")
-    elif "\0" in start or not _ENDED_JOB(start):
+    elif "\0" in start or re.search("\r[^\n]", start[:1000]):
+        raise BadInput(f"{path} is not an HTCondor history: it is binary, or its lines end in CR alone").advised(
+            "Unpack it, unless it is in gzip's format, or convert it to plain text."
+        )
+    elif not _ENDED_JOB(start):
         raise BadInput(f"{path} is not an HTCondor history, or is incomplete: it begins with no ended job").advised(
             "Give history files, or the output of condor_history -long or -json; they may be compressed with gzip."
         )
+    if SKIPPED_RECORD in start:
+        warn(f"condor_history left damaged records out of {path}")
     if re.search(r"(?m)^[ \t]*[{\[]\s*[\"{\]]", start):
         return Form.JSON
     # A site's banner may have stars too, but no attribute before them.
-    return Form.HISTORY if re.search(r"(?m)^[ \t]*\w+[ \t]*=.*\n\s*\*\*\*(?!\*)", start) else Form.LONG
+    return Form.HISTORY if re.search(r"(?m)^[ \t]*\w+[ \t]*=.*\n(\s*\n)?\*\*\*(?!\*)", start) else Form.LONG
 
 
 def _text(lines: bytes) -> str:
@@ -77,7 +85,7 @@ class HistoryFile:
     def blocks(self, form: Form, *, is_live: bool = False) -> Iterator[RecordBlock]:
         """The newest record first. A live file may be in the middle of a write."""
         if form is Form.JSON:
-            yield from _json_blocks(JsonReader(self._file, self._path))
+            yield from _json_blocks(JsonReader(self._file, self._path, SKIPPED_RECORD))
         elif form is Form.LONG:
             yield from self._blocks(_EMPTY_LINE, backwards=False)
             yield from self._last_long_record()
@@ -143,13 +151,14 @@ class HistoryFile:
 
 
 def _is_whole(record: str, before: str | None) -> bool:
-    """For one with no end mark. HTCondor sorts the attributes, so a cut takes those late in the alphabet."""
+    """For one with no end mark. Where HTCondor sorts the attributes, a cut takes `User`, which is about the last."""
     names = _NAME.findall(record)
-    if not names or not re.search(r'(\n\s*|= *".*")\Z', record):
+    is_from_schedd = "CondorVersion" in names or "GlobalJobId" in names
+    expected = {"ClusterId", "JobStatus", "Owner", *(_IN_EVERY_RECORD if is_from_schedd else ())}
+    if not expected.issubset(names) or not re.search(r'(\n\s*|= *(".*"|true|false))\Z', record):
         return False
-    if before:
-        return bool(names[-1] == _NAME.findall(before)[-1])
-    return "User" in names or not {"CondorVersion", "GlobalJobId"} & set(names)
+    is_sorted = names in (sorted(names), sorted(names, key=str.lower))
+    return not before or (is_sorted and is_from_schedd) or names[-1] == _NAME.findall(before)[-1]
 
 
 def _json_blocks(reader: JsonReader) -> Iterator[RecordBlock]:

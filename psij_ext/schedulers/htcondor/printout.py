@@ -12,13 +12,15 @@ from psij_ext.errors import Refused
 
 #: Of the texts and then of the numbers, in order.
 Values = Sequence[Any]
+#: condor_history prints this among its data.
+SKIPPED_RECORD = "\t*** Warning: Bad history file; skipping malformed ad(s)"
 _WORDS = {"undefined": None, "error": None, "true": True, "false": False}
 
 
 @lru_cache(1024)  # most values repeat
-def _number(word: str) -> Any:
-    if word in _WORDS:
-        return _WORDS[word]
+def _number(word: str | None) -> Any:
+    if word is None or word in _WORDS:
+        return word and _WORDS[word]
     try:
         return int(word)
     except ValueError:
@@ -31,16 +33,18 @@ def _number(word: str) -> Any:
 class Printout:
     def __init__(self, texts: Sequence[str], numbers: Sequence[str], mark: str | None = None) -> None:
         self.texts, self.numbers = texts, numbers
+        self._names = {*texts, *numbers}
+        #: How many records the tool said that it could not parse.
+        self.skipped = 0
         # No quoting of condor_history's is sound for all that users can set, so a random mark starts each field.
         self._mark = mark or os.urandom(4).hex() + "~"
         self._end = f"{self._mark[::-1]}\n"
 
     def formats(self) -> dict[str, str]:
-        """`%s` prints nothing at all for what is undefined, so texts go with their names."""
+        """Each value goes with its name, as nothing at all is printed for an unset text or a circular expression."""
         formats = {name: f"{self._mark}{name}=%s" for name in self.texts}
-        formats.update(dict.fromkeys(self.numbers, f"{self._mark}%v"))
-        formats[self.numbers[-1]] += self._end
-        return formats
+        formats.update({name: f"{self._mark}{name}=%v" for name in self.numbers})
+        return {**formats, "true": self._end}
 
     def parse(self, output: Iterable[bytes]) -> Iterator[Values]:
         end, rest = self._end.encode(), b""
@@ -48,12 +52,14 @@ class Printout:
             *rows, rest = (rest + piece).split(end)
             for row in rows:
                 yield self._values(row.decode(errors="surrogateescape"))
+        self.skipped += rest.count(SKIPPED_RECORD.encode())
         if self._mark.encode() in rest or (rest and not rest.endswith(b"\n")):
             raise Refused("the export is incomplete: condor_history stopped in the middle of a record")
 
     def _values(self, row: str) -> Values:
-        _banner, *fields = row.split(self._mark)
-        texts = dict(field.partition("=")[::2] for field in fields[: -len(self.numbers)])
-        if len(fields) != len(self.numbers) + len(texts) or not texts.keys() <= set(self.texts):
+        banner, *fields = row.split(self._mark)
+        self.skipped += banner.count(SKIPPED_RECORD)
+        found = dict(field.partition("=")[::2] for field in fields)
+        if not 0 < len(found) == len(fields) or not found.keys() <= self._names:
             raise Refused("the export is incomplete: the history holds a record that cannot be read")
-        return [*map(texts.get, self.texts), *map(_number, fields[len(texts) :])]
+        return [*map(found.get, self.texts), *map(_number, map(found.get, self.numbers))]

@@ -30,8 +30,8 @@ def program_of(command: str) -> str | None:
         for word in words:
             if re.search(r"`|\$[({]|\$$", word) or word.startswith(("<", ">", "-")):
                 return None
-            if word != "exec" and word.strip("();&|") and not re.match(r"\w+\+?=", word):
-                return re.split(r"\s+-|\s+\w+=", word)[0]  # the whole command may be in quotes
+            if word != "exec" and word.strip("();&|") and not re.match(r"[^/\s]*=", word):
+                return re.split(r"\s+-|\s+\S+=", word)[0]  # the whole command may be in quotes
             if word.endswith("="):
                 return None  # an array's items would follow
     return None
@@ -65,8 +65,8 @@ def entry(job_id: str, job: Job) -> HistoryEntry:
     return HistoryEntry(row, records.ended_at(job), record.duration, removed, f"{job_id} {submitted}", corrections)
 
 
-def _ended(jobs: Iterable[tuple[str, Job]]) -> Iterator[HistoryEntry]:
-    return (entry(job_id, job) for job_id, job in jobs if parse.is_over(job) and not parse.is_watcher(job))
+def _is_exported(id_and_job: tuple[str, Job]) -> bool:
+    return parse.is_over(id_and_job[1]) and not parse.is_watcher(id_and_job[1])
 
 
 def _not_a_history(path: str) -> Error:
@@ -97,14 +97,17 @@ def _saved(host: Host, files: Sequence[str]) -> Iterator[HistoryEntry]:
     """A file's damage is raised at the end, so that it costs no other job."""
     damage: list[Incomplete] = []
 
-    def numbered() -> Iterator[tuple[int, HistoryEntry]]:
-        for number, path in enumerate(saved_files.paths_of(host, files)):
+    def ranked() -> Iterator[tuple[int, HistoryEntry]]:
+        """A job's brief record comes after all the files, so that a full one is met first."""
+        paths = saved_files.paths_of(host, files)
+        for number, path in enumerate(paths):
             try:
-                yield from ((number, found) for found in _ended(_checked(_saved_jobs(host, path), path)))
+                for job_id, job in filter(_is_exported, _checked(_saved_jobs(host, path), path)):
+                    yield number if "stop_time" in job else len(paths), entry(job_id, job)
             except Incomplete as error:
                 damage.append(error)
 
-    for _, found in sorted_on_disk(numbered(), lambda pair: (pair[0], -(pair[1].row.ClusterId or 0))):
+    for _, found in sorted_on_disk(ranked(), lambda pair: (pair[0], -(pair[1].row.ClusterId or 0))):
         yield found
     if damage:
         raise damage[0]
@@ -125,8 +128,8 @@ def _checked(jobs: Iterable[tuple[str, Job]], path: str) -> Iterator[tuple[str, 
 
 def _live(tools: OarTools, owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
     for page in tools.history_pages(owner, since, PAGE_SIZE):
-        jobs = with_missing_fields(tools, page)
-        yield from _ended((job_id, jobs[job_id]) for job_id in sorted(jobs, key=int, reverse=True))
+        newest_first = sorted(with_missing_fields(tools, page).items(), key=lambda pair: -int(pair[0]))
+        yield from (entry(job_id, job) for job_id, job in filter(_is_exported, newest_first))
 
 
 def entries(
