@@ -26,7 +26,7 @@ def without_repeats(items: Iterable[T], key: Callable[[T], str]) -> Iterator[T]:
     buckets: dict[int, array[int]] = defaultdict(partial(array, "q"))
     for item in items:
         digest = hash(key(item))
-        if digest not in (bucket := buckets[digest & 0xFFFF]):
+        if digest not in (bucket := buckets[digest & 0x3FFF]):
             bucket.append(digest)
             yield item
 

@@ -20,6 +20,7 @@ from psij_ext.usage.owner_names import forms_of
 
 PATH_MODES = ("owner", "hash", "drop")
 _REMEMBERED = 4096
+_NUMBERS, _PATHS = map(UsageRow._fields.index, ("JobUniverse", "Cmd"))
 
 
 def given_salt() -> bytes | None:
@@ -55,7 +56,7 @@ class Pseudonyms(ABC):
         # Bounded, so that memory does not grow with the history.
         self.piece = lru_cache(_REMEMBERED)(lambda text: self.digest(text.encode(errors="surrogateescape")))
         self.name = lru_cache(_REMEMBERED)(lambda text: ".".join(map(self.piece, text.split("."))))
-        self._path = lru_cache(_REMEMBERED)(self._hidden_path)
+        self._hidden_path = lru_cache(_REMEMBERED)(self._path)
 
     @abstractmethod
     def digest(self, piece: bytes) -> str: ...
@@ -63,7 +64,7 @@ class Pseudonyms(ABC):
     @abstractmethod
     def without_owner(self, path: str, owner: str) -> str: ...
 
-    def _hidden_path(self, path: str | None, owner: str | None) -> str | None:
+    def _path(self, path: str | None, owner: str | None) -> str | None:
         if self._paths == "drop":
             return None
         if path and self._paths == "hash":
@@ -71,9 +72,10 @@ class Pseudonyms(ABC):
         return self.without_owner(path, owner) if path and owner else path
 
     def apply(self, row: UsageRow) -> UsageRow:
-        owner, group, *numbers, command, outputs, directory, state, gpus = row
-        paths = self._path(command, owner), self._path(outputs, owner), self._path(directory, owner)
-        return UsageRow._make((owner and self.name(owner), group and self.name(group), *numbers, *paths, state, gpus))
+        owner, group, hidden = row.Owner, row.AcctGroup, self._hidden_path
+        names = owner and self.name(owner), group and self.name(group)
+        paths = hidden(row.Cmd, owner), hidden(row.TransferOutput, owner), hidden(row.Iwd, owner)
+        return UsageRow._make((*names, *row[_NUMBERS:_PATHS], *paths, row.State, row.RequestGpus))
 
 
 class Keyed(Pseudonyms):

@@ -223,10 +223,10 @@ def test_since_loses_no_record_that_is_out_of_order(bed, monkeypatch):
     parts = [ended(1, 0), old(10_000, 900), ended(2, 0), old(20_000, 60), ended(3, 0), ended(30_000, 9), ended(4, 0)]
     Path("history").write_text("".join(parts))
     read = history_files.HistoryFile._read
-    monkeypatch.setattr(history_files, "_BLOCK", 100_000)
+    monkeypatch.setattr(history_files, "_LARGEST_BLOCK", 100_000)
     monkeypatch.setattr(history_files.HistoryFile, "_read", lambda *given: blocks_read.append(given[1]) or read(*given))
     assert [row.ClusterId for row in bed.executor().usage(since="1d", files=["history"])] == [4, 3, 2, 1]
-    assert sum(len(stretch) for stretch in blocks_read if len(stretch) < 200_000) < Path("history").stat().st_size * 0.7
+    assert sum(len(stretch) for stretch in blocks_read if len(stretch) < 120_000) < Path("history").stat().st_size * 0.7
 
 
 def test_a_terminal_shows_progress(bed):

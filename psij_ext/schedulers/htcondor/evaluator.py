@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import compress, count, repeat
+from itertools import compress, count, filterfalse, repeat
+from operator import is_
 from typing import Any, Callable, NamedTuple
 
 from psij_ext.errors import Refused
@@ -30,11 +31,24 @@ _MOST_NAMES = 200
 _ORDINAL = "PsijOrdinal"
 #: condor_history passes over a record whose last line has only the stars.
 _BANNER = '*** Offset = 0 ClusterId = 1 ProcId = 0 Owner = "none" CompletionDate = 1'
-_RECORDS_PER_CALL = 4000
+_RECORDS_PER_CALL = 7000
 _REMEMBERED_ANSWERS = 30_000
 
 #: An attribute's place among the values, the names that it depends on, and their texts. With no names, a whole record.
 Question = tuple[int, tuple[str, ...], tuple[str, ...]]
+
+
+class _Expressions(NamedTuple):
+    """Those of one attribute in one block."""
+
+    place: int
+    rows: list[int]
+    #: What they depend on. With no names, a case is a whole record.
+    names: tuple[str, ...]
+    #: For each row, the texts of those attributes.
+    cases: list[tuple[str, ...]]
+    #: Each distinct case, with a row that has it.
+    examples: dict[tuple[str, ...], int]
 
 
 class _Draft(NamedTuple):
@@ -43,8 +57,7 @@ class _Draft(NamedTuple):
     path: str
     columns: list[list[Any]]
     damaged: set[int]
-    #: By an attribute's place: the records that have an expression there, and their questions.
-    questions: dict[int, tuple[list[int], list[Question]]]
+    expressions: list[_Expressions]
 
 
 def _plain_number(text: str) -> Any:
@@ -110,44 +123,46 @@ class Evaluator:
         yield from self._finished(drafts)
 
     def _draft(self, path: str, block: RecordBlock) -> _Draft:
-        columns, questions = [], {}
+        columns, expressions = [], []
         for place, name in enumerate(self._names):
             column = block.column(name)
             values = _plain_values(column, is_text=place < len(self._printout.texts))
             columns.append([*map(values.__getitem__, column)] if len(values) > 1 else [None] * len(column))
             if _EXPRESSION in values.values():
-                expressions = {text for text, value in values.items() if value is _EXPRESSION}
-                rows = [*compress(count(), map(expressions.__contains__, column))]
-                questions[place] = rows, self._questions(block, place, rows)
-        return _Draft(path, columns, block.damaged(), questions)
+                rows = [*compress(count(), map(is_, columns[-1], repeat(_EXPRESSION)))]
+                names, cases = self._cases(block, name, rows)
+                expressions.append(_Expressions(place, rows, names, cases, dict(zip(cases, rows))))
+        return _Draft(path, columns, block.damaged(), expressions)
 
-    def _questions(self, block: RecordBlock, place: int, rows: list[int]) -> list[Question]:
+    def _cases(self, block: RecordBlock, name: str, rows: list[int]) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
         texts_of: dict[str, Column] = {}
-        unread = {self._names[place]}
+        unread = {name}
         while unread:
-            name = unread.pop()
-            texts_of[name] = [*map(block.column(name).__getitem__, rows)]
-            for text in set(texts_of[name]):
-                references = _references(text) if text and not text.isdecimal() else frozenset()
+            column = block.column(name := unread.pop())
+            texts_of[name] = column if len(rows) == len(column) else [column[row] for row in rows]
+            for text in filterfalse(str.isdecimal, set(texts_of[name])):
+                references = _references(text)
                 if references is None or len(texts_of) > _MOST_NAMES:
-                    return [(place, (), (block.records[row],)) for row in rows]
+                    return (), [(block.records[row],) for row in rows]
                 unread.update(references.difference(texts_of))
         if len(self.needed) < _MOST_NAMES:
             self.needed.update(texts_of)
         names = tuple(sorted(texts_of))
-        return [*zip(repeat(place), repeat(names), zip(*map(texts_of.__getitem__, names)))]
+        return names, [*zip(*map(texts_of.__getitem__, names))]
 
     def _finished(self, drafts: list[_Draft]) -> Iterator[tuple[str, Values, bool]]:
         self._learn(drafts)
-        for path, columns, damaged, questions in drafts:
-            for place, (rows, asked) in questions.items():
-                for row, answer in zip(rows, map(self._answers.get, asked, repeat(_UNPARSABLE))):
+        for path, columns, damaged, expressions in drafts:
+            for place, rows, names, cases, examples in expressions:
+                answers = {case: self._answers.get((place, names, case), _UNPARSABLE) for case in examples}
+                column = columns[place]
+                for row, answer in zip(rows, map(answers.__getitem__, cases)):
                     if answer is _UNPARSABLE:
                         damaged.add(row)
-                    columns[place][row] = None if answer is _UNPARSABLE else answer
-            for row, values in enumerate(zip(*columns)):
-                yield path, values, row in damaged
-        if len(self._answers) > _REMEMBERED_ANSWERS or not all(names for _, names, _ in self._answers):
+                    column[row] = None if answer is _UNPARSABLE else answer
+            yield from zip(repeat(path), zip(*columns), map(damaged.__contains__, count()))
+        has_whole_records = any(not some.names for draft in drafts for some in draft.expressions)
+        if has_whole_records or len(self._answers) > _REMEMBERED_ANSWERS:
             self._answers.clear()
 
     def _learn(self, drafts: list[_Draft]) -> None:
@@ -155,9 +170,9 @@ class Evaluator:
         ads: dict[tuple[int, int], list[Question]] = {}
         new: set[Question] = set()
         for number, draft in enumerate(drafts):
-            for rows, asked in draft.questions.values():
-                for question, row in dict(zip(asked, rows)).items():
-                    if question not in self._answers and question not in new:
+            for place, _, names, _, examples in draft.expressions:
+                for case, row in examples.items():
+                    if (question := (place, names, case)) not in self._answers and question not in new:
                         new.add(question)
                         ads.setdefault((number, row), []).append(question)
         self._ask_about([*ads.values()])

@@ -35,6 +35,8 @@ NUMBERS = (
 )
 _ENDING = ("JobStatus", "ExitCode", "ExitBySignal", "ExitSignal", "LastJobStatus", "LastHoldReasonCode", "RemoveReason")
 _EXIT_FIELDS = slice(_COLUMNS.index("ExitCode"), _COLUMNS.index("ExitSignal") + 1)
+_COLUMN_PART = slice(len(TEXTS), len(TEXTS) + len(_COLUMNS))
+_TEXT_PART, _LAST_PART = slice(_COLUMN_PART.start), slice(_COLUMN_PART.stop, None)
 _CLUSTER, _PROC, _STATUS = map((*TEXTS, *NUMBERS).index, ("ClusterId", "ProcId", "JobStatus"))
 #: The defaults of HISTORY_HELPER_MAX_HISTORY, old and new, for a schedd that will not tell its own.
 _USUAL_CAPS = (10_000, 50_000)
@@ -49,11 +51,16 @@ def _state(*ending: object) -> str:
 
 def entry_of(values: Values) -> HistoryEntry | None:
     """None for what is no user's ended job."""
-    owner, group, command, outputs, directory, label_text, removal, charged, charged_user, global_id, *rest = values
-    *numbers, gpus, status, before, hold, changed, watcher, limit, run_limit, nodes, all_sys_cpu, all_user_cpu = rest
+    owner, group, command, outputs, directory, label_text, removal, charged, charged_user, global_id = values[
+        _TEXT_PART
+    ]
+    gpus, status, before, hold, changed, watcher, limit, run_limit, nodes, all_sys_cpu, all_user_cpu = values[
+        _LAST_PART
+    ]
+    numbers = values[_COLUMN_PART]
     if watcher or status not in (states.COMPLETED, states.REMOVED):
         return None
-    if described := label.decode(label_text):
+    if label_text and (described := label.decode(label_text)):
         command, directory = described.executable, described.directory
     state = _state(status, *numbers[_EXIT_FIELDS], before, hold, removal)
     row = UsageRow._make((owner, group, *numbers, command, outputs, directory, state, gpus))

@@ -21,12 +21,13 @@ from psij_ext.schedulers.htcondor.printout import SKIPPED_RECORD
 from psij_ext.schedulers.htcondor.record_block import RecordBlock
 from psij_ext.schedulers.saved_files import Incomplete, JsonReader
 
-_BLOCK = 6 << 20
+_LARGEST_BLOCK = 6 << 20
+_RECORDS_PER_BLOCK = 1800
 _LAST_RECORDS = 1 << 20
 _SAMPLE = 1 << 14
 #: Records are in the order of leaving the queue, where a spooled job may stay for ten days after its end.
 _DISORDER_SECONDS = 11 * 86400
-#: Only after so many blocks in a row of old records, about 10,000 of them, is their order trusted.
+#: Only after so many blocks in a row of old records, about 9,000 of them, is their order trusted.
 _BLOCKS_TO_TRUST = 5
 _END_TIMES = re.compile(rb"\n[ \t]*(?:CompletionDate|EnteredCurrentStatus)[ \t]*=(.*)(?=\n)", re.I).findall
 _ENDED_JOB = re.compile(r'(?im)(?:^[ \t]*JobStatus[ \t]*=|"JobStatus"\s*:)\s*[34]\b').search
@@ -121,10 +122,13 @@ class HistoryFile:
 
     def _stretches(self, ends_record: Callable[[bytes], object]) -> list[range]:
         """Each has whole records. Only the lines near their bounds are read."""
+        sample = self._read(range(self._size)[: 8 * _SAMPLE]).splitlines()
+        record_size = sum(map(len, sample)) // max(1, sum(1 for line in sample if ends_record(line)))
+        block_size = min(_LARGEST_BLOCK, max(_SAMPLE, record_size * _RECORDS_PER_BLOCK))
         stretches: list[range] = []
         start = 0
         while start < self._size:
-            self._file.seek(start + _BLOCK)
+            self._file.seek(start + block_size)
             self._file.readline()
             while (line := self._file.readline()) and not ends_record(line):
                 pass

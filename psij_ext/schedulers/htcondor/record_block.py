@@ -57,4 +57,7 @@ class RecordBlock:
     def column(self, name: str) -> Column:
         if name in self._table.columns:
             return self._table.columns[name]
+        if self._table.columns:  # a block with a table is large, and few names are missing from it
+            find = re.compile(rf"(?i)\n[ \t]*{name}[ \t]*= ?(.*)").findall
+            return [(find(record) or [""])[-1] for record in self.records]
         return [attributes.get(name, "") for attributes in self._attributes]

@@ -18,20 +18,26 @@ _WORTH_TRIMMING = 1 << 18
 _STRETCHES_AHEAD = 2
 #: For each record it prints a line for each name, empty if that is unset, and then 1 if it holds two jobs.
 _AWK = r"""
-BEGIN { count = split(names, name_at); split(ids, id_at); for (i in id_at) is_id[id_at[i]] = 1 }
-$0 ~ end {
-    for (i = 1; i <= count; i++) print text[name_at[i]]
-    print has_two_jobs; has_two_jobs = ""; split("", text); next
+BEGIN {
+    count = split(names, name_at); for (i in name_at) place_of[name_at[i]] = i + 0
+    split(ids, id_at); for (i in id_at) is_id[place_of[id_at[i]]] = 1
 }
-(sign = index($0, "=")) {
-    spelling = substr($0, 1, sign - 1); value = substr($0, sign + 1 + (substr($0, sign + 1, 1) == " "))
-    if (!(spelling in name_of)) { name = tolower(spelling); gsub(/[ \t]/, "", name); name_of[spelling] = name }
-    name = name_of[spelling]
-    if (name in is_id && name in text && text[name] != value) has_two_jobs = 1
-    text[name] = value
+{
+    sign = index($0, "="); spelling = substr($0, 1, sign + 1); place = known[spelling]
+    if (!place && $0 ~ end) {
+        for (i = 1; i <= count; i++) { print text[i]; text[i] = "" }
+        print has_two_jobs; has_two_jobs = ""; next
+    }
+    if (!place) {
+        name = tolower(substr($0, 1, sign - 1)); gsub(/[ \t]/, "", name); place = known[spelling] = place_of[name]
+        if (substr(spelling, sign + 1) != " ") { delete known[spelling]; sign-- }
+    }
+    value = substr($0, sign + 2)
+    if (text[place] != "" && place in is_id && text[place] != value) has_two_jobs = 1
+    text[place] = value
 }"""
 _PIPELINE = """set -o pipefail
-dd if="$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64K |
+dd if="$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=1M |
     grep -aiE -e "$4" -e "^[[:blank:]]*(${5// /|})[[:blank:]]*=" |
     awk -v end="$4" -v names="$5" -v ids="$6" "$7" >"$8"
 """
@@ -44,9 +50,9 @@ def _path_of(file: IO[bytes]) -> str:
 
 def _table(file: IO[bytes], stretch: range, record_end: str, names: Sequence[str]) -> Table | None:
     arguments = [str(stretch.start), str(len(stretch)), record_end, " ".join(names), " ".join(IDS), _AWK]
-    # A pipe would hold awk up, as this thread gets few turns to empty it.
+    # A pipe would hold awk up, as this thread gets few turns to empty it. With nice, Python keeps a core to itself.
     with TemporaryFile() as output:
-        argv = ["bash", "--norc", "-c", _PIPELINE, "bash", _path_of(file), *arguments, _path_of(output)]
+        argv = ["nice", "bash", "--norc", "-c", _PIPELINE, "bash", _path_of(file), *arguments, _path_of(output)]
         if LocalHost().run(Command(argv, environment={"LC_ALL": "C"})).code:
             return None
         text = output.read().decode(errors="surrogateescape")
