@@ -23,6 +23,7 @@ BEGIN {
     split(ids, id_at); for (i in id_at) is_id[place_of[id_at[i]]] = 1
 }
 {
+    # A line's usual start, "Name = ", is worked out only once.
     sign = index($0, "="); spelling = substr($0, 1, sign + 1); place = known[spelling]
     if (!place && $0 ~ end) {
         for (i = 1; i <= count; i++) { print text[i]; text[i] = "" }
@@ -30,6 +31,7 @@ BEGIN {
     }
     if (!place) {
         name = tolower(substr($0, 1, sign - 1)); gsub(/[ \t]/, "", name); place = known[spelling] = place_of[name]
+        # With no space after the sign, the value starts one place earlier.
         if (substr(spelling, sign + 1) != " ") { delete known[spelling]; sign-- }
     }
     value = substr($0, sign + 2)
