@@ -4,6 +4,7 @@ A process that forks while another thread is importing a module can never use th
 """
 
 import pkgutil
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
@@ -18,6 +19,8 @@ _ON_DEMAND = (
 def preload(scheduler: str) -> None:
     for name in _ON_DEMAND:
         import_module(name)
+    with suppress(ImportError):  # a Python that a site built itself may lack it, and only some exports need it
+        import_module("sqlite3")
     for package in ("psij_ext.operations", f"psij_ext.schedulers.{scheduler}"):
         for module in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
             import_module(module.name)
