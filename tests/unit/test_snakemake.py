@@ -1,5 +1,6 @@
 """The Snakemake plugin's own decisions, on the scripted schedulers."""
 
+import subprocess
 import sys
 import threading
 from datetime import timedelta
@@ -7,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from psij_ext.errors import Interrupted
+from psij_ext.wrapper import jobscript
 from support.scripted.world import job
 
 if sys.version_info < (3, 11):
@@ -48,6 +50,12 @@ def test_zero_asks_for_nothing_and_a_word_is_refused():
     assert resources.job_attributes({}, "oar", "run").duration is None
     with pytest.raises(ValueError, match="gpu must be a whole number, not 'a100'"):
         resources.resource_spec(1, {"gpu": "a100"})
+
+
+@pytest.mark.parametrize("value", ["${HOME}", "$${HOME}", "$$${HOME}x${HOME}", "a${1}b", "${X:-d}", "${", "$HOME"])
+def test_a_variable_reaches_the_job_as_it_is(value):
+    word = jobscript._expanding(resources.literal_environment({"SECRET": value})["SECRET"])
+    assert subprocess.check_output(["bash", "-c", f"printf %s {word}"], text=True) == value
 
 
 def test_a_bad_request_fails_only_its_own_jobs(world):
