@@ -149,7 +149,8 @@ def read_sections(path: str, syntax: Syntax) -> dict[str, dict[str, str]]:
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     known = scheduler_names()
-    sections = {name: dict(parser.defaults()) for name in known if parser.defaults()}
+    defaults = {key: unquoted(value) for key, value in parser.defaults().items()}
+    sections = {name: dict(defaults) for name in known if defaults}
     for title in parser.sections():
         name = title.strip().lower()
         if name not in known:

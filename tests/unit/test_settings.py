@@ -24,6 +24,7 @@ def load(content):
         CLEAN.encode(),
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("2G", '"2G"').replace("/a b", "'/a b'").encode(),
+        CLEAN.replace("2G", '"2G"').replace("htcondor", "DEFAULT").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "  \n\n").encode(),
         CLEAN.replace("[htcondor]", "[ HTCondor ]").replace("hold_grace", "Hold_Grace").encode(),
