@@ -222,7 +222,7 @@ def _parser(verb: str) -> Parser:
 def _overview() -> Parser:
     parser = Parser(
         prog="psij-ext",
-        description="Drive HTCondor or OAR. Each verb has its own --help, and all but run and ls print JSON.",
+        description="Drive HTCondor or OAR. Each verb has its own --help, and all but run, ls and usage print JSON.",
         epilog="verbs:\n" + "\n".join(f"  {verb:<14}{summary}" for verb, summary in VERBS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
