@@ -13,6 +13,7 @@ def run(*command, stdin=None):
 class BareHTCondor:
     many, delete_tool = 10_000, "condor_rm"
     listing = ("condor_q", "-json")
+    bulk_rounds = 15
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -42,6 +43,7 @@ class BareHTCondor:
 class BareOar:
     many, delete_tool = 2000, "oardel"
     listing = ("oarstat", "-f", "-J")
+    bulk_rounds = 3  # it takes minutes to clear the jobs away
 
     def __init__(self, cluster):
         self.cluster = cluster

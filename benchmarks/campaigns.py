@@ -1,8 +1,10 @@
 """Rows for people at a shell: a sweep from a table, and listings beside a long history."""
 
+import getpass
 import re
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 from measuring import HELD, compare, quietly, ratio, timed
@@ -32,14 +34,20 @@ def sweep(bed, bare, _):
     yield compare(work, ours, baseline, rounds, 1.3, warm_up=False)
 
 
+def take_over_history(bed, count):
+    """Gives the last records of the pool's history. From now on, psij-ext reads the file `history` in its place."""
+    history = Path(bed.cluster.run("condor_config_val", "HISTORY").strip())
+    text = "".join(path.read_text() for path in [*sorted(history.parent.glob(f"{history.name}.2*")), history])
+    bed.configure(environment={**bed.cluster.environment, "_CONDOR_HISTORY": str(bed.folder / "history")})
+    return re.findall(r"(?ms).*?^\*\*\* [^\n]*\n", text)[-count:]
+
+
 def listings(bed, bare, _):
     if bed.name != "htcondor":
         return
     bed.cli("submit", "--group", "sweep", "--array", "1-100", "--wait", "--", "true")
     eventually(lambda: not bed.cluster.unfinished_from(bed.folder))
-    history = Path(bed.cluster.run("condor_config_val", "HISTORY").strip())
-    own = "".join(re.findall(r"(?ms).*?^\*\*\* [^\n]*\n", history.read_text())[-100:])
-    bed.configure(environment={**bed.cluster.environment, "_CONDOR_HISTORY": str(bed.folder / "history")})
+    own = "".join(take_over_history(bed, 100))
 
     def others(file, age):
         ended = int(time.time()) - age
@@ -64,4 +72,44 @@ def listings(bed, bare, _):
     Path("history").unlink()
 
 
-ALL = {row.__name__: row for row in (sweep, listings)}
+def own_jobs(bed, bare, _):
+    ids = bed.cli("submit", "--array", "1-1000", "--hold", "--", "true").column("native_id")
+    bed.cli("delete", *ids)
+    bare.empty(bed.folder)
+    ls, owner, now = command_line("ls", "--executor", bed.name), getpass.getuser(), int(time.time())
+    if bed.name == "oar":
+        ended = f"job_user = '{owner}' AND state IN ('Terminated', 'Error') AND submission_time >= {now - 86400}"
+        queries = [(*bare.listing, "-u", owner), (*bare.listing, "--sql", ended)]
+        count = len(bed.cli("ls", "--format", "ids").stdout.split())
+        yield compare(f"`ls`, {count:,} jobs", lambda: timed(quietly, ls), lambda: in_turn(queries), 7, 1.5)
+        return
+
+    own, day = take_over_history(bed, 1000), ("-since", f"EnteredCurrentStatus < {now - 86400}")
+    history = ("env", f"_CONDOR_HISTORY={bed.folder}/history", "condor_history", "-json", *day)
+    for days in (30, 1):
+        write_busy_history(own, now, days)
+        assert bed.cli("ls", "--format", "ids").stdout.split() == ids
+        # Which of the two is quicker depends on how much of the history is in the last day.
+        ways = [(*history, owner), (*history, "-constraint", f'Owner == "{owner}"')]
+        queries = [(*bare.listing, owner), min(ways, key=lambda way: timed(quietly, way))]
+        work = f"`ls`, 1,000 jobs among 200,000 records of {days * 24} hours"
+        yield compare(work, lambda: timed(quietly, ls), partial(in_turn, queries), 15, 1.5)
+    Path("history").unlink()
+
+
+def in_turn(commands):
+    return sum(timed(quietly, command) for command in commands)
+
+
+def write_busy_history(own, now, days):
+    """Other users' records end evenly over these days, and `own` lie evenly among those of the last."""
+    other = history_text(987654321, "other", EnteredCurrentStatus=123456789, CompletionDate=123456789)
+    in_last_day = 200_000 // days
+    own_at = {200_000 - in_last_day + n * in_last_day // len(own): text for n, text in enumerate(own)}
+    with open("history", "w") as file:
+        for n in range(200_000):
+            ended = now - (200_000 - n) * days * 86000 // 200_000
+            file.write(own_at.get(n) or other.replace("987654321", str(10**6 + n)).replace("123456789", str(ended)))
+
+
+ALL = {row.__name__: row for row in (sweep, listings, own_jobs)}

@@ -1,5 +1,6 @@
 """How a row is timed and shown."""
 
+import random
 import statistics
 import subprocess
 import time
@@ -25,12 +26,23 @@ def shown(seconds):
 def compare(work, ours, baseline, rounds, limit, warm_up=True):
     """Both functions return the seconds that they took."""
     pairs = [(ours(), baseline()) for _ in range(rounds + warm_up)][warm_up:]
-    return ratio(work, *(statistics.median(column) for column in zip(*pairs)), limit)
+    return ratio(work, *medians(pairs), limit, spread(pairs) if rounds > 1 else "")
 
 
-def ratio(work, mine, bare, limit):
+def medians(pairs):
+    return [statistics.median(column) for column in zip(*pairs)]
+
+
+def spread(pairs):
+    """Where the ratio would fall in 9 of 10 repeats, going by samples drawn from these rounds."""
+    samples = (medians(random.choices(pairs, k=len(pairs))) for _ in range(2000))
+    low, *_, high = statistics.quantiles([mine / bare for mine, bare in samples], n=20)
+    return f" ({low:.2f} to {high:.2f}, {len(pairs)} rounds)"
+
+
+def ratio(work, mine, bare, limit, remark=""):
     verdict = "" if mine / bare <= limit else " MISSED"
-    return f"{work} | {shown(mine)} | {shown(bare)} | {mine / bare:.2f} | {limit}{verdict}"
+    return f"{work} | {shown(mine)} | {shown(bare)} | {mine / bare:.2f}{remark} | {limit}{verdict}"
 
 
 def peak_megabytes(stderr):

@@ -19,7 +19,7 @@ def differing_jobs(bed, count):
 def submit(bed, bare, _):
     executor = bed.executor()
     ours = lambda: timed(executor.submit, bed.job("true", custom=HELD))  # noqa: E731
-    yield compare("`submit`, one job", ours, lambda: timed(bare.submit_held, bed.folder, 1), 31, 1.3)
+    yield compare("`submit`, one job", ours, lambda: timed(bare.submit_held, bed.folder, 1), 101, 1.15)
 
 
 def submit_many(bed, bare, _):
@@ -31,8 +31,8 @@ def submit_many(bed, bare, _):
         "`submit_many`, 1,000 jobs that differ",
         lambda: then_empty(timed(bed.executor().submit_many, differing_jobs(bed, 1000))),
         lambda: then_empty(timed(bare.submit_held, bed.folder, 1000)),
-        5,
-        2,
+        bare.bulk_rounds,
+        1.4,
         warm_up=False,
     )
 
@@ -48,8 +48,8 @@ def hearing_of_the_end(bed, bare, _):
         "from a job's last act to `wait()` returning",
         lambda: delay(bed.start(script).wait),
         lambda: delay(bare.run_to_end, bed.folder, script),
-        15,
-        2,
+        31,
+        1.3,
     )
 
 
@@ -60,8 +60,8 @@ def get_info_one(bed, bare, _):
         "`get_info.py --id`, whole process",
         lambda: timed(quietly, command_line("get_info", "--executor", bed.name, "--id", native_id)),
         lambda: timed(quietly, [sys.executable, "-c", parse]),
-        31,
-        1.6,
+        101,
+        1.3,
     )
 
 
@@ -75,8 +75,8 @@ def get_info_all(bed, bare, _):
         f"`get_info.py`, {bare.many:,} jobs",
         lambda: timed(quietly, command_line("get_info", "--executor", bed.name)),
         lambda: timed(quietly, bare.listing),
-        5,
-        1.2,
+        15,
+        0.8 if bed.name == "htcondor" else 1.0,
     )
 
 
@@ -93,8 +93,8 @@ def delete(bed, bare, _):
         f"`delete.py`, {bare.many:,} ids",
         lambda: on_fresh_jobs(lambda _: command_line("delete", "--executor", bed.name, "--ids-from", "ids")),
         lambda: on_fresh_jobs(lambda ids: [bare.delete_tool, *ids]),
-        3,
-        2.5,
+        bare.bulk_rounds,
+        1.5,
         warm_up=False,
     )
 
@@ -118,7 +118,7 @@ def following(bed, bare, _):
         yield (
             f"following {count:,} waiting jobs | submit {shown(found['submit'])}, {found['threads']} thread, "
             f"{found['cpu']:.1%} of a core, {found['megabytes']:.0f} MB, {found['queries']} queries a minute "
-            f"| | | 2%, 100 MB, {bed.cluster.quiet_queries}"
+            f"| | | 2%, 120 MB, {bed.cluster.quiet_queries}"
         )
 
 
