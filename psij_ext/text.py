@@ -51,7 +51,8 @@ def quote_all(words: Iterable[str]) -> str:
 
 def one_line(text: str) -> str:
     """Text that is safe on a terminal: one line, with control characters spelt out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+    line = " ".join(text.split())
+    return line if line.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def hms(seconds: int) -> str:

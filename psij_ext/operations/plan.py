@@ -36,6 +36,7 @@ class Planner:
         self._jobs = scheduler.jobs
         self._workdir = scheduler.workdir
         self._clock = clock
+        self._resolve = cache(scheduler.workdir.host.resolve)
         #: One copy of each, as a group is large and most plans share theirs.
         self._groups: dict[Hashable, Hashable] = {}
         self._plans: list[Plan[Any]] = []
@@ -76,9 +77,9 @@ class Planner:
         """With absolute paths, and ids in their one spelling."""
         host, directory, executable = self._workdir.host, request.directory or "", request.executable
         if not directory.startswith("/"):
-            directory = host.resolve(directory).rstrip("/") or "/"
+            directory = self._resolve(directory).rstrip("/") or "/"
         if executable and executable.startswith("~/"):
-            executable = host.resolve(executable)
+            executable = self._resolve(executable)
         paths: dict[str, Any] = {
             name: host.absolute(path, directory) for name in PATH_FIELDS if (path := getattr(request, name))
         }

@@ -216,8 +216,9 @@ def submit_file(jobs: Sequence[Mapping[str, str]], defaults: Mapping[str, list[s
     lines = []
     columns: dict[str, list[str]] = {}
     macros: dict[str, int] = {}
-    keys = {key: None for job in jobs for key in job}
-    own = {key: [job.get(key) or _NEUTRAL.get(key, "undefined") for job in jobs] for key in keys}
+    kinds = jobs[:1] if all(job is jobs[0] for job in jobs) else jobs
+    keys = {key: None for job in kinds for key in job}
+    own = {key: [job.get(key) or _NEUTRAL.get(key, "undefined") for job in kinds] for key in keys}
     for key, cells in {**(defaults or {}), **own}.items():
         if len(set(cells)) == 1:
             lines.append(f"{key} = {cells[0]}")
