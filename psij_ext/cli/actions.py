@@ -28,7 +28,8 @@ def report(options: Namespace, outcomes: Sequence[Outcome]) -> int:
 
 
 def _act(session: Session, options: Namespace) -> int:
-    targets = session.targets(read_selection(options, session))
+    find = session.targets_of_delete if options.verb == "delete" and not options.dry_run else session.targets
+    targets = find(read_selection(options, session))
     group_is_unknown(options, targets)
     if len(targets) > 1 and not options.quiet:
         output.say(control.summary(targets))

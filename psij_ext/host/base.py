@@ -7,7 +7,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from psij_ext.errors import Interrupted, Misconfigured, Unreachable
 from psij_ext.host.trace import Trace
@@ -78,6 +78,8 @@ class Identity(NamedTuple):
 
 #: Yields a command's output as it comes, then returns its exit code and error output.
 Execution = Generator[bytes, None, tuple[int, bytes]]
+#: Works on the output so far, and gives back what it has left unread.
+EarlyReader = Callable[[bytes], bytes]
 
 
 class Host(ABC):
@@ -161,15 +163,18 @@ class Host(ABC):
         trace.ended(f"exit {code}")
         return code, stderr
 
-    def run(self, command: Command) -> Result:
-        return self._collect(command.tool, self.execute(command))
+    def run(self, command: Command, reader: EarlyReader | None = None) -> Result:
+        """The result has what `reader` left of the output. If the command is sent again, so is its output."""
+        return self._collect(command.tool, self.execute(command), reader)
 
     @staticmethod
-    def _collect(tool: str, execution: Execution) -> Result:
+    def _collect(tool: str, execution: Execution, reader: EarlyReader | None) -> Result:
         pieces = []
         try:
             while True:
                 pieces.append(next(execution))
+                if reader:
+                    pieces = [reader(b"".join(pieces))]
         except StopIteration as end:
             code, stderr = end.value
         finally:

@@ -14,7 +14,7 @@ from threading import BoundedSemaphore
 from typing import Callable
 
 from psij_ext.errors import Interrupted, StorageError, Unreadable
-from psij_ext.host.base import Command, Execution, Host, Identity, Result
+from psij_ext.host.base import Command, EarlyReader, Execution, Host, Identity, Result
 from psij_ext.host.channel import Channel, LinkLost
 from psij_ext.inputs import values
 from psij_ext.lazy import cached_property
@@ -118,9 +118,11 @@ class SshHost(Host):
 
         return self._traced(command, execution())
 
-    def _reconnecting(self, command: Command, start: Callable[[], Execution]) -> Result:
+    def _reconnecting(
+        self, command: Command, start: Callable[[], Execution], reader: EarlyReader | None = None
+    ) -> Result:
         try:
-            return self._collect(command.tool, start())
+            return self._collect(command.tool, start(), reader)
         except LinkLost:
             # The idle sessions shared that connection, though their clients may not know yet.
             with suppress(IndexError):
@@ -128,10 +130,10 @@ class SshHost(Host):
                     self._idle.pop().close()
             if not command.repeatable:
                 raise
-        return self._collect(command.tool, start())
+        return self._collect(command.tool, start(), reader)
 
-    def run(self, command: Command) -> Result:
-        return self._reconnecting(command, lambda: self.execute(command))
+    def run(self, command: Command, reader: EarlyReader | None = None) -> Result:
+        return self._reconnecting(command, lambda: self.execute(command), reader)
 
     def _builtin(self, script: str, *shown: str) -> Result:
         """Runs in the session's own bash, which saves starting a program. A trace has `shown`, never the script."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Callable, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
-from psij_ext.model import UNMADE, Outcome, Record, State
+from psij_ext.model import UNMADE, Outcome, Record, State, unanswered
 from psij_ext.operations.find import Selection, unfinished, visible
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.spooled import output_waits, with_output_fetched
@@ -28,6 +28,8 @@ class Target(NamedTuple):
     native_id: str
     #: None for a job that the scheduler does not know.
     record: Record | None
+    #: Of a delete that was sent before any look-up. There is no record then.
+    outcome: Outcome | None = None
 
 
 def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
@@ -35,14 +37,32 @@ def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
         targets = [Target(record.native_id, record) for record in unfinished(jobs, selection.owner)]
     else:
         found = visible(jobs.lookup(list(dict.fromkeys(selection.ids)), brief=not selection.owner), selection)
-        targets = []
-        for native_id in selection.ids:
-            if native_id in found:
-                targets += [Target(record.native_id, record) for record in found[native_id]]
-            else:
-                targets.append(Target(native_id, None))
+        targets = _by_id(selection.ids, found, {})
     _require_some_answer(targets)
     return [target for target in targets if not target.record or selection.admits(target.record)]
+
+
+def targets_after_deleting_waiting(scheduler: Scheduler, ids: Sequence[str]) -> list[Target]:
+    """The scheduler's answer to a delete of the waiting jobs says which those were, so only the rest are looked up."""
+    distinct = list(dict.fromkeys(ids))
+    if not (outcomes := scheduler.actions().delete_waiting(distinct)):
+        return find_targets(scheduler.jobs, Selection(ids))
+    rest = [native_id for native_id in distinct if native_id not in outcomes]
+    try:
+        found = scheduler.jobs.lookup(rest, brief=True)
+    except Unreachable as error:  # raised, it would say that nothing has changed
+        found = {native_id: [unanswered(native_id, error)] for native_id in rest}
+    return _by_id(ids, found, outcomes)
+
+
+def _by_id(ids: Sequence[str], found: Mapping[str, list[Record]], outcomes: Mapping[str, Outcome]) -> list[Target]:
+    targets = []
+    for native_id in ids:
+        if native_id in found:
+            targets += [Target(record.native_id, record) for record in found[native_id]]
+        else:
+            targets.append(Target(native_id, None, outcomes.get(native_id)))
+    return targets
 
 
 def known_targets(jobs: Jobs, known: Sequence[Record]) -> list[Target]:
@@ -54,17 +74,20 @@ def known_targets(jobs: Jobs, known: Sequence[Record]) -> list[Target]:
 
 
 def _require_some_answer(targets: Sequence[Target]) -> None:
-    if all(record and record.is_unanswered for _, record in targets):
-        require_answers(record for _, record in targets if record)
+    if all(target.record and target.record.is_unanswered for target in targets):
+        require_answers(target.record for target in targets if target.record)
 
 
 def summary(targets: Sequence[Target], never_submitted: int = 0) -> str:
-    counts = Counter(_kind(target.record) for target in targets)
+    counts = Counter(map(_kind, targets))
     parts = [f"{counts[kind]} {kind}" for kind in ("waiting", "running", "already ended", "unknown")]
     return f"{len(targets) + never_submitted} asked for: {', '.join(parts)}, {never_submitted} never submitted"
 
 
-def _kind(record: Record | None) -> str:
+def _kind(target: Target) -> str:
+    _, record, outcome = target
+    if outcome and outcome.ok:
+        return "waiting"
     if not record or record.is_unanswered:
         return "unknown"
     if record.ended:
@@ -73,7 +96,7 @@ def _kind(record: Record | None) -> str:
 
 
 def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
-    native_id, record = target
+    native_id, record, _ = target
     if record is None:
         return Outcome(native_id, "unknown", f"{UNKNOWN_ID}.")
     if record.is_unanswered:
@@ -128,12 +151,19 @@ class BulkAction:
         settled: list[Outcome | None] = []
         records: dict[str, Record] = {}
         for target in targets:
-            is_open = target.record and output_waits(target.record)
+            if target.outcome:
+                self._outcomes[target.native_id] = target.outcome
+                self._may_have_had_effect = True
+            is_open = target.outcome or (target.record and output_waits(target.record))
             settled.append(None if is_open else _left_alone(self._verb, target, self._force))
             if target.record and not settled[-1]:
                 records[target.native_id] = target.record
         self._attempt([record for record in records.values() if not output_waits(record)])
-        failed = [records[native_id] for native_id, outcome in self._outcomes.items() if outcome.outcome == "failed"]
+        failed = [
+            records.get(native_id) or Record(native_id, State.UNKNOWN)
+            for native_id, outcome in self._outcomes.items()
+            if outcome.outcome == "failed"
+        ]
         # Last, as it can be slow. A delete would throw the output away.
         unfetched = [record for record in records.values() if output_waits(record)]
         self._note(unfetched, {}, None)

@@ -49,6 +49,10 @@ class Selection(NamedTuple):
     def is_page(self) -> bool:
         return bool(self.limit or self.before)
 
+    @property
+    def is_by_id_alone(self) -> bool:
+        return not any(self._replace(ids=None))
+
     def hides(self, record: Record) -> bool:
         return self.hides_others and not record.is_unanswered and record.owner != self.owner
 

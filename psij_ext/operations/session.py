@@ -201,6 +201,14 @@ class Session:
         records, unknown_ids = self.find(selection, to_follow=True, from_logs=True)
         return [*(Target(record.native_id, record) for record in records), *(Target(key, None) for key in unknown_ids)]
 
+    def targets_of_delete(self, selection: Selection) -> list[Target]:
+        """For a delete that is sure to follow: some of the jobs may be deleted already."""
+        from psij_ext.operations.control import targets_after_deleting_waiting
+
+        if selection.ids and selection.is_by_id_alone:
+            return targets_after_deleting_waiting(self._scheduler, selection.ids)
+        return self.targets(selection)
+
     def known_targets(self, known: Sequence[Record]) -> list[Target]:
         from psij_ext.operations.control import known_targets
 

@@ -125,6 +125,13 @@ class Actions(ABC):
         Jobs that are UNMADE come in a call of their own, however many they are.
         """
 
+    def delete_waiting(self, ids: Sequence[str], /) -> dict[str, Outcome]:
+        """Where one call costs less than to look them up: deletes those of these jobs that wait, and names them.
+
+        If that call is cut short, each job has failed. Otherwise, a job that is left out is untouched.
+        """
+        return {}
+
 
 class Plan(Generic[Options]):
     """A request that the scheduler can honour."""

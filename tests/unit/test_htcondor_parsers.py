@@ -35,6 +35,32 @@ def from_ads(content):
     return {job: ads.record(job, None, ad, now=0) for job, ad in found.items()}
 
 
+@pytest.mark.parametrize("size", [1, 7, 1000, 10**6])
+@pytest.mark.parametrize(
+    "printed",
+    [
+        HISTORY,
+        b"Welcome\n,\nto the site\n" + HISTORY,
+        HISTORY.replace(b"my reason", "\u00e9\n}\n,\n{\n".encode()),
+    ],
+    ids=["plain", "banner", "a reason like a gap"],
+)
+def test_a_list_that_is_read_as_it_comes_is_the_same(printed, size):
+    early, unread = [], b""
+    for start in range(0, len(printed), size):
+        found, unread = ads.parse_beginning(unread + printed[start : start + size])
+        early += found
+    expected = json.loads(printed[printed.index(b"[\n") :], strict=False)
+    assert early + ads.parse(unread.decode()) == expected and len(early) == len(expected) - 1
+
+
+def test_a_list_that_stops_between_two_ads_is_cut_short():
+    found, unread = ads.parse_beginning(HISTORY[: HISTORY.rindex(b"\n,\n") + 3])
+    assert found and not ads.has_no_data(unread.decode())
+    with pytest.raises(Error, match="cut short"):
+        ads.parse(unread.decode())
+
+
 @pytest.mark.parametrize("job", ENDS)
 def test_the_log_and_the_history_tell_the_same_end(job):
     state, code, cause, starts = ENDS[job]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from psij_ext.errors import Interrupted
 from psij_ext.model import DONE_MESSAGES, UNMADE, Outcome, Record, State
 from psij_ext.schedulers.base import Actions
 from psij_ext.schedulers.htcondor import ads, factories, ids, states
@@ -11,6 +12,11 @@ from psij_ext.schedulers.htcondor.tools import CondorTools
 
 _DONE, _DENIED = "1", "5"
 _FACTORY_MODES = {"hold": factories.ON_HOLD, "release": factories.MAKING, "delete": factories.REMOVED}
+_WAITS = " || ".join(f"JobStatus == {code}" for code in states.WAITING)
+#: Waiting jobs can be removed in any order, unless a factory would make others in their place.
+_SAFE_TO_REMOVE = f"({_WAITS} || JobStatus == {states.HELD}) && {factories.NEXT} =?= undefined"
+#: The schedd tries a constraint on every job that it has, which pays only for a short one that spares many ads.
+_FEWEST_UNSEEN, _MOST_RUNS = 1000, 20
 
 
 class CondorActions(Actions):
@@ -34,6 +40,18 @@ class CondorActions(Actions):
             codes = self._hold_idle(schedd, jobs) if only_if_idle else self._tools.act(action, schedd, jobs)
             outcomes.update(_outcomes(verb, schedd, codes))
         return outcomes
+
+    def delete_waiting(self, native_ids: Sequence[str], /) -> dict[str, Outcome]:
+        schedd, jobs = next(iter(ids.by_schedd(native_ids).items()), (None, []))
+        if len(jobs) < max(len(native_ids), _FEWEST_UNSEEN) or not all("." in job for job in jobs):
+            return {}
+        if len(runs := ids.runs(jobs)) > _MOST_RUNS:
+            return {}
+        try:
+            codes = self._tools.act_where("delete", schedd, f"{_SAFE_TO_REMOVE} && {ids.constraint_of(runs)}")
+        except Interrupted as error:
+            return {native_id: Outcome(native_id, "failed", str(error)) for native_id in native_ids}
+        return _outcomes("delete", schedd, {job: code for job, code in codes.items() if code == _DONE})
 
     def _apply_to_unmade(self, verb: str, schedd: str | None, records: Sequence[Record]) -> dict[str, Outcome]:
         """HTCondor can only stop making all the rest of a cluster's jobs, or go on with all of them."""
@@ -63,9 +81,9 @@ class CondorActions(Actions):
 
     def _hold_idle(self, schedd: str | None, jobs: Sequence[str]) -> dict[str, str]:
         """A job may have started since it was looked up, and a hold would make it run twice."""
-        codes, waiting = {}, " || ".join(f"JobStatus == {code}" for code in states.WAITING)
+        codes = {}
         for constraint in ids.exact_constraints(jobs):
-            codes.update(self._tools.act_where("hold", schedd, f"({waiting}) && {constraint}"))
+            codes.update(self._tools.act_where("hold", schedd, f"({_WAITS}) && {constraint}"))
         return codes
 
 

@@ -29,30 +29,24 @@ FOLLOWED = (
 )
 TRANSFER = ("ShouldTransferFiles", "StreamOut", "StreamErr", "TransferInStarted", "JobCurrentStartDate")
 _NATIVE = ("JobUniverse", "JobPrio", "GlobalJobId", "HoldReasonCode", "HoldReasonSubCode", "UserLog")
-FULL = (
+#: For the whole record of a job that is not over.
+UNFINISHED = (
     *{*BRIEF, *_NATIVE},
-    *(
-        "Owner",
-        "AcctGroup",
-        "AcctGroupUser",
-        "AccountingGroup",
-        "JobBatchName",
-        "Cmd",
-        "Args",
-        "Arguments",
-        "Iwd",
-        "Out",
-        "Err",
-    ),
-    *("QDate", "JobCurrentStartDate", "CompletionDate", "EnteredCurrentStatus"),
+    *("Owner", "AcctGroup", "AcctGroupUser", "AccountingGroup"),
+    *("JobBatchName", "Cmd", "Args", "Arguments", "Iwd", "Out", "Err", "QDate", "JobCurrentStartDate"),
     *("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "AllowedJobDuration", "AllowedExecuteDuration"),
     *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
     *("RequestCpus", "RequestGPUs", "RequestMemory", "CpusProvisioned", "MaxHosts"),
     *("RemoteHost", "AllRemoteHosts", "LastRemoteHost", "LastRejMatchReason"),
-    *("ExitCode", "ExitBySignal", "ExitSignal", "TerminationPending", "StageOutFinish"),
-    *("LastJobStatus", "LastHoldReason", "LastHoldReasonCode", "RemoveReason", "JobFinishedHookDone"),
-    *("ResidentSetSize", "ResidentSetSize_RAW", "JobMaterializeNextProcId", "TotalSubmitProcs", "StageInFinish"),
-    *("PsijLabel", "PsijBatch", "PsijNotBefore", "PsijSpooled", "PsijWatcher", "VacateReason", "VacateReasonCode"),
+    *("LastJobStatus", "LastHoldReason", "LastHoldReasonCode", "JobFinishedHookDone"),
+    *("ResidentSetSize", "ResidentSetSize_RAW", "VacateReason", "VacateReasonCode"),
+    *("PsijLabel", "PsijBatch", "PsijNotBefore"),
+)
+FULL = (
+    *UNFINISHED,
+    *("CompletionDate", "EnteredCurrentStatus", "RemoveReason"),
+    *("ExitCode", "ExitBySignal", "ExitSignal", "TerminationPending", "StageInFinish", "StageOutFinish"),
+    *("JobMaterializeNextProcId", "TotalSubmitProcs", "PsijSpooled", "PsijWatcher"),
 )
 #: Added to the ad of a removed job that is still in the queue, and has yet to stop.
 _STOPPING = "psij:stopping"
@@ -82,6 +76,16 @@ def parse(text: str) -> list[Ad]:
     if not isinstance(found, list) or not all(isinstance(ad, dict) for ad in found):
         raise Unreachable(f"HTCondor's answer is cut short or garbled: {excerpt(text)}")
     return found
+
+
+def parse_beginning(output: bytes) -> tuple[list[Ad], bytes]:
+    """Of a list that is still being printed: its whole ads, and the rest as the start of another list."""
+    whole, comma, rest = output.rpartition(b"\n,\n")
+    try:
+        found = parse(f"{whole.decode(errors='replace')}\n]") if comma else []
+    except Unreachable:  # the comma is in a job's text or in a banner; or else the end will tell
+        found = []
+    return found, b"[\n" + rest if found else output
 
 
 def parse_line(line: bytes) -> Ad:

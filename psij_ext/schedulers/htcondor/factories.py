@@ -13,21 +13,22 @@ PAUSED = "JobMaterializePaused"
 MAKING, ON_HOLD, EXHAUSTED, REMOVED = range(4)
 ATTRIBUTES = (*ads.FULL, PAUSED)
 
-_NEXT = "JobMaterializeNextProcId"
+#: Every job that a factory made has this too.
+NEXT = "JobMaterializeNextProcId"
 #: What one job's ad has that is true of the whole cluster.
 _SHARED = ("ClusterId", "Owner", "AcctGroup", "JobBatchName", "Cmd", "Iwd", "QDate", "GlobalJobId", "TotalSubmitProcs")
 
 
 def next_proc(factory: Ad) -> int:
-    return ads.integer(factory, _NEXT) or 0
+    return ads.integer(factory, NEXT) or 0
 
 
 def remains_of(made: Collection[Ad]) -> Ad | None:
     """For a cluster that has no factory now: the one that it had, if any, going by its jobs' ads."""
     last = max(made, key=next_proc, default={})
-    if _NEXT not in last or not all(ad["JobStatus"] in (states.REMOVED, states.COMPLETED) for ad in made):
+    if NEXT not in last or not all(ad["JobStatus"] in (states.REMOVED, states.COMPLETED) for ad in made):
         return None
-    return {**last, _NEXT: max(next_proc(last), *(ad["ProcId"] + 1 for ad in made)), PAUSED: REMOVED}
+    return {**last, NEXT: max(next_proc(last), *(ad["ProcId"] + 1 for ad in made)), PAUSED: REMOVED}
 
 
 def unmade_jobs(factory: Ad, schedd: str | None, now: float) -> dict[str, Record]:

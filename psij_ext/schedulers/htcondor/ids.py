@@ -51,7 +51,8 @@ def proc_of(job: str) -> int:
 
 
 def numbers(job: str) -> tuple[int, int]:
-    return int(cluster_of(job)), proc_of(job)
+    cluster, _, proc = job.partition(".")
+    return int(cluster), int(proc)
 
 
 def by_cluster(jobs: Iterable[str]) -> dict[str, list[str]]:
@@ -100,9 +101,11 @@ def runs(jobs: Iterable[str]) -> list[list[int]]:
     return found
 
 
+def constraint_of(some_runs: Sequence[list[int]]) -> str:
+    terms = [f"(ClusterId == {cluster} && ProcId >= {first} && ProcId <= {last})" for cluster, first, last in some_runs]
+    return f"({' || '.join(terms)})"
+
+
 def exact_constraints(jobs: Iterable[str]) -> list[str]:
     """Together they select these jobs and no others. Each is short enough for one command."""
-    terms = [
-        f"(ClusterId == {cluster} && ProcId >= {first} && ProcId <= {last})" for cluster, first, last in runs(jobs)
-    ]
-    return [f"({' || '.join(some)})" for some in chunks(terms, _RUNS_PER_CONSTRAINT)]
+    return [constraint_of(some) for some in chunks(runs(jobs), _RUNS_PER_CONSTRAINT)]

@@ -52,10 +52,16 @@ class CondorJobs(Jobs):
     def unfinished(self, owner: str | None) -> list[Record]:
         schedd = self._schedds.default
         constraint = f'{_MAY_BE_UNFINISHED} && Owner =?= "{owner}"' if owner else _MAY_BE_UNFINISHED
-        found = self._tools.queued_where(schedd, constraint, ads.FULL)
-        in_order = sorted(found.items(), key=lambda item: (item[1]["ClusterId"], item[1]["ProcId"]))
+        records: dict[tuple[int, int], Record] = {}
         now = self._clock.epoch()
-        return [ads.record(job, schedd, ad, now) for job, ad in in_order if not ads.is_over(ad)]
+
+        def take(found: dict[str, Ad]) -> None:
+            for job, ad in found.items():
+                if not ads.is_over(ad):
+                    records[ad["ClusterId"], ad["ProcId"]] = ads.record(job, schedd, ad, now)
+
+        self._tools.read_queue(schedd, constraint, ads.UNFINISHED, take)
+        return [records[numbers] for numbers in sorted(records)]
 
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
         in_queue = self._over_in_queue(owner)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Callable
 
 from psij_ext.errors import Interrupted, Unreachable
 from psij_ext.host import Command, Host, Result
@@ -89,12 +90,28 @@ class CondorTools:
     def queued_where(self, schedd: str | None, constraint: str, attributes: Sequence[str]) -> dict[str, Ad]:
         return self._queue(schedd, ["-constraint", constraint], attributes)
 
+    def read_queue(
+        self, schedd: str | None, constraint: str, attributes: Sequence[str], take: Callable[[dict[str, Ad]], None]
+    ) -> None:
+        """The same in portions, which `take` works on while condor_q prints the next. A job may come twice."""
+
+        def read_beginning(output: bytes) -> bytes:
+            listed, rest = ads.parse_beginning(output)
+            take(ads.from_queue(listed))
+            return rest
+
+        command = self._queue_command(schedd, ["-constraint", constraint], attributes)
+        take(ads.from_queue(self._ads("condor_q", self._host.run(command, read_beginning))))
+
     def _queue(self, schedd: str | None, selection: Sequence[str], attributes: Sequence[str]) -> dict[str, Ad]:
         return ads.from_queue(self._queue_ads(schedd, selection, attributes))
 
     def _queue_ads(self, schedd: str | None, selection: Sequence[str], attributes: Sequence[str]) -> list[Ad]:
+        return self._ads("condor_q", self._host.run(self._queue_command(schedd, selection, attributes)))
+
+    def _queue_command(self, schedd: str | None, selection: Sequence[str], attributes: Sequence[str]) -> Command:
         options = ["-allusers", *selection, "-json", "-attributes", ",".join(attributes)]
-        return self._ads("condor_q", self._run("condor_q", schedd, *options))
+        return self._programs.command("condor_q", *self.schedd_options(schedd), *options)
 
     def factories(self, schedd: str | None, clusters: Sequence[str] | None) -> dict[str, Ad]:
         """By cluster: those of these, or of all, whose jobs are made a few at a time; and maybe others."""

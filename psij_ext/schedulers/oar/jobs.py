@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from psij_ext.clock import Clock
+from psij_ext.errors import Unreadable
 from psij_ext.inputs import values
 from psij_ext.model import Origin, Record, iso_time
 from psij_ext.schedulers.base import Jobs, Place
@@ -22,6 +24,7 @@ from psij_ext.workdir.layout import Workdir
 _PAGE_SIZE = 2000
 #: A query costs about as much as this many records do.
 _SMALLEST_PAGE = 100
+_SAMPLE_SIZE = 20
 
 
 class OarJobs(Jobs):
@@ -165,8 +168,23 @@ class OarJobs(Jobs):
 
     def origins_of(self, ids: Sequence[str], at_hand: dict[str, Job] | None = None) -> dict[str, Origin]:
         """Of those among these unfinished jobs that are in the user's own batches."""
-        self._learn_origins([native_id for native_id in ids if native_id not in self.origins], at_hand or {})
+        at_hand = at_hand or {}
+        to_ask = [native_id for native_id in ids if native_id not in self.origins and native_id not in at_hand]
+        if len(to_ask) > 5 * _SMALLEST_PAGE:
+            self._learn_from_receipts(to_ask)
+        self._learn_origins([native_id for native_id in ids if native_id not in self.origins], at_hand)
         return {native_id: origin for native_id in ids if (origin := self.origins.get(native_id))}
+
+    def _learn_from_receipts(self, ids: Sequence[str]) -> None:
+        """So many jobs are mostly in a few batches. One job's record names its batch, whose receipt has the others."""
+        sample, wanted = ids[:: len(ids) // _SAMPLE_SIZE], set(ids)
+        self._learn_origins(sample, {})
+        witnesses = {origin.batch: (origin.member, key) for key in sample if (origin := self.origins.get(key))}
+        with suppress(Unreadable):  # their records say the same
+            for folder, receipt in zip(witnesses, self._workdir.receipts(list(witnesses))):
+                members = list(enumerate(receipt or ()))
+                if witnesses[folder] in members:  # a copy that `oarsub --resubmit` made vouches for nothing
+                    self.origins.update((key, Origin(folder, member)) for member, key in members if key in wanted)
 
     def _learn_origins(self, ids: Sequence[str], at_hand: dict[str, Job]) -> None:
         jobs = {native_id: at_hand[native_id] for native_id in ids if native_id in at_hand}
