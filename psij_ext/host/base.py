@@ -164,11 +164,11 @@ class Host(ABC):
         return code, stderr
 
     def run(self, command: Command, reader: EarlyReader | None = None) -> Result:
-        """The result has what `reader` left of the output. If the command is sent again, so is its output."""
+        """The result has what `reader` left of the output."""
         return self._collect(command.tool, self.execute(command), reader)
 
     @staticmethod
-    def _collect(tool: str, execution: Execution, reader: EarlyReader | None) -> Result:
+    def _collect(tool: str, execution: Execution, reader: EarlyReader | None = None) -> Result:
         pieces = []
         try:
             while True:

@@ -118,11 +118,9 @@ class SshHost(Host):
 
         return self._traced(command, execution())
 
-    def _reconnecting(
-        self, command: Command, start: Callable[[], Execution], reader: EarlyReader | None = None
-    ) -> Result:
+    def _reconnecting(self, command: Command, start: Callable[[], Execution]) -> Result:
         try:
-            return self._collect(command.tool, start(), reader)
+            return self._collect(command.tool, start())
         except LinkLost:
             # The idle sessions shared that connection, though their clients may not know yet.
             with suppress(IndexError):
@@ -130,10 +128,11 @@ class SshHost(Host):
                     self._idle.pop().close()
             if not command.repeatable:
                 raise
-        return self._collect(command.tool, start(), reader)
+        return self._collect(command.tool, start())
 
     def run(self, command: Command, reader: EarlyReader | None = None) -> Result:
-        return self._reconnecting(command, lambda: self.execute(command), reader)
+        """The reader is given nothing, as a command that is sent again would give it two answers."""
+        return self._reconnecting(command, lambda: self.execute(command))
 
     def _builtin(self, script: str, *shown: str) -> Result:
         """Runs in the session's own bash, which saves starting a program. A trace has `shown`, never the script."""

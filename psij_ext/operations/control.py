@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Callable, NamedTuple
 
 from psij_ext.clock import Clock
@@ -14,7 +14,7 @@ from psij_ext.model import UNMADE, Outcome, Record, State, unanswered
 from psij_ext.operations.find import Selection, unfinished, visible
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.spooled import output_waits, with_output_fetched
-from psij_ext.schedulers.base import Jobs, Scheduler
+from psij_ext.schedulers.base import Actions, Jobs, Scheduler
 from psij_ext.text import chunks
 from psij_ext.workdir.layout import new_mark, survivors_folder
 
@@ -28,7 +28,7 @@ class Target(NamedTuple):
     native_id: str
     #: None for a job that the scheduler does not know.
     record: Record | None
-    #: Of a delete that was sent before any look-up. There is no record then.
+    #: Of a delete that was sent before any look-up. If that is known to have worked, there is no record.
     outcome: Outcome | None = None
 
 
@@ -37,32 +37,41 @@ def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
         targets = [Target(record.native_id, record) for record in unfinished(jobs, selection.owner)]
     else:
         found = visible(jobs.lookup(list(dict.fromkeys(selection.ids)), brief=not selection.owner), selection)
-        targets = _by_id(selection.ids, found, {})
+        targets = []
+        for native_id in selection.ids:
+            if native_id in found:
+                targets += [Target(record.native_id, record) for record in found[native_id]]
+            else:
+                targets.append(Target(native_id, None))
     _require_some_answer(targets)
     return [target for target in targets if not target.record or selection.admits(target.record)]
 
 
 def targets_after_deleting_waiting(scheduler: Scheduler, ids: Sequence[str]) -> list[Target]:
     """The scheduler's answer to a delete of the waiting jobs says which those were, so only the rest are looked up."""
-    distinct = list(dict.fromkeys(ids))
-    if not (outcomes := scheduler.actions().delete_waiting(distinct)):
-        return find_targets(scheduler.jobs, Selection(ids))
-    rest = [native_id for native_id in distinct if native_id not in outcomes]
+    jobs, distinct = scheduler.jobs, list(dict.fromkeys(ids))
+    outcomes = _delete_waiting(scheduler.actions(), distinct) if all(map(jobs.names_one_job, distinct)) else {}
+    if not outcomes:
+        return find_targets(jobs, Selection(ids))
+    rest = [native_id for native_id in distinct if not (native_id in outcomes and outcomes[native_id].ok)]
     try:
-        found = scheduler.jobs.lookup(rest, brief=True)
+        found = jobs.lookup_each(rest, brief=True)
     except Unreachable as error:  # raised, it would say that nothing has changed
-        found = {native_id: [unanswered(native_id, error)] for native_id in rest}
-    return _by_id(ids, found, outcomes)
+        found = {native_id: unanswered(native_id, error) for native_id in rest}
+    return [Target(native_id, found.get(native_id), outcomes.get(native_id)) for native_id in ids]
 
 
-def _by_id(ids: Sequence[str], found: Mapping[str, list[Record]], outcomes: Mapping[str, Outcome]) -> list[Target]:
-    targets = []
-    for native_id in ids:
-        if native_id in found:
-            targets += [Target(record.native_id, record) for record in found[native_id]]
-        else:
-            targets.append(Target(native_id, None, outcomes.get(native_id)))
-    return targets
+def _delete_waiting(actions: Actions, ids: Sequence[str]) -> dict[str, Outcome]:
+    """A job that is left out is untouched."""
+    outcomes: dict[str, Outcome] = {}
+    for some in chunks(ids, actions.ids_per_call):
+        try:
+            outcomes.update(actions.delete_waiting(some))
+        except Unreachable as error:
+            if not (outcomes or error.transient):
+                raise
+            return {**outcomes, **{native_id: Outcome(native_id, "failed", str(error)) for native_id in some}}
+    return outcomes
 
 
 def known_targets(jobs: Jobs, known: Sequence[Record]) -> list[Target]:
@@ -96,7 +105,9 @@ def _kind(target: Target) -> str:
 
 
 def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
-    native_id, record, _ = target
+    native_id, record, outcome = target
+    if outcome and outcome.ok:
+        return outcome
     if record is None:
         return Outcome(native_id, "unknown", f"{UNKNOWN_ID}.")
     if record.is_unanswered:
@@ -111,6 +122,10 @@ def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
     if verb == "release" and state not in (State.HELD, State.SUSPENDED):
         return Outcome(native_id, "already", "It is not held.")
     return None
+
+
+def _output_waits(target: Target) -> bool:
+    return bool(target.record and output_waits(target.record))
 
 
 def _in_order(records: Sequence[Record], size: int) -> list[Sequence[Record]]:
@@ -148,29 +163,24 @@ class BulkAction:
 
     def apply(self, targets: Sequence[Target]) -> list[Outcome]:
         """One outcome for each target. Raises Unreachable only if nothing was changed."""
+        self._may_have_had_effect = any(target.outcome for target in targets)
         settled: list[Outcome | None] = []
         records: dict[str, Record] = {}
         for target in targets:
-            if target.outcome:
-                self._outcomes[target.native_id] = target.outcome
-                self._may_have_had_effect = True
-            is_open = target.outcome or (target.record and output_waits(target.record))
-            settled.append(None if is_open else _left_alone(self._verb, target, self._force))
+            settled.append(None if _output_waits(target) else _left_alone(self._verb, target, self._force))
             if target.record and not settled[-1]:
                 records[target.native_id] = target.record
         self._attempt([record for record in records.values() if not output_waits(record)])
-        failed = [
-            records.get(native_id) or Record(native_id, State.UNKNOWN)
-            for native_id, outcome in self._outcomes.items()
-            if outcome.outcome == "failed"
-        ]
+        failed = [records[native_id] for native_id, outcome in self._outcomes.items() if outcome.outcome == "failed"]
         # Last, as it can be slow. A delete would throw the output away.
         unfetched = [record for record in records.values() if output_waits(record)]
         self._note(unfetched, {}, None)
         try:
             if failed:
                 self._clock.sleep(RETRY_PAUSE)
-                self._settle(known_targets(self._jobs, failed))
+                again = known_targets(self._jobs, failed)
+                unfetched += [target.record for target in again if target.record and _output_waits(target)]
+                self._settle([target for target in again if not _output_waits(target)])
             if unfetched:
                 fetched = with_output_fetched(self._jobs, unfetched, self._patience)
                 self._settle([Target(record.native_id, record) for record in fetched])

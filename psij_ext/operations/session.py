@@ -206,6 +206,7 @@ class Session:
         from psij_ext.operations.control import targets_after_deleting_waiting
 
         if selection.ids and selection.is_by_id_alone:
+            self._trackers_of(selection.ids)
             return targets_after_deleting_waiting(self._scheduler, selection.ids)
         return self.targets(selection)
 
@@ -219,13 +220,15 @@ class Session:
     ) -> list[Outcome]:
         from psij_ext.operations.control import BulkAction
 
-        servers = {self._scheduler.jobs.server_of(target.native_id) for target in targets}
-        # First, as it may need the host, and no error may hide the outcomes.
-        trackers = [self._tracker(server) for server in servers]
+        trackers = self._trackers_of(target.native_id for target in targets)
         outcomes = BulkAction(self._scheduler, self.settings, self._clock, verb, force, progress).apply(targets)
         for tracker in trackers:
             tracker.nudge()
         return outcomes
+
+    def _trackers_of(self, ids: Iterable[str]) -> list[BackgroundTracker]:
+        """Called before any change, as the first call may need the host, and no error may hide the outcomes."""
+        return [self._tracker(server) for server in set(map(self._scheduler.jobs.server_of, ids))]
 
     def save_survivors(self, outcomes: Sequence[Outcome]) -> str | None:
         from psij_ext.operations.control import save_survivors

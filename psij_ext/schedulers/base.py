@@ -128,7 +128,7 @@ class Actions(ABC):
     def delete_waiting(self, ids: Sequence[str], /) -> dict[str, Outcome]:
         """Where one call costs less than to look them up: deletes those of these jobs that wait, and names them.
 
-        If that call is cut short, each job has failed. Otherwise, a job that is left out is untouched.
+        Each id names one job. A job that is left out is untouched, unless this raises.
         """
         return {}
 

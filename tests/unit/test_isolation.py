@@ -95,6 +95,23 @@ def test_a_delete_fetches_output_last_and_before_it_could_be_lost(pool, spooled)
     ]
 
 
+@pytest.mark.parametrize("others", [0, 1000])
+def test_a_job_that_ends_while_its_delete_fails_keeps_its_output(pool, spooled, others, capsys):
+    ids, ad = pool.submit(*[spec()] * others) if others else [], pool.cluster.jobs[spooled[1]].own["ad"]
+    ad["JobStatus"] = 2
+
+    def end_meanwhile(words, effect):
+        if words[0] == "condor_rm" and ad["JobStatus"] == 2:
+            ad["JobStatus"] = 4
+            raise Interrupted("timed out")
+        return effect()
+
+    with pool.host.intercepting(end_meanwhile):
+        assert pool.command("delete", spooled[1], *ids) == 0
+    assert [row["outcome"] for row in json.loads(capsys.readouterr().out)] == ["finished", *["done"] * others]
+    assert len(pool.host.commands("condor_transfer_data")) == 1
+
+
 def test_the_tracker_goes_on_during_a_transfer_of_any_length(pool, spooled):
     following = Following(pool)
     heard = [following.add(native_id) for native_id in spooled]

@@ -1,10 +1,11 @@
 """A delete of many ids asks the scheduler little beforehand, and still keeps every promise of a small one."""
 
 import json
+from functools import cache
 
 import pytest
 
-from psij_ext.errors import Interrupted
+from psij_ext.errors import Interrupted, Unreachable
 from support.scripted.world import World, spec
 
 
@@ -74,6 +75,8 @@ def test_an_outage_from_the_start_changes_nothing(pool, delete):
     [
         ("down after it", ["failed", *["done"] * 999], 1),
         ("reply lost and down", ["failed"] * 1000, 1),
+        ("unconfirmed and down", ["failed"] * 1000, 1),
+        ("no new link, and down", ["failed"] * 1000, 1),
         ("reply lost", ["done", *["finished"] * 999], 0),
         ("cut short", ["done"] * 1000, 0),
     ],
@@ -87,12 +90,28 @@ def test_a_fault_at_the_first_call_hides_no_effect(pool, delete, fault, expected
             return effect()
         answer = None if fault == "cut short" else effect()
         pool.cluster.is_down = "down" in fault
+        if fault == "unconfirmed and down":
+            return 1, "", "DCSchedd::actOnJobs:6004:Can't read confirmation"
         if fault != "down after it":
-            raise Interrupted("timed out")
+            raise (Unreachable if "link" in fault else Interrupted)("timed out")
         return answer
 
     with pool.host.intercepting(strike):
         assert words(delete(*ids, code=code)[0]) == expected
+
+
+def test_the_host_is_not_needed_for_the_report(pool, delete):
+    ids = [f"{native_id}@far" for native_id in pool.submit(*[spec()] * 1000)]
+
+    @cache
+    def environment():
+        if pool.host.commands("condor_rm"):
+            raise Unreachable("the link is down")
+        return {}
+
+    pool.settings.schedd, pool.host.environment = "far", environment
+    pool.host.calls.clear()
+    assert words(delete(*ids)[0]) == ["done"] * 1000
 
 
 def test_oar_is_asked_for_few_records_and_each_job_is_still_told_apart(folder):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from psij_ext.errors import Interrupted
 from psij_ext.model import DONE_MESSAGES, UNMADE, Outcome, Record, State
 from psij_ext.schedulers.base import Actions
 from psij_ext.schedulers.htcondor import ads, factories, ids, states
@@ -13,8 +12,11 @@ from psij_ext.schedulers.htcondor.tools import CondorTools
 _DONE, _DENIED = "1", "5"
 _FACTORY_MODES = {"hold": factories.ON_HOLD, "release": factories.MAKING, "delete": factories.REMOVED}
 _WAITS = " || ".join(f"JobStatus == {code}" for code in states.WAITING)
-#: Waiting jobs can be removed in any order, unless a factory would make others in their place.
-_SAFE_TO_REMOVE = f"({_WAITS} || JobStatus == {states.HELD}) && {factories.NEXT} =?= undefined"
+#: Left out are a factory's jobs, which it would replace, and parallel ones, whose procs go together only by id.
+_SAFE_TO_REMOVE = (
+    f"({_WAITS} || JobStatus == {states.HELD}) && {factories.NEXT} =?= undefined"
+    " && JobUniverse =!= 11 && WantParallelScheduling =!= true"
+)
 #: The schedd tries a constraint on every job that it has, which pays only for a short one that spares many ads.
 _FEWEST_UNSEEN, _MOST_RUNS = 1000, 20
 
@@ -42,15 +44,13 @@ class CondorActions(Actions):
         return outcomes
 
     def delete_waiting(self, native_ids: Sequence[str], /) -> dict[str, Outcome]:
-        schedd, jobs = next(iter(ids.by_schedd(native_ids).items()), (None, []))
-        if len(jobs) < max(len(native_ids), _FEWEST_UNSEEN) or not all("." in job for job in jobs):
+        groups = ids.by_schedd(native_ids)
+        if len(native_ids) < _FEWEST_UNSEEN or len(groups) > 1:
             return {}
+        ((schedd, jobs),) = groups.items()
         if len(runs := ids.runs(jobs)) > _MOST_RUNS:
             return {}
-        try:
-            codes = self._tools.act_where("delete", schedd, f"{_SAFE_TO_REMOVE} && {ids.constraint_of(runs)}")
-        except Interrupted as error:
-            return {native_id: Outcome(native_id, "failed", str(error)) for native_id in native_ids}
+        codes = self._tools.act_where("delete", schedd, f"{_SAFE_TO_REMOVE} && {ids.constraint_of(runs)}")
         return _outcomes("delete", schedd, {job: code for job, code in codes.items() if code == _DONE})
 
     def _apply_to_unmade(self, verb: str, schedd: str | None, records: Sequence[Record]) -> dict[str, Outcome]:

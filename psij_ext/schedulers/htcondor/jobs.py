@@ -53,9 +53,9 @@ class CondorJobs(Jobs):
         schedd = self._schedds.default
         constraint = f'{_MAY_BE_UNFINISHED} && Owner =?= "{owner}"' if owner else _MAY_BE_UNFINISHED
         records: dict[tuple[int, int], Record] = {}
-        now = self._clock.epoch()
 
         def take(found: dict[str, Ad]) -> None:
+            now = self._clock.epoch()
             for job, ad in found.items():
                 if not ads.is_over(ad):
                     records[ad["ClusterId"], ad["ProcId"]] = ads.record(job, schedd, ad, now)

@@ -21,6 +21,13 @@ def action_codes(stdout: str) -> dict[str, str]:
     return {f"{cluster}.{proc}": code for cluster, proc, code in found}
 
 
+def confirmed(result: Result) -> Result:
+    """The schedd confirms an action last of all, when it has been committed."""
+    if result.code and "Can't read confirmation" in result.stderr:
+        raise Interrupted(result.complaint)
+    return result
+
+
 def configuration(dump: str) -> dict[str, str]:
     """From `condor_config_val -dump`, by name in capitals. Each value is made one line."""
     entries = re.findall(r"(?ms)^([\w.]+) (?:=([^\n]*)|@=(\w+)$(.*?)^@\3$)", dump)

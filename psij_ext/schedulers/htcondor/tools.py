@@ -93,7 +93,7 @@ class CondorTools:
     def read_queue(
         self, schedd: str | None, constraint: str, attributes: Sequence[str], take: Callable[[dict[str, Ad]], None]
     ) -> None:
-        """The same in portions, which `take` works on while condor_q prints the next. A job may come twice."""
+        """The same in portions, which `take` works on while condor_q prints the next."""
 
         def read_beginning(output: bytes) -> bytes:
             listed, rest = ads.parse_beginning(output)
@@ -240,7 +240,7 @@ class CondorTools:
 
     def act(self, action: str, schedd: str | None, jobs: Sequence[str]) -> dict[str, str]:
         """HTCondor's result code for each job. The actions are hold, release, delete and continue."""
-        answer = self._run(_ACTIONS[action], schedd, "-long", *jobs)
+        answer = replies.confirmed(self._run(_ACTIONS[action], schedd, "-long", *jobs))
         codes = replies.action_codes(answer.stdout)
         if answer.code and not codes:
             raise Unreachable(answer.complaint)
@@ -249,7 +249,7 @@ class CondorTools:
     def act_where(self, action: str, schedd: str | None, constraint: str, *options: str) -> dict[str, str]:
         """A constraint that no job meets exits 1 like an outage, so a failure here gives no codes."""
         answer = self._run(_ACTIONS[action], schedd, "-long", *options, "-constraint", constraint)
-        return replies.action_codes(answer.stdout)
+        return replies.action_codes(replies.confirmed(answer).stdout)
 
     def try_where(self, action: str, schedd: str | None, constraint: str, *options: str) -> str | None:
         """Gives HTCondor's complaint if it did not act, as when no job meets the constraint."""

@@ -24,7 +24,8 @@ from psij_ext.workdir.layout import Workdir
 _PAGE_SIZE = 2000
 #: A query costs about as much as this many records do.
 _SMALLEST_PAGE = 100
-_SAMPLE_SIZE = 20
+#: So that a sample which spares no record adds little to the cost of them all.
+_FEWEST_TO_SAMPLE, _SAMPLE_SIZE = 500, 20
 
 
 class OarJobs(Jobs):
@@ -170,7 +171,7 @@ class OarJobs(Jobs):
         """Of those among these unfinished jobs that are in the user's own batches."""
         at_hand = at_hand or {}
         to_ask = [native_id for native_id in ids if native_id not in self.origins and native_id not in at_hand]
-        if len(to_ask) > 5 * _SMALLEST_PAGE:
+        if len(to_ask) > _FEWEST_TO_SAMPLE:
             self._learn_from_receipts(to_ask)
         self._learn_origins([native_id for native_id in ids if native_id not in self.origins], at_hand)
         return {native_id: origin for native_id in ids if (origin := self.origins.get(native_id))}

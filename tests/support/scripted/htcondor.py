@@ -165,7 +165,7 @@ class ScriptedHTCondor(ScriptedCluster):
         ads = [{name: ad[name] for name in wanted if name in ad} for ad in ads]
         if "-jsonl" in arguments:
             return "".join(f"{json.dumps(ad)}\n" for ad in ads)
-        return json.dumps(ads, indent=0) if ads else ""
+        return "[\n" + "\n,\n".join(json.dumps(ad, indent=0) for ad in ads) + "\n]\n" if ads else ""
 
     def condor_q(self, arguments, _):
         if "-version" in arguments:
