@@ -30,8 +30,12 @@ def test_a_factory_is_stopped_before_its_waiting_jobs_go(bed):
     extra = "max_materialize = 2\nrequirements = false"
     first = bed.cluster.submit_natively(bed.folder, "true", extra=extra, count=1000)
     cluster, removals = first.partition(".")[0], bed.record_calls("condor_rm")
-    eventually(lambda: len(bed.cluster.unfinished_from(bed.folder)) == 2)
+
+    def procs(tool):
+        return sorted(bed.cluster.run(tool, cluster, "-af", "ProcId").split())
+
+    eventually(lambda: procs("condor_q") == ["0", "1"])
     assert bed.cli("delete", *(f"{cluster}.{proc}" for proc in range(1000))).column("outcome") == ["done"] * 1000
     assert removals()[-1].split()[1:] == [first, f"{cluster}.1"]
-    eventually(lambda: not bed.cluster.unfinished_from(bed.folder))
-    assert len(bed.cluster.jobs_from(bed.folder)) == 2
+    eventually(lambda: not procs("condor_q"))
+    assert procs("condor_history") == ["0", "1"]

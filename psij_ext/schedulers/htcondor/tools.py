@@ -36,8 +36,8 @@ _PROBES = {
 }
 #: The lowest default of HISTORY_HELPER_MAX_HISTORY, at which a schedd stops without a word.
 _USUAL_HISTORY_CAP = 10_000
-#: So many records of the history are parsed in about a quarter of a second.
-_FEW_RECORDS = 2000
+#: So many records of the history are parsed in about a tenth of a second.
+_FEW_RECORDS = 1000
 #: Seconds, for a question that a submit can do without.
 _SHORT_WAIT = 10
 
