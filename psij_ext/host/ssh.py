@@ -13,7 +13,7 @@ from functools import cache
 from threading import BoundedSemaphore
 from typing import Callable
 
-from psij_ext.errors import Interrupted, StorageError, Unreadable
+from psij_ext.errors import Interrupted, StorageError, Unreachable, Unreadable
 from psij_ext.host.base import Command, EarlyReader, Execution, Host, Identity, Result
 from psij_ext.host.channel import Channel, LinkLost
 from psij_ext.inputs import values
@@ -121,14 +121,17 @@ class SshHost(Host):
     def _reconnecting(self, command: Command, start: Callable[[], Execution]) -> Result:
         try:
             return self._collect(command.tool, start())
-        except LinkLost:
+        except LinkLost as lost:
             # The idle sessions shared that connection, though their clients may not know yet.
             with suppress(IndexError):
                 while True:
                     self._idle.pop().close()
             if not command.repeatable:
                 raise
-        return self._collect(command.tool, start())
+            try:
+                return self._collect(command.tool, start())
+            except Unreachable as error:  # which alone would say that the command had no effect
+                raise LinkLost(f"{lost}; then {error}") from None
 
     def run(self, command: Command, reader: EarlyReader | None = None) -> Result:
         """The reader is given nothing, as a command that is sent again would give it two answers."""

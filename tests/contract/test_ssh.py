@@ -103,6 +103,18 @@ def test_a_link_that_drops_during_a_submit(bed, own_sshd):
     assert bed.cluster.jobs_from(bed.folder) == [row["native_id"]]
 
 
+def test_a_delete_whose_link_is_lost_for_good_does_not_claim_to_have_changed_nothing(bed, own_sshd):
+    native_id, server = bed.submit(hold=True), own_sshd()
+    over(bed, server)
+    bed.replace_tool(bed.cluster.delete_tool, 'real "$@"; touch $here/deleted; sleep 20')
+    with bed.spawn("delete", "--url", server.url, native_id) as delete:
+        eventually(Path("deleted").exists, pause=0.05)
+        server.stop()
+        (row,) = json.load(delete.stdout)
+    assert (row["outcome"], delete.returncode) == ("failed", 1)
+    assert bed.wait(native_id)[0]["current_state"] == "CANCELED"
+
+
 def test_a_remote_command_that_hangs(bed, sshd):
     over(bed, sshd, submit_host=sshd.url, command_timeout=1)
     bed.replace_tool(bed.cluster.query_tool, "bash -c 'sleep 500; : $0' $here/hung & wait")
