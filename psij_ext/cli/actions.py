@@ -28,15 +28,18 @@ def report(options: Namespace, outcomes: Sequence[Outcome]) -> int:
 
 
 def _act(session: Session, options: Namespace) -> int:
-    find = session.targets_of_delete if options.verb == "delete" and not options.dry_run else session.targets
-    targets = find(read_selection(options, session))
+    selection, action = read_selection(options, session), session.bulk_action(options.verb, force=options.force)
+    if options.verb == "delete" and not options.dry_run and selection.ids and selection.is_by_id_alone:
+        targets = action.begin_delete(selection.ids)
+    else:
+        targets = session.targets(selection)
     group_is_unknown(options, targets)
     if len(targets) > 1 and not options.quiet:
         output.say(control.summary(targets))
     if options.dry_run:
         return report(options, control.preview(options.verb, targets, force=options.force))
     with output.Progress(options) as progress:
-        outcomes = session.act(options.verb, targets, force=options.force, progress=progress.bar)
+        outcomes = action.apply(targets, progress.bar)
     code = report(options, outcomes)
     if survivors := session.save_survivors(outcomes):
         output.say(survivors)

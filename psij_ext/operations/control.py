@@ -14,7 +14,7 @@ from psij_ext.model import UNMADE, Outcome, Record, State, unanswered
 from psij_ext.operations.find import Selection, unfinished, visible
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.spooled import output_waits, with_output_fetched
-from psij_ext.schedulers.base import Actions, Jobs, Scheduler
+from psij_ext.schedulers.base import Jobs, Scheduler
 from psij_ext.text import chunks
 from psij_ext.workdir.layout import new_mark, survivors_folder
 
@@ -28,8 +28,6 @@ class Target(NamedTuple):
     native_id: str
     #: None for a job that the scheduler does not know.
     record: Record | None
-    #: Of a delete that was sent before any look-up. If that is known to have worked, there is no record.
-    outcome: Outcome | None = None
 
 
 def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
@@ -45,33 +43,6 @@ def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
                 targets.append(Target(native_id, None))
     _require_some_answer(targets)
     return [target for target in targets if not target.record or selection.admits(target.record)]
-
-
-def targets_after_deleting_waiting(scheduler: Scheduler, ids: Sequence[str]) -> list[Target]:
-    """The scheduler's answer to a delete of the waiting jobs says which those were, so only the rest are looked up."""
-    jobs, distinct = scheduler.jobs, list(dict.fromkeys(ids))
-    outcomes = _delete_waiting(scheduler.actions(), distinct) if all(map(jobs.names_one_job, distinct)) else {}
-    if not outcomes:
-        return find_targets(jobs, Selection(ids))
-    rest = [native_id for native_id in distinct if not (native_id in outcomes and outcomes[native_id].ok)]
-    try:
-        found = jobs.lookup_each(rest, brief=True)
-    except Unreachable as error:  # raised, it would say that nothing has changed
-        found = {native_id: unanswered(native_id, error) for native_id in rest}
-    return [Target(native_id, found.get(native_id), outcomes.get(native_id)) for native_id in ids]
-
-
-def _delete_waiting(actions: Actions, ids: Sequence[str]) -> dict[str, Outcome]:
-    """A job that is left out is untouched."""
-    outcomes: dict[str, Outcome] = {}
-    for some in chunks(ids, actions.ids_per_call):
-        try:
-            outcomes.update(actions.delete_waiting(some))
-        except Unreachable as error:
-            if not (outcomes or error.transient):
-                raise
-            return {**outcomes, **{native_id: Outcome(native_id, "failed", str(error)) for native_id in some}}
-    return outcomes
 
 
 def known_targets(jobs: Jobs, known: Sequence[Record]) -> list[Target]:
@@ -94,9 +65,7 @@ def summary(targets: Sequence[Target], never_submitted: int = 0) -> str:
 
 
 def _kind(target: Target) -> str:
-    _, record, outcome = target
-    if outcome and outcome.ok:
-        return "waiting"
+    record = target.record
     if not record or record.is_unanswered:
         return "unknown"
     if record.ended:
@@ -105,9 +74,7 @@ def _kind(target: Target) -> str:
 
 
 def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
-    native_id, record, outcome = target
-    if outcome and outcome.ok:
-        return outcome
+    native_id, record = target
     if record is None:
         return Outcome(native_id, "unknown", f"{UNKNOWN_ID}.")
     if record.is_unanswered:
@@ -147,28 +114,60 @@ def preview(verb: str, targets: Sequence[Target], *, force: bool = False) -> lis
 class BulkAction:
     """One hold, release or delete."""
 
-    def __init__(
-        self, scheduler: Scheduler, settings: Settings, clock: Clock, verb: str, force: bool, progress: Progress | None
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, settings: Settings, clock: Clock, verb: str, force: bool) -> None:
         self._jobs = scheduler.jobs
         self._actions = scheduler.actions()
         self._patience = settings.command_timeout
         self._clock = clock
         self._verb = verb
         self._force = force
-        self._progress = progress or (lambda done, total: None)
+        self._progress: Progress = lambda done, total: None
+        #: Of the jobs that `begin_delete` removed.
+        self._removed: dict[str, Outcome] = {}
         #: Of the jobs that were acted on. Two targets can share an id, but only one of them can be live.
         self._outcomes: dict[str, Outcome] = {}
         self._may_have_had_effect = False
 
-    def apply(self, targets: Sequence[Target]) -> list[Outcome]:
+    def begin_delete(self, ids: Sequence[str]) -> list[Target]:
+        """Gives the targets for `apply`, which must follow: the waiting jobs among them may be removed already.
+
+        The scheduler's answer to that removal says which they were, so only the rest are looked up.
+        """
+        distinct = list(dict.fromkeys(ids))
+        if all(map(self._jobs.names_one_job, distinct)):
+            self._remove_waiting(distinct)
+        if not self._may_have_had_effect:
+            return find_targets(self._jobs, Selection(ids))
+        rest = [native_id for native_id in distinct if native_id not in self._removed]
+        try:
+            found = self._jobs.lookup_each(rest, brief=True)
+        except Unreachable as error:  # raised, it would say that nothing has changed
+            found = {native_id: unanswered(native_id, error) for native_id in rest}
+        found.update((native_id, Record(native_id, State.QUEUED)) for native_id in self._removed)
+        return [Target(native_id, found.get(native_id)) for native_id in ids]
+
+    def _remove_waiting(self, ids: Sequence[str]) -> None:
+        try:
+            for some in chunks(ids, self._actions.ids_per_call):
+                self._removed.update(self._actions.delete_waiting(some))
+                self._may_have_had_effect = bool(self._removed)
+        except Interrupted:
+            self._may_have_had_effect = True
+        except Unreachable:
+            if not self._may_have_had_effect:
+                raise
+
+    def apply(self, targets: Sequence[Target], progress: Progress | None = None) -> list[Outcome]:
         """One outcome for each target. Raises Unreachable only if nothing was changed."""
-        self._may_have_had_effect = any(target.outcome for target in targets)
+        self._progress = progress or self._progress
         settled: list[Outcome | None] = []
         records: dict[str, Record] = {}
         for target in targets:
-            settled.append(None if _output_waits(target) else _left_alone(self._verb, target, self._force))
-            if target.record and not settled[-1]:
+            outcome = self._removed.get(target.native_id)
+            if not (outcome or _output_waits(target)):
+                outcome = _left_alone(self._verb, target, self._force)
+            settled.append(outcome)
+            if target.record and not outcome:
                 records[target.native_id] = target.record
         self._attempt([record for record in records.values() if not output_waits(record)])
         failed = [records[native_id] for native_id, outcome in self._outcomes.items() if outcome.outcome == "failed"]

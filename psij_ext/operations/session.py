@@ -23,7 +23,7 @@ from psij_ext.text import unknown
 if TYPE_CHECKING:
     from psij_ext.operations.background import BackgroundTracker
     from psij_ext.operations.cleanup import Cleaner
-    from psij_ext.operations.control import Progress, Target
+    from psij_ext.operations.control import BulkAction, Target
     from psij_ext.operations.fetch import JobFiles
     from psij_ext.operations.live_output import OutputReader
     from psij_ext.operations.resubmit import Resubmitter
@@ -201,34 +201,25 @@ class Session:
         records, unknown_ids = self.find(selection, to_follow=True, from_logs=True)
         return [*(Target(record.native_id, record) for record in records), *(Target(key, None) for key in unknown_ids)]
 
-    def targets_of_delete(self, selection: Selection) -> list[Target]:
-        """For a delete that is sure to follow: some of the jobs may be deleted already."""
-        from psij_ext.operations.control import targets_after_deleting_waiting
-
-        if selection.ids and selection.is_by_id_alone:
-            self._trackers_of(selection.ids)
-            return targets_after_deleting_waiting(self._scheduler, selection.ids)
-        return self.targets(selection)
-
     def known_targets(self, known: Sequence[Record]) -> list[Target]:
         from psij_ext.operations.control import known_targets
 
         return known_targets(self._scheduler.jobs, known)
 
-    def act(
-        self, verb: str, targets: Sequence[Target], *, force: bool = False, progress: Progress | None = None
-    ) -> list[Outcome]:
+    def bulk_action(self, verb: str, *, force: bool = False) -> BulkAction:
         from psij_ext.operations.control import BulkAction
 
-        trackers = self._trackers_of(target.native_id for target in targets)
-        outcomes = BulkAction(self._scheduler, self.settings, self._clock, verb, force, progress).apply(targets)
+        return BulkAction(self._scheduler, self.settings, self._clock, verb, force)
+
+    def act(self, verb: str, targets: Sequence[Target], *, force: bool = False) -> list[Outcome]:
+        """A bulk action, of which this process's followers of the jobs hear at once."""
+        # Before any change, as the first call may need the host, and no error may hide the outcomes.
+        servers = {self._scheduler.jobs.server_of(target.native_id) for target in targets}
+        trackers = [self._tracker(server) for server in servers]
+        outcomes = self.bulk_action(verb, force=force).apply(targets)
         for tracker in trackers:
             tracker.nudge()
         return outcomes
-
-    def _trackers_of(self, ids: Iterable[str]) -> list[BackgroundTracker]:
-        """Called before any change, as the first call may need the host, and no error may hide the outcomes."""
-        return [self._tracker(server) for server in set(map(self._scheduler.jobs.server_of, ids))]
 
     def save_survivors(self, outcomes: Sequence[Outcome]) -> str | None:
         from psij_ext.operations.control import save_survivors

@@ -39,3 +39,13 @@ def test_a_factory_is_stopped_before_its_waiting_jobs_go(bed):
     assert removals()[-1].split()[1:] == [first, f"{cluster}.1"]
     eventually(lambda: not procs("condor_q"))
     assert procs("condor_history") == ["0", "1"]
+
+
+def test_a_parallel_job_is_left_to_the_removal_by_id(bed):
+    parallel = bed.cluster.submit_natively(
+        bed.folder, "true", hold=True, extra="universe = parallel\nmachine_count = 2"
+    )
+    waiting = bed.cli("submit", "--array", "1-1000", stdin=bed.spec(hold=True)).column("native_id")
+    removals = bed.record_calls("condor_rm")
+    assert bed.cli("delete", parallel, *waiting).column("outcome") == ["done"] * 1001
+    assert [call.split()[1] for call in removals()] == ["-constraint", parallel]

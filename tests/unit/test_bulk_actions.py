@@ -60,8 +60,9 @@ def test_selectors_intersect(world, mixed):
 
 def test_waiting_jobs_go_first_and_each_only_once(world, mixed):
     running, waiting = mixed[:2]
-    progress = []
-    outcomes = act(world, "delete", [running, waiting, running], progress=lambda *counts: progress.append(counts))
+    session, progress = world.session(), []
+    targets = session.targets(Selection([running, waiting, running]))
+    outcomes = session.bulk_action("delete").apply(targets, lambda *counts: progress.append(counts))
     assert words(outcomes) == ["done"] * 3
     assert [arguments[-1] for arguments in world.host.commands(world.cluster.delete_tool)] == [waiting, running]
     assert progress == [(0, 2), (1, 2), (2, 2)]

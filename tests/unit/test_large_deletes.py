@@ -76,7 +76,6 @@ def test_an_outage_from_the_start_changes_nothing(pool, delete):
         ("down after it", ["failed", *["done"] * 999], 1),
         ("reply lost and down", ["failed"] * 1000, 1),
         ("unconfirmed and down", ["failed"] * 1000, 1),
-        ("no new link, and down", ["failed"] * 1000, 1),
         ("reply lost", ["done", *["finished"] * 999], 0),
         ("cut short", ["done"] * 1000, 0),
     ],
@@ -93,7 +92,7 @@ def test_a_fault_at_the_first_call_hides_no_effect(pool, delete, fault, expected
         if fault == "unconfirmed and down":
             return 1, "", "DCSchedd::actOnJobs:6004:Can't read confirmation"
         if fault != "down after it":
-            raise (Unreachable if "link" in fault else Interrupted)("timed out")
+            raise Interrupted("timed out")
         return answer
 
     with pool.host.intercepting(strike):
