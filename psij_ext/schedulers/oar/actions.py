@@ -21,7 +21,8 @@ _NOT_YET = "OAR noted the request, but its server has not acted within {:g} s (c
 
 
 class OarActions(Actions):
-    ids_per_call = 1000
+    #: A call for so many takes less time than one query for their records. The server slows down any later call.
+    ids_per_call = 2000
 
     def __init__(
         self,
