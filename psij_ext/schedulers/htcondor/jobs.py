@@ -11,7 +11,7 @@ from psij_ext.clock import Clock
 from psij_ext.errors import Unreachable, Unreadable
 from psij_ext.model import OUTPUT_WAITS, UNMADE, Record, State, Status, epoch_of, unanswered
 from psij_ext.schedulers.base import Jobs, Place
-from psij_ext.schedulers.htcondor import ads, archive, factories, ids, states
+from psij_ext.schedulers.htcondor import ads, archive, factories, history_search, ids, states
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.schedds import Schedds
 from psij_ext.schedulers.htcondor.tools import CondorTools
@@ -65,16 +65,15 @@ class CondorJobs(Jobs):
 
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
         in_queue = self._over_in_queue(owner)
-        return self._ended_records(in_queue, self._tools.ended_since(self._schedds.default, owner, since))
+        in_history = history_search.ended_since(self._tools, self._schedds.default, owner, since)
+        return self._ended_records(in_queue, in_history)
 
     def ended_in_steps(
         self, owner: str | None, since: int | None, before: Place | None, count: int
     ) -> Iterator[tuple[list[Record], Place | None]]:
         """The history is in the order of ends. But no job ends before its submit, so a time bounds the search."""
-        in_queue = self._over_in_queue(owner)
-        search = partial(
-            self._tools.ended_since, self._schedds.default, owner, submitted_by=before.submitted if before else None
-        )
+        in_queue, newest = self._over_in_queue(owner), before.submitted if before else None
+        search = partial(history_search.ended_since, self._tools, self._schedds.default, owner, submitted_by=newest)
         while True:
             # Twice as many, as some of the last to end may have been submitted long ago.
             latest = search(since, most=2 * count)
@@ -181,7 +180,7 @@ class CondorJobs(Jobs):
 
         missing = [job for job in jobs if job not in found and job not in records]
         if missing:
-            for job, ad in _only(missing, self._tools.ended(schedd, missing)).items():
+            for job, ad in _only(missing, history_search.ended(self._tools, schedd, missing)).items():
                 if job not in records:
                     found.setdefault(job, ad)
         now = self._clock.epoch()

@@ -15,7 +15,18 @@ from psij_ext.inputs.spec import parents_of
 from psij_ext.lazy import cached_property, once_for_each_object
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
-from psij_ext.schedulers.htcondor import ads, archive, eventlog, ids, native, render, states, transfer, waits
+from psij_ext.schedulers.htcondor import (
+    ads,
+    archive,
+    eventlog,
+    history_search,
+    ids,
+    native,
+    render,
+    states,
+    transfer,
+    waits,
+)
 from psij_ext.schedulers.htcondor.named_files import NamedFiles
 from psij_ext.schedulers.htcondor.placement import IF_NEEDED
 from psij_ext.schedulers.htcondor.render import SubmitDescription
@@ -177,7 +188,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         bare = min((parent for parent in parents_of(requests) if "@" not in parent and parent[0] != "#"), default=None)
         if not bare:
             return requests
-        name = (self._tools.ad_of(None, bare) or {}).get("GlobalJobId", "").partition("#")[0]
+        name = (history_search.queued_or_ended(self._tools, None, bare) or {}).get("GlobalJobId", "").partition("#")[0]
         if not name:
             raise Refused(f"job {bare} is on another schedd than its child, and that one no longer knows it")
         named = once_for_each_object(
@@ -250,7 +261,8 @@ class CondorSubmitter(Submitter[JobOptions]):
         jobs = {*self._tools.queued_where(queue_name, marked, ads.BRIEF), *archive.logged_events(self._workdir, folder)}
         if not jobs:
             # A day's margin: the clocks may differ, and the history is only roughly in order.
-            jobs = set(self._tools.ended_where(queue_name, marked, since=(marked_at(folder) or 0) - 86400))
+            since = (marked_at(folder) or 0) - 86400
+            jobs = set(history_search.ended_where(self._tools, queue_name, marked, since))
         return [ids.join(job, queue_name) for job in sorted(jobs, key=ids.proc_of)]
 
     def finish(self, batch: Batch[JobOptions], native_ids: Sequence[str], /, *, recovered: bool) -> None:
@@ -284,7 +296,7 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def _lacks_input(self, schedd: str | None, cluster: str, queued: dict[str, ads.Ad]) -> bool:
         """The schedd holds such jobs, or removes them if it saw the transfer fail."""
-        found = queued or self._tools.ended(schedd, [f"{cluster}.0"])
+        found = queued or history_search.ended(self._tools, schedd, [f"{cluster}.0"])
         if not found or any("JobCurrentStartDate" in ad for ad in found.values()):
             return False
         return any("StageInFinish" not in ad for ad in found.values())

@@ -13,7 +13,7 @@ from psij_ext.schedulers.htcondor import ads, factories, ids, replies
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.programs import Programs
-from psij_ext.text import chunks, quote_all
+from psij_ext.text import quote_all
 
 _ESSENTIAL = (
     *("condor_submit", "condor_q", "condor_history", "condor_status"),
@@ -27,17 +27,12 @@ _OCCASIONAL = (
 _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm", "continue": "condor_continue"}
 _SITE_VARIABLES = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
 _NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)")
-_IDS_PER_HISTORY_QUERY = 500
 #: An option for each query that asks no daemon, and a word that it prints.
 _PROBES = {
     "condor_q": ("-version", "CondorVersion"),
     "condor_status": ("-version", "CondorVersion"),
     "condor_history": ("-help", "Usage"),
 }
-#: The lowest default of HISTORY_HELPER_MAX_HISTORY, at which a schedd stops without a word.
-_USUAL_HISTORY_CAP = 10_000
-#: So many records of the history are parsed in about a tenth of a second.
-_FEW_RECORDS = 1000
 #: Seconds, for a question that a submit can do without.
 _SHORT_WAIT = 10
 
@@ -119,93 +114,31 @@ class CondorTools:
         listed = self._queue_ads(schedd, ["-factory", *selection], factories.ATTRIBUTES)
         return {str(ad["ClusterId"]): ad for ad in listed if "ClusterId" in ad and "ProcId" not in ad}
 
-    def ended(self, schedd: str | None, jobs: Sequence[str]) -> dict[str, Ad]:
-        """These jobs or clusters, and maybe others, from the history."""
-        found: dict[str, Ad] = {}
-        if len(jobs) > _IDS_PER_HISTORY_QUERY:
-            found, count = self._scan_history(schedd, jobs)
-            jobs = [job for job in jobs if job not in found]
-            if not (jobs and (schedd or (count >= _USUAL_HISTORY_CAP and self.default_schedd_is_named()))):
-                return found
-        for some in chunks(jobs, _IDS_PER_HISTORY_QUERY):
-            while some:
-                listed = self._history(schedd, ids.history_selection(some))
-                found.update(ads.from_history(listed))
-                # An id that was used twice takes up two of the matches that were asked for.
-                left = [job for job in some if job not in found]
-                some = left if len(listed) >= len(some) > len(left) and all("." in job for job in some) else []
-        return found
-
-    def ad_of(self, schedd: str | None, job: str) -> Ad | None:
-        """From the queue, or else from the history."""
-        return self.queued(schedd, [job], ads.FULL).get(job) or self.ended(schedd, [job]).get(job)
-
-    def _scan_history(self, schedd: str | None, jobs: Sequence[str]) -> tuple[dict[str, Ad], int]:
-        """One pass, which stops once all are found. Also gives the number of records that came."""
-        options = [*self.schedd_options(schedd), *ids.wide_history_selection(jobs)]
-        command = self._programs.command("condor_history", *options, "-jsonl", "-attributes", ",".join(ads.FULL))
-        wanted, found, count = set(jobs), {}, 0
-        try:
-            for line in _lines(self._host.stream(command)):
-                if not line.startswith(b"{"):
-                    continue
-                ad, count = ads.parse_line(line), count + 1
-                job = ads.job_of(ad)
-                if job and job not in found and (job in wanted or ids.cluster_of(job) in wanted):
-                    found[job] = ad
-                    wanted.discard(job)
-                if not wanted:
-                    break
-        except Unreachable as error:
-            if not _NO_HISTORY.search(str(error)):
-                raise
-        if not count:
-            self._history(schedd, ids.history_selection(jobs[:1]))  # which tells an empty answer from a complaint
-        return found, count
-
-    def ended_where(self, schedd: str | None, constraint: str, since: int) -> dict[str, Ad]:
-        """The scan is bounded, as a constraint makes the tool parse every record."""
-        bounds = ["-since", f"EnteredCurrentStatus < {since}", "-scanlimit", "10000"]
-        return ads.from_history(self._history(schedd, ["-constraint", constraint, *bounds]))
-
-    def ended_since(
-        self,
-        schedd: str | None,
-        owner: str | None,
-        since: int | None,
-        *,
-        submitted_by: int | None = None,
-        most: int = 0,
-    ) -> dict[str, Ad]:
-        """The owner's jobs that ended since then, and maybe others; with `most`, only that many of the last to end.
-
-        With a bare name the tool skips other users' records, 15 times as fast, but then only one of the owner's own can
-        stop it. So a name serves where the span has many records of others, and a constraint anywhere else.
-        """
-        bound = ["-since", _surely_before(since)] if since else []
-        terms = [f'Owner =?= "{owner}"'] if owner else []
-        terms += [] if submitted_by is None else [f"QDate <= {submitted_by}"]
-        selection = ["-constraint", " && ".join(terms)] if terms else []
-        name = owner if owner and not owner[0].isdigit() and submitted_by is None else None
-        if name and not (bound and self._has_little_of_others(schedd, name, bound)):
-            selection = [name]
-        return ads.from_history(self._history(schedd, [*selection, *bound, *(["-match", str(most)] if most else [])]))
-
-    def _has_little_of_others(self, schedd: str | None, owner: str, bound: Sequence[str]) -> bool:
-        """Going by the newest records of the span."""
-        owners = self._run("condor_history", schedd, *bound, "-limit", str(_FEW_RECORDS), "-af", "Owner").stdout.split()
-        return len(owners) < _FEW_RECORDS or owners.count(owner) > _FEW_RECORDS / 10
-
-    def _history(self, schedd: str | None, selection: Sequence[str]) -> list[Ad]:
+    def history(self, schedd: str | None, selection: Sequence[str]) -> list[Ad]:
         answer = self._run("condor_history", schedd, *selection, "-json", "-attributes", ",".join(ads.FULL))
         if answer.code and _NO_HISTORY.search(answer.stderr + answer.stdout):
             return []
         return self._ads("condor_history", answer)
 
+    def history_as_it_comes(self, schedd: str | None, selection: Sequence[str]) -> Iterator[Ad]:
+        """For a reader that may stop early. It does not tell an empty answer from a complaint."""
+        options = [*self.schedd_options(schedd), *selection, "-jsonl", "-attributes", ",".join(ads.FULL)]
+        try:
+            for line in _lines(self._host.stream(self._programs.command("condor_history", *options))):
+                if line.startswith(b"{"):
+                    yield ads.parse_line(line)
+        except Unreachable as error:
+            if not _NO_HISTORY.search(str(error)):
+                raise
+
+    def history_owners(self, schedd: str | None, since: int, limit: int) -> list[str]:
+        """Of the newest records."""
+        options = [*back_to(since), "-limit", str(limit), "-af", "Owner"]
+        return self._run("condor_history", schedd, *options).stdout.split()
+
     def stream_history(self, schedd: str | None, since: int | None, formats: dict[str, str]) -> Iterator[bytes]:
         """The records back to that time at least, with each attribute printed in its format."""
-        bound = ["-since", _surely_before(since)] if since else []
-        options = [*self.schedd_options(schedd), *bound, *_format_options(formats)]
+        options = [*self.schedd_options(schedd), *back_to(since), *_format_options(formats)]
         return self._host.stream(self._programs.command("condor_history", *options))
 
     def print_history(self, text: str, formats: dict[str, str]) -> bytes:
@@ -371,13 +304,15 @@ def _format_options(formats: dict[str, str]) -> list[str]:
     return [word for name, form in formats.items() for word in ("-format", form, name)]
 
 
-def _surely_before(epoch: int) -> str:
-    """True of a record of the history that has only ends before that time behind it.
+def back_to(epoch: int | None) -> list[str]:
+    """The option that stops condor_history at a record which has only ends before that time behind it.
 
     The order is that of leaving the queue, where a spooled job may stay for ten days after its end.
     """
+    if not epoch:
+        return []
     left_at_once = 'unparse(LeaveJobInQueue) == "false" || LeaveJobInQueue =?= undefined'
-    return f"EnteredCurrentStatus < ifThenElse({left_at_once}, {epoch - 3600}, {epoch - 11 * 86400})"
+    return ["-since", f"EnteredCurrentStatus < ifThenElse({left_at_once}, {epoch - 3600}, {epoch - 11 * 86400})"]
 
 
 def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:

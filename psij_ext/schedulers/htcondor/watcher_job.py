@@ -9,7 +9,7 @@ from contextlib import suppress
 from psij_ext.clock import Clock
 from psij_ext.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable
 from psij_ext.model import Request
-from psij_ext.schedulers.htcondor import ads, ids, native, render, states, waits
+from psij_ext.schedulers.htcondor import ads, history_search, ids, native, render, states, waits
 from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.tools import CondorTools
@@ -130,7 +130,7 @@ class WatcherJob:
         raise Refused(cause)
 
     def _why_not_at_work(self, job: str) -> str:
-        ad = self._tools.ad_of(self._schedd, job)
+        ad = history_search.queued_or_ended(self._tools, self._schedd, job)
         if not ad or ad["JobStatus"] == states.IDLE:
             return f"the schedd did not start it within {self._settings.command_timeout:g} s (command_timeout)"
         if ad["JobStatus"] == states.COMPLETED and ad.get("ExitCode") == watcher.NO_PYTHON:
