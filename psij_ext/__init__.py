@@ -18,6 +18,7 @@ _MODULE_OF = {
     "State": "model",
     "SubmitError": "bridge.exceptions",
     "UsageRow": "model",
+    "literal": "inputs.spec",
 }
 
 __all__ = [
@@ -31,11 +32,13 @@ __all__ = [
     "SubmitError",
     "UsageRow",
     "__version__",
+    "literal",
     "scheduler_names",
 ]
 
 if TYPE_CHECKING:
     from psij_ext.bridge.exceptions import SubmitError
+    from psij_ext.inputs.spec import literal
     from psij_ext.model import Outcome, Record, State, UsageRow
     from psij_ext.schedulers.htcondor.executor import HTCondorConfig, HTCondorExecutor
     from psij_ext.schedulers.oar.executor import OARConfig, OARExecutor

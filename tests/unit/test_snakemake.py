@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+import psij_ext
 from psij_ext.errors import Interrupted
 from psij_ext.wrapper import jobscript
 from support.scripted.world import job
@@ -54,7 +55,7 @@ def test_zero_asks_for_nothing_and_a_word_is_refused():
 
 @pytest.mark.parametrize("value", ["${HOME}", "$${HOME}", "$$${HOME}x${HOME}", "a${1}b", "${X:-d}", "${", "$HOME"])
 def test_a_variable_reaches_the_job_as_it_is(value):
-    word = jobscript._expanding(resources.literal_environment({"SECRET": value})["SECRET"])
+    word = jobscript._expanding(psij_ext.literal(value))
     assert subprocess.check_output(["bash", "-c", f"printf %s {word}"], text=True) == value
 
 

@@ -16,7 +16,7 @@ from snakemake_interface_executor_plugins.jobs import JobExecutorInterface
 import psij_ext
 from snakemake_executor_plugin_psij.failures import failure_message
 from snakemake_executor_plugin_psij.forwarding import WarningForwarder
-from snakemake_executor_plugin_psij.resources import job_attributes, literal_environment, resource_spec
+from snakemake_executor_plugin_psij.resources import job_attributes, resource_spec
 from snakemake_executor_plugin_psij.settings import ExecutorSettings
 from snakemake_executor_plugin_psij.submitter import Submitter
 
@@ -82,7 +82,7 @@ class Executor(RemoteExecutor):
             executable,
             arguments,
             name=self.get_jobname(job),
-            environment=literal_environment(self.envvars()),
+            environment={name: psij_ext.literal(value) for name, value in self.envvars().items()},
             stdout_path=self._log_of(job),
             stderr_path=self._log_of(job),
             resources=resource_spec(job.threads, job.resources),

@@ -1,6 +1,5 @@
-"""A rule's threads, resources and variables, in PSI/J's terms."""
+"""A rule's threads and resources, in PSI/J's terms."""
 
-import re
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
@@ -69,8 +68,3 @@ def job_attributes(resources: Resources, scheduler: str, group: str) -> JobAttri
     # None leaves the limit to the site. PSI/J's own default would kill the job after ten minutes.
     attributes.duration = timedelta(minutes=minutes) if minutes else None  # type: ignore[assignment]
     return attributes
-
-
-def literal_environment(variables: Mapping[str, str]) -> dict[str, str | int]:
-    """psij-ext would expand `${NAME}`, and reads `$${NAME}` as that text itself."""
-    return {name: re.sub(r"\$\{[A-Za-z_][A-Za-z0-9_]*\}", r"$\g<0>", value) for name, value in variables.items()}
