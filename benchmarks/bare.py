@@ -13,7 +13,6 @@ def run(*command, stdin=None):
 class BareHTCondor:
     many, delete_tool = 10_000, "condor_rm"
     listing = ("condor_q", "-json")
-    bulk_rounds = 15
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -39,11 +38,14 @@ class BareHTCondor:
         self.cluster.run("condor_rm", "-forcex", "-constraint", "LeaveJobInQueue", check=False)  # Parsl's jobs
         eventually(lambda: not run("condor_q", "-af", "ProcId"), 600, 1)
 
+    def forget(self, folder):
+        """The history stays, as it is rotated and goes with the pool."""
+        self.empty(folder)
+
 
 class BareOar:
     many, delete_tool = 2000, "oardel"
     listing = ("oarstat", "-f", "-J")
-    bulk_rounds = 3  # it takes minutes to clear the jobs away
 
     def __init__(self, cluster):
         self.cluster = cluster
@@ -66,4 +68,10 @@ class BareOar:
         self.cluster.clear(folder)
         dask_jobs = f"launching_directory = '{folder}' AND command LIKE '%dask_worker%' AND state = 'Hold'"
         self.cluster.run("oardel", "--sql", dask_jobs, check=False)
-        eventually(lambda: not run("oarstat"), 900, 3)
+        eventually(lambda: not run("oarstat"), 900, 1)
+
+    def forget(self, folder):
+        """Ended jobs would slow down the next row, and the tests. A job that runs must first leave its node."""
+        self.cluster.run("oardel", "--sql", "state NOT IN ('Terminated', 'Error', 'Hold')", check=False)
+        self.cluster.wait_until_idle()
+        self.cluster.fault("forget-all-jobs")

@@ -29,9 +29,8 @@ def sweep(bed, bare, _):
         return seconds
 
     work = f"`submit --each`, {count:,} rows, whole process, against `submit_many`"
-    rounds = 3 if bed.name == "htcondor" else 1  # OAR takes minutes to delete them
     ours, baseline = lambda: then_empty(timed(quietly, command)), lambda: then_empty(from_python())
-    yield compare(work, ours, baseline, rounds, 1.3, warm_up=False)
+    yield compare(work, ours, baseline, 5, 1.3, warm_up=False)
 
 
 def take_over_history(bed, count):
@@ -73,15 +72,20 @@ def listings(bed, bare, _):
 
 
 def own_jobs(bed, bare, _):
+    if bed.name == "oar":
+        bed.submit(hold=True)
+        bare.empty(bed.folder)
+        bed.cluster.fault("add-history")
     ids = bed.cli("submit", "--array", "1-1000", "--hold", "--", "true").column("native_id")
     bed.cli("delete", *ids)
     bare.empty(bed.folder)
     ls, owner, now = command_line("ls", "--executor", bed.name), getpass.getuser(), int(time.time())
     if bed.name == "oar":
+        assert bed.cli("ls", "--format", "ids").stdout.split()[-1000:] == ids
         ended = f"job_user = '{owner}' AND state IN ('Terminated', 'Error') AND submission_time >= {now - 86400}"
         queries = [(*bare.listing, "-u", owner), (*bare.listing, "--sql", ended)]
-        count = len(bed.cli("ls", "--format", "ids").stdout.split())
-        yield compare(f"`ls`, {count:,} jobs", lambda: timed(quietly, ls), lambda: in_turn(queries), 7, 1.5)
+        work = "`ls`, 1,000 jobs among 200,000 records of a month"
+        yield compare(work, lambda: timed(quietly, ls), partial(in_turn, queries), 15, 1.5)
         return
 
     own, day = take_over_history(bed, 1000), ("-since", f"EnteredCurrentStatus < {now - 86400}")

@@ -31,7 +31,7 @@ def submit_many(bed, bare, _):
         "`submit_many`, 1,000 jobs that differ",
         lambda: then_empty(timed(bed.executor().submit_many, differing_jobs(bed, 1000))),
         lambda: then_empty(timed(bare.submit_held, bed.folder, 1000)),
-        bare.bulk_rounds,
+        15,
         1.4,
         warm_up=False,
     )
@@ -93,7 +93,7 @@ def delete(bed, bare, _):
         f"`delete.py`, {bare.many:,} ids",
         lambda: on_fresh_jobs(lambda _: command_line("delete", "--executor", bed.name, "--ids-from", "ids")),
         lambda: on_fresh_jobs(lambda ids: [bare.delete_tool, *ids]),
-        bare.bulk_rounds,
+        15,
         1.5,
         warm_up=False,
     )

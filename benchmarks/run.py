@@ -42,7 +42,7 @@ def measure(bare, sshd, scratch, wanted):
             for line in row(bed, bare, sshd):
                 print(f"| {bed.name} | {line} |", flush=True)
         finally:
-            bare.empty(folder)
+            bare.forget(folder)
 
 
 def main():

@@ -41,6 +41,30 @@ SELECT setval('jobs_job_id_seq', :id, false);
 SQL
 }
 
+# For benchmarks, as the server takes minutes to delete thousands of jobs. None may be running. Ids do not start again.
+forget_all_jobs() {
+    stop server
+    sql "$NAME" -c "TRUNCATE jobs, job_types, job_dependencies, job_state_logs, challenges, frag_jobs, event_logs,
+        event_log_hostnames, moldable_job_descriptions, job_resource_groups, job_resource_descriptions, assigned_resources,
+        gantt_jobs_predictions, gantt_jobs_predictions_visu, gantt_jobs_resources, gantt_jobs_resources_visu"
+    start_server
+}
+
+# The other user gets 200,000 copies of the newest job, which has ended, with its events. They spread over a month.
+add_history() {
+    sql "$NAME" -v other="$OTHER_USER" <<'SQL'
+SELECT MAX(job_id) AS id FROM jobs \gset
+CREATE TEMP TABLE copies AS SELECT jobs.*, n FROM jobs, generate_series(200000, 1, -1) AS n WHERE job_id = :id;
+UPDATE copies SET job_id = :id + 200001 - n, job_user = :'other', submission_time = submission_time - 13 * n;
+INSERT INTO event_logs (type, job_id, date, description, to_check)
+    SELECT type, copies.job_id, date - 13 * n, description, 'NO' FROM copies, event_logs e WHERE e.job_id = :id;
+ALTER TABLE copies DROP n;
+INSERT INTO jobs SELECT * FROM copies;
+SELECT setval('jobs_job_id_seq', :id + 200000);
+ANALYZE;
+SQL
+}
+
 # The test bed shortens both of these. OAR's defaults are 5 and 60.
 set_pace() { # SECONDS_BETWEEN_PASSES SECONDS_BETWEEN_JOBS
     sed -i -e "s/^\(SCHEDULER_MIN_TIME_BETWEEN_2_CALLS\)=.*/\1=\"$1\"/" \
@@ -79,6 +103,8 @@ fault() {
         database-stop) service postgresql stop ;;
         database-start) service postgresql start ;;
         forget-last-job) forget_last_job ;;
+        forget-all-jobs) forget_all_jobs ;;
+        add-history) add_history ;;
         all-nodes-alive) revive_nodes ;;
         default-pace) set_pace 5 60 ;;
         quick-pace) set_pace 0 1 ;;
