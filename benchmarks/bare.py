@@ -71,7 +71,6 @@ class BareOar:
         eventually(lambda: not run("oarstat"), 900, 1)
 
     def forget(self, folder):
-        """Ended jobs would slow down the next row, and the tests. A job that runs must first leave its node."""
-        self.cluster.run("oardel", "--sql", "state NOT IN ('Terminated', 'Error', 'Hold')", check=False)
-        self.cluster.wait_until_idle()
+        """Ended jobs would slow down the next row, and the tests."""
+        self.empty(folder)
         self.cluster.fault("forget-all-jobs")

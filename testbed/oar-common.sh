@@ -41,7 +41,7 @@ SELECT setval('jobs_job_id_seq', :id, false);
 SQL
 }
 
-# For benchmarks, as the server takes minutes to delete thousands of jobs. None may be running. Ids do not start again.
+# For the benchmarks, which make tens of thousands. All must have ended. Ids do not start again.
 forget_all_jobs() {
     stop server
     sql "$NAME" -c "TRUNCATE jobs, job_types, job_dependencies, job_state_logs, challenges, frag_jobs, event_logs,
