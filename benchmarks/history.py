@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from measuring import WITH_PEAK, peak_megabytes, quietly, ratio, timed
+from measuring import WITH_PEAK, peak_megabytes, quietly, ratio, shown, timed
 
 from psij_ext.schedulers.htcondor.history import NUMBERS, TEXTS
 from support.cli import command_line
@@ -38,6 +38,8 @@ def usage(bed, bare, _):
     whole, bare_seconds, last_day = medians(export, baseline, [*export, "--since", "1d"])
     yield ratio("`usage.py`, a year of varied jobs, against `condor_history -af`", whole, bare_seconds, 0.5)
     yield ratio("`--since` for its last day, against the whole export", last_day, whole, 0.1)
+    [seconds] = medians(["env", f"_CONDOR_HISTORY={bed.folder}/history", "condor_history", str(2 * RECORDS)])
+    yield f"`condor_history ID` for an id that is not among them | {shown(seconds)} | | |"
     write_busy_year("history", 10 * RECORDS, int(time.time()))
     yield f"peak memory on {10 * RECORDS:,} records | {peak()}; with `--publish` {peak('--publish')} | | | 100 MB"
     os.remove("history")
