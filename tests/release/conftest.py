@@ -1,4 +1,4 @@
-"""A copy of what the first release left behind, with stand-ins for the scheduler."""
+"""A copy of what a release left behind, with stand-ins for the scheduler."""
 
 import json
 import os
@@ -33,9 +33,9 @@ def site_name(host, key):
 class OldFiles:
     """Only the folder, the host, the user and the date differ from what the release wrote."""
 
-    def __init__(self, name, folder):
+    def __init__(self, name, folder, release=1):
         self.name, self.folder, self.bin = name, folder, folder / "bin"
-        source = DATA / "release-1" / name
+        source = DATA / f"release-{release}" / name
         self._facts = json.loads((source / "cases.json").read_text())
         self._shift = int(time.time()) - AGE - self._facts["began"]
         self.cases = self._facts["cases"]
