@@ -67,10 +67,16 @@ class Request(NamedTuple):
     name: str | None = None
     directory: str | None = None
     environment: Mapping[str, str] = _EMPTY
+    #: The names in it whose values were taken from the caller's own variables.
+    passed_on: tuple[str, ...] = ()
     inherit_environment: bool = True
     stdin_path: str | None = None
     stdout_path: str | None = None
     stderr_path: str | None = None
+    #: Those of the two that other jobs write to as well.
+    shared_outputs: tuple[str, ...] = ()
+    #: Nobody reads its output as it runs, so a stream with no path is kept as a result.
+    output_is_result: bool = True
     pre_launch: str | None = None
     post_launch: str | None = None
     launcher: str = "single"
@@ -110,8 +116,12 @@ class Request(NamedTuple):
     #: Once those two are delivered: their names, and a folder on the scheduler's host that keeps them.
     delivered: tuple[str, ...] = ()
     kept_in: str | None = None
+    #: For a job that runs away from its directory: folders of that directory which it expects to find.
+    folders: tuple[str, ...] = ()
     #: The variables to inherit, if they are not the submitter's present ones.
     inherited: tuple[tuple[str, str], ...] | None = None
+    #: Secrets that were left out of those, although its environment refers to them.
+    needed_secrets: tuple[str, ...] = ()
     #: Custom attributes that only the scheduler understands.
     native: Mapping[str, tuple[str, ...]] = _EMPTY
     #: What the user must be told of the spec, such as a part that has no effect.
@@ -129,7 +139,8 @@ class Request(NamedTuple):
     @property
     def has_private_folder(self) -> bool:
         """Its directory is made for it, and holds nothing but its files."""
-        return self.kept_in not in (None, self.directory)
+        home, _, name = (self.directory or "").rpartition("/")
+        return name.isdecimal() and (self.kept_in or "").startswith(f"{home}/sent-")
 
     @property
     def cores_per_node(self) -> int:
@@ -166,6 +177,8 @@ ID_REUSED = "psij_id_reused"
 UNMADE = "psij_unmade"
 #: It has been sent again. The value is the new job's id.
 RESENT_AS = "psij_resent_as"
+#: That new job has been cleared. While a group lasts, this happens only to one that completed or was sent again.
+SUCCESSOR_CLEARED = "psij_successor_cleared"
 
 
 class Record(NamedTuple):
@@ -210,6 +223,10 @@ class Record(NamedTuple):
     def ended(self) -> bool:
         """True too of a job that is over with a result that the scheduler did not keep."""
         return self.current_state in State.FINAL or self.end_time is not None
+
+    @property
+    def is_started(self) -> bool:
+        return self.current_state in State.STARTED
 
     @property
     def batch(self) -> str | None:

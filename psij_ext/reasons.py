@@ -39,6 +39,7 @@ def out_of_time(limit: int | None) -> Status:
     return failed(Cause.TIME, f"The job ran past its time limit{length}: raise --time, or attributes.duration.")
 
 
+KEEPS_ITS_CHECKPOINT = "It stays held, so that no checkpoint is lost"
 WORK_DIRECTORY_DELETED = "Its work directory was deleted while it waited."
 
 

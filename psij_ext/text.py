@@ -59,6 +59,11 @@ def hms(seconds: int) -> str:
     return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
+def size_in_words(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{size} bytes"
+
+
 def version_numbers(version: str) -> list[int]:
     return [int(part) for part in re.findall("[0-9]+", version)]
 

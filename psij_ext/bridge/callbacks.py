@@ -17,8 +17,9 @@ from psij import Job, JobStatus
 from psij_ext.bridge import private
 from psij_ext.log import warn
 
-#: A state waits this long for earlier callbacks, so that `wait` usually returns after them, as it does in PSI/J.
-_PATIENCE = 1
+#: A state waits for earlier callbacks, so that `wait` usually returns after them, as it does in PSI/J. But all the
+#: jobs wait with it, so callbacks get only this many seconds, and earn them back at this share of the time that passes.
+_PATIENCE, _SHARE = 0.2, 0.1
 #: At the program's end, the callbacks that are left may each take this long.
 _PATIENCE_AT_EXIT = 10
 
@@ -44,6 +45,8 @@ class Callbacks:
         #: The thread stays for as long as one of these has not ended, as callbacks may keep things that are tied to it.
         self._unfinished: set[Job] = set()
         self._has_thread = False
+        #: When the callbacks will have earned back all the time that they took.
+        self._in_debt_until = 0.0
         self._deferred: dict[Job, list[JobStatus]] = {}
 
     def advance(self, job: Job, status: JobStatus) -> None:
@@ -58,7 +61,9 @@ class Callbacks:
                 self._deferred[job].append(status)
             else:
                 self._queue(job, status)
-                self._changed.wait_for(lambda: not self._calls, self._calls[0].queued_at + _PATIENCE - time.monotonic())
+                now = time.monotonic()
+                patience = _PATIENCE - _SHARE * max(0, self._in_debt_until - now)
+                self._changed.wait_for(lambda: not self._calls, self._calls[0].queued_at + patience - now)
         private.set_status(job, status)
 
     @contextmanager
@@ -108,12 +113,16 @@ class Callbacks:
     def _run(self) -> None:
         while call := self._next_call():
             private.set_status(call.job, call.status)
-            for function in call.functions():
+            functions, began = call.functions(), time.monotonic()
+            for function in functions:
                 try:
                     function()
                 except BaseException as error:  # even sys.exit must not cost this job or another its end
                     warn(f"a callback for job {call.job.native_id} raised {error!r}")
+            now = time.monotonic()
             with self._changed:
+                debt = max(0, self._in_debt_until - now) + (now - began) / _SHARE
+                self._in_debt_until = now + min(debt, _PATIENCE / _SHARE)
                 self._calls.popleft()
                 self._changed.notify_all()
 

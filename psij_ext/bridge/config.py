@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from functools import cache, wraps
+from inspect import signature
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, Union
+from typing import Any, Callable, ClassVar, TypeVar, Union, cast, get_type_hints
 
 from psij import JobExecutorConfig
 from typeguard import TypeCheckError, check_type
@@ -14,6 +16,7 @@ from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.values import MAX_INTEGER
 
 C = TypeVar("C", bound="Config")
+F = TypeVar("F", bound=Callable[..., Any])
 
 _SETTING = Union[None, str, float, PathLike[str], timedelta, list[str], tuple[str, ...], dict[str, Any]]
 _BATCH_DEFAULT_INTERVAL = 30
@@ -24,6 +27,21 @@ def check_argument(name: str, value: object, expected: Any) -> None:
         check_type(value, expected)
     except TypeCheckError as error:
         raise TypeError(f"{name}: {error}") from None
+
+
+def checked(method: F) -> F:
+    """Checks each argument against its annotation. typeguard's own decorator would compile the module again."""
+    types = cache(lambda: get_type_hints(method))
+    names = list(signature(method).parameters)
+
+    @wraps(method)
+    def call(*arguments: object, **keywords: object) -> object:
+        for name, value in (*zip(names, arguments), *keywords.items()):
+            if name in types():
+                check_argument(name, value, types()[name])
+        return method(*arguments, **keywords)
+
+    return cast(F, call)
 
 
 class Config(JobExecutorConfig):

@@ -27,6 +27,10 @@ _RESOURCES = (
 _ATTRIBUTES = ("duration", "queue_name", "account", "reservation_id", "custom_attributes")
 
 
+#: Every JobAttributes that was given no duration has this very object.
+_DURATION_NOT_SET = JobAttributes().duration
+
+
 class _NoLimit(timedelta):
     """The zero duration in the spec of a job that has no time limit. PSI/J's default would claim ten minutes."""
 
@@ -58,11 +62,12 @@ def request_of(
     config: JobExecutorConfig,
     positions: Mapping[Job, int],
     *,
-    prefixed_only: bool = False,
+    as_release: int | None = None,
 ) -> Request:
     """`positions` has the jobs that are submitted together.
 
-    The first release took only the custom attributes that have a prefix, and its tokens depend on that.
+    The tokens of a release depend on how it read a spec. The first took only the custom attributes that have a prefix,
+    and the first two let PSI/J's ten minutes win over default_duration.
     """
     if spec is None:
         raise BadInput("the job has no spec")
@@ -71,15 +76,17 @@ def request_of(
     document = _given(spec, _SPEC + STAGING_FIELDS)
     document["resources"] = _given(spec.resources, _RESOURCES)
     document["attributes"] = _given(spec.attributes, _ATTRIBUTES)
-    if isinstance(document["attributes"].get("duration"), _NoLimit):
+    duration = document["attributes"].get("duration")
+    is_left_to_settings = duration is _DURATION_NOT_SET and session.settings.default_duration and not as_release
+    if isinstance(duration, _NoLimit) or is_left_to_settings:
         del document["attributes"]["duration"]
     if custom := document["attributes"].get("custom_attributes"):
         document["attributes"]["custom_attributes"] = {
             key: _with_parents_named(key, value, session.settings.scheduler, positions)
             for key, value in custom.items()
-            if not prefixed_only or "." in key
+            if as_release != 1 or "." in key
         }
-    request = read_spec(document, session.settings, native_needs_prefix=True)
+    request = read_spec(document, session.settings, native_needs_prefix=True)._replace(output_is_result=False)
     if request.launcher in jobscript.LAUNCHERS:
         return request
     if session.host.remote:

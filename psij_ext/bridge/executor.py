@@ -6,7 +6,7 @@ import builtins
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from copy import copy
-from datetime import datetime, timedelta
+from datetime import date, timedelta
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Optional, Union
@@ -17,7 +17,7 @@ from psij import Job, JobExecutor, JobExecutorConfig, JobState, JobStatus
 from psij_ext.about import __version__
 from psij_ext.bridge import convert, futures, private, repeats
 from psij_ext.bridge import jobs as binding
-from psij_ext.bridge.config import Config, check_argument
+from psij_ext.bridge.config import Config, check_argument, checked
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
 from psij_ext.errors import UNKNOWN_ID, BadInput, Error, Refused, Uncertain
@@ -38,6 +38,7 @@ from psij_ext.usage import export, pseudonyms
 
 States = Union[str, JobState, Iterable[Union[str, JobState]]]
 AnyPath = Union[str, PathLike[str]]
+AnyTime = Union[date, timedelta, str]
 
 
 def _job_list(name: str, jobs: Iterable[Job]) -> list[Job]:
@@ -83,9 +84,8 @@ class SchedulerExecutor(JobExecutor):
     _VERSION_ = Version(__version__)
     config_class: ClassVar[type[Config]]
 
-    def __init__(self, url: str | None = None, config: JobExecutorConfig | None = None) -> None:
-        check_argument("url", url, Optional[str])
-        check_argument("config", config, Optional[JobExecutorConfig])
+    @checked
+    def __init__(self, url: Optional[str] = None, config: Optional[JobExecutorConfig] = None) -> None:
         preload(self.config_class.settings_class.scheduler)
         own_config = self.config_class.adopt(config)
         super().__init__(url, own_config)
@@ -96,10 +96,12 @@ class SchedulerExecutor(JobExecutor):
     def _open_session(self, settings: Settings) -> Session:
         return Session.open(settings)
 
-    def submit(self, job: Job, token: str | None = None) -> None:
+    @checked
+    def submit(self, job: Job, token: Optional[str] = None) -> None:
         self.submit_many([job], token)
 
-    def submit_many(self, jobs: Iterable[Job], token: str | None = None, max_running: int | None = None) -> None:
+    @checked
+    def submit_many(self, jobs: Iterable[Job], token: Optional[str] = None, max_running: Optional[int] = None) -> None:
         jobs = _job_list("job", jobs)
         with as_psij_exceptions():
             earlier = repeats.earlier_try(jobs, token)
@@ -116,18 +118,17 @@ class SchedulerExecutor(JobExecutor):
             try:
                 requests = throttled(self._requests(jobs), max_running)
                 submission = self._session.submission(
-                    requests, token, lambda: throttled(self._requests(jobs, prefixed_only=True), max_running)
+                    requests, token, lambda release: throttled(self._requests(jobs, release), max_running)
                 )
                 _send(submission, jobs, earlier, already_in)
             finally:
                 self._adopt(fresh, submission.records if submission else [None] * len(jobs))
         self._session.clear_old_files()
 
-    def _requests(self, jobs: Sequence[Job], *, prefixed_only: bool = False) -> builtins.list[Request]:
+    def _requests(self, jobs: Sequence[Job], as_release: int | None = None) -> builtins.list[Request]:
         positions = {job: position for position, job in enumerate(jobs)}
         return [
-            convert.request_of(job.spec, self._session, self.config, positions, prefixed_only=prefixed_only)
-            for job in jobs
+            convert.request_of(job.spec, self._session, self.config, positions, as_release=as_release) for job in jobs
         ]
 
     def _adopt(self, jobs: dict[int, Job], records: Sequence[Record | None]) -> None:
@@ -140,29 +141,29 @@ class SchedulerExecutor(JobExecutor):
                 job.executor = None
         binding.adopt(accepted, self._session)
 
+    @checked
     def render(self, job: Job) -> str:
-        check_argument("job", job, Job)
         with as_psij_exceptions():
             return self._session.render(self._requests([job]))
 
+    @checked
     def attach(self, job: Job, native_id: str) -> None:
-        check_argument("job", job, Job)
-        check_argument("native_id", native_id, str)
         with as_psij_exceptions():
             native_id = self._session.single_id(native_id)
             binding.claim([job], self)
         private.set_native_id(job, native_id)
         self._session.follow([(native_id, binding.listener(job))])
 
+    @checked
     def job(self, native_id: str) -> Job:
         """A new Job that is attached to this id."""
         job = Job()
         self.attach(job, native_id)
         return job
 
+    @checked
     def future(self, job: Job) -> Future[JobStatus]:
         """Done when the job ends, whichever way. Cancelling it cancels the job."""
-        check_argument("job", job, Job)
         if job.executor is None and job.native_id and not job.status.final:
             self.attach(job, job.native_id)
         own_executor = job.executor or self  # which knows the job's site
@@ -176,14 +177,15 @@ class SchedulerExecutor(JobExecutor):
     def _delete_unless_ended(self, job: Job) -> bool:
         return self._act_on_one("delete", job).outcome != "finished"
 
+    @checked
     def find(
         self,
-        group: str | None = None,
-        name: str | None = None,
-        state: States | None = None,
-        cause: str | Iterable[str] | None = None,
-        since: datetime | timedelta | str | None = None,
-        owner: str | None = None,
+        group: Optional[str] = None,
+        name: Optional[str] = None,
+        state: Optional[States] = None,
+        cause: Union[str, Iterable[str], None] = None,
+        since: Optional[AnyTime] = None,
+        owner: Optional[str] = None,
     ) -> builtins.list[Job]:
         """Attached jobs, the oldest first. They are your own unless `owner` is given."""
         with as_psij_exceptions():
@@ -205,24 +207,27 @@ class SchedulerExecutor(JobExecutor):
         binding.adopt(jobs, self._session)
         return [*jobs]
 
+    @checked
     def logs(
-        self, job: Job, tail: int = 100, stdout_offset: int | None = None, stderr_offset: int | None = None
+        self, job: Job, tail: int = 100, stdout_offset: Optional[int] = None, stderr_offset: Optional[int] = None
     ) -> dict[str, Any]:
         """The last lines of the job's stdout and stderr, or all from an offset on; their paths; and where to go on."""
-        check_argument("job", job, Job)
         with as_psij_exceptions():
             offsets = given_offsets(stdout_offset, stderr_offset, "{}_offset")
             return self._session.logs(self._present_records([job])[0], values.integer(tail, "tail", 0), offsets)
 
-    def fetch(self, job: Job, paths: AnyPath | Iterable[AnyPath], to: AnyPath = ".") -> builtins.list[Path]:
+    @checked
+    def fetch(
+        self, job: Job, paths: Union[AnyPath, Iterable[AnyPath]], to: AnyPath = ".", force: bool = False
+    ) -> builtins.list[Path]:
         """Copies files and folders from the job's directory into a folder of this machine, and gives the files."""
-        check_argument("job", job, Job)
         with as_psij_exceptions():
             folder = Path(values.short(to, "to"))
             wanted = [*paths] if isinstance(paths, Iterable) and not isinstance(paths, (str, bytes)) else [paths]
             files = self._session.files(self._present_records([job])[0], wanted)
             files.require_all()
-            files.copy_to(str(folder))
+            files.copy_to(str(folder), force=force)
+            files.require_none_kept_out()
             return [folder / row["path"] for row in files.rows()]
 
     def _present_records(self, jobs: Sequence[Job]) -> builtins.list[Record]:
@@ -234,8 +239,12 @@ class SchedulerExecutor(JobExecutor):
             raise Refused(f"{UNKNOWN_ID}: {some_of(gone)}")
         return [record for record in records if record]
 
+    @checked
     def resubmit(
-        self, jobs: Iterable[Job], memory: int | str | None = None, duration: timedelta | float | str | None = None
+        self,
+        jobs: Iterable[Job],
+        memory: Union[int, str, None] = None,
+        duration: Union[timedelta, float, str, None] = None,
     ) -> builtins.list[Job]:
         """Sends ended jobs again, and gives the successor of each. `memory` and `duration` may be factors, as `2x`."""
         jobs = _job_list("jobs", jobs)
@@ -256,10 +265,11 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             return [record.native_id for record in self._session.find(Selection(owner=self._session.user)).records]
 
-    def info(self, jobs: Iterable[Job] | None = None, owner: str | None = None) -> builtins.list[Job]:
-        check_argument("owner", owner, Optional[str])
+    @checked
+    def info(self, jobs: Optional[Iterable[Job]] = None, owner: Optional[str] = None) -> builtins.list[Job]:
         with as_psij_exceptions():
             owner = values.user_name(owner, "owner") if owner else None
+            known: dict[Job, Record] = {}
             if jobs is None:
                 records = {Job(): record for record in self._session.find(Selection(owner=owner)).records}
             else:
@@ -269,7 +279,7 @@ class SchedulerExecutor(JobExecutor):
         for job, record in records.items():
             if not job.native_id:
                 private.set_native_id(job, record.native_id)
-            binding.set_info(job, record)
+            binding.set_info(job, record, known.get(job))
             if not record.is_unanswered:
                 job.spec = job.spec or convert.spec_of(record)
         return [*records]
@@ -288,21 +298,24 @@ class SchedulerExecutor(JobExecutor):
         return [outcomes.get(job) or _outcome_without_asking(job) for job in jobs]
 
     def _act_on_one(self, verb: str, job: Job, force: bool = False) -> Outcome:
-        check_argument("job", job, Job)
         outcome = self._act(verb, [job], force)[0]
         if not outcome.ok:
             raise SubmitError(f"cannot {verb} job {outcome.native_id or job.id}: {outcome.message}")
         return outcome
 
+    @checked
     def hold(self, job: Job, force: bool = False) -> Outcome:
         return self._act_on_one("hold", job, force)
 
+    @checked
     def release(self, job: Job) -> Outcome:
         return self._act_on_one("release", job)
 
+    @checked
     def cancel(self, job: Job) -> None:
         self._follow_bare([job], [self._act_on_one("delete", job)])
 
+    @checked
     def cancel_many(self, jobs: Iterable[Job]) -> builtins.list[Outcome]:
         jobs = _job_list("jobs", jobs)
         outcomes = self._act("delete", jobs)
@@ -321,7 +334,8 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             return self._session.cluster_info()
 
-    def nodes(self, state: str | None = None) -> builtins.list[dict[str, Any]]:
+    @checked
+    def nodes(self, state: Optional[str] = None) -> builtins.list[dict[str, Any]]:
         with as_psij_exceptions():
             return self._session.nodes(state)
 
@@ -333,13 +347,14 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             return self._session.queues()
 
+    @checked
     def usage(
         self,
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
-        owner: str | None = None,
-        files: Sequence[str | PathLike[str]] = (),
-        paths: str = "owner",
+        since: Optional[AnyTime] = None,
+        until: Optional[AnyTime] = None,
+        owner: Optional[str] = None,
+        files: Sequence[AnyPath] = (),
+        paths: str = "hash",
     ) -> Iterator[UsageRow]:
         """One row for each ended job, newest first, with pseudonyms for names."""
         check_argument("files", files, Union[builtins.list[Any], tuple[Any, ...]])

@@ -18,13 +18,13 @@ from psij_ext.model import Record, State
 from psij_ext.operations.session import Session
 from psij_ext.operations.track import Listener
 
-_claiming = threading.Lock()
-os.register_at_fork(before=_claiming.acquire, after_in_parent=_claiming.release, after_in_child=_claiming.release)
+_changing = threading.Lock()
+os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_changing.release)
 
 
 def claim(jobs: Sequence[Job], executor: JobExecutor) -> None:
     """Binds all the jobs or none, so that two threads cannot both send one."""
-    with _claiming:
+    with _changing:
         if len(set(jobs)) < len(jobs):
             raise BadInput("the same Job is given twice")
         for job in jobs:
@@ -40,11 +40,16 @@ def known_record(job: Job, native_id: str) -> Record:
     return record if record and record.native_id == native_id else Record(native_id, State.UNKNOWN)
 
 
-def set_info(job: Job, record: Record) -> None:
-    if record.is_unanswered:
+def set_info(job: Job, record: Record, asked_with: Record | None = None) -> None:
+    """Answers can pass each other. `asked_with` is what the Job had when a caller began to ask."""
+    with _changing:
         known = known_record(job, record.native_id)
-        record = known if known.ended else known._replace(current_state=State.UNKNOWN, reason=record.reason)
-    job.current_info = JobInfo._make(record)  # type: ignore[attr-defined]
+        has_moved_on = asked_with and known.current_state not in (asked_with.current_state, record.current_state)
+        if not record.ended and (known.ended or has_moved_on):
+            return
+        if record.is_unanswered:
+            record = known._replace(current_state=State.UNKNOWN, reason=record.reason)
+        job.current_info = JobInfo._make(record)  # type: ignore[attr-defined]
 
 
 def adopt(accepted: Mapping[Job, Record], session: Session) -> None:
@@ -87,7 +92,8 @@ def update(job: Job, record: Record) -> None:
             arguments=before.arguments, stdout_path=before.stdout_path, stderr_path=before.stderr_path
         )
     set_info(job, record)
-    if record.current_state == State.HELD and record.reason and before and before.current_state != State.HELD:
+    was_told = not before or (before.current_state == State.HELD and before.reason in (None, record.reason))
+    if record.current_state == State.HELD and record.reason and not was_told:
         warn(f"job {record.native_id}: {record.reason}")
     for status in convert.statuses(record):
         callbacks_of(job).advance(job, status)

@@ -24,6 +24,7 @@ VERBS = {
     "wait": "wait until jobs have ended, and print their records",
     "logs": "print the last lines of a job's output, or follow it",
     "fetch": "copy files and folders from a job's directory, or list them",
+    "clean": "delete the stored files of ended jobs, results too",
     "cluster_info": "count the nodes, processors and GPUs, in use and in all",
     "nodes": "list the nodes",
     "accounts": "list the accounts that you can charge",
@@ -32,7 +33,7 @@ VERBS = {
     "doctor": "check the set-up, and say how to mend it",
 }
 ACTIONS = ("hold", "release", "delete")
-_WITH_SELECTORS = ("get_info", "ls", "wait", "resubmit", *ACTIONS)
+_WITH_SELECTORS = ("get_info", "ls", "wait", "resubmit", "clean", *ACTIONS)
 _WITH_A_COMMAND = ("submit", "run")
 _WORDS = {
     **dict.fromkeys((*_WITH_SELECTORS, "logs"), "[ID...]"),
@@ -54,7 +55,7 @@ _ABSENT = {
     **dict.fromkeys(
         ("timeout", "since", "until", "limit", "before", "columns", "array", "each", "max_running", "format")
     ),
-    **dict.fromkeys(("force", "follow", "gated", "own_jobs"), False),
+    **dict.fromkeys(("force", "follow", "all_users", "gated", "own_jobs"), False),
 }
 
 
@@ -90,7 +91,9 @@ def _selectors(parser: Parser, verb: str) -> None:
     add("--group", action=_Once, help="only your jobs of this group, ended ones too")
     add("--name", action=_Once, metavar="GLOB", help="only your jobs with such a name, as in 'sim*'")
     add("--cause", action="append", help="only your jobs that ended for these causes, such as time,memory")
-    if verb in ("get_info", "ls", "resubmit"):
+    if verb in ACTIONS:
+        add("--all-users", action="store_true", help="every user's jobs; without it, --owner or ids, only your own")
+    if verb in ("get_info", "ls", "resubmit", "clean"):
         add("--since", action=_Once, metavar="TIME", help="also jobs that ended since a date, yesterday, or 36h ago")
         add("--until", action=_Once, metavar="TIME", help="only jobs that ended before this time")
     if verb in ("get_info", "ls"):
@@ -116,7 +119,9 @@ def _job_flags(parser: Parser, verb: str) -> None:
     once("-o", "--output", metavar="FILE", help="the file for stdout; %%jobid%% stands for the job's id")
     once("-e", "--error", metavar="FILE", help="the file for stderr")
     once("--chdir", metavar="DIR", help="the job's directory")
-    group.add_argument("--env", action="append", metavar="K=V", help="set a variable; repeat it for more")
+    group.add_argument(
+        "--env", action="append", metavar="K[=V]", help="set a variable, or pass on your own; repeat it for more"
+    )
     group.add_argument("--hold", action="store_true", help="submit it held")
     for condition, event in zip(CONDITIONS, ("completed", "failed", "ended", "started")):
         flag = "--" + condition.replace("_", "-")
@@ -145,7 +150,7 @@ def _usage(parser: Parser) -> None:
     parser.add_argument("--until", metavar="TIME", help="jobs that ended before this time")
     parser.add_argument("--owner", action=_Once, metavar="USER", help="only this user's jobs")
     parser.add_argument("--file", action="extend", nargs="+", metavar="HISTORY", help="read saved files, or folders")
-    parser.add_argument("--paths", choices=("owner", "hash", "drop"), default="owner", help="what to hide in paths")
+    parser.add_argument("--paths", choices=("owner", "hash", "drop"), help="what to hide in paths (hash: each name)")
     parser.add_argument("--summary", action="store_true", help="totals for each owner and group, in place of jobs")
     parser.add_argument("--by", action=_Once, metavar="KEYS", help="for --summary: any of owner,group,month")
     parser.add_argument("--publish", action="store_true", help="no ids, paths or times of day; small groups are pooled")
@@ -160,7 +165,7 @@ def _own_options(parser: Parser, verb: str) -> None:
         add("--columns", action=_Once, metavar="NAMES", help="a table's columns, such as id,state,max_memory")
     if verb == "ls":
         add("--summary", action="store_true", help="a line for each group")
-    if verb in ACTIONS:
+    if verb in (*ACTIONS, "clean"):
         add("--dry-run", action="store_true", help="show what would be done")
     if verb == "hold":
         add("--force", action="store_true", help="running jobs too; they may start again from the beginning")
@@ -177,6 +182,7 @@ def _own_options(parser: Parser, verb: str) -> None:
     if verb == "fetch":
         add("words", nargs="*", metavar="PATH", help="files and folders in the job's directory, or . for all of it")
         add("--id", action=_Once, help="the job's id, which may also be the first plain argument")
+        add("--force", action="store_true", help="also replace files of yours that are newer than the job's")
         add("--list", action="store_true", help="print each file's path and size, and copy nothing")
         add("--to", action=_Once, metavar="DIR", help="where they go (.), or - to write one file to stdout")
     if verb == "run":

@@ -33,6 +33,7 @@ _LINES = {
     "wait": ["psij-ext wait --group sweep --timeout 12h --format table"],
     "logs": ["psij-ext logs 12.0 --format table", "psij-ext logs -f 12.0 --format table"],
     "fetch": ["psij-ext fetch --id 12.0 result.csv plots --to run-12", "psij-ext fetch --id 12.0 --list"],
+    "clean": ["psij-ext clean --group sweep", "psij-ext clean --until 90d --dry-run --format table"],
     "cluster_info": ["psij-ext cluster_info --format table"],
     "nodes": ["psij-ext nodes --state suspected,dead --format table"],
     "accounts": ["psij-ext accounts --format table"],

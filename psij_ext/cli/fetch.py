@@ -8,7 +8,7 @@ from argparse import Namespace
 from psij_ext.cli import output
 from psij_ext.cli.selection import one_job
 from psij_ext.cli.signals import signals_as_interrupts
-from psij_ext.errors import BadInput, StorageError
+from psij_ext.errors import BadInput, Refused, StorageError
 from psij_ext.inputs import values
 from psij_ext.operations.fetch import JobFiles, names_to_fetch
 from psij_ext.operations.session import Session
@@ -43,6 +43,11 @@ def fetch(session: Session, options: Namespace) -> int:
             _to_stdout(files, progress)
             return 0
         if not options.list:
-            files.copy_to(folder, progress.transfer)
+            files.copy_to(folder, progress.transfer, force=options.force)
     output.result(options, files.rows())
+    try:
+        files.require_none_kept_out()
+    except Refused as error:
+        output.failure(error, as_json=False)
+        return 1
     return 0

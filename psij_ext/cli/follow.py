@@ -33,10 +33,15 @@ def until_ended(
             write(stream, piece)
             pause = _SHORTEST_PAUSE
         if record.ended:
+            if not any(reader.offsets.values()):
+                session.require_output(record)
             return record
-        if record.current_state in State.WAITING and not options.quiet and said != record.current_state:
-            said = record.current_state
-            output.say(f"job {record.native_id} is {said}: {record.reason or 'It waits for its start.'}")
+        standing = record.current_state, record.current_state == State.HELD and record.reason
+        if record.current_state in State.WAITING and not options.quiet and said != standing:
+            said = standing
+            output.say(
+                f"job {record.native_id} is {record.current_state}: {record.reason or 'It waits for its start.'}"
+            )
         for message in long_wait.messages([record]):
             output.say(message)
         # With no terminal, sshd sends no signal when its client has gone.

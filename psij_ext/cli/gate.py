@@ -39,9 +39,10 @@ _OPEN: Mapping[str, Sequence[str]] = {
     "submit": (*_JOB_FLAGS, "words", "command", "token", "each", "array", "wait", "max_running", "dry_run"),
     "run": (*_JOB_FLAGS, "words", "command", "token"),
     "resubmit": (*_SELECTORS, *_JOB_FLAGS, "since", "until", "max_running", "dry_run"),
-    "hold": (*_SELECTORS, "dry_run", "force"),
-    "release": (*_SELECTORS, "dry_run"),
-    "delete": (*_SELECTORS, "dry_run"),
+    "hold": (*_SELECTORS, "all_users", "dry_run", "force"),
+    "release": (*_SELECTORS, "all_users", "dry_run"),
+    "delete": (*_SELECTORS, "all_users", "dry_run"),
+    "clean": (*_SELECTORS, "since", "until", "dry_run"),
     "fetch": ("words", "command", "id", "list", "to"),
     "doctor": ("test_job", "timeout"),
 }

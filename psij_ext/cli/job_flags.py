@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from argparse import Namespace
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from psij_ext.errors import BadInput, Refused
 from psij_ext.inputs import attributes, selectors, spec, values
 from psij_ext.inputs.oarsub import output_path
 from psij_ext.inputs.settings import Settings
+from psij_ext.text import excerpt
 
 
 def _with_unit(given: str, flag: str, examples: str) -> str:
@@ -57,8 +59,18 @@ def _pairs(given: list[str] | None, flag: str) -> list[tuple[str, str]]:
 
 
 def variables(options: Namespace) -> dict[str, str]:
-    """Those of --env, as they were typed."""
-    return spec.environment(dict(_pairs(options.env, "--env")), "--env")
+    """Those of --env that have a value, as it was typed."""
+    return spec.environment(dict(_pairs([text for text in options.env or () if "=" in text], "--env")), "--env")
+
+
+def _passed_on(options: Namespace) -> dict[str, str]:
+    """Those of --env that have none, with the caller's."""
+    names = [text.strip() for text in options.env if "=" not in text]
+    if missing := [name for name in names if name not in os.environ]:
+        raise BadInput(
+            f"--env {excerpt(missing[0])} passes on your own variable, which is not set: export it, or write NAME=VALUE"
+        )
+    return spec.environment({name: os.environ[name] for name in names}, "--env")
 
 
 def _custom_fields(options: Namespace, settings: Settings) -> dict[str, Any]:
@@ -97,7 +109,9 @@ def read(options: Namespace, settings: Settings) -> dict[str, Any]:
     if options.hold:
         fields["hold"] = True
     if options.env:
-        fields["environment"] = {name: spec.literal(value) for name, value in variables(options).items()}
+        passed, typed = _passed_on(options), variables(options)
+        fields["environment"] = {name: spec.literal(value) for name, value in {**passed, **typed}.items()}
+        fields["passed_on"] = tuple(name for name in passed if name not in typed)
     custom = _custom_fields(options, settings)
     check_paths_to_send(options, custom.get("send", ()))
     return {**custom, **fields}

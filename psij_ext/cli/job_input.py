@@ -52,11 +52,12 @@ class JobInput:
             raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
         return spec.read_specs(spec.parse_json(text), self._settings)
 
-    def as_first_release(self) -> Callable[[], list[Request]] | None:
-        """That release read no script's header, and its tokens depend on that."""
+    def as_released(self) -> Callable[[int], list[Request]] | None:
+        """The first release read no script's header, and its tokens depend on that."""
         if self._options.words or self._flags or self._options.each:
             return None
-        return lambda: self._multiplied(spec.read_specs(self._document, self._settings, ignore_header=True))
+        document, settings = self._document, self._settings
+        return lambda release: self._multiplied(spec.read_specs(document, settings, ignore_header=release == 1))
 
     def _multiplied(self, given: list[Request]) -> list[Request]:
         options = self._options

@@ -1,4 +1,4 @@
-"""Says once why jobs wait, when that has gone on for long."""
+"""Says once why jobs wait: at once if only their owner can help, and else when that has gone on for long."""
 
 from __future__ import annotations
 
@@ -6,19 +6,37 @@ import time
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from psij_ext.errors import Error
 from psij_ext.model import Record, State
 from psij_ext.operations.session import Session
+from psij_ext.reasons import KEEPS_ITS_CHECKPOINT
 
 SECONDS = 15
-_MOST_REASONS = 3
+_MOST_REASONS, _MOST_HOLDS = 3, 10
 
 
 class LongWait:
     def __init__(self, session: Session, options: Namespace) -> None:
         self._session = session
         self._next_look = float("inf") if options.quiet else time.monotonic() + SECONDS
+        self._most_holds = 0 if options.quiet else _MOST_HOLDS
+        self._told: set[str] = set()
+
+    def holds(self, records: Iterable[Record]) -> list[str]:
+        """Of the first few that stay held, since such a wait never ends by itself."""
+        held = (
+            record
+            for record in records
+            if record.current_state == State.HELD and KEEPS_ITS_CHECKPOINT in (record.reason or "")
+        )
+        messages = (f"job {record.native_id} is HELD: {record.reason}" for record in held)
+        new = list(
+            islice((message for message in messages if message not in self._told), self._most_holds - len(self._told))
+        )
+        self._told.update(new)
+        return new
 
     def messages(self, records: Iterable[Record]) -> list[str]:
         """Empty until it is time, and ever after."""

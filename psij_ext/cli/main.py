@@ -22,7 +22,7 @@ from psij_ext.schedulers import scheduler_class
 
 #: The module that has each verb's function. Only that one is imported.
 _HOMES = {
-    **{verb: verb for verb in ("submit", "run", "ls", "resubmit", "wait", "logs", "fetch", "usage")},
+    **{verb: verb for verb in ("submit", "run", "ls", "resubmit", "wait", "logs", "fetch", "clean", "usage")},
     **dict.fromkeys(arguments.ACTIONS, "actions"),
 }
 

@@ -38,7 +38,7 @@ def _say_what_was_left(result: Result) -> None:
 
 def resubmit(session: Session, options: Namespace) -> int:
     limit = None if options.max_running is None else values.integer(options.max_running, "--max-running")
-    changes = Changes.of(job_flags.read(options, session.settings), limit)
+    changes = Changes.of({**job_flags.read(options, session.settings), "output_is_result": True}, limit)
     check_parents(session, options, [parent for _, parent in changes.fields.get("dependencies", ())])
     selection = read_selection(options, session)
     records, unknown_ids = session.find(selection, from_logs=not changes.factors)

@@ -59,6 +59,7 @@ def _fetch(session: Session, options: Namespace, record: Record, names: list[str
         with output.Progress(options) as progress:
             files.copy_to(folder, progress.transfer)
         files.require_all()
+        files.require_none_kept_out()
     except Error as error:
         output.say(f"{error}. {error.advice} The job has ended: `psij-ext fetch --id {record.native_id}` tries again.")
         return False
@@ -81,7 +82,7 @@ def run(session: Session, options: Namespace) -> int:
     if options.to == "-" or (options.to is not None and not options.fetch):
         raise BadInput("--to names the folder for --fetch")
     results, folder = names_to_fetch(options.fetch or ()), destination(options)
-    submission = session.submission(requests, options.token)
+    submission = session.submission([requests[0]._replace(output_is_result=False)], options.token)
     with signals_as_interrupts():
         try:
             (record,) = send(submission, options)

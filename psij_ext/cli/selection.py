@@ -19,7 +19,9 @@ from psij_ext.operations.session import Session
 from psij_ext.text import some_of
 
 #: With no ids, these take your own jobs, with those that ended in the last day.
-_FOR_CAMPAIGNS = ("ls", "resubmit")
+_FOR_CAMPAIGNS = ("ls", "resubmit")  #: These only read, and take other users' jobs unasked.
+_FOR_EVERYBODYS_JOBS = ("get_info", "wait")
+
 MAX_IDS = 200_000
 
 
@@ -77,14 +79,17 @@ def group_is_unknown(options: Namespace, found: Sized) -> bool:
 def _is_own_by_default(options: Namespace, ids: Sequence[str] | None) -> bool:
     """A job that is named by its id is shown whoever owns it."""
     by_label = any(given is not None for given in (options.group, options.name, options.cause))
-    return by_label or (ids is None and options.verb in _FOR_CAMPAIGNS)
+    return not options.all_users and (by_label or (ids is None and options.verb not in _FOR_EVERYBODYS_JOBS))
 
 
 def owner_of(options: Namespace, session: Session) -> str | None:
     """That of --owner, unless the gate allows only one."""
     owner = None if options.owner is None else values.user_name(options.owner, "--owner")
-    if options.own_jobs and owner not in (None, session.user):
-        raise Refused("this key may only see its own account's jobs").advised("Leave out --owner.")
+    if owner and options.all_users:
+        raise BadInput("give either --owner or --all-users")
+    if options.own_jobs and (options.all_users or owner not in (None, session.user)):
+        flag = "--all-users" if options.all_users else "--owner"
+        raise Refused("this key may only see its own account's jobs").advised(f"Leave out {flag}.")
     return session.user if options.own_jobs else owner
 
 
@@ -106,7 +111,7 @@ def read_selection(options: Namespace, session: Session) -> Selection:
         until=None if options.until is None else values.past_time(options.until, "--until"),
         limit=None if options.limit is None else values.integer(options.limit, "--limit"),
         before=None if options.before is None else session.check_id(options.before.strip()),
-        with_ended=bool(group or causes or since or options.until or options.verb in _FOR_CAMPAIGNS),
+        with_ended=bool(group or causes or since or options.until or options.verb in (*_FOR_CAMPAIGNS, "clean")),
     )
 
 

@@ -15,7 +15,7 @@ from psij_ext.model import State
 _VERBS = ("submit", "get_info", "delete")
 _NOT_OFFERED = (
     *("url", "config", "token", "array", "each", "max_running", "dry_run"),
-    *("owner", "group", "name", "cause", "since", "until", "limit", "before", "explain"),
+    *("owner", "all_users", "group", "name", "cause", "since", "until", "limit", "before", "explain"),
 )
 
 

@@ -80,7 +80,7 @@ def submit(session: Session, options: Namespace) -> int:
         elif options.format == "json":
             output.json_line({"jobs": len(requests), "rendered": rendered})
         return 0
-    submission, code = session.submission(requests, options.token, given.as_first_release()), 0
+    submission, code = session.submission(requests, options.token, given.as_released()), 0
     with signals_as_interrupts(), _repeatable(submission):
         records = send(submission, options)
         if options.wait:

@@ -39,9 +39,9 @@ def _jobs(entries: Iterable[HistoryEntry], options: Namespace) -> Jobs:
         published = publish.published(map(export.corrected, entries), names)
         return ((usage, (*usage.row, wait_time)) for usage, wait_time in published)
     if options.format == "legacy":
-        usages = export.legacy(entries, pseudonyms.Legacy(pseudonyms.load_salt(), options.paths))
+        usages = export.legacy(entries, pseudonyms.Legacy(pseudonyms.load_salt(), options.paths or "owner"))
     else:
-        usages = export.anonymised(entries, pseudonyms.Keyed(pseudonyms.load_salt(), options.paths))
+        usages = export.anonymised(entries, pseudonyms.Keyed(pseudonyms.load_salt(), options.paths or "hash"))
     return ((usage, usage.row) for usage in usages)
 
 

@@ -17,7 +17,8 @@ from psij_ext.cli.long_wait import LongWait
 from psij_ext.cli.selection import group_is_unknown, read_selection
 from psij_ext.errors import Refused, TimedOut, Unreachable
 from psij_ext.inputs import values
-from psij_ext.model import ID_REUSED, RESENT_AS, Record, State
+from psij_ext.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State
+from psij_ext.operations.find import Selection
 from psij_ext.operations.session import Session
 from psij_ext.text import one_line
 
@@ -34,9 +35,12 @@ def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
 
 
 def _steps(before: Record, after: Record) -> list[Record]:
-    """A short job can start and end between two looks, and its start is a change too."""
+    """A short job can start and end between two looks, and its start is a change too. So is a new reason to wait."""
     if before.current_state == after.current_state:
-        return []
+        is_news = (
+            after.current_state in State.WAITING and before.native_state and after.reason not in (None, before.reason)
+        )
+        return [after] if is_news else []
     if before.current_state in State.WAITING and after.ended and (after.start_count or 0) > (before.start_count or 0):
         running = before._replace(current_state=State.ACTIVE, native_state=None, reason=None)
         return [running._replace(start_count=after.start_count, dispatch_time=after.dispatch_time), after]
@@ -78,7 +82,12 @@ def _tally(records: Iterable[Record]) -> str:
 
 def _succeeded(latest: Mapping[str, Record]) -> bool:
     """A job that was sent again is answered for by its successor, if that is among them."""
-    return all(r.current_state == State.COMPLETED or r.native.get(RESENT_AS) in latest for r in latest.values())
+    return all(
+        record.current_state == State.COMPLETED
+        or record.native.get(RESENT_AS) in latest
+        or SUCCESSOR_CLEARED in record.native
+        for record in latest.values()
+    )
 
 
 def until_ended(session: Session, options: Namespace, records: Sequence[Record], timeout: float | None) -> int:
@@ -92,10 +101,10 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
     updates: SimpleQueue[Record] = SimpleQueue()
     # Of a job that could not be asked about, only the id is known.
     session.follow((name if latest[name].is_unanswered else latest[name], updates.put) for name in followed)
-    long_wait = LongWait(session, options)
+    long_wait, fresh = LongWait(session, options), list(latest.values())
     with output.Progress(options) as progress:
         while pending:
-            for message in long_wait.messages(latest.values()):
+            for message in (*long_wait.holds(fresh), *long_wait.messages(latest.values())):
                 progress.say(message)
             if progress.shown and not options.follow:
                 progress.bar(len(latest) - len(pending), len(latest), _tally(latest.values()))
@@ -118,10 +127,24 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
     return 0 if _succeeded(latest) else 1
 
 
+def _names_no_job(session: Session, selection: Selection, options: Namespace) -> bool:
+    """For a selection that found nothing. Only a state, an owner or a list of ids may leave nothing to wait for."""
+    if selection.ids == [] and options.ids_from is None:
+        return True
+    by_label = Selection(owner=selection.owner, group=selection.group, name=selection.name, with_ended=True)
+    is_narrower = bool(selection.states or selection.causes) and selection.ids is None
+    return bool(selection.name or selection.group) and not (is_narrower and session.find(by_label).records)
+
+
 def wait(session: Session, options: Namespace) -> int:
     timeout = None if options.timeout is None else values.time_span(options.timeout, "--timeout")
-    found = session.find(read_selection(options, session), to_follow=True)
+    selection = read_selection(options, session)
+    is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
+    found = session.latest_submits(selection) if is_by_name else session.find(selection, to_follow=True)
     say_unknown(found.unknown_ids)
-    is_incomplete = found.unknown_ids or group_is_unknown(options, found.records)
+    is_incomplete = bool(found.unknown_ids) or group_is_unknown(options, found.records)
+    if not (is_incomplete or found.records) and _names_no_job(session, selection, options):
+        output.say(f"no such job is found. {output.LIST_THE_JOBS}")
+        is_incomplete = True
     code = until_ended(session, options, found.records, timeout)
     return 1 if is_incomplete else code

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from psij_ext.host.base import Command, Host, OwnHost, Result
+from psij_ext.host.base import Command, Host, Result
 from psij_ext.inputs.settings import Settings
 
-__all__ = ["Command", "Host", "OwnHost", "Result", "connect"]
+__all__ = ["Command", "Host", "Result", "connect"]
 
 
 def connect(settings: Settings) -> Host:

@@ -9,7 +9,7 @@ from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Callable, NamedTuple
 
-from psij_ext.errors import Interrupted, Misconfigured, Unreachable
+from psij_ext.errors import Interrupted, Misconfigured, StorageError, Unreachable
 from psij_ext.host.trace import Trace
 from psij_ext.text import chunks
 
@@ -80,6 +80,16 @@ class Identity(NamedTuple):
 Execution = Generator[bytes, None, tuple[int, bytes]]
 #: Works on the output so far, and gives back what it has left unread.
 EarlyReader = Callable[[bytes], bytes]
+#: Makes sure that a lock is held. False if it had to be taken again, so that another may have had it meanwhile.
+LockCheck = Callable[[], bool]
+
+
+def require_lock(path: str, code: int, complaint: str) -> None:
+    """Reads the answer of the command `flock`, which says nothing when its time is up."""
+    if code == 1 and not complaint:
+        raise TimeoutError
+    if code:
+        raise StorageError(f"cannot lock {path}: {complaint.strip()}")
 
 
 class Host(ABC):
@@ -138,6 +148,10 @@ class Host(ABC):
     def modified_at(self, path: str) -> float:
         """By the clock of the machine that stores the file."""
 
+    @abstractmethod
+    def lock(self, path: str, timeout: float) -> AbstractContextManager[LockCheck]:
+        """Keeps out all others who lock this file, from any machine, until it is left. Raises TimeoutError."""
+
     def changed_since(self, paths: Sequence[str], epoch: int) -> list[str]:
         """Those of these files that are there, and were written at or after that time."""
         changed = []
@@ -192,6 +206,15 @@ class Host(ABC):
         for some in chunks(paths, 2000):
             self.run(Command(["rm", "-rf", "--", *some]))
 
+    def bytes_under(self, paths: Sequence[str]) -> dict[str, int]:
+        """For those of these files and folders that are there. A file with several names counts once."""
+        found = {}
+        for some in chunks(paths, 2000):
+            for line in os.fsdecode(self.run(Command(["du", "-s", "-b", "-0", "--", *some])).output).split("\0")[:-1]:
+                size, _, path = line.partition("\t")
+                found[path] = int(size)
+        return found
+
     def is_running(self, word: str) -> bool:
         """Whether some process has this word in its command line."""
         # Passed in two halves, or the search would find itself.
@@ -219,11 +242,3 @@ class Host(ABC):
         start = _START_WITH_ALARM if command.repeatable else _OUTLAST_CALLER + _START_WITH_ALARM
         # After the time-out's own kill, which reaches the whole group where it may.
         return [perl, "-e", start, str(math.ceil(command.timeout) + 1), *command.argv]
-
-
-class OwnHost(Host):
-    """The machine that psij-ext itself runs on."""
-
-    @abstractmethod
-    def lock(self, path: str, timeout: float) -> AbstractContextManager[None]:
-        """Keeps other processes out, until it is left or its holder dies. Leaves no file. Raises TimeoutError."""

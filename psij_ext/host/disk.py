@@ -18,6 +18,13 @@ class Entry(NamedTuple):
     kind: str
     size: int
     mode: int
+    #: In nanoseconds.
+    modified: int
+
+    @property
+    def stamp(self) -> list[int]:
+        """It changes with the content, and a copy has the same."""
+        return [self.size, self.modified]
 
 
 class Item(NamedTuple):
@@ -30,6 +37,8 @@ class Item(NamedTuple):
     mode: int
     #: Must be used up before the next item is asked for.
     content: Iterable[bytes] = ()
+    #: In nanoseconds. None stands for the time of its arrival.
+    modified: int | None = None
 
     @property
     def usable_mode(self) -> int:
@@ -60,6 +69,10 @@ class Disk(ABC):
     @abstractmethod
     def read(self, paths: Sequence[str]) -> Contents:
         """Of regular files. It can still raise after the last one, so it must be run to its end."""
+
+    @abstractmethod
+    def checksums(self, paths: Sequence[str]) -> list[str]:
+        """SHA-256, of regular files. Raises Unreadable."""
 
     @abstractmethod
     def write(self, folder: str, items: Iterable[Item]) -> None:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import pwd
 import signal
 import stat
+import subprocess
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable, Unreadable
-from psij_ext.host.base import Command, Execution, Identity, OwnHost
-from psij_ext.host.process import Child
+from psij_ext.host.base import Command, Execution, Host, Identity, LockCheck, require_lock
+from psij_ext.host.process import Child, forks_held_off
 from psij_ext.lazy import cached_property
 
 #: Woken for every small write, we would be run on the writer's core and slow it down. So a stream is left to gather.
@@ -22,7 +22,7 @@ _GOOD_READ = 1 << 15
 _ABSENT = (FileNotFoundError, NotADirectoryError, ValueError)
 
 
-class LocalHost(OwnHost):
+class LocalHost(Host):
     @property
     def key(self) -> Hashable:
         return LocalHost
@@ -151,37 +151,35 @@ class LocalHost(OwnHost):
             raise Unreadable(path, str(error.strerror)) from None
 
     @contextmanager
-    def lock(self, path: str, timeout: float) -> Iterator[None]:
-        # Not filelock, which cannot remove its files, and takes longer to import than a submit does to run.
+    def lock(self, path: str, timeout: float) -> Iterator[LockCheck]:
         self.write(os.path.dirname(path), {})
-        deadline = time.monotonic() + timeout
-        while (descriptor := _try_lock(path)) is None:
-            if time.monotonic() >= deadline:
-                raise TimeoutError
-            time.sleep(0.02)
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                os.unlink(path)
-            os.close(descriptor)
+        with ExitStack() as held:
+            try:
+                held.enter_context(_locked(path, timeout))
+            except TimeoutError:
+                raise
+            except (OSError, NotImplementedError) as error:
+                raise StorageError(f"cannot lock {path}: {error}") from None
+            yield lambda: True
 
 
-def _try_lock(path: str) -> int | None:
-    with ExitStack() as on_failure:
-        try:
-            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-            on_failure.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder removes the file, and a lock on a removed file keeps nobody out.
-            if not os.path.samestat(os.fstat(descriptor), os.stat(path)):
-                return None
-        except (BlockingIOError, FileNotFoundError):
-            return None
-        except OSError as error:
-            raise StorageError(f"cannot lock {path}: {error.strerror}") from None
-        on_failure.pop_all()
-        return descriptor
+def _locked(path: str, timeout: float) -> AbstractContextManager[object]:
+    try:
+        # It is slow to import, and most calls take no lock. A fork in the middle of an import would hang the child.
+        with forks_held_off():
+            from filelock import FileLock
+    except ImportError:  # in a plain copy of the scripts, and in a watcher
+        return _locked_by_command(path, timeout)
+    return FileLock(path, timeout, mode=0o600)
+
+
+@contextmanager
+def _locked_by_command(path: str, timeout: float) -> Iterator[None]:
+    """The lock belongs to the open file, so it outlasts the command."""
+    with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
+        answer = subprocess.run(["flock", "-w", f"{timeout:f}", "0"], stdin=file, capture_output=True, text=True)
+        require_lock(path, answer.returncode, answer.stderr)
+        yield
 
 
 def _make_private_folder(folder: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
@@ -23,7 +24,8 @@ def _entries(path: str, deep: bool) -> Iterator[Entry]:
         return
     except OSError as error:
         raise Unreadable(path, str(error.strerror)) from None
-    yield Entry(path, _KINDS.get(stat.S_IFMT(found.st_mode), "?"), found.st_size, stat.S_IMODE(found.st_mode))
+    kind = _KINDS.get(stat.S_IFMT(found.st_mode), "?")
+    yield Entry(path, kind, found.st_size, stat.S_IMODE(found.st_mode), found.st_mtime_ns)
     for name in names:
         yield from _entries(os.path.join(path, name), deep)
 
@@ -38,6 +40,13 @@ def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:
             raise Unreadable(file.name, "it became shorter while it was read")
         size -= len(piece)
         yield piece
+
+
+def checksum(content: Iterable[bytes]) -> str:
+    total = sha256()
+    for piece in content:
+        total.update(piece)
+    return total.hexdigest()
 
 
 class LocalDisk(Disk):
@@ -56,6 +65,9 @@ class LocalDisk(Disk):
             except OSError as error:
                 raise Unreadable(path, str(error.strerror)) from None
 
+    def checksums(self, paths: Sequence[str]) -> list[str]:
+        return [checksum(content) for _, content in self.read(paths)]
+
     def write(self, folder: str, items: Iterable[Item]) -> None:
         path = folder
         try:
@@ -67,6 +79,8 @@ class LocalDisk(Disk):
                     if item.kind == FILE:
                         with open(os.open(draft, os.O_WRONLY | os.O_CREAT, item.usable_mode), "wb") as file:
                             file.writelines(item.content)
+                        if item.modified is not None:
+                            os.utime(draft, ns=(item.modified, item.modified))
                 for path, (draft, item) in drafts.items():
                     if item.kind == FOLDER:
                         os.makedirs(path, item.usable_mode, exist_ok=True)

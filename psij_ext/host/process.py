@@ -10,7 +10,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from fcntl import fcntl
 
 from psij_ext.log import mute_other_threads
@@ -34,6 +34,10 @@ def _after_fork() -> None:
 os.register_at_fork(
     before=lambda: _starting.acquire(), after_in_parent=lambda: _starting.release(), after_in_child=_after_fork
 )
+
+
+def forks_held_off() -> AbstractContextManager[object]:
+    return _starting
 
 
 @atexit.register

@@ -7,14 +7,24 @@ import re
 import stat
 import time
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import cache
 from threading import BoundedSemaphore
 from typing import Callable
 
 from psij_ext.errors import Interrupted, StorageError, Unreachable, Unreadable
-from psij_ext.host.base import Command, EarlyReader, Execution, Host, Identity, Result
+from psij_ext.host.base import (
+    FILE_TIMEOUT,
+    Command,
+    EarlyReader,
+    Execution,
+    Host,
+    Identity,
+    LockCheck,
+    Result,
+    require_lock,
+)
 from psij_ext.host.channel import Channel, LinkLost
 from psij_ext.inputs import values
 from psij_ext.lazy import cached_property
@@ -26,6 +36,8 @@ _ADDRESS = re.compile(
 )
 #: sshd allows ten sessions on a connection, and other processes share ours.
 _MAX_CHANNELS = 4
+#: Seconds of silence after which a lock's session ends. sshd can take hours to notice that a laptop has gone.
+_LOCK_LEASE = 120
 _FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:bash: .*)?(?:tail|head|stat|ls):(?: .*:)? (.*)$")
 #: A broken pipe only means that `head` has had enough.
 _NO_FAILURE = ("No such file or directory", "Not a directory", "Broken pipe")
@@ -232,6 +244,46 @@ class SshHost(Host):
         if result.code:
             raise Unreadable(path, "it is gone")
         return int(result.stdout)
+
+    @contextmanager
+    def lock(self, path: str, timeout: float) -> Iterator[LockCheck]:
+        """A session of its own holds it, so it goes with the connection."""
+        channel = self._locking_channel(path, timeout)
+
+        def check() -> bool:
+            nonlocal channel
+            if _answers(channel, ":"):
+                return True
+            channel = self._locking_channel(path, timeout)
+            return False
+
+        try:
+            yield check
+        finally:
+            if _answers(channel, "exec 9>&-; unset TMOUT"):
+                self._idle.append(channel)
+
+    def _locking_channel(self, path: str, timeout: float) -> Channel:
+        self.write(os.path.dirname(path), {os.path.basename(path): ""})
+        script = f"TMOUT={_LOCK_LEASE}; exec 9>>{quote(path)} && flock -w {timeout:f} 9"
+        command, channel = Command(["flock", path], timeout + FILE_TIMEOUT), self._channel()
+        try:
+            answer = self._collect("flock", self._traced(command, channel.execute(script, command.timeout, False)))
+            require_lock(path, answer.code, answer.stderr)
+        except BaseException:
+            channel.close()
+            raise
+        return channel
+
+
+def _answers(channel: Channel, script: str) -> bool:
+    """If it does not, it is closed."""
+    with suppress(LinkLost, TimeoutError):
+        if channel.alive:
+            list(channel.execute(script, FILE_TIMEOUT, False))
+            return True
+    channel.close()
+    return False
 
 
 def _printing(text: str) -> str:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 import tarfile
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from decimal import Decimal
 from itertools import chain
 from typing import BinaryIO, Callable, cast
 
@@ -40,15 +42,24 @@ move_in() {{ # FROM TO
 shopt -s dotglob nullglob
 incoming=$(mktemp -d {INCOMING}XXXXXXXX) || exit
 trap 'rm -rf -- "$incoming"' EXIT
-tar -x -f - -b 128 -B -m --no-same-owner --no-same-permissions -C "$incoming" &&
+tar -x -f - -b 128 -B --warning=no-timestamp --no-same-owner --no-same-permissions -C "$incoming" &&
     [[ -e $incoming/last ]] && move_in "$incoming/files" ."""
+
+
+def _exact_time(nanoseconds: int) -> bytes:
+    """An extended header for the next member. The rest stays in GNU's format, which takes any name as it is."""
+    header = tarfile.TarInfo("time")
+    header.pax_headers = {"mtime": f"{Decimal(nanoseconds).scaleb(-9):f}"}
+    return header.tobuf(tarfile.PAX_FORMAT)[: -tarfile.BLOCKSIZE]
 
 
 def _tar_stream(items: Iterable[Item]) -> Iterator[bytes]:
     for item in chain((item._replace(name=f"files/{item.name}") for item in items), [Item("last", FILE, 0, 0)]):
         header = tarfile.TarInfo(item.name)
         header.type = tarfile.DIRTYPE if item.kind == FOLDER else tarfile.REGTYPE
-        header.size, header.mode = item.size, item.usable_mode
+        header.size, header.mode, header.mtime = item.size, item.usable_mode, int(time.time())
+        if item.modified is not None:
+            yield _exact_time(item.modified)
         yield header.tobuf(tarfile.GNU_FORMAT)
         yield from item.content
         yield bytes(-item.size % tarfile.BLOCKSIZE)
@@ -105,14 +116,15 @@ class SshDisk(Disk):
 
     def scan(self, paths: Sequence[str], *, deep: bool = True) -> dict[str, list[Entry]]:
         found: dict[str, list[Entry]] = {}
-        options = [*([] if deep else ["-maxdepth", "0"]), "-printf", r"%H\0%p\0%y\0%s\0%m\0"]
+        options = [*([] if deep else ["-maxdepth", "0"]), "-printf", r"%H\0%p\0%y\0%s\0%m\0%T@\0"]
         for some in chunks(list(dict.fromkeys(paths)), _PATHS_PER_CALL):
             answer = self._host.run(Command(["find", *some, *options], _LONGEST_SILENCE, {"LC_ALL": "C"}))
             if answer.code and (problems := [line for line in answer.stderr.splitlines() if not _IS_ABSENT(line)]):
                 raise Unreadable("the files", problems[0])
             fields = iter(os.fsdecode(answer.output).split("\0"))
-            for start, path, kind, size, mode in zip(*[fields] * 5):
-                found.setdefault(start, []).append(Entry(path, kind, int(size), int(mode, 8)))
+            for start, path, kind, size, mode, modified in zip(*[fields] * 6):
+                entry = Entry(path, kind, int(size), int(mode, 8), int(Decimal(modified).scaleb(9)))
+                found.setdefault(start, []).append(entry)
         return found
 
     def read(self, paths: Sequence[str]) -> Contents:
@@ -134,6 +146,11 @@ class SshDisk(Disk):
                 pass
             if left:
                 raise Unreadable(left[0], "it was removed or replaced meanwhile")
+
+    def checksums(self, paths: Sequence[str]) -> list[str]:
+        commands = (Command(["sha256sum", "--", *some], _LONGEST_SILENCE) for some in chunks(paths, _PATHS_PER_CALL))
+        output = b"".join(self._host.run(command).checked().output for command in commands)
+        return [line.lstrip(b"\\")[:64].decode() for line in output.split(b"\n")[:-1]]  # an odd name is escaped
 
     def write(self, folder: str, items: Iterable[Item]) -> None:
         def failure(code: int, stderr: str) -> Error | None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Fields = Mapping[str, Any]
 Native = Mapping[str, tuple[str, ...]]
 
-_READ_FROM_BELOW = ("native", "environment", "dependencies", "warnings", "exclusive_node_use")
+_READ_FROM_BELOW = ("native", "environment", "passed_on", "dependencies", "warnings", "exclusive_node_use")
 #: OAR's `-l`, the one native attribute that asks for two things: a size and a time.
 _SIZE_AND_TIME = "resource"
 
@@ -64,12 +64,14 @@ def overlay(below: Fields, top: Fields, settings: Settings) -> dict[str, Any]:
     parents = below.get("dependencies", ())
     if kinds:
         parents = (*(pair for pair in parents if pair[0] not in kinds), *top["dependencies"])
+    still_passed = [name for name in below.get("passed_on", ()) if name not in top.get("environment", ())]
     return {
         **below,
         **{field: Request._field_defaults[field] for field in resets},
         **top,
         "native": {**native, **top.get("native", {})},
         "environment": {**below.get("environment", {}), **top.get("environment", {})},
+        "passed_on": (*still_passed, *top.get("passed_on", ())),
         "dependencies": parents,
         "warnings": (*below.get("warnings", ()), *top.get("warnings", ()), *warnings),
     }

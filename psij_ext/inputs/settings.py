@@ -78,6 +78,7 @@ class Settings:
     additional_attributes: Mapping[str, object] = {}
     cluster: str | None = None
     keep_days: float = 30
+    keep_results_days: float | None = None
     portal_listing: str = "all"
 
     readers: ClassVar[dict[str, Reader]] = {
@@ -94,6 +95,7 @@ class Settings:
         "additional_attributes": _pairs,
         "cluster": values.short,
         "keep_days": values.number,
+        "keep_results_days": values.number,
         "portal_listing": lambda value, field: values.matching(str(value).lower(), field, "all|own", "all or own"),
     }
 

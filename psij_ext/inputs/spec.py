@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.errors import BadInput, Unsupported
@@ -34,6 +36,7 @@ SHELL_VARIABLE = re.compile(
 VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
 #: In a value of the environment: `${NAME}`, or `$${NAME}` for that text itself.
 REFERENCE = re.compile(rf"\$(\$?)\{{({VARIABLE_NAME})\}}")
+_IS_DEVICE = re.compile("/dev/(?!shm/)").match
 
 
 def literal(value: str) -> str:
@@ -182,8 +185,6 @@ def read_spec(
 def parse_json(text: str) -> object:
     def refuse_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
         if len(result := dict(pairs)) < len(pairs):
-            from collections import Counter
-
             raise BadInput(f"the spec gives {excerpt(Counter(k for k, _ in pairs).most_common(1)[0][0])} twice")
         return result
 
@@ -248,12 +249,21 @@ def _stored_size(texts: list[str | None]) -> int:
     return sum(len(quote(text)) + 1 for text in texts if text is not None)
 
 
-def shared_output_warnings(requests: Sequence[Request], fields: Collection[str]) -> Iterator[str]:
-    """For those of these fields that are output paths."""
-    for field in filter(fields.__contains__, ("stdout_path", "stderr_path")):
-        paths = [(request.directory, path) for request in requests if (path := getattr(request, field))]
-        if len(set(paths)) < len(paths) and JOB_ID_IN_PATH not in paths[0][1] and paths[0][1] != "/dev/null":
-            yield f"several jobs have the same {field}, and will overwrite each other: put %a or %jobid% in it"
+def _output_files(request: Request) -> dict[str, str]:
+    """By its one spelling, each that another job could have too."""
+    paths = (path for path in (request.stdout_path, request.stderr_path) if path and JOB_ID_IN_PATH not in path)
+    return {os.path.normpath(path): path for path in paths if path.startswith("/") and not _IS_DEVICE(path)}
+
+
+def with_shared_outputs(requests: Sequence[Request]) -> list[Request]:
+    """Marks the absolute output paths that several of these jobs have. One that was marked before stays so."""
+    files = list(map(_output_files, requests))
+    counts = Counter(file for own in files for file in own)
+    marked = []
+    for request, own in zip(requests, files):
+        shared = tuple(path for file, path in own.items() if counts[file] > 1 or path in request.shared_outputs)
+        marked.append(request if shared == request.shared_outputs else request._replace(shared_outputs=shared))
+    return marked
 
 
 def parents_of(requests: Iterable[Request]) -> set[str]:

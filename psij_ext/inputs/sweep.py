@@ -57,7 +57,7 @@ class _Template:
         return self._pattern.format(*[cells[number] for number in self.columns])
 
 
-def _shell_text(request: Request) -> Iterator[int]:
+def shell_text(request: Request) -> Iterator[int]:
     """The places of the arguments that a shell will read as commands, as in `bash -c TEXT`."""
     words = (request.executable or "", *request.arguments)
     for shell in (place for place, word in enumerate(words) if os.path.basename(word) in _SHELLS):
@@ -76,7 +76,7 @@ class _Sweep:
         self._fields = {name: _Template(text, table) for name in _FIELDS if (text := getattr(request, name))}
         self._arguments = [_Template(word, table) for word in request.arguments]
         self._variables = {name: _Template(text, table) for name, text in variables.items()}
-        self._in_shell = {number for place in _shell_text(request) for number in self._arguments[place].columns}
+        self._in_shell = {number for place in shell_text(request) for number in self._arguments[place].columns}
         templates = (*self._fields.values(), *self._arguments, *self._variables.values())
         self.columns = {number for template in templates for number in template.columns}
 
@@ -96,10 +96,9 @@ class _Sweep:
         return self._request._replace(arguments=arguments, array_index=number, **fields)
 
 
-def _warnings(requests: list[Request], table: Table, used: Collection[int]) -> Iterator[str]:
+def _warnings(table: Table, used: Collection[int]) -> Iterator[str]:
     if not used:
         yield f"no {{column}} of {table.path} is used, so the jobs differ only in PSIJ_ARRAY_INDEX"
-    yield from spec.shared_output_warnings(requests, _FIELDS)
     for column in sorted(set(used) - {_ROW_NUMBER}):
         yield from _odd_numbers(table, column)
 
@@ -128,5 +127,5 @@ def expand(request: Request, table: Table, variables: Mapping[str, str]) -> list
             requests.append(sweep.request(number, row.cells))
         except BadInput as error:
             raise BadInput(f"{table.path}, line {row.line}: {error}") from None
-    requests[0] = requests[0]._replace(warnings=(*request.warnings, *_warnings(requests, table, sweep.columns)))
+    requests[0] = requests[0]._replace(warnings=(*request.warnings, *_warnings(table, sweep.columns)))
     return requests

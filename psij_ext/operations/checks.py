@@ -11,7 +11,7 @@ from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.spec import read_specs
 from psij_ext.operations.plan import Planner
 from psij_ext.schedulers.base import Check, Scheduler, Site
-from psij_ext.text import version_numbers
+from psij_ext.text import size_in_words, version_numbers
 from psij_ext.workdir.layout import Workdir, new_mark
 
 
@@ -75,7 +75,8 @@ def _work_directory(workdir: Workdir) -> str:
     mode = workdir.host.shell('stat -L -c %a -- "$1"', root).stdout.strip()
     if not mode.endswith("700"):
         raise Misconfigured(f"{root} has mode {mode}, so others may read what your jobs are given")
-    return root
+    size = size_in_words(workdir.host.bytes_under([f"{root}/"]).get(f"{root}/", 0))
+    return f"{root} holds {size}; `psij-ext clean --until 30d` clears the jobs that ended before then, results too"
 
 
 def _version(site: Site) -> str:

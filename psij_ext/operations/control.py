@@ -169,6 +169,8 @@ class BulkAction:
             settled.append(outcome)
             if target.record and not outcome:
                 records[target.native_id] = target.record
+        if self._verb == "hold":
+            self._actions.keep_held([one for _, one in targets if one and one.current_state == State.HELD])
         self._attempt([record for record in records.values() if not output_waits(record)])
         failed = [records[native_id] for native_id, outcome in self._outcomes.items() if outcome.outcome == "failed"]
         # Last, as it can be slow. A delete would throw the output away.

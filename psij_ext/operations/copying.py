@@ -53,10 +53,16 @@ def wanted_in(disk: Disk, folder: str, names: Iterable[str]) -> list[Wanted]:
     return [Wanted(name, os.path.join(root, name), root) for name in names]
 
 
-def collect(disk: Disk, wanted: Sequence[Wanted], *, skip_bad_links: bool = False) -> tuple[Tree, list[str]]:
+def collect(
+    disk: Disk,
+    wanted: Sequence[Wanted],
+    *,
+    skip_bad_links: bool = False,
+    leaves_out: Callable[[str], bool] = lambda name: False,
+) -> tuple[Tree, list[str]]:
     """All that is at and below these paths, and the names of those that are missing.
 
-    A link that stays inside stands for what it points to.
+    A link that stays inside stands for what it points to. `leaves_out` is asked about each name below the paths.
     """
     tree: Tree = {}
     missing = []
@@ -71,9 +77,14 @@ def collect(disk: Disk, wanted: Sequence[Wanted], *, skip_bad_links: bool = Fals
                 else:
                     missing.append(name)
                 continue
+            left_out = None
             for entry in entries:
                 own_name = os.path.normpath(os.path.join(name, entry.path[len(start) :].lstrip("/")))
-                if entry.kind == LINK:
+                if left_out and is_inside(entry.path, left_out):
+                    continue
+                if entry.path != start and leaves_out(own_name):
+                    left_out = entry.path
+                elif entry.kind == LINK:
                     links.append(Wanted(own_name, entry.path, boundary, (*way, entry.path)))
                 elif entry.kind not in (FILE, FOLDER):
                     warn(f"{excerpt(own_name)} is left out, as it is neither a file nor a folder")
@@ -102,8 +113,8 @@ def with_parents(kinds: Mapping[str, str]) -> dict[str, str]:
     return complete
 
 
-def check_room(disk: Disk, folder: str, kinds: Mapping[str, str]) -> dict[str, str]:
-    """Refuses names that would lead out of the folder, or clash in it. Gives the real paths of the files it has."""
+def check_room(disk: Disk, folder: str, kinds: Mapping[str, str]) -> Tree:
+    """Refuses names that would lead out of the folder, or clash in it. Gives the files that it has under them."""
     kinds = with_parents(kinds)
     root, *paths = disk.real_paths([folder, *(os.path.join(folder, name) for name in kinds)])
     present, taken = disk.scan(paths, deep=False), set()
@@ -115,14 +126,14 @@ def check_room(disk: Disk, folder: str, kinds: Mapping[str, str]) -> dict[str, s
         if kind == FILE and path not in present and path in taken:
             raise same_name(name)
         taken.add(path)
-    return {name: path for (name, kind), path in zip(kinds.items(), paths) if kind == FILE and path in present}
+    return {name: present[path][0] for name, path in zip(kinds, paths) if kinds[name] == FILE and path in present}
 
 
-def in_place(source: Host, tree: Tree, target: Host, folder: str, present: Mapping[str, str]) -> set[str]:
+def in_place(source: Host, tree: Tree, target: Host, folder: str, present: Tree) -> set[str]:
     """The files that would be copied onto themselves, which would cut off a job that is writing to one."""
     paths = {name: tree[name].path for name in present if name in tree}
     if source.remote == target.remote:
-        return {name for name, path in paths.items() if path == present[name]}
+        return {name for name, path in paths.items() if path == present[name].path}
     # Two hosts may share a disk, and under any path. Only a mark that is made on one and seen on the other tells.
     mark = INCOMING + os.urandom(8).hex()
     places = {name: path.removesuffix(name) + mark for name, path in paths.items() if path.endswith(f"/{name}")}
@@ -142,7 +153,15 @@ def items(disk: Disk, tree: Tree) -> Iterator[Item]:
     with closing(disk.read([entry.path for entry in files.values()])) as contents:
         # The contents come first, so that they are run to their end.
         for (size, content), (name, entry) in zip(contents, files.items()):
-            yield Item(name, FILE, size, entry.mode, content)
+            yield Item(name, FILE, size, entry.mode, content, entry.modified)
+
+
+def stamps_in(disk: Disk, folders: Sequence[str]) -> dict[str, dict[str, list[int]]]:
+    """For each of these folders that is there: by name, the stamps of all in it but folders."""
+    return {
+        folder: {entry.path[len(folder) + 1 :]: entry.stamp for entry in entries if entry.kind != FOLDER}
+        for folder, entries in disk.scan(folders).items()
+    }
 
 
 def size_of(tree: Tree) -> int:

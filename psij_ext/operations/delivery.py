@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from typing import NamedTuple
 
-from psij_ext.errors import BadInput, Error, Refused
+from psij_ext.errors import BadInput, Error, Refused, StorageError, Unreachable
 from psij_ext.host import Host
-from psij_ext.host.disk import FOLDER, Item
+from psij_ext.host.disk import FILE, FOLDER, Item
+from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.operations import copying
-from psij_ext.operations.parcel import Order, Parcel, delivered_names
-from psij_ext.text import excerpt
-from psij_ext.workdir.directories import PrivateFolders
-from psij_ext.workdir.layout import Workdir
+from psij_ext.operations.claims import Claims
+from psij_ext.operations.parcel import Order, Parcel, checksums, delivered_names
+from psij_ext.schedulers.base import Scheduler
+from psij_ext.text import excerpt, some_of
+from psij_ext.workdir.directories import SentFiles, Stamps
+
+#: Of files that go to the user's own directory. People choose one for data that their home has no room for.
+_MOST_BYTES_KEPT = 256 * 2**20
+#: Another submit may be in the middle of a long transfer.
+_SECONDS_TO_AWAIT_TURN = 3600
 
 
 class _Load(NamedTuple):
@@ -24,21 +31,24 @@ class _Load(NamedTuple):
 
     directory: str
     parcel: Parcel
-    #: The real paths of the files that are there under those names.
-    present: dict[str, str]
+    #: The files that are there under those names.
+    present: copying.Tree
 
 
 class Delivery:
     """Making one reads no file, since a repeated submit may have nothing left to deliver."""
 
-    def __init__(self, workdir: Workdir, own_host: Host, requests: Sequence[Request], name: str) -> None:
-        self._host, self._own_host = workdir.host, own_host
+    def __init__(self, scheduler: Scheduler, own_host: Host, requests: Sequence[Request], name: str) -> None:
+        self._workdir, self._host, self._own_host = scheduler.workdir, scheduler.workdir.host, own_host
         self._disk = copying.disk_of(self._host)
-        self._private = PrivateFolders(workdir, name)
-        #: For each set of files that goes to private folders: where it is kept, and those folders.
-        self._kept: dict[Order, tuple[str, list[str]]] = {}
-        #: For each of the user's own directories: the sets of files that go there.
-        self._given: dict[str, dict[Order, None]] = {}
+        self._sent = SentFiles(self._workdir, name)
+        self._claims = Claims(scheduler)
+        #: For each set of files, and for whether it goes to private folders: where it is kept as it was sent.
+        self._originals: dict[tuple[Order, bool], str] = {}
+        #: For each set of files that goes to private folders: those folders.
+        self._private: dict[Order, list[str]] = {}
+        #: For each of the user's own directories: the sets of files that go there, and their parcels once known.
+        self._given: dict[str, dict[Order, Parcel]] = {}
         self._to_create: dict[str, None] = {}
         self._names: dict[Order, tuple[str, ...]] = {}
         #: As they will be once their files are in place.
@@ -53,13 +63,15 @@ class Delivery:
         order = Order(request.send, request.files, request.delivered, request.kept_in)
         if order not in self._names:
             self._names[order] = delivered_names(order)
+        kept_in = self._originals.setdefault((order, not directory), self._sent.of_originals(len(self._originals)))
         if directory:
-            self._given.setdefault(directory, {})[order] = None
-            kept_in = directory
+            self._given.setdefault(directory, {})[order] = Parcel([], {})
         else:
-            kept_in, folders = self._kept.setdefault(order, (self._private.of_originals(len(self._kept)), []))
-            folders.append(directory := self._private.of_job(position))
+            self._private.setdefault(order, []).append(directory := self._sent.of_job(position))
         return request._replace(directory=directory, send=(), files=(), delivered=self._names[order], kept_in=kept_in)
+
+    def checksums(self) -> dict[str, str]:
+        return checksums({path: None for order in self._names for path in order.send}, self._workdir.root)
 
     def _prepare(self) -> tuple[list[_Load], dict[Order, Parcel]]:
         """Checks all that can be checked without a write. Gives what goes to given directories, and to private ones."""
@@ -70,16 +82,17 @@ class Delivery:
                 raise BadInput(f"there is no directory {directory} to send files to").advised(
                     "Make it, or add --set create_directory=true."
                 )
-        for order in self._kept:
+        for order in self._private:
             self._earlier_files(order)
-        loads = [self._load(directory, {o: parcels[o] for o in orders}) for directory, orders in self._given.items()]
-        return loads, {order: parcels[order] for order in self._kept}
+        for directory, orders in self._given.items():
+            for order in orders:
+                is_there = order.kept_in == directory
+                orders[order] = parcels[order] if is_there else parcels[order].over(self._earlier_files(order))
+        return list(map(self._load, self._given)), {order: parcels[order] for order in self._private}
 
-    def _load(self, directory: str, parcels: Mapping[Order, Parcel]) -> _Load:
+    def _load(self, directory: str) -> _Load:
         load = Parcel([], {})
-        for order, parcel in parcels.items():
-            if order.kept_in != directory:
-                parcel = parcel.over(self._earlier_files(order))
+        for parcel in self._given[directory].values():
             sources = load.sources()
             if clashes := [name for name, source in parcel.sources().items() if sources.get(name, source) != source]:
                 raise BadInput(f"two jobs would each put their own {excerpt(clashes[0])} into {directory}")
@@ -99,51 +112,118 @@ class Delivery:
 
     def preview(self) -> str:
         loads, private = self._prepare()
-        places = {self._kept[order][1][0]: parcel for order, parcel in private.items()}
+        places = {self._private[order][0]: parcel for order, parcel in private.items()}
         places.update((load.directory, load.parcel) for load in loads)
         lines = [line for folder, parcel in places.items() for line in (f"# Files to put in {folder}", *parcel.kinds())]
         return "".join(f"{line}\n" for line in lines)
 
-    def carry_out(self, progress: copying.Progress | None) -> None:
+    @contextmanager
+    def carried_out(self, progress: copying.Progress | None) -> Iterator[None]:
+        """The jobs go in before this is left. Until then, no other submit puts files into the user's directories."""
+        with ExitStack() as held:
+            try:
+                if self._given:
+                    held.enter_context(self._workdir.lock("send", _SECONDS_TO_AWAIT_TURN))
+            except TimeoutError:
+                raise Unreachable("another submit is still sending its files") from None
+            self._carry_out(progress)
+            yield
+
+    def _carry_out(self, progress: copying.Progress | None) -> None:
         loads, private = self._prepare()
-        self._disk.make_folders(list(self._to_create))
-        given = {load.directory: self._yet_to_come(load) for load in loads}
+        in_place = {load.directory: self._in_place(load) for load in loads}
+        newer = [path for load in loads for path in self._check_replacements(load, in_place[load.directory])]
+        given = {load.directory: load.parcel.without(in_place[load.directory]) for load in loads}
         meter = copying.Meter(sum(parcel.size() for parcel in (*given.values(), *private.values())), progress)
-        if private:
-            self._fill_private_folders(private, meter)
-        for directory, parcel in given.items():
-            if parcel.kinds():
-                self._disk.write(directory, meter.counted(parcel.items()))
-
-    def _yet_to_come(self, load: _Load) -> Parcel:
-        directory, parcel, present = load
-        found = (copying.in_place(host, tree, self._host, directory, present) for host, tree in parcel.trees)
-        return parcel.without({name for names in found for name in names})
-
-    def _fill_private_folders(self, parcels: Mapping[Order, Parcel], meter: copying.Meter) -> None:
-        """All sets of files go in one transfer."""
-        self._private.make_anew()
+        self._disk.make_folders(list(self._to_create))
+        if not self._originals:
+            return
+        self._sent.make_anew()
         try:
-            for order, (kept_in, _) in self._kept.items():
-                if order.kept_in:
-                    self._private.copy(order.kept_in, kept_in)
-            inner = (_within(os.path.basename(self._kept[order][0]), parcel) for order, parcel in parcels.items())
-            self._disk.write(self._private.root, meter.counted(chain.from_iterable(inner)))
-            self._private.fill(dict(self._kept.values()))
+            if private:
+                self._fill_private_folders(private, meter)
+            if newer:
+                self._sent.set_aside(newer)
+                warn(f"newer than what is sent in its place, and so kept as NAME.~N~: {some_of(newer)}")
+            for directory, parcel in given.items():
+                if parcel.kinds():
+                    self._disk.write(directory, meter.counted(parcel.items()))
+            if loads:
+                self._keep_originals(in_place)
+                self._sent.note_given({load.directory: self._stamps_now(load) for load in loads})
         except BaseException:
             self.take_back()
             raise
 
+    # In the user's own directories
+
+    def _in_place(self, load: _Load) -> set[str]:
+        directory, parcel, present = load
+        found = (copying.in_place(host, tree, self._host, directory, present) for host, tree in parcel.trees)
+        return {name for names in found for name in names}
+
+    def _check_replacements(self, load: _Load, in_place: set[str]) -> list[str]:
+        """Refuses to replace a file that another job needs. Gives the paths of those that may be the only copy."""
+        _, parcel, present = load
+        sources, names = parcel.entries(), {entry.path: name for name, entry in present.items()}
+        claims = {}
+        for claim in self._claims.on(names):
+            name = names[claim.path]
+            if name not in in_place:
+                claims[name] = claim
+            elif claim.stamp != present[name].stamp and not claim.job.is_started:
+                raise claim.refusal()
+        newer = [name for name in present if name in sources and present[name].modified > sources[name].modified]
+        doubtful = [name for name in dict.fromkeys([*claims, *newer]) if name not in in_place]
+        ours, theirs = parcel.checksums(doubtful), self._disk.checksums([present[name].path for name in doubtful])
+        different = [name for name, checksum in zip(doubtful, theirs) if ours[name] != checksum]
+        for name in different:
+            if name in claims and not (name in sources and sources[name].stamp == claims[name].stamp):
+                raise claims[name].refusal()
+        return [present[name].path for name in different if name in newer]
+
+    def _keep_originals(self, in_place: Mapping[str, set[str]]) -> None:
+        """For a resubmit. Where files were there already, or are too large, the directory itself must serve."""
+        first_places = {order: directory for directory in reversed(self._given) for order in self._given[directory]}
+        for order, directory in first_places.items():
+            originals, parcel = self._originals[order, False], self._given[directory][order]
+            kinds = parcel.kinds()
+            was_there = order.kept_in == directory or not in_place[directory].isdisjoint(kinds)
+            if not was_there and parcel.size() <= _MOST_BYTES_KEPT:
+                files, folders = ([name for name in kinds if kinds[name] == kind] for kind in (FILE, FOLDER))
+                with suppress(StorageError):
+                    self._sent.keep_originals(originals, directory, files, folders)
+                    continue
+            self._sent.let_stand_for_originals(originals, directory)
+
+    def _stamps_now(self, load: _Load) -> Stamps:
+        arrived = copying.check_room(self._disk, load.directory, load.parcel.kinds())
+        return {entry.path: entry.stamp for entry in arrived.values()}
+
+    # In private folders
+
+    def _fill_private_folders(self, parcels: Mapping[Order, Parcel], meter: copying.Meter) -> None:
+        """All sets of files go in one transfer."""
+        originals = {order: self._originals[order, True] for order in parcels}
+        for order, folder in originals.items():
+            if order.kept_in:
+                self._sent.copy(order.kept_in, folder)
+        inner = (_within(os.path.basename(originals[order]), parcel) for order, parcel in parcels.items())
+        self._disk.write(self._sent.root, meter.counted(chain.from_iterable(inner)))
+        self._sent.fill({originals[order]: folders for order, folders in self._private.items()})
+        stamps = copying.stamps_in(self._disk, list(originals.values()))
+        self._sent.note_private((stamps[originals[order]], folders) for order, folders in self._private.items())
+
     def note_batch(self, folder: str) -> None:
-        if self._kept:
-            self._private.note_batch(folder)
+        if self._originals:
+            self._sent.note_batch(folder)
 
     def take_back(self) -> None:
         """For when no job went in. What went to the user's own directories stays."""
-        if self._kept:
+        if self._originals:
             with suppress(Error):  # clean-up will do it
-                if not self._private.are_in_use():
-                    self._private.remove()
+                if not self._sent.are_in_use():
+                    self._sent.remove([self._sent.root])
 
 
 def _within(folder: str, parcel: Parcel) -> Iterator[Item]:

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from psij_ext.errors import BadInput, Refused
-from psij_ext.host import Host
+from psij_ext.errors import BadInput, Error, Refused
 from psij_ext.host.disk import FILE, Item
 from psij_ext.host.local import LocalHost
 from psij_ext.host.local_disk import LocalDisk
 from psij_ext.inputs.job_files import inner_path
-from psij_ext.model import OUTPUT_WAITS, Record
+from psij_ext.lazy import cached_property
+from psij_ext.log import warn
+from psij_ext.model import OUTPUT_WAITS, Record, epoch_of
 from psij_ext.operations import copying
 from psij_ext.operations.identity import require_answers
 from psij_ext.text import excerpt, some_of
+from psij_ext.workdir import retention
+from psij_ext.workdir.directories import SentFiles
+from psij_ext.workdir.layout import Workdir
 
 
 def names_to_fetch(paths: Sequence[object]) -> list[str]:
@@ -25,8 +30,10 @@ def names_to_fetch(paths: Sequence[object]) -> list[str]:
 class JobFiles:
     """What is at and below some paths of one job's directory."""
 
-    def __init__(self, host: Host, record: Record, paths: Sequence[object], *, only_to_list: bool = False) -> None:
-        names = names_to_fetch(paths)
+    def __init__(
+        self, workdir: Workdir, record: Record, paths: Sequence[object], *, only_to_list: bool = False
+    ) -> None:
+        names, host = names_to_fetch(paths), workdir.host
         require_answers([record])
         if record.owner != host.identity.user:
             # Anybody can submit a job that names one of this account's folders as its own.
@@ -35,7 +42,10 @@ class JobFiles:
             raise Refused(f"job {record.native_id}: {record.reason}").advised("Run `psij-ext wait` on it first.")
         if not (record.directory and record.directory.startswith("/")):
             raise Refused(f"the directory of job {record.native_id} is not known")
-        self._record, self._host, self._disk = record, host, copying.disk_of(host)
+        self._record, self._directory = record, record.directory
+        self._workdir, self._host, self._disk = workdir, host, copying.disk_of(host)
+        #: What the job made or changed, and a newer file of this machine has kept out.
+        self._kept_out: list[str] = []
         wanted = copying.wanted_in(self._disk, record.directory, names)
         self._tree, self._missing = copying.collect(self._disk, wanted, skip_bad_links=only_to_list)
 
@@ -44,10 +54,27 @@ class JobFiles:
             return
         job = self._record
         absent = "is not there" if "." in self._missing else f"has no {some_of([*map(excerpt, self._missing)])}"
-        raise Refused(f"the directory {job.directory} of job {job.native_id} {absent}").advised(
-            "`psij-ext fetch --list` shows what it has. With HTCondor's file transfer, files come back at the job's "
-            "end, and folders only if transfer_output_files names them."
+        error = Refused(f"the directory {job.directory} of job {job.native_id} {absent}")
+        if self._is_cleared():
+            raise Refused(f"{error}: files of the job have been cleared").advised(
+                "What was sent or fetched goes after keep_days, and the rest with `clean` or after keep_results_days."
+            )
+        raise error.advised(
+            "`psij-ext fetch --list` shows what it has. With file transfer, files come back at the job's end."
         )
+
+    def _is_cleared(self) -> bool:
+        origin = self._record.origin
+        if not (origin and self._directory.startswith(f"{self._workdir.of_batch(origin.batch).directories}/")):
+            return False
+        return retention.has_cleared(self._workdir, origin)
+
+    def require_none_kept_out(self) -> None:
+        if self._kept_out:
+            names = some_of([*map(excerpt, self._kept_out)])
+            raise Refused(f"the job made or changed {names}, but your own copy is newer, and stays").advised(
+                "Fetch into another folder with --to, or replace yours with `psij-ext fetch --force`."
+            )
 
     def rows(self) -> list[dict[str, Any]]:
         return [{"path": name, "size": entry.size} for name, entry in self._tree.items() if entry.kind == FILE]
@@ -63,11 +90,49 @@ class JobFiles:
         for item in self._items(self._tree, progress):
             yield from item.content
 
-    def copy_to(self, folder: str, progress: copying.Progress | None = None) -> None:
-        """Into a folder of this machine, which is made if it is missing."""
+    def copy_to(self, folder: str, progress: copying.Progress | None = None, *, force: bool = False) -> None:
+        """Into a folder of this machine, which is made if it is missing. A newer file there stays, unless forced."""
         here, folder = LocalDisk(), os.path.abspath(folder)
         present = copying.check_room(here, folder, {name: entry.kind for name, entry in self._tree.items()})
         in_place = copying.in_place(self._host, self._tree, LocalHost(), folder, present)
+        if not force:
+            self._spare(
+                [n for n, own in present.items() if n not in in_place and own.modified > self._tree[n].modified]
+            )
         here.make_folders([folder])
         if to_copy := {name: entry for name, entry in self._tree.items() if name not in in_place}:
             here.write(folder, self._items(to_copy, progress))
+            with suppress(Error):  # they then count as results still
+                self._note_fetched(to_copy, folder)
+
+    def _spare(self, names: Sequence[str]) -> None:
+        self._kept_out = self._jobs_own(names) if names else []
+        if others := sorted(set(names) - set(self._kept_out)):
+            warn(f"your newer {some_of([*map(excerpt, others)])} stays, and the job did not change its own")
+        for name in names:
+            del self._tree[name]
+
+    @cached_property
+    def _sent(self) -> SentFiles | None:
+        return SentFiles.of_batch(self._workdir, self._record.batch) if self._record.batch else None
+
+    def _jobs_own(self, names: Sequence[str]) -> list[str]:
+        """Those that the job made or changed. In a directory that has other files too, only their times tell."""
+        tree, sent = self._tree, self._sent
+        if sent and (as_sent := sent.in_private_folders().get(self._directory)) is not None:
+            return [name for name in names if as_sent.get(name) != tree[name].stamp]
+        as_sent, job = sent.in_directory(self._directory) if sent else {}, self._record
+        if not (job.dispatch_time or job.start_count):
+            return []
+        begun = epoch_of(job.dispatch_time if (job.start_count or 1) == 1 else job.submission_time) * 10**9
+        changed = [name for name in names if as_sent.get(tree[name].path) != tree[name].stamp]
+        return [name for name in changed if tree[name].modified >= begun or tree[name].path in as_sent]
+
+    def _note_fetched(self, tree: copying.Tree, folder: str) -> None:
+        """Clean-up may take them from a private folder, now that there is another copy."""
+        sent, batch = self._sent, self._record.batch
+        if not (sent and batch and sent.is_private(self._directory)) or folder.startswith(f"{sent.root}/"):
+            return
+        sent.note_fetched(self._directory, {name: entry.stamp for name, entry in tree.items() if entry.kind == FILE})
+        if (kept := retention.read(self._workdir, [batch]).get(batch)) and kept.is_trimmed:
+            retention.write(self._workdir, batch, kept._replace(next_look=0))

@@ -7,7 +7,7 @@ from typing import Callable, NamedTuple, TypeVar
 
 from psij_ext.errors import BadInput, Unreadable
 from psij_ext.log import warn
-from psij_ext.model import RESENT_AS, Cause, Record, State, iso_time
+from psij_ext.model import RESENT_AS, SUCCESSOR_CLEARED, Cause, Record, State, iso_time
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.schedulers.base import Jobs
 from psij_ext.workdir import manifest
@@ -18,6 +18,7 @@ T = TypeVar("T")
 #: By the start of a wrapper's note. Any other note says why the program could not start.
 _CAUSES_OF_NOTES = {
     "post_launch": Cause.EXIT,
+    "Its results": Cause.EXIT,
     "It was stopped": Cause.PREEMPTED,
     "It was released": Cause.DEPENDENCY,
 }
@@ -182,11 +183,17 @@ def with_successors(workdir: Workdir, records: Sequence[Record]) -> list[Record]
     origins = [workdir.own_origin(record) if record.ended else None for record in records]
     try:
         found = resent.read(workdir, (origin.batch for origin in origins if origin))
+        folders = list({successor.origin.batch for successor in found.values()})
+        gone = {folder for folder, size in zip(folders, workdir.host.sizes(folders)) if size < 0} if folders else ()
     except Unreadable as error:
         warn(f"some details of a job are left out: {error}")
         return list(records)
+    marks = {
+        origin: {RESENT_AS: native_id, **({SUCCESSOR_CLEARED: True} if place.batch in gone else {})}
+        for origin, (native_id, place) in found.items()
+    }
     return [
-        record._replace(native={**record.native, RESENT_AS: found[origin].native_id}) if origin in found else record
+        record._replace(native={**record.native, **marks[origin]}) if origin in marks else record
         for record, origin in zip(records, origins)
     ]
 

@@ -18,7 +18,7 @@ from psij_ext.model import ID_REUSED, Origin, Record, State, iso_time
 from psij_ext.operations.find import Found, Selection, read_or_warn, unfinished
 from psij_ext.operations.identity import ask_again, known_member
 from psij_ext.schedulers.base import Place, Scheduler
-from psij_ext.workdir import groups, label, manifest
+from psij_ext.workdir import groups, manifest
 from psij_ext.workdir.layout import marked_at
 
 #: By a batch's folder, and then by member: a job's id.
@@ -179,8 +179,5 @@ class Listing:
     def _in_group(self, folder: str, members: dict[int, str]) -> dict[int, str]:
         if not (group := self._selection.group):
             return members
-        stored = read_or_warn(partial(manifest.read, self._workdir), folder)
-        labels = {
-            number: label.decode(member["label"]) for number, member in enumerate(stored["jobs"] if stored else ())
-        }
+        labels = manifest.labels(read_or_warn(partial(manifest.read, self._workdir), folder))
         return {member: key for member, key in members.items() if not (own := labels.get(member)) or own.group == group}

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Callable, NamedTuple
 
-from psij_ext.errors import Refused, Unreachable, Unreadable
+from psij_ext.errors import Error, Refused, Unreachable, Unreadable
 from psij_ext.host import Host
 from psij_ext.inputs import values
 from psij_ext.model import OUTPUT_WAITS, Cause, Record, State, epoch_of
 from psij_ext.schedulers.base import Jobs
+from psij_ext.workdir import retention
+from psij_ext.workdir.layout import Workdir
 
 STREAMS = ("stdout", "stderr")
 MAX_TAIL_BYTES = 8 * 2**20
@@ -40,9 +42,9 @@ def given_offsets(stdout: object, stderr: object, field: str) -> dict[str, int]:
     return {name: values.integer(offset, field.format(name), 0, 2**62) for name, offset in given if offset is not None}
 
 
-def logs(jobs: Jobs, host: Host, record: Record, lines: int, offsets: Mapping[str, int]) -> dict[str, Any]:
+def logs(jobs: Jobs, workdir: Workdir, record: Record, lines: int, offsets: Mapping[str, int]) -> dict[str, Any]:
     """A stream that has no offset gives its last lines."""
-    paths = {"stdout": record.stdout_path, "stderr": record.stderr_path}
+    host, paths = workdir.host, {"stdout": record.stdout_path, "stderr": record.stderr_path}
     try:
         pieces = {
             stream: _piece(jobs, host, record, stream, path, lines, offsets.get(stream))
@@ -57,9 +59,35 @@ def logs(jobs: Jobs, host: Host, record: Record, lines: int, offsets: Mapping[st
     reply.update((f"{stream}_offset", piece.offset) for stream, piece in pieces.items())
     if notes := [piece.note for piece in pieces.values() if piece.note]:
         reply["note"] = notes[-1]
+    absent = [stream for stream, piece in pieces.items() if piece.text is None]
+    if cleared := _cleared_streams(workdir, record, absent):
+        if len(absent) == len(STREAMS):
+            raise _was_cleared(record)
+        reply["note"] = f"The job's {cleared[0]} has been cleared."
     if emptied := [stream for stream, piece in pieces.items() if piece.was_emptied]:
         reply["emptied"] = emptied
     return reply
+
+
+def _cleared_streams(workdir: Workdir, record: Record, streams: Sequence[str]) -> list[str]:
+    """Of these, which have no file. Once a batch has gone, the paths of its jobs are not known."""
+    if not (record.ended and (origin := workdir.own_origin(record))):
+        return []
+    inside = f"{workdir.of_batch(origin.batch).root}/"
+    kept_here = [stream for stream in streams if (getattr(record, f"{stream}_path") or inside).startswith(inside)]
+    return kept_here if kept_here and retention.has_cleared(workdir, origin) else []
+
+
+def _was_cleared(record: Record) -> Error:
+    return Refused(f"the files of job {record.native_id} have been cleared from the work directory").advised(
+        "Output that was given a path of its own is still there. See the settings keep_days and keep_results_days."
+    )
+
+
+def require_not_cleared(workdir: Workdir, record: Record) -> None:
+    paths = [path for path in (record.stdout_path, record.stderr_path) if path]
+    if _cleared_streams(workdir, record, STREAMS) and all(size < 0 for size in workdir.host.sizes(paths)):
+        raise _was_cleared(record)
 
 
 def _piece(

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import binascii
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from psij_ext.errors import BadInput, Unreadable
 from psij_ext.host import Host
 from psij_ext.host.disk import FILE, INCOMING, Item, is_inside
-from psij_ext.host.local_disk import LocalDisk
+from psij_ext.host.local_disk import LocalDisk, checksum
+from psij_ext.log import warn
 from psij_ext.operations import copying
-from psij_ext.text import excerpt
+from psij_ext.text import excerpt, some_of
+
+#: They hold secrets, so inside a sent folder they are left out. Each goes if it is named itself.
+_PRIVATE_NAMES = frozenset((".env", ".ssh", ".aws", ".gnupg", ".netrc", ".git-credentials"))
 
 
 class Order(NamedTuple):
@@ -38,7 +43,7 @@ def delivered_names(order: Order) -> tuple[str, ...]:
 
 def _would_be_copied(name: str) -> bool:
     is_folder = os.path.isdir(name) and not os.path.samefile(name, ".")
-    return (is_folder or os.path.isfile(name)) and not name.startswith(INCOMING)
+    return (is_folder or os.path.isfile(name)) and not name.startswith(INCOMING) and name not in _PRIVATE_NAMES
 
 
 def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
@@ -48,8 +53,15 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
         if not is_inside(real_path := os.path.realpath(os.path.join(start, path)), start):
             raise copying.leads_out(path, start).advised("To send what it points to, give the link's absolute path.")
         wanted.append(copying.Wanted(_name_of(path), real_path, real_path))
+    private: list[str] = []
+
+    def is_private(name: str) -> bool:
+        if os.path.basename(name) in _PRIVATE_NAMES:
+            private.append(name)
+        return os.path.basename(name) in _PRIVATE_NAMES
+
     try:
-        tree, missing = copying.collect(LocalDisk(), wanted)
+        tree, missing = copying.collect(LocalDisk(), wanted, leaves_out=is_private)
     except Unreadable as error:
         raise BadInput(f"send: {error}") from None
     if missing := missing or [one.name for one in wanted if one.name not in tree and one.name != "."]:
@@ -57,7 +69,27 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
         raise BadInput(f"send: there is no file or folder {excerpt(path)} on this machine")
     if closed := [entry.path for entry in tree.values() if not os.access(entry.path, os.R_OK)]:
         raise BadInput(f"send: cannot read {closed[0]}: Permission denied")
+    if left_out := sorted(set(private) - tree.keys()):
+        warn(f"not sent, as they may hold secrets: {some_of(left_out)}. To send one, name it itself")
     return tree
+
+
+def checksums(paths: Iterable[str], but_not_in: str) -> dict[str, str]:
+    """Of the files at and below these paths, as far as they are there and can be read."""
+    files, found = [], {}
+    for path in paths:
+        files.append(path)
+        for folder, folders, names in os.walk(path):
+            folders[:] = [
+                name
+                for name in folders
+                if name not in _PRIVATE_NAMES and os.path.abspath(f"{folder}/{name}") != but_not_in
+            ]
+            files += [f"{folder}/{name}" for name in names if name not in _PRIVATE_NAMES]
+    for file in filter(os.path.isfile, files):
+        with suppress(Unreadable):
+            found[os.path.normpath(file)] = LocalDisk().checksums([file])[0][:16]
+    return found
 
 
 class Parcel(NamedTuple):
@@ -86,6 +118,17 @@ class Parcel(NamedTuple):
         """For each file, a value that is equal only for the same file."""
         paths = {name: (host.remote, e.path) for host, tree in self.trees for name, e in tree.items() if e.kind == FILE}
         return {**paths, **self.inline}
+
+    def entries(self) -> copying.Tree:
+        """Of the files that come from a disk."""
+        return {name: entry for _, tree in self.trees for name, entry in tree.items() if entry.kind == FILE}
+
+    def checksums(self, names: Collection[str]) -> dict[str, str]:
+        found = {name: checksum([binascii.a2b_base64(self.inline[name][0])]) for name in names if name in self.inline}
+        for host, tree in self.trees:
+            own = [name for name in names if name in tree]
+            found.update(zip(own, copying.disk_of(host).checksums([tree[name].path for name in own])))
+        return found
 
     def size(self) -> int:
         inline = sum(len(content.rstrip("=")) * 3 // 4 for content, _ in self.inline.values())

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple, TypeVar
 
 from psij_ext.clock import Clock
 from psij_ext.errors import BadInput, Refused, Unsupported
-from psij_ext.inputs.spec import position_in
+from psij_ext.inputs import secrets
+from psij_ext.inputs.spec import position_in, with_shared_outputs
 from psij_ext.lazy import once_for_each_object
 from psij_ext.log import warn
 from psij_ext.model import PATH_FIELDS, Record, Request
@@ -17,6 +18,10 @@ from psij_ext.schedulers.base import Batch, Plan, Scheduler
 from psij_ext.text import chunks, excerpt
 from psij_ext.workdir.layout import MET, new_mark
 from psij_ext.wrapper import inheritance, jobscript
+
+T = TypeVar("T")
+
+_MASK = "(inherited)"
 
 
 class RenderedBatch(NamedTuple):
@@ -39,16 +44,10 @@ class Planner:
         self._resolve = cache(scheduler.workdir.host.resolve)
         #: One copy of each, as a group is large and most plans share theirs.
         self._groups: dict[Hashable, Hashable] = {}
-        self._plans: list[Plan[Any]] = []
-        for position, request in enumerate(requests):
-            if request.max_running and request.max_running >= len(requests):
-                request = request._replace(max_running=None)
-            try:
-                self._plans.append(self._plan(request))
-            except (BadInput, Unsupported) as error:
-                if len(requests) == 1:
-                    raise
-                raise type(error)(f"job {position}: {error}") from None
+        #: In a dry run, no inherited value is shown.
+        self._is_masked = False
+        resolved = _each(lambda request: self._checked(request, len(requests)), requests)
+        self._plans = _each(self._plan, with_shared_outputs(resolved))
         self._parents = {position_in(parent) for plan in self._plans for _, parent in plan.request.dependencies}
         self._depths = self._check_gates()
         for warning in dict.fromkeys(warning for plan in self._plans for warning in plan.request.warnings):
@@ -62,14 +61,24 @@ class Planner:
             return {}
         from psij_ext.operations.graph import depths
 
-        return depths([plan.request for plan in self._plans])
+        return depths(self.requests)
 
-    def _plan(self, request: Request) -> Plan[Any]:
+    @property
+    def requests(self) -> list[Request]:
+        """With absolute paths."""
+        return [plan.request for plan in self._plans]
+
+    def _checked(self, request: Request, count: int) -> Request:
+        if request.max_running and request.max_running >= count:
+            request = request._replace(max_running=None)
         if request.launcher not in jobscript.LAUNCHERS and not request.launch_command:
             raise Unsupported(f"launcher {excerpt(request.launcher)}: choose from {', '.join(jobscript.LAUNCHERS)}")
         if request.launcher == "mpirun" and ":" in request.arguments:
             raise Unsupported("arguments: mpirun takes a lone ':' for the start of another program")
-        plan = self.submitter.plan(self._resolved(request))
+        return self._resolved(request)
+
+    def _plan(self, request: Request) -> Plan[Any]:
+        plan = self.submitter.plan(request)
         plan.group = self._groups.setdefault(plan.group, plan.group)
         return plan
 
@@ -131,7 +140,11 @@ class Planner:
         ]
         present, earlier = self._workdir.host.environment(), requests[0].inherited
         inherited = present if earlier is None else inheritance.with_present_credentials(dict(earlier), present)
+        unnamed = inheritance.secrets_among(inherited) - secrets.referred_to(requests[0])
+        if self._is_masked:
+            requests, inherited = list(map(_masked, requests)), dict.fromkeys(inherited, _MASK)
         batch = Batch(folder, requests, [plan.options for plan in plans], inherited)
+        batch.secrets = unnamed
         batch.has_children = not self._parents.isdisjoint(positions)
         if batch.first.max_running:
             batch.throttle, batch.free_places = self._name, 0 if any(sent) else batch.first.max_running
@@ -152,12 +165,17 @@ class Planner:
         for position in sorted(positions, key=lambda position: self._depths.get(position, 0)):
             plan = self._plans[position]
             key = (self._depths.get(position, 0), plan.group, plan.request.is_gated, number_of(plan.request.inherited))
-            groups.setdefault(key, []).append(position)
+            groups.setdefault((key, self._named_secrets(plan.request)), []).append(position)
         return [some for group in groups.values() for some in chunks(group, self.submitter.batch_limit)]
+
+    def _named_secrets(self, request: Request) -> frozenset[str]:
+        """The jobs of a batch inherit the same, and one must not get what only another has named."""
+        present = self._workdir.host.environment() if request.environment else {}
+        return frozenset(n for n in secrets.referred_to(request) if secrets.is_secret(n, present.get(n, "")))
 
     def preview(self) -> str:
         """The commands and files of a dry run."""
-        pages = []
+        pages, self._is_masked = [], True
         for _, batch, files in map(self.render, self.sort_into_batches(range(len(self._plans)))):
             pages.append(f"# Command\n{self.submitter.preview(batch)}\n")
             if inputs := self.submitter.inputs(batch):
@@ -165,6 +183,23 @@ class Planner:
             scripts_last = sorted(files, key=lambda name: name.endswith(".sh"))
             pages += [f"# File {batch.folder}/{name}\n{files[name]}" for name in scripts_last if files[name]]
         return "\n".join(pages)
+
+
+def _each(step: Callable[[Request], T], requests: Sequence[Request]) -> list[T]:
+    """An error names the job that it is about."""
+    results = []
+    for position, request in enumerate(requests):
+        try:
+            results.append(step(request))
+        except (BadInput, Unsupported) as error:
+            if len(requests) > 1:
+                error.args = (f"job {position}: {error}",)
+            raise
+    return results
+
+
+def _masked(request: Request) -> Request:
+    return request._replace(environment={**request.environment, **dict.fromkeys(request.passed_on, _MASK)})
 
 
 def _with_ids(dependencies: tuple[tuple[str, str], ...], sent: Sequence[Record | None]) -> tuple[tuple[str, str], ...]:

@@ -13,19 +13,18 @@ from typing import Any, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import BadInput, Error, Refused, Unreachable
-from psij_ext.host import OwnHost
-from psij_ext.inputs import selectors, values
+from psij_ext.host import Host
+from psij_ext.inputs import secrets, selectors, values
 from psij_ext.inputs.overlay import changed
 from psij_ext.inputs.settings import Settings
-from psij_ext.inputs.spec import parents_of, shared_output_warnings, throttled
-from psij_ext.log import warn
+from psij_ext.inputs.spec import parents_of, throttled, with_shared_outputs
 from psij_ext.model import Origin, Record, Request, State
 from psij_ext.operations.identity import require_answers
 from psij_ext.operations.submit import Submission
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.text import some_of
 from psij_ext.workdir import resent, specs
-from psij_ext.workdir.layout import lock_path, marked_at, new_mark
+from psij_ext.workdir.layout import marked_at, new_mark
 from psij_ext.workdir.resent import Successor
 
 #: Seconds after which an order from another machine is taken to have been cut short.
@@ -78,7 +77,7 @@ def no_spec_message(ids: Sequence[str]) -> str:
 
 
 class Resubmitter:
-    def __init__(self, scheduler: Scheduler, settings: Settings, own_host: OwnHost, clock: Clock) -> None:
+    def __init__(self, scheduler: Scheduler, settings: Settings, own_host: Host, clock: Clock) -> None:
         self._scheduler = scheduler
         self._workdir = scheduler.workdir
         self._settings = settings
@@ -138,15 +137,16 @@ class Resubmitter:
 
     def _batch(self, folder: str) -> list[Request]:
         if folder not in self._stored:
-            self._stored[folder] = specs.read_batch(self._workdir, folder)
+            # The second release stored secrets, and did not mark shared outputs.
+            stored = secrets.without_secrets(specs.read_batch(self._workdir, folder))
+            self._stored[folder] = with_shared_outputs(list(stored))
         return self._stored[folder]
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
-        path = lock_path(self._own_host, self._settings, "resubmit")
         with ExitStack() as held:
             try:
-                held.enter_context(self._own_host.lock(path, max(60, 3 * self._settings.command_timeout)))
+                held.enter_context(self._workdir.lock("resubmit", max(60, 3 * self._settings.command_timeout)))
             except TimeoutError:
                 raise Unreachable("another resubmit is still at work") from None
             yield
@@ -159,8 +159,8 @@ class Resubmitter:
             changed(request, _new_fields(request, record, changes), self._settings)
             for request, record in zip(self._with_new_parents(stored, jobs), jobs.values())
         ]
-        for warning in shared_output_warnings(requests, changes.fields.keys()):
-            warn(warning)
+        callers, logins = self._own_host.environment(), self._workdir.host.environment()
+        requests = [secrets.with_present_secrets(request, callers, logins) for request in requests]
         # A throttle is for a whole submit, so the tightest of theirs holds for all.
         limit = changes.max_running or min(filter(None, (request.max_running for request in stored)), default=None)
         return throttled([request._replace(max_running=None) for request in requests], limit)
@@ -200,7 +200,9 @@ class Resubmitter:
     # Sending once
 
     def _submission(self, requests: Sequence[Request], token: str) -> Submission:
-        return Submission(self._scheduler, self._settings, self._own_host, self._clock, requests, token)
+        submission = Submission(self._scheduler, self._settings, self._own_host, self._clock, requests, token)
+        submission.empties_shared_outputs = False
+        return submission
 
     def _send(self, origins: Sequence[Origin], requests: Sequence[Request], dry_run: bool) -> Sequence[Record | None]:
         token = new_mark(self._clock.epoch())
@@ -222,11 +224,11 @@ class Resubmitter:
         return submission.records
 
     def _claim(self, token: str, origins: Sequence[Origin], requests: Sequence[Request]) -> None:
-        """A caller on another machine has another lock. Both write and then read, so one of them sees the other."""
+        """The lock is lost with an ssh link. Both write and then read, so one of them sees the other."""
         order = {
             "caller": self._own_host.identity.hostname,
             "previous": origins,
-            "requests": specs.differences(requests),
+            "requests": specs.differences(secrets.without_secrets(requests)),
         }
         self._workdir.write(self._workdir.resubmits, {token: specs.to_text(order)}, atomic=True)
         has_rival = any(other != token for other, _, _ in self._orders(set(origins)))

@@ -6,10 +6,11 @@ Each method imports what it needs, since a script runs one verb and should load 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.clock import SYSTEM_CLOCK, Clock, HostClock, ThreadStarter, start_daemon_thread
-from psij_ext.host import Host, OwnHost, connect
+from psij_ext.host import Host, connect
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
@@ -35,7 +36,7 @@ class Session:
     """`host` has the scheduler's commands and the work directory. `own_host` is where this process runs."""
 
     def __init__(
-        self, settings: Settings, host: Host, own_host: OwnHost, clock: Clock, start_thread: ThreadStarter
+        self, settings: Settings, host: Host, own_host: Host, clock: Clock, start_thread: ThreadStarter
     ) -> None:
         self.settings = settings
         self.host = host
@@ -65,14 +66,12 @@ class Session:
         self,
         requests: Sequence[Request],
         token: str | None = None,
-        as_first_release: Callable[[], Sequence[Request]] | None = None,
+        as_released: Callable[[int], Sequence[Request]] | None = None,
     ) -> Submission:
         """Checks the requests, and sends nothing yet."""
         from psij_ext.operations.submit import Submission
 
-        return Submission(
-            self._scheduler, self.settings, self._own_host, self._clock, requests, token, as_first_release
-        )
+        return Submission(self._scheduler, self.settings, self._own_host, self._clock, requests, token, as_released)
 
     def submit(self, requests: Sequence[Request], token: str | None = None) -> list[Record]:
         return self.submission(requests, token).send()
@@ -92,10 +91,10 @@ class Session:
 
     def clear_old_files(self) -> None:
         """For after a submit, once its caller has the ids."""
-        self._cleaner.run_if_due()
+        self.cleaner.run_if_due()
 
     @cached_property
-    def _cleaner(self) -> Cleaner:
+    def cleaner(self) -> Cleaner:
         from psij_ext.operations.cleanup import Cleaner
 
         return Cleaner(self._scheduler, self.settings, self._own_host, self._clock)
@@ -125,6 +124,11 @@ class Session:
             records, unknown_ids = find.select(self._scheduler.jobs, selection, with_unmade=to_follow)
         return Found(self._selected(records, selection, fetch=not to_follow), unknown_ids)
 
+    def latest_submits(self, selection: Selection) -> Found:
+        from psij_ext.operations.latest import latest_submits
+
+        return latest_submits(self._scheduler, selection, partial(self.find, to_follow=True), self._clock.epoch())
+
     def _selected(self, records: list[Record], selection: Selection, *, fetch: bool) -> list[Record]:
         if selection.ids is not None or selection.with_ended:
             records = self._in_detail(records, fetch=fetch)
@@ -148,12 +152,18 @@ class Session:
     def logs(self, record: Record, lines: int, offsets: Mapping[str, int]) -> dict[str, Any]:
         from psij_ext.operations.logs import logs
 
-        return logs(self._scheduler.jobs, self.host, record, lines, offsets)
+        return logs(self._scheduler.jobs, self._scheduler.workdir, record, lines, offsets)
+
+    def require_output(self, record: Record) -> None:
+        """For an ended job of which nothing could be read."""
+        from psij_ext.operations.logs import require_not_cleared
+
+        require_not_cleared(self._scheduler.workdir, record)
 
     def files(self, record: Record, paths: Sequence[object], *, only_to_list: bool = False) -> JobFiles:
         from psij_ext.operations.fetch import JobFiles
 
-        return JobFiles(self.host, record, paths, only_to_list=only_to_list)
+        return JobFiles(self._scheduler.workdir, record, paths, only_to_list=only_to_list)
 
     def with_paths(self, record: Record, earlier: Record) -> Record:
         """A follower's record lacks the output paths, which change only if they hold an id that has changed."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.clock import Clock
@@ -20,29 +20,31 @@ from psij_ext.errors import (
     Uncertain,
     Unreachable,
 )
-from psij_ext.host import OwnHost
+from psij_ext.host import Host
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
 from psij_ext.model import ID_REUSED, Origin, Record, Request, State, iso_time
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.plan import Planner, RenderedBatch
+from psij_ext.operations.shared_outputs import SharedOutputs
 from psij_ext.schedulers.base import Batch, Scheduler
 from psij_ext.text import chunks, excerpt
 from psij_ext.workdir import groups, label, manifest, specs
-from psij_ext.workdir.layout import MANIFEST, SPECS, lock_path, marked_at, new_mark, spare_tokens_folder
-from psij_ext.workdir.ledger import Attempt, Ledger
+from psij_ext.workdir.layout import MANIFEST, RETENTION, SPECS, marked_at, new_mark, spare_tokens_folder, submit_name
+from psij_ext.workdir.ledger import Attempt, Ledger, Work
+from psij_ext.workdir.retention import Retention
 
 if TYPE_CHECKING:
     from psij_ext.operations.delivery import Delivery
 
 
-def delivery_for(scheduler: Scheduler, own_host: OwnHost, requests: Sequence[Request], name: str) -> Delivery | None:
+def delivery_for(scheduler: Scheduler, own_host: Host, requests: Sequence[Request], name: str) -> Delivery | None:
     """None for most submits, which then load none of that code."""
     if not any(request.needs_delivery for request in requests):
         return None
     from psij_ext.operations.delivery import Delivery
 
-    return Delivery(scheduler.workdir, own_host, requests, name)
+    return Delivery(scheduler, own_host, requests, name)
 
 
 class Submission:
@@ -52,34 +54,44 @@ class Submission:
         self,
         scheduler: Scheduler,
         settings: Settings,
-        own_host: OwnHost,
+        own_host: Host,
         clock: Clock,
         requests: Sequence[Request],
         token: str | None,
-        as_first_release: Callable[[], Sequence[Request]] | None = None,
+        as_released: Callable[[int], Sequence[Request]] | None = None,
     ) -> None:
-        """`as_first_release` gives the requests as that release read the same specs, for a token that it stored."""
+        """`as_released` gives the requests as an earlier release read the same specs, for a token that it stored."""
         self._scheduler = scheduler
         self._workdir = scheduler.workdir
         self._settings = settings
-        self._own_host = own_host
         self._clock = clock
         self._has_callers_token = token is not None
-        self._as_first_release = as_first_release
         self._was_locked_out = False
         #: As it was asked for. The planner drops a limit that these jobs are too few to reach.
         self._max_running = requests[0].max_running if requests else None
         token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
         spare = (lambda: (own_host, spare_tokens_folder(own_host, settings))) if self._workdir.host.remote else None
-        self._ledger = Ledger(self._workdir, requests, token, spare)
-        name = self._ledger.file_name[:16]
+        self._ledger = Ledger(
+            self._workdir, Work(requests, self._directories, self._checksums, as_released), token, spare
+        )
+        name = submit_name(self._ledger.file_name)
         self._delivery = delivery_for(scheduler, own_host, requests, name)
         self._planner = Planner(scheduler, clock, self._delivery.requests if self._delivery else requests, name)
         self._submitter = self._planner.submitter
+        self._shared_outputs = SharedOutputs(self._workdir.host, self._planner.requests)
+        #: Jobs that are sent again add to the output of the others.
+        self.empties_shared_outputs = True
         #: Told how many bytes of the jobs' files have gone, and of how many.
         self.progress: Callable[[int, int], None] | None = None
         #: For each request, once its job is in; also when a later batch fails.
         self.records: list[Record | None] = [None] * len(requests)
+
+    def _directories(self) -> list[str | None]:
+        requests = self._planner.requests
+        return [None if one.has_private_folder else os.path.normpath(one.directory or "") for one in requests]
+
+    def _checksums(self) -> Mapping[str, str]:
+        return self._delivery.checksums() if self._delivery else {}
 
     @property
     def token(self) -> str:
@@ -101,9 +113,7 @@ class Submission:
 
     def send(self, earlier: Submission | None = None, already_in: Mapping[int, str] | None = None) -> list[Record]:
         """`earlier` is the last try in this process. `already_in` has ids that the token must know."""
-        with self._token_lock():
-            if self._has_callers_token:
-                self._ledger.load(earlier._ledger if earlier else None, self._as_first_release)
+        with self._ledger_at_hand(earlier):
             self._check_already_in(already_in or {})
             try:
                 resumed = list(self._ledger.attempts)
@@ -127,9 +137,7 @@ class Submission:
 
     def settle(self) -> list[Record | None]:
         """Finds out which jobs went in before the submit was cut short, and sends no more."""
-        with self._token_lock():
-            if self._has_callers_token:
-                self._ledger.load(None, None)
+        with self._ledger_at_hand(None):
             for attempt in list(self._ledger.attempts):
                 self._resume(attempt)
         return self.records
@@ -146,17 +154,18 @@ class Submission:
             error.args = (f"{error}; no token could be stored, so look for the jobs before you submit any again",)
 
     @contextmanager
-    def _token_lock(self) -> Iterator[None]:
+    def _ledger_at_hand(self, earlier: Submission | None) -> Iterator[None]:
         with ExitStack() as held:
             if self._has_callers_token:
-                path = lock_path(self._own_host, self._settings, self._ledger.file_name)
+                patience = max(60, 3 * self._settings.command_timeout)
                 try:
-                    held.enter_context(self._own_host.lock(path, max(60, 3 * self._settings.command_timeout)))
+                    lock = held.enter_context(self._workdir.lock(self._ledger.file_name, patience))
                 except TimeoutError:
                     self._was_locked_out = True
                     busy = Uncertain("another process is still submitting with this token")
                     busy.token = self.token
                     raise busy from None
+                self._ledger.load(earlier._ledger if earlier else None, lock)
             yield
 
     def _check_already_in(self, already_in: Mapping[int, str]) -> None:
@@ -204,8 +213,11 @@ class Submission:
         unsent = [position for position, record in enumerate(self.records) if not record]
         queue = deque(self._planner.sort_into_batches(unsent))
         # If some jobs are in, all files were delivered before them, and those jobs may be using them.
-        if self._delivery and not self._ledger.attempts:
-            self._delivery.carry_out(self.progress)
+        delivery = None if self._ledger.attempts else self._delivery
+        with delivery.carried_out(self.progress) if delivery else nullcontext():
+            self._send_all(queue)
+
+    def _send_all(self, queue: deque[Sequence[int]]) -> None:
         while queue:
             positions = queue.popleft()
             try:
@@ -226,12 +238,16 @@ class Submission:
                 **rendered.files,
                 MANIFEST: manifest.encode(batch.requests, self._ledger.file_name),
                 SPECS: specs.encode_batch(batch.folder, batch.requests, batch.inherited, self._max_running),
+                RETENTION: Retention.of(batch.folder, self._settings, batch.requests, self._ledger.file_name).line(),
             }
             self._workdir.write(batch.folder, files)
             groups.add(self._workdir, batch.folder, {request.group for request in batch.requests if request.group})
             self._ledger.begin(attempt)
             if self._delivery:  # only now, or a repeat would find a batch there that the token does not know
                 self._delivery.note_batch(batch.folder)
+            self._ledger.require_no_rival()
+            if self.empties_shared_outputs and not any(self.records):
+                self._shared_outputs.empty(batch.folder)
         except Error:
             self._abandon(attempt)
             raise
@@ -293,6 +309,7 @@ class Submission:
             raise _unfinished(str(error)) from None
         with suppress(Error):  # clean-up can find the ids again by the mark
             self._workdir.write_receipt(batch.folder, ids)
+            self._shared_outputs.forget(batch.folder)
         self._ledger.accept(attempt, ids)
         self._make_records(attempt, batch)
 
@@ -327,6 +344,8 @@ class Submission:
         return [record.native_id for record in records if record.native_id not in deleted]
 
     def _abandon(self, attempt: Attempt) -> None:
+        with suppress(Error):
+            self._shared_outputs.restore(attempt.folder)
         # Without its wrapper, a job that turned up after all could not run the user's program.
         with suppress(Error):
             self._workdir.host.remove([attempt.folder])

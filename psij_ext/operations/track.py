@@ -36,6 +36,10 @@ _LONGEST_GRACE = 60
 _GRACE_IF_UNSEEN = 1
 #: Where it costs a query to tell which job has an id, that is done at each change of state, and otherwise so often.
 _IDENTITY_INTERVAL = 1800
+#: Where it costs a query to tell why a job waits, that is asked so often, and about so many jobs in turn.
+_REASON_INTERVAL, _REASONS_PER_QUERY = 20, 100
+#: Most jobs have started by then.
+_FIRST_REASON_DELAY = 5
 _FETCH_POLL = 0.05
 
 
@@ -49,7 +53,7 @@ class Phase(Enum):
 
 
 class _Entry:
-    __slots__ = ("record", "phase", "listener", "owner", "origin", "missing_since")
+    __slots__ = ("record", "phase", "listener", "owner", "origin", "missing_since", "reason_asked_at")
 
     def __init__(self, native_id: str, listener: Listener, owner: Scheduler) -> None:
         self.record = Record(native_id, State.UNKNOWN)
@@ -61,6 +65,7 @@ class _Entry:
         self.origin: Origin | None = None
         #: The time of the first of the answers, unbroken up to now, that left it out.
         self.missing_since: float | None = None
+        self.reason_asked_at = -math.inf
 
 
 class Tracker:
@@ -83,6 +88,7 @@ class Tracker:
         self._looked_up: dict[str, tuple[_Entry, float]] = {}
         self._needs_query = False
         self._next_identity_check = clock.monotonic() + _IDENTITY_INTERVAL
+        self._next_reason_check = 0.0
 
     @property
     def is_idle(self) -> bool:
@@ -216,6 +222,7 @@ class Tracker:
     def _later_answers(self, now: float) -> dict[_Entry, Record | None]:
         known = [entry for entry in self._entries if entry.phase is not Phase.UNSEEN]
         briefs = self._jobs.refresh([entry.record for entry in known])
+        self._add_reasons(known, briefs, now)
         is_due = now >= self._next_identity_check
         doubtful = {}
         for entry in known:
@@ -232,6 +239,24 @@ class Tracker:
             answer = meaning_for(self._jobs, entry.record, briefs.get(entry.record.native_id))
             answers[entry] = answer and _merged(entry.record, answer)
         return answers
+
+    def _add_reasons(self, entries: Iterable[_Entry], briefs: dict[str, Record], now: float) -> None:
+        """For waiting jobs whose brief record has only a state. Between two queries they keep the reason they had."""
+        silent = []
+        for entry in entries:
+            brief = briefs.get(entry.record.native_id)
+            is_silent = brief and brief.current_state == State.QUEUED and not (brief.reason or brief.is_identified)
+            if brief and is_silent and brief.native_state == entry.record.native_state:
+                briefs[brief.native_id] = brief._replace(reason=entry.record.reason)
+                silent.append(entry)
+        if not silent:
+            self._next_reason_check = max(self._next_reason_check, now + _FIRST_REASON_DELAY)
+        elif now >= self._next_reason_check:
+            self._next_reason_check = now + _REASON_INTERVAL
+            due = sorted(silent, key=lambda entry: entry.reason_asked_at)[:_REASONS_PER_QUERY]
+            briefs.update(self._jobs.lookup_each(_ids(due)))
+            for entry in due:
+                entry.reason_asked_at = now
 
     def _end_of_missing(self, entry: _Entry, seconds: float) -> Record | None:
         """None until it has been missing for long enough, and while files that could tell of it cannot be read."""
@@ -295,9 +320,13 @@ def _merged(known: Record, brief: Record) -> Record:
             current_state=brief.current_state,
             native_state=brief.native_state,
             reason=brief.reason,
+            exit_code=brief.exit_code,
+            signal=brief.signal,
             start_count=brief.start_count or known.start_count,
             dispatch_time=brief.dispatch_time or known.dispatch_time,
         )
+    elif brief.current_state in State.WAITING:
+        record = known._replace(reason=brief.reason, exit_code=brief.exit_code, signal=brief.signal)
     submitted = brief.submission_time or known.submission_time
     duration, cores = brief.duration or known.duration, brief.cpu_cores or known.cpu_cores
     memory = known.memory and present_memory(known.memory, brief.memory, known.node_count or 1)

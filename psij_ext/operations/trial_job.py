@@ -8,7 +8,7 @@ from typing import Any
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Error
-from psij_ext.inputs.spec import read_specs
+from psij_ext.inputs.spec import read_spec
 from psij_ext.model import Record, State
 from psij_ext.operations.checks import row
 from psij_ext.operations.session import Session
@@ -30,7 +30,8 @@ class TrialJob:
         word = os.urandom(4).hex()
         spec = {"name": _NAME, "script": f"echo {word}", "attributes": {"duration": 120}}
         try:
-            submission = self._session.submission(read_specs(spec, self._session.settings))
+            request = read_spec(spec, self._session.settings)._replace(output_is_result=False)
+            submission = self._session.submission([request])
         except Error as error:
             return row(_CHECK, error, "Correct the setting that it names.")
         try:

@@ -125,6 +125,9 @@ class Actions(ABC):
         Jobs that are UNMADE come in a call of their own, however many they are.
         """
 
+    def keep_held(self, records: Sequence[Record]) -> None:  # noqa: B027
+        """The user wants these jobs held, and they are already, though maybe for another cause."""
+
     def delete_waiting(self, ids: Sequence[str], /) -> dict[str, Outcome]:
         """Where one call costs less than to look them up: deletes those of these jobs that wait, and names them.
 
@@ -156,6 +159,8 @@ class Batch(Generic[Options]):
         self.options = options
         #: The variables for those jobs that inherit the environment.
         self.inherited = inherited
+        #: Those of them that must stay on the user's own machines.
+        self.secrets: Collection[str] = ()
         #: Under `max_running`: a name that all batches of the submit share, and how many may start unwatched.
         self.throttle: str | None = None
         self.free_places = 0

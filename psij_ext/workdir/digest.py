@@ -9,7 +9,7 @@ from psij_ext.model import Request
 
 #: The keys of a digest, each with the value for which it is left out. Stored tokens depend on this table, so it
 #: does not follow Request: a new field gets a new row, and no row ever changes. `launch_command` has none, as it
-#: holds a random job id, and neither have `warnings` and `inherited`.
+#: holds a random job id, and neither have those that psij-ext itself works out or inherits.
 DEFAULTS: Mapping[str, object] = {
     **dict.fromkeys(("executable", "script", "shell", "name", "directory"), None),
     **dict.fromkeys(("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch"), None),

@@ -7,9 +7,12 @@ import json
 import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from copy import copy
 from typing import Any, Callable
 
 from psij_ext.host import Host
+from psij_ext.host.base import LockCheck
 from psij_ext.inputs.settings import Settings
 from psij_ext.lazy import cached_property
 from psij_ext.model import Origin, Record
@@ -28,7 +31,9 @@ NOTES = "notes"
 MET = "met"
 #: A folder with the notes that came back from nodes with no shared disk, in a file for each member.
 RETURNED_NOTES = "returned-notes"
-#: Clean-up has found once that the scheduler no longer knows the batch.
+#: How long its files stay.
+RETENTION = "retention"
+#: When clean-up found that the scheduler no longer knew the batch.
 FORGOTTEN = "forgotten"
 
 #: In a site's folder: when clean-up last ran.
@@ -46,6 +51,11 @@ def marked_at(path: str) -> int | None:
     return int(digits) if digits.isdecimal() else None
 
 
+def submit_name(ledger_name: str) -> str:
+    """It is the same at each repeat of a submit, and names the folder of the files that the submit sent."""
+    return ledger_name[:16]
+
+
 def _root(host: Host, work_directory: str, scheduler: str) -> str:
     return os.path.normpath(f"{host.resolve(work_directory)}/psij-ext/{LAYOUT}/{scheduler}")
 
@@ -53,11 +63,6 @@ def _root(host: Host, work_directory: str, scheduler: str) -> str:
 def _callers_root(own_host: Host, settings: Settings) -> str:
     work_directory = Settings.work_directory if settings.submit_host else settings.work_directory
     return _root(own_host, work_directory, settings.scheduler)
-
-
-def lock_path(own_host: Host, settings: Settings, ledger_name: str) -> str:
-    """On the caller's machine, also when the scheduler is on another."""
-    return f"{_callers_root(own_host, settings)}/locks/{ledger_name.partition('.')[0]}"
 
 
 def spare_tokens_folder(own_host: Host, settings: Settings) -> str:
@@ -88,6 +93,12 @@ class Workdir:
         machine = label.plain_name(self.host.identity.hostname)
         return f"{self.root}/sites/{machine}-{zlib.crc32(os.fsencode(self._site_key())):08x}"
 
+    def of_batch(self, folder: str) -> Workdir:
+        """The one that has this batch, which may come from another host or from other settings."""
+        other = copy(self)
+        vars(other).update(root=folder.rsplit("/", 4)[0], site_folder=folder.rsplit("/", 2)[0])
+        return other
+
     def use_site_folder(self, folder: str) -> None:
         """For a watcher, whose host and surroundings need not be its submitter's."""
         vars(self)["site_folder"] = folder
@@ -99,6 +110,17 @@ class Workdir:
     @property
     def tokens(self) -> str:
         return f"{self.root}/tokens"
+
+    @property
+    def locks(self) -> str:
+        return f"{self.root}/locks"
+
+    def lock_path(self, name: str) -> str:
+        """`name` may be that of a ledger's file."""
+        return f"{self.locks}/{name.partition('.')[0]}"
+
+    def lock(self, name: str, timeout: float) -> AbstractContextManager[LockCheck]:
+        return self.host.lock(self.lock_path(name), timeout)
 
     @property
     def groups(self) -> str:

@@ -9,10 +9,12 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
-from psij_ext.errors import BadInput, Error, Misconfigured
+from psij_ext.errors import BadInput, Error, Misconfigured, Uncertain
 from psij_ext.host import Host
+from psij_ext.host.base import LockCheck
+from psij_ext.inputs.secrets import without_secrets
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.text import excerpt
@@ -28,6 +30,18 @@ Place = tuple[Host, str]
 
 def file_name(token: str) -> str:
     return sha256_of(token) + ".json"
+
+
+class Work(NamedTuple):
+    """What a token stands for. Most submits never need the parts that are functions."""
+
+    requests: Sequence[Request]
+    #: For each request, its directory; or None for a private folder.
+    directories: Callable[[], Sequence[str | None]]
+    #: A checksum for each file to send.
+    checksums: Callable[[], Mapping[str, str]]
+    #: The requests as the first or the second release read the same specs, if that differs.
+    as_released: Callable[[int], Sequence[Request]] | None
 
 
 class Attempt:
@@ -85,12 +99,15 @@ class Ledger:
     `spare` names a second place for it, for when the work directory is out of reach.
     """
 
-    def __init__(
-        self, workdir: Workdir, requests: Sequence[Request], token: str, spare: Callable[[], Place] | None = None
-    ) -> None:
+    def __init__(self, workdir: Workdir, work: Work, token: str, spare: Callable[[], Place] | None = None) -> None:
         self._workdir = workdir
-        self._requests = requests
+        self._work = work
         self._spare = spare
+        self._checksums: Mapping[str, str] = {}
+        self._is_still_locked: LockCheck = lambda: True
+        #: The attempts as its file has them.
+        self._saved: list[dict[str, object]] = []
+        self._has_rival = False
         self.is_stored = False
         self._file_is_current = False
         self.token = token
@@ -99,34 +116,63 @@ class Ledger:
 
     @cached_property
     def _digest(self) -> str:
-        return digest(self._requests, shortened=True)
+        requests = zip(without_secrets(self._work.requests), self._work.directories())
+        return digest([request._replace(directory=directory) for request, directory in requests], shortened=True)
 
     @property
     def _path(self) -> str:
         return f"{self._workdir.tokens}/{self.file_name}"
 
     def _entry(self) -> dict[str, Any]:
-        return {"digest": self._digest, "shortened": True, "attempts": [attempt.to_json() for attempt in self.attempts]}
+        attempts = [attempt.to_json() for attempt in self.attempts]
+        return {"digest": self._digest, "shortened": True, "checksums": self._checksums, "attempts": attempts}
 
-    def load(self, last_try: Ledger | None, as_first_release: Callable[[], Sequence[Request]] | None) -> None:
+    def load(self, last_try: Ledger | None, is_still_locked: LockCheck) -> None:
         """Takes over the earlier attempts under this token, and stores each change from now on.
 
         `last_try` is from this process. It serves if its file could not be written, or is in another work directory.
         """
-        earlier = _read(self._workdir.host, self._path) or self._take_spare() or (last_try and last_try._entry())
+        self._is_still_locked, self._checksums = is_still_locked, self._work.checksums()
+        stored = _read(self._workdir.host, self._path)
+        self._saved = stored["attempts"] if stored else []
+        earlier = stored or self._take_spare() or (last_try and last_try._entry())
         if earlier and earlier["attempts"]:
-            if not self._matches(earlier, as_first_release):
-                raise BadInput(f"the token {excerpt(self.token)} was used for another spec")
+            self._require_same_work(earlier)
             self.attempts = [Attempt.from_json(stored) for stored in earlier["attempts"]]
+            self._checksums = earlier.get("checksums", {})
         self.is_stored = True
 
-    def _matches(self, entry: Mapping[str, Any], as_first_release: Callable[[], Sequence[Request]] | None) -> bool:
+    def _require_same_work(self, entry: Mapping[str, Any]) -> None:
+        changed = [path for path, old in entry.get("checksums", {}).items() if self._checksums.get(path, old) != old]
+        if not self._matches(entry):
+            other = "another spec or directory"
+        elif changed:
+            other = f"another version of {excerpt(changed[0])}"
+        else:
+            return
+        first = next((f", as job {attempt['ids'][0]}" for attempt in entry["attempts"] if attempt["ids"]), "")
+        conflict = BadInput(f"the token {excerpt(self.token)} was used for {other}{first}")
+        raise conflict.advised("Give new work a new token.")
+
+    def _matches(self, entry: Mapping[str, Any]) -> bool:
         stored: str = entry["digest"]
-        if entry.get("shortened"):
+        if "checksums" in entry:
             return stored == self._digest
-        if stored == digest(self._requests, shortened=False):
+        # The first two releases took each directory as it was typed.
+        shortened, as_released = bool(entry.get("shortened")), self._work.as_released
+        if stored == digest(self._work.requests, shortened=shortened):
             return True
-        return as_first_release is not None and stored == digest(as_first_release(), shortened=False)
+        return as_released is not None and stored == digest(as_released(2 if shortened else 1), shortened=shortened)
+
+    def require_no_rival(self) -> None:
+        """Over ssh the lock goes with a connection, and another submit may have had it since."""
+        if not self._is_still_locked():
+            stored = _read(self._workdir.host, self._path)
+            self._has_rival |= (stored["attempts"] if stored else []) != self._saved
+        if self._has_rival:
+            doubt = Uncertain("another process used this token while the connection was down")
+            doubt.token = self.token
+            raise doubt
 
     def _take_spare(self) -> dict[str, Any] | None:
         if not self._spare:
@@ -136,6 +182,7 @@ class Ledger:
         # After a repeat through the wrong host, it must still be there for the right one.
         if entry and all(attempt["folder"].startswith(f"{self._workdir.batches}/") for attempt in entry["attempts"]):
             self._workdir.write(self._workdir.tokens, {self.file_name: json.dumps(entry)}, atomic=True)
+            self._saved = entry["attempts"]
             host.remove([f"{folder}/{self.file_name}"])
         return entry
 
@@ -155,7 +202,7 @@ class Ledger:
         return True
 
     def ids(self) -> list[str | None]:
-        ids: list[str | None] = [None] * len(self._requests)
+        ids: list[str | None] = [None] * len(self._work.requests)
         for attempt in self.attempts:
             for position, native_id in zip(attempt.positions, attempt.ids or ()):
                 ids[position] = native_id
@@ -182,8 +229,12 @@ class Ledger:
                 self._save(Attempt(attempt.folder, positions=[]))
 
     def _save(self, changed: Attempt) -> None:
-        if not self.is_stored:
-            return
+        if self.is_stored:
+            self.require_no_rival()
+            self._write(changed)
+            self._saved = [attempt.to_json() for attempt in self.attempts]
+
+    def _write(self, changed: Attempt) -> None:
         can_append, self._file_is_current = self._file_is_current and len(self.attempts) > 1, False
         if not self.attempts:
             self._workdir.host.remove([self._path])  # which frees the token for a corrected spec

@@ -59,6 +59,12 @@ def member(manifest: Manifest | None, number: int) -> Member | None:
     return manifest["jobs"][number] if manifest and number < len(manifest["jobs"]) else None
 
 
+def labels(manifest: Manifest | None) -> dict[int, label.Label]:
+    """By member."""
+    decoded = (label.decode(member["label"]) for member in (manifest["jobs"] if manifest else ()))
+    return {number: own for number, own in enumerate(decoded) if own}
+
+
 def arguments(manifest: Manifest, number: int) -> list[str]:
     """Members with the same long arguments share one list."""
     stored = manifest["jobs"][number]["arguments"]

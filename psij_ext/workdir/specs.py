@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from psij_ext.inputs.secrets import without_secrets
 from psij_ext.model import PATH_FIELDS, Request
 from psij_ext.workdir.layout import SPECS, Workdir
 
@@ -47,7 +48,7 @@ def encode_batch(
     """Output paths in the batch's folder are left out, since the next batch has its own."""
     inside = f"{folder}/"
     variables = tuple(inherited.items()) if any(request.inherit_environment for request in requests) else ()
-    stored = differences(
+    complete = (
         request._replace(
             stdout_path=None if (request.stdout_path or "").startswith(inside) else request.stdout_path,
             stderr_path=None if (request.stderr_path or "").startswith(inside) else request.stderr_path,
@@ -57,7 +58,7 @@ def encode_batch(
         )
         for request in map(_without_private_folder, requests)
     )
-    return to_text(stored)
+    return to_text(differences(without_secrets(complete)))
 
 
 def _without_private_folder(request: Request) -> Request:

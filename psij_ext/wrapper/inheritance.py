@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from psij_ext.inputs.secrets import is_secret
 from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
 from psij_ext.text import quote
 
@@ -33,9 +34,19 @@ _FUNCTION = re.compile(rf"BASH_FUNC_({VARIABLE_NAME})(?:%%|\(\))").fullmatch
 
 
 def with_present_credentials(earlier: Mapping[str, str], present: Mapping[str, str]) -> dict[str, str]:
-    """For a job that is sent again: those of its first login have probably expired."""
-    kept = {name: value for name, value in earlier.items() if not re.fullmatch(_CREDENTIALS, name)}
-    return {**kept, **{name: value for name, value in present.items() if re.fullmatch(_CREDENTIALS, name)}}
+    """For a job that is sent again: those of its first login have probably expired, and secrets are not stored."""
+
+    def is_credential(name: str, value: str) -> bool:
+        return bool(re.fullmatch(_CREDENTIALS, name)) or is_secret(name, value)
+
+    kept = {name: value for name, value in earlier.items() if not is_credential(name, value)}
+    fresh = {name: value for name, value in present.items() if name not in kept and is_credential(name, value)}
+    return {**kept, **fresh}
+
+
+def secrets_among(variables: Mapping[str, str]) -> set[str]:
+    """Of those that a job would inherit."""
+    return {name for name, value in variables.items() if is_secret(name, value) and not _NEVER_INHERITED(name)}
 
 
 def _node_wins(name: str, place: str) -> bool:

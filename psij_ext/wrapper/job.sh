@@ -14,6 +14,14 @@ _psij_default() { # NAME VALUE: for what the allocation may have set already
     [[ -n ${!1+set} ]] || export "$1=$2"
 }
 
+# HTCondor gives a job none of these. Bash's own PATH is not exported, and has the current directory in it.
+_psij_own_login() {
+    [[ $(declare -p PATH 2>/dev/null) == 'declare -x'* ]] || export PATH=/usr/local/bin:/usr/bin:/bin
+    if [[ -O ~ && ! $_psij_transferred ]]; then _psij_default HOME ~; else _psij_default HOME "$_psij_batch"; fi
+    [[ $USER ]] || { USER=$(command -p id -un 2>/dev/null) && export USER; }
+    _psij_default LOGNAME "$USER"
+}
+
 _psij_write_once() { # PATH TEXT: many jobs may share the file
     [[ -e $1 ]] && return
     local draft=$1.$HOSTNAME.$$
@@ -26,6 +34,16 @@ _psij_empty() { # PATH
         _psij_fail 1 "Cannot write the output file $1."
 }
 
+_psij_begin_stream() { # PATH: if other jobs append to it too, the submit has emptied it
+    local shared
+    for shared in "${_psij_shared_outputs[@]}"; do
+        [[ $1 == "$shared" ]] || continue
+        { true >>"$1"; } 2>/dev/null || _psij_fail 1 "Cannot write the output file $1."
+        return
+    done
+    _psij_empty "$1"
+}
+
 _psij_put_id_in_paths() { # JOB_ID
     _psij_stdout=${_psij_stdout//"%psij-job-id%"/$1} _psij_stderr=${_psij_stderr//"%psij-job-id%"/$1}
 }
@@ -34,8 +52,8 @@ _psij_put_id_in_paths() { # JOB_ID
 _psij_begin_output() {
     local begun=$_psij_batch/$_psij_member.begun
     [[ ! $_psij_in_steps || ! -e $begun ]] || return 0
-    [[ ! $_psij_stdout ]] || _psij_empty "$_psij_stdout"
-    [[ ! $_psij_stderr || $_psij_stderr == '&1' ]] || _psij_empty "$_psij_stderr"
+    [[ ! $_psij_stdout ]] || _psij_begin_stream "$_psij_stdout"
+    [[ ! $_psij_stderr || $_psij_stderr == '&1' ]] || _psij_begin_stream "$_psij_stderr"
     [[ ! $_psij_in_steps ]] || _psij_empty "$begun"
 }
 

@@ -49,6 +49,8 @@ class _Setup(NamedTuple):
     once: bool
     inherits: bool
     environment: tuple[tuple[str, str], ...]
+    shared_outputs: tuple[str, ...]
+    folders: tuple[str, ...]
 
     @classmethod
     def of(cls, request: Request) -> _Setup:
@@ -63,6 +65,8 @@ class _Setup(NamedTuple):
             request.rerunnable is False,
             request.inherit_environment,
             tuple(request.environment.items()),
+            request.shared_outputs,
+            request.folders,
         )
 
     def text(self) -> str:
@@ -74,9 +78,11 @@ class _Setup(NamedTuple):
             "_psij_post_launch": self.post_launch,
             "_psij_per_node": self.per_node,
             "_psij_once": "1" if self.once else None,
+            "_psij_shared_outputs": self.shared_outputs,
+            "_psij_folders": self.folders,
         }
         exports = "".join(f"export {name}={_expanding(value)}\n" for name, value in self.environment)
-        return bash.assignments(variables) + ("_psij_inherit\n" if self.inherits else "") + exports
+        return bash.assignments(variables) + ("_psij_inherit\n" if self.inherits else "_psij_own_login\n") + exports
 
 
 def _numbered(texts: dict[T, int], text: T) -> int:

@@ -104,7 +104,7 @@ def test_images(bed):
     assert container["WantContainer"] and "debian:12" in container["ContainerImage"] and "WantDocker" not in vanilla
     for ad in (docker, container):
         assert (ad["Cmd"], ad["TransferExecutable"], ad["ShouldTransferFiles"]) == ("/bin/bash", False, "YES")
-        assert ad["Arguments"] == "psij-ext-job-0.sh 0" and ad["TransferInput"].endswith("/psij-ext-job-0.sh")
+        assert ad["Arguments"] == "psij-ext-job-0.sh 0" and "/psij-ext-job-0.sh," in ad["TransferInput"]
 
 
 @pytest.mark.parametrize("mode", ["yes", "spool"])

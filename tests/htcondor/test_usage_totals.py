@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -53,6 +54,13 @@ def test_a_group_that_only_accountinggroup_names(bed):
     assert first["AcctGroup"] == second["AcctGroup"] is not None
     legacy = bed.cli("usage", "--file", "history", "--format", "legacy").stdout.splitlines()
     assert [line.split()[1] for line in legacy[1:]] == ["None", "'a642f1'"]
+
+
+def test_the_default_export_names_nobody(bed):
+    paths = {"Cmd": '"/home/colleague/bin/fit"', "Iwd": '"/data/thesis"', "TransferOutput": '"patient-12.csv"'}
+    run = export(bed, [job(1, "alice", "g"), job(2, "alice", AccountingGroup='"g.jane.doe"', **paths)])
+    assert not re.search("alice|colleague|fit|thesis|patient", run.stdout)
+    assert run.lines[0]["AcctGroup"] == run.lines[1]["AcctGroup"]
 
 
 def test_by(bed):

@@ -125,4 +125,5 @@ class OldFiles:
 @pytest.fixture(params=["htcondor", "oar"])
 def old(request, folder, monkeypatch):
     monkeypatch.setenv("PSIJ_EXT_CONFIG", str(folder / "settings.ini"))
-    return OldFiles(request.param, folder)
+    name, _, release = request.param.partition("-")
+    return OldFiles(name, folder, release or 1)

@@ -45,7 +45,7 @@ METHODS = {
     "nodes": ([], {"state": None}),
     "accounts": ([], {}),
     "queues": ([], {}),
-    "usage": ([], {"since": None, "until": None, "owner": None, "files": (), "paths": "owner"}),
+    "usage": ([], {"since": None, "until": None, "owner": None, "files": (), "paths": "hash"}),
 }
 
 RECORD = """native_id current_state native_state reason exit_code signal name owner account queue_name submit_host

@@ -151,7 +151,7 @@ def test_an_open_attempt_is_recovered(old):
     assert old.changes() == []
 
 
-def test_clean_up_clears_the_ended_batches_and_keeps_the_others(old):
+def test_clean_up_keeps_unfinished_batches_and_results(old):
     with_token = [case for case in old.cases if "token" in old.cases[case]]
     old.repeat("held")
     assert all(old.batch(case).is_dir() for case in old.cases)
@@ -160,10 +160,15 @@ def test_clean_up_clears_the_ended_batches_and_keeps_the_others(old):
     (old.site / "cleaned").unlink()
     old.configure(keep_days=30)
     old.repeat("held")
-    unfinished = [case for case in old.cases if case not in ENDED]
-    assert [case for case in old.cases if old.batch(case).exists()] == unfinished
-    assert [case for case in with_token if token_file(old, case).exists()] == [c for c in with_token if c in unfinished]
+    assert [case for case in old.cases if (old.batch(case) / "job-0.sh").exists()] == [
+        case for case in old.cases if case not in ENDED
+    ]
+    # These left nothing in the work directory, and the other ended jobs' output is a result.
+    kept = [case for case in old.cases if case not in ("array", "cancelled child")]
+    assert [case for case in old.cases if old.batch(case).exists()] == kept
+    assert [case for case in with_token if token_file(old, case).exists()] == [c for c in with_token if c in kept]
+    assert old.cli("logs", "--id", old.id("completed")).json["stdout"] == "two words it's\n"
     if old.name == "htcondor":
         indexed = {path.read_text() for path in (old.site / "clusters").iterdir()}
-        assert indexed == {str(old.batch(case)) for case in unfinished}
+        assert indexed == {str(old.batch(case)) for case in kept if case != "uncertain"}
     assert old.changes() == []

@@ -19,6 +19,7 @@ _SCHEMAS = {
     "resubmit": "resubmitted",
     "ls": "records",
     "fetch": "files",
+    "clean": "cleaned",
 }
 
 

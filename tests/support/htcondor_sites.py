@@ -70,7 +70,12 @@ class NoSharedDiskPool(HTCondorPool):
     usual_commands = "should_transfer_files = YES\ntransfer_input_files = {name}.sh"
     left_out = {
         **dict.fromkeys(
-            ("test_several_nodes", "test_one_of_psijs_own_launchers", "test_an_interactive_app"),
+            (
+                "test_several_nodes",
+                "test_one_of_psijs_own_launchers",
+                "test_an_interactive_app",
+                "test_jobs_that_share_an_output_file_append_to_it",
+            ),
             "it needs a shared disk",
         ),
         **dict.fromkeys(

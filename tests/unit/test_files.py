@@ -7,20 +7,24 @@ from pathlib import Path
 
 import pytest
 
+from psij_ext.clock import SYSTEM_CLOCK
 from psij_ext.errors import BadInput, Error, Refused
 from psij_ext.host.local import LocalHost
 from psij_ext.host.ssh import SshHost
 from psij_ext.inputs.spec import expand_array, read_specs
-from psij_ext.model import Record
+from psij_ext.model import Record, iso_time
 from psij_ext.operations.delivery import Delivery
 from psij_ext.operations.fetch import JobFiles
+from psij_ext.schedulers.oar.client import Client
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.workdir import specs
-from psij_ext.workdir.directories import PrivateFolders
+from psij_ext.workdir.directories import SentFiles
 from psij_ext.workdir.layout import Workdir
 from support import eventually, write_program
 from support.scripted.world import World
 from support.trees import ODD_NAMES, contents, make_tree
+
+SENT = Path(".psij/work/psij-ext/v1/oar/directories")
 
 
 def far_host(folder, session='exec bash -c "${@: -1}"'):
@@ -42,16 +46,23 @@ def sending(*paths, **fields):
     return {"attributes": {"custom_attributes": custom}, **fields}
 
 
+def workdir_of(host):
+    return Workdir(host, OARSettings(), str)
+
+
+def delivery_of(host, requests, name):
+    return Delivery(Client(OARSettings(), host, SYSTEM_CLOCK), LocalHost(), requests, name)
+
+
 def deliver(host, requests, name="submit", progress=None):
     requests = requests_of(requests) if isinstance(requests, dict) else requests
-    delivery = Delivery(Workdir(host, OARSettings(), str), LocalHost(), requests, name)
-    delivery.carry_out(progress)
-    return delivery.requests
+    with (delivery := delivery_of(host, requests, name)).carried_out(progress):
+        return delivery.requests
 
 
 def files_of(host, directory, *paths, **options):
     record = Record("1", "COMPLETED", owner=host.identity.user, directory=os.path.abspath(directory))
-    return JobFiles(host, record, paths, **options)
+    return JobFiles(workdir_of(host), record, paths, **options)
 
 
 def test_the_work_directorys_own_files_keep_every_byte(host, folder):
@@ -93,7 +104,7 @@ def test_a_relative_path_keeps_its_folders_and_an_absolute_one_its_last_name(hos
 def test_files_join_those_in_the_users_directory(host):
     make_tree("in")
     make_tree("job/in")
-    Path("job/in/a b").write_text("older")
+    Path("job/in/a b").write_text("older"), os.utime("job/in/a b", (0, 0))
     Path("job/in/deep/own").write_text("stays")
     Path("in/-rf").chmod(0o600)
     deliver(host, sending("in", directory="job"))
@@ -166,7 +177,7 @@ def test_no_link_leads_a_send_out_of_its_folder(host, folder):
     ):
         with pytest.raises(BadInput, match="leads out"):
             deliver(host, spec)
-    assert Path("secret").read_text() == "x" and not Path("new").exists() and not Path(".psij").exists()
+    assert Path("secret").read_text() == "x" and not Path("new").exists() and not SENT.exists()
 
 
 def test_no_link_leads_a_fetch_out_of_either_folder(host, folder):
@@ -220,8 +231,8 @@ def test_names_that_clash_are_refused_before_any_write(host, folder):
         with pytest.raises(BadInput):
             deliver(host, requests_of(*documents))
         with pytest.raises(BadInput):
-            Delivery(Workdir(host, OARSettings(), str), LocalHost(), requests_of(*documents), "dry").preview()
-    assert contents("job") == contents("a") and not Path(".psij").exists()
+            delivery_of(host, requests_of(*documents), "dry").preview()
+    assert contents("job") == contents("a") and not SENT.exists()
 
 
 def test_fetch_names_what_is_missing_and_serves_only_the_owner(host):
@@ -231,7 +242,7 @@ def test_fetch_names_what_is_missing_and_serves_only_the_owner(host):
     with pytest.raises(BadInput, match="one file"):
         list(files_of(host, "job", "deep").content())
     with pytest.raises(Refused, match="not yours"):
-        JobFiles(host, Record("1", "COMPLETED", owner="other", directory=os.path.abspath("job")), ["a b"])
+        JobFiles(workdir_of(host), Record("1", "COMPLETED", owner="other", directory=os.path.abspath("job")), ["a b"])
 
 
 def test_each_job_of_an_array_has_its_own_copy_but_large_files_stand_once(host):
@@ -282,7 +293,7 @@ def test_a_transfer_that_is_interrupted_leaves_no_file(host):
             deliver(host, spec, progress=interrupt_half_way)
     with pytest.raises(KeyboardInterrupt):
         files_of(host, ".", "in").copy_to("to", interrupt_half_way)
-    assert not os.listdir("to") and not os.listdir(".psij/work/psij-ext/v1/oar/directories")
+    assert not os.listdir("to") and not os.listdir(SENT)
     # The stand-in for ssh dies with its far end, which a real one leaves to tidy up.
     assert all(name.startswith(".psij-ext-incoming.") and host.remote for name in os.listdir("job"))
 
@@ -333,8 +344,8 @@ def test_memory_and_round_trips_do_not_grow_with_the_files(folder):
 
 def test_a_submit_with_files_can_be_repeated_wherever_it_was_cut_short(world, monkeypatch):
     """The scripted host has no disk for the files themselves, so only their folder is made."""
-    monkeypatch.setattr(Delivery, "carry_out", lambda self, _: self._private.make_anew())
-    monkeypatch.setattr(PrivateFolders, "remove", lambda self: self._host.remove([self.root]))
+    monkeypatch.setattr(Delivery, "_carry_out", lambda self, _: self._sent.make_anew())
+    monkeypatch.setattr(SentFiles, "remove", lambda self, paths: self._host.remove(paths))
     document = {"executable": "/bin/sim", "files": {"a": {"text": ""}}}
     world.submit(document, token="whole")
     for position in range(len(world.host.calls)):
@@ -350,3 +361,45 @@ def test_a_submit_with_files_can_be_repeated_wherever_it_was_cut_short(world, mo
         (record,) = cut.submit_records(document, token="key")
         assert list(cut.cluster.jobs) == [record.native_id], position
         assert cut.host.files[f"{os.path.dirname(record.directory)}/batches"] == f"{record.batch}\0".encode()
+
+
+def test_files_that_hold_secrets_go_only_if_they_are_named(host, monkeypatch, caplog):
+    for name in ("in/.env", "in/deep/.ssh/id", "in/.aws/credentials", "in/.settings"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    Path("in/.ssh").symlink_to("/etc")
+    monkeypatch.chdir(Path("in").absolute())
+    (job,) = deliver(host, sending(".", ".env"))
+    assert set(contents(job.directory)) == {".env", ".settings", "deep"} and ".aws, .ssh, deep/.ssh" in caplog.text
+
+
+def test_a_send_keeps_a_newer_file_that_it_replaces(host):
+    Path("job").mkdir()
+    for name in ("stale", "same"):
+        Path(name).write_text("fetched last week"), os.utime(name, (1, 1))
+    Path("job/stale").write_text("made today"), Path("job/same").write_text("fetched last week")
+    deliver(host, sending("stale", "same", directory="job"))
+    texts = {name: text.decode() for name, (text, _) in contents("job").items()}
+    assert texts == {"stale": "fetched last week", "same": "fetched last week", "stale.~1~": "made today"}
+
+
+def test_the_originals_of_a_large_file_are_beyond_a_jobs_reach(host):
+    with open("large", "wb") as file:
+        file.truncate(17 * 2**20)
+    for name, requests in (("one", sending("large")), ("two", expand_array(requests_of(sending("large")), "1-2"))):
+        job = deliver(host, requests, name)[0]
+        Path(job.directory, "large").chmod(0o600), Path(job.directory, "large").write_text("spoilt")
+        assert os.stat(f"{job.kept_in}/large").st_size == 17 * 2**20
+
+
+def test_a_fetch_names_only_the_newer_files_that_the_job_wrote(host):
+    Path("job").mkdir(), Path("to").mkdir()
+    for name, written in (("from before", 1000), ("result", 3000)):
+        Path("job", name).write_text("theirs"), os.utime(f"job/{name}", (written, written))
+        Path("to", name).write_text("mine")
+    record = Record("1", "COMPLETED", owner=host.identity.user, directory=os.path.abspath("job"))
+    files = JobFiles(workdir_of(host), record._replace(dispatch_time=iso_time(2000)), ["."])
+    files.copy_to("to")
+    with pytest.raises(Refused, match="changed 'result', but"):
+        files.require_none_kept_out()
+    assert files.rows() == [] and {text for text, _ in contents("to").values()} == {b"mine"}

@@ -83,6 +83,11 @@ def test_a_mixed_pool_is_asked_about_each_size_but_not_each_job(pool):
     assert len(pool.host.commands("condor_status")) == 2 + 20 + 1
 
 
+def inputs(commands):
+    """Without psij-ext's own."""
+    return [path for path in commands["transfer_input_files"].split(", ") if "/batches/" not in path]
+
+
 def test_an_absolute_path_is_changed_only_where_the_node_cannot_have_it(pool, caplog):
     pool.cluster.slots_share = [False]
     pool.host.files.update(dict.fromkeys(("/home/alice/x.py", "/home/alice/res/out"), b""))
@@ -91,14 +96,14 @@ def test_an_absolute_path_is_changed_only_where_the_node_cannot_have_it(pool, ca
     )
     assert "x.py" not in commands(pool, spec("/home/alice/x.py", file_transfer="yes"))["transfer_input_files"]
     assert commands(pool, spec("res/out", transfer_input_files="res")) and not caplog.text
-    assert commands(pool, spec("--out=/home/alice/res/out")) and "will not come back" in caplog.text
+    assert "res/out" in inputs(commands(pool, spec("--out=/home/alice/res/out"))) and not caplog.text
 
 
 def test_a_sweep_asks_for_its_files_once(pool):
     pool.cluster.slots_share = [False]
     pool.host.files.update({"/home/alice/x.py": b"", "/home/alice/in/7": b""})
     ids = pool.submit(*(spec("x.py", f"in/{n}") for n in range(20)))
-    sent = [pool.cluster.jobs[native_id].own["commands"]["transfer_input_files"].split(", ")[1:] for native_id in ids]
+    sent = [inputs(pool.cluster.jobs[native_id].own["commands"]) for native_id in ids]
     assert sent == [["x.py", "in/7"] if n == 7 else ["x.py"] for n in range(20)]
     assert (len(pool.host.commands("plain_files")), len(pool.host.commands("condor_submit"))) == (1, 1)
 
@@ -106,7 +111,7 @@ def test_a_sweep_asks_for_its_files_once(pool):
 def test_named_files_leave_the_users_own_list_as_it_is(pool, caplog):
     pool.host.files.update(dict.fromkeys(("/home/alice/x.py", "/home/alice/a", "/home/alice/in/b"), b""))
     job = commands(pool, spec("/home/alice/x.py", "a", "in/b", transfer_input_files=["a", "in/b"]))
-    assert job["transfer_input_files"].split(", ")[1:] == ["a", "in/b"] and "preserve_relative_paths" not in job
+    assert inputs(job) == ["a", "in/b"] and "preserve_relative_paths" not in job
     assert "'in/b'" in caplog.text and "preserve_relative_paths" in caplog.text
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def export(*files, form="jsonl", **more):
 
 
 def test_each_version():
-    rows = export(*EXIT_3).lines
+    rows = export(*EXIT_3, "--paths", "owner").lines
     assert [(row["State"], row["ExitCode"], row["RequestCpus"]) for row in rows] == [("FAILED", 3, 1)] * 3
     assert [row["RemoteWallClockTime"] for row in rows[1:]] == [1, 4] and rows[2]["Cmd"] == "exit"
 
@@ -68,7 +69,7 @@ def test_arguments_stay_only_in_the_legacy_format():
     jobs = json.loads(EXIT_3[1].read_text())
     jobs["7"].update(command="./run.sh --password x", owner="jane.doe@uni.example", launchingDirectory="/home/jane.doe")
     Path("saved").write_text(json.dumps(jobs))
-    (row,) = export("saved").lines
+    (row,) = export("saved", "--paths", "owner").lines
     assert (row["Cmd"], row["Iwd"]) == ("./run.sh", f"/home/{row['Owner']}")
     assert export("saved", form="legacy").stdout.endswith(" './run.sh --password x' None '/home/jane.doe'\n")
 
@@ -84,6 +85,10 @@ def test_arguments_stay_only_in_the_legacy_format():
         ("(cd secret && ./run)", "cd"),
         ("./run 'an open secret", "./run"),
         ('"./run --password secret"', "./run"),
+        ('"/bin/fit secret"', "/bin/fit"),
+        ("'/bin/fit secret/file'", "/bin/fit"),
+        ("\"'/bin/fit secret other'\"", "/bin/fit"),
+        ('"/bin/fit secret" >log', "/bin/fit"),
         ("TOKEN=$(echo secret) ./run", None),
         ("TOKEN=`echo secret` ./run", None),
         ("TOKENS=(a secret) ./run", None),
@@ -93,3 +98,11 @@ def test_arguments_stay_only_in_the_legacy_format():
 )
 def test_the_program_of_shell_text(command, program):
     assert program_of(command) == program
+
+
+def test_the_default_export_names_nobody():
+    jobs = json.loads(EXIT_3[1].read_text())
+    jobs["7"].update(command='"/home/colleague/bin/fit patient-12"', launchingDirectory="/data/thesis-of-jane")
+    Path("saved").write_text(json.dumps(jobs))
+    assert not re.search("colleague|fit|patient|thesis|jane", export("saved").stdout)
+    assert export("saved", "--paths", "owner").lines[0]["Cmd"] == "/home/colleague/bin/fit"

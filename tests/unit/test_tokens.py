@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from psij_ext.cli import job_input
 from psij_ext.errors import BadInput, Misconfigured, Refused, Uncertain
-from psij_ext.host.local import LocalHost
 from psij_ext.model import Request
 from psij_ext.workdir import digest, ledger
 from support.scripted.world import spec
@@ -94,7 +92,8 @@ def test_the_digest_is_a_stored_format():
 
 
 def test_the_digest_covers_every_field_of_a_request():
-    assert {*digest.DEFAULTS, "launch_command", "warnings", "inherited"} == set(Request._fields)
+    worked_out = {"launch_command", "warnings", "shared_outputs", "output_is_result", "folders"}
+    assert {*digest.DEFAULTS, *worked_out, "inherited", "passed_on", "needed_secrets"} == set(Request._fields)
 
 
 def test_a_long_spec_still_matches_its_digest_from_the_first_release(world):
@@ -135,18 +134,3 @@ def test_a_repeat_gives_the_first_time_of_submission(world):
     for world.cluster.is_down in (False, True):
         world.clock.sleep(3600)
         assert world.submit_records(token="key")[0].submission_time == first.submission_time
-
-
-def test_the_lock_keeps_others_out_and_leaves_no_file(tmp_path):
-    host, path, count = LocalHost(), str(tmp_path / "locks/one"), tmp_path / "count"
-    count.write_text("0")
-
-    def add_one(_):
-        with host.lock(path, 60):
-            count.write_text(str(int(count.read_text()) + 1))
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(add_one, range(200)))
-    with host.lock(path, 0), pytest.raises(TimeoutError), host.lock(path, 0):
-        pass
-    assert (count.read_text(), list((tmp_path / "locks").iterdir())) == ("200", [])

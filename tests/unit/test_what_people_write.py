@@ -167,7 +167,7 @@ def test_a_cell_is_never_given_to_a_shell_as_commands():
 
 def test_likely_slips_in_a_sweep_get_a_warning():
     warnings = each("a;b\n0,5;1\n1;2\n", "-o", "out", "--", "sim", "{a}")[0].warnings
-    assert len(warnings) == 2 and "overwrite each other" in warnings[0] and "0,5 in line 2 keeps" in warnings[1]
+    assert len(warnings) == 1 and "0,5 in line 2 keeps" in warnings[0]
     (warning,) = each("a,b\nkg,x\n1.5,y\n2e3,z\n")[0].warnings
     assert "line 2: 'kg'" in warning
 

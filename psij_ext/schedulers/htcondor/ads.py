@@ -21,31 +21,35 @@ BRIEF = (
     *("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "NumJobStarts"),
     *("PsijReady", "PsijWhyGated", "PsijTrouble"),
 )
+#: What tells how a job that has not ended stands, besides.
+_STANDING = (
+    *("LastRejMatchReason", "PsijNotBefore", "VacateReason", "VacateReasonCode", "RemoteHost", states.STAYS_HELD),
+    *("ExitCode", "ExitBySignal", "ExitSignal", "LastVacateTime"),
+)
 #: Also what tells the job from another with its id, and the requests, which can be edited.
 FOLLOWED = (
     *BRIEF,
     *("PsijBatch", "QDate", "JobCurrentStartDate", "RequestCpus", "RequestMemory", "MaxHosts"),
-    *("AllowedJobDuration", "AllowedExecuteDuration", "VacateReason", "VacateReasonCode"),
+    *("AllowedJobDuration", "AllowedExecuteDuration", *_STANDING),
 )
 TRANSFER = ("ShouldTransferFiles", "StreamOut", "StreamErr", "TransferInStarted", "JobCurrentStartDate")
 _NATIVE = ("JobUniverse", "JobPrio", "GlobalJobId", "HoldReasonCode", "HoldReasonSubCode", "UserLog")
 #: For the whole record of a job that is not over.
 UNFINISHED = (
-    *{*BRIEF, *_NATIVE},
+    *{*BRIEF, *_NATIVE, *_STANDING},
     *("Owner", "AcctGroup", "AcctGroupUser", "AccountingGroup"),
     *("JobBatchName", "Cmd", "Args", "Arguments", "Iwd", "Out", "Err", "QDate", "JobCurrentStartDate"),
     *("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "AllowedJobDuration", "AllowedExecuteDuration"),
     *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
     *("RequestCpus", "RequestGPUs", "RequestMemory", "CpusProvisioned", "MaxHosts"),
-    *("RemoteHost", "AllRemoteHosts", "LastRemoteHost", "LastRejMatchReason"),
+    *("AllRemoteHosts", "LastRemoteHost"),
     *("LastJobStatus", "LastHoldReason", "LastHoldReasonCode", "JobFinishedHookDone"),
-    *("ResidentSetSize", "ResidentSetSize_RAW", "VacateReason", "VacateReasonCode"),
-    *("PsijLabel", "PsijBatch", "PsijNotBefore"),
+    *("ResidentSetSize", "ResidentSetSize_RAW", "PsijLabel", "PsijBatch"),
 )
 FULL = (
     *UNFINISHED,
     *("CompletionDate", "EnteredCurrentStatus", "RemoveReason"),
-    *("ExitCode", "ExitBySignal", "ExitSignal", "TerminationPending", "StageInFinish", "StageOutFinish"),
+    *("TerminationPending", "StageInFinish", "StageOutFinish"),
     *("JobMaterializeNextProcId", "TotalSubmitProcs", "PsijSpooled", "PsijWatcher"),
 )
 #: Added to the ad of a removed job that is still in the queue, and has yet to stop.
@@ -140,7 +144,7 @@ def accounting_group(charged: str, user: str | None, owner: str | None) -> str |
         login = name.partition("@")[0]
         if charged == login or charged.endswith(f".{login}"):
             return charged[: -len(login) - 1] or None
-    return charged.rpartition(".")[0] or charged
+    return charged.partition(".")[0] or charged  # all the rest may be the name of another user
 
 
 def _account(ad: Ad) -> str | None:
@@ -188,6 +192,20 @@ def _last_hold(ad: Ad) -> states.Hold | None:
     return integer(ad, f"{last}HoldReasonCode"), _text(ad, f"{last}HoldReason")
 
 
+def _exit_before_hold(ad: Ad, code: int | None) -> Status | None:
+    if "RemoteHost" in ad and code in states.HARMLESS_HOLDS:
+        return None  # it has yet to stop, so an exit code is that of an earlier run
+    times = integer(ad, "LastVacateTime"), integer(ad, "JobCurrentStartDate")
+    return states.exit_before_hold(code, _own_end(ad), *times)
+
+
+def _status_for_user(native_id: str, ad: Ad, now: float) -> Status:
+    found = status(ad, now)
+    if ad["JobStatus"] != states.HELD or not ad.get(states.STAYS_HELD):
+        return found
+    return states.with_way_out((integer(ad, "HoldReasonCode"), _text(ad, "HoldReason")), found, native_id)
+
+
 def status(ad: Ad, now: float) -> Status:
     """JobStatus decides first: removed and held jobs can carry an exit code."""
     code = ad["JobStatus"]
@@ -196,13 +214,17 @@ def status(ad: Ad, now: float) -> Status:
     if code == states.HELD and (trouble := _text(ad, "PsijTrouble")) and states.is_wake_up(_text(ad, "HoldReason")):
         return Status(State.QUEUED, with_trouble("It is being let run.", trouble))
     if code == states.HELD:
-        return states.held(integer(ad, "HoldReasonCode"), _text(ad, "HoldReason"))
+        why = integer(ad, "HoldReasonCode")
+        held = states.held(why, _text(ad, "HoldReason"))
+        return states.with_exit(held, _exit_before_hold(ad, why)) if "JobCurrentStartDate" in ad else held
     if code == states.COMPLETED:
         return _own_end(ad)
     if ad.get(_STOPPING):
         return Status(State.ACTIVE, "It has been removed, but has not stopped yet.")
     if code == states.REMOVED:
-        return states.removed(_text(ad, "RemoveReason"), _last_hold(ad), _time_limit(ad), _own_end(ad))
+        hold = _last_hold(ad)
+        own_end = _exit_before_hold(ad, hold[0]) if hold else None
+        return states.removed(_text(ad, "RemoveReason"), hold, _time_limit(ad), own_end)
     return Status(State.UNKNOWN, f"HTCondor reports a JobStatus of {code}.")
 
 
@@ -234,7 +256,7 @@ def _total_memory(ad: Ad, nodes: int) -> int | None:
 
 def brief_record(native_id: str, ad: Ad, now: float) -> Record:
     """From the attributes of BRIEF or of FOLLOWED."""
-    state, reason, *_ = status(ad, now)
+    state, reason, exit_code, signal, _ = _status_for_user(native_id, ad, now)
     if "QDate" not in ad:
         return Record(native_id, state, _word(ad), reason, start_count=integer(ad, "NumJobStarts"))
     nodes, cores, batch = integer(ad, "MaxHosts") or 1, integer(ad, "RequestCpus"), _text(ad, "PsijBatch")
@@ -243,6 +265,8 @@ def brief_record(native_id: str, ad: Ad, now: float) -> Record:
         state,
         _word(ad),
         reason,
+        exit_code,
+        signal,
         start_count=integer(ad, "NumJobStarts"),
         cpu_cores=cores and cores * nodes,
         memory=_total_memory(ad, nodes),
@@ -301,7 +325,7 @@ def _submitted_fields(ad: Ad, cores: int | None, nodes: int) -> dict[str, Any]:
 
 
 def record(job: str, schedd: str | None, ad: Ad, now: float) -> Record:
-    state, reason, exit_code, signal, cause = status(ad, now)
+    state, reason, exit_code, signal, cause = _status_for_user(ids.join(job, schedd), ad, now)
     running, over = state in State.STARTED, is_over(ad)
     nodes = integer(ad, "MaxHosts") or 1
     cores = integer(ad, "RequestCpus") or integer(ad, "CpusProvisioned")

@@ -15,13 +15,17 @@ FILE = "events.log"
 SPOOLED_FILE = "spooled-events.log"
 TERMINATOR = b"\n...\n"
 
-_LOGGED = "QDate,JobCurrentStartDate,EnteredCurrentStatus,PsijNow,RemoteWallClockTime,ExitCode,ExitBySignal,ExitSignal"
+_LOGGED = (
+    "QDate,JobCurrentStartDate,EnteredCurrentStatus,PsijNow,RemoteWallClockTime,ExitCode,ExitBySignal,ExitSignal"
+    f",LastVacateTime,{states.STAYS_HELD}"
+)
 #: An event's own time is local, with no zone. These commands have each event followed by one with the ad's own times.
 #: That is spared for a job that only waits, as it would slow down a submit.
 COMMANDS = {
     "+PsijNow": "time()",
     "+JobAdInformationAttrs": (
-        f'ifThenElse(JobStatus == {states.REMOVED} || JobCurrentStartDate =!= undefined, "{_LOGGED}", "")'
+        f"ifThenElse(JobStatus == {states.REMOVED} || JobCurrentStartDate =!= undefined || {states.STAYS_HELD} =?= true"
+        f', "{_LOGGED}", "")'
     ),
 }
 
@@ -119,17 +123,20 @@ class JobEvents:
             self.ad, self.lags = ad, False
 
     @property
-    def _own_end(self) -> Status | None:
-        if not self.ad:
+    def _exit_before_hold(self) -> Status | None:
+        if not (self.ad and self.hold):
             return None
-        return exited(self.ad.get("ExitCode"), self.ad.get("ExitSignal") if self.ad.get("ExitBySignal") else None)
+        ad = self.ad
+        last_end = exited(ad.get("ExitCode"), ad.get("ExitSignal") if ad.get("ExitBySignal") else None)
+        return states.exit_before_hold(self.hold[0], last_end, ad.get("LastVacateTime"), ad.get("JobCurrentStartDate"))
 
     @property
     def doubtful(self) -> bool:
-        """The log has an end, but the schedd may know more of it."""
-        if self.ended and self.lags and self.ad:
+        """The log has an end or a hold, but the schedd may know more of it."""
+        if (self.ended or self.code == states.HELD) and self.lags and self.ad:
             return True
-        if self.code == states.REMOVED and self.hold and self.hold[0] == states.OUTPUT_NOT_SENT and not self.ad:
+        came_at_exit = self.hold and (self.hold[0] == states.OUTPUT_NOT_SENT or "OnExitHold" in (self.hold[1] or ""))
+        if self.code == states.REMOVED and came_at_exit and not self.ad:
             return True
         # A policy removed the job with no hold before it, unless that hold's event was lost.
         unexplained = not self.hold or self.hold[0] in states.HARMLESS_HOLDS
@@ -154,8 +161,12 @@ class JobEvents:
         if self.code is None:
             return record
         status, duration = self.status, record.duration
-        if self.code == states.REMOVED:
-            status = states.removed(self.removal, self.hold, duration, self._own_end)
+        if self.code == states.HELD and self.hold and self.ad:
+            status = states.with_exit(status, self._exit_before_hold)
+            if states.STAYS_HELD in self.ad:
+                status = states.with_way_out(self.hold, status, record.native_id)
+        elif self.code == states.REMOVED:
+            status = states.removed(self.removal, self.hold, duration, self._exit_before_hold)
             duration = (self.hold and states.enforced_limit(self.hold)) or duration
         record = record._replace(
             **status._asdict(),

@@ -12,6 +12,7 @@ from psij_ext.model import State
 from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, Child, Gates
 from psij_ext.schedulers.htcondor import ads, ids, native, states, waits
 from psij_ext.schedulers.htcondor.ads import Ad
+from psij_ext.schedulers.htcondor.parents_files import ParentsFiles
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.text import one_line
 from psij_ext.workdir.layout import Workdir
@@ -52,6 +53,7 @@ class CondorGates(Gates):
         self.sees_work_directory = not post["spooled"]
         spare_lock = f"/tmp/psij-ext-watcher-{os.getuid()}-{self._folder.key}"
         self.lock_path = f"{self._folder.path}/lock" if self.sees_work_directory else spare_lock
+        self._parents_files = ParentsFiles(workdir)
         self._known_clusters: set[int] = set()
         #: As of the last listing, with the time at which it was new.
         self._call: tuple[str | None, float] = (None, clock.monotonic())
@@ -122,6 +124,8 @@ class CondorGates(Gates):
 
     def open(self, children: Sequence[Child]) -> Collection[str]:
         """A change of an ad wakes nothing, so one of the jobs is held first and released afterwards."""
+        for child in children if self.sees_work_directory else ():
+            self._parents_files.hand_to(child)
         jobs = _jobs(children)
         idle = [ids.without_schedd(c.record.native_id) for c in children if c.record.current_state != State.HELD]
         reason = ("-reason", states.WAKE_UP_REASON, "-subcode", str(states.WAKE_UP_SUBCODE))
@@ -165,6 +169,9 @@ class CondorGates(Gates):
             self._edit(f"{self._children} && ({_IS_CLOSED} || ({_IS_HELD_BY_US}))", {waits.TROUBLE: words})
         else:
             self._edit(f"{self._children} && {waits.TROUBLE} =!= undefined", {waits.TROUBLE: "undefined"})
+
+    def forget(self, folder: str) -> None:
+        self._parents_files.forget(folder)
 
     def leave(self) -> bool:
         call, heard_at = self._call

@@ -19,6 +19,7 @@ from psij_ext.schedulers.htcondor.history_files import Form, HistoryFile
 from psij_ext.schedulers.htcondor.printout import Printout, Values
 from psij_ext.schedulers.htcondor.record_block import RecordBlock
 from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.schedulers.htcondor.transfer import RESULTS
 from psij_ext.schedulers.saved_files import Incomplete
 from psij_ext.text import some_of
 from psij_ext.workdir import label
@@ -62,6 +63,7 @@ def entry_of(values: Values) -> HistoryEntry | None:
         return None
     if label_text and (described := label.decode(label_text)):
         command, directory = described.executable, described.directory
+        outputs = None if outputs == RESULTS else outputs
     state = _state(status, *numbers[_EXIT_FIELDS], before, hold, removal)
     row = UsageRow._make((owner, group, *numbers, command, outputs, directory, state, gpus))
     corrections: dict[str, Any] = {}

@@ -2,10 +2,12 @@
 # HTCondor's part of the wrapper. In the parallel universe it starts this script in every slot.
 
 if [[ $_psij_transferred ]]; then
-    # The work directory is out of reach. A folder is not sent back as output.
+    # The work directory is out of reach. This folder is not sent back, so it also takes what is no result.
     _psij_batch=$PWD/.psij
     _psij_notes=$PWD/${_psij_returned_note:-.psij/notes}
-    command -p mkdir -p "$_psij_batch"
+    command -p mkdir -p "$_psij_batch/tmp"
+    for _psij_name in TMPDIR TMP TEMP; do [[ ! ${!_psij_name} -ef . ]] || export "$_psij_name=$_psij_batch/tmp"; done
+    [[ ! $HOME -ef . ]] || export HOME=$_psij_batch
 fi
 
 _psij_read_job_ad() {
@@ -64,6 +66,8 @@ _psij_main() {
     fi
     if [[ $_psij_transferred ]]; then
         [[ ${_psij_argv[0]} != ./* ]] || command -p chmod u+x -- "${_psij_argv[0]}" 2>/dev/null
+        ((${#_psij_folders[@]} == 0)) || command -p mkdir -p -- "${_psij_folders[@]}"
+        [[ ! $_psij_results ]] || _psij_supervise _psij_first_node
     elif [[ $_psij_once && ! $_psij_in_steps ]]; then
         # The schedd can miss a start, when the shadow dies before it reports it.
         [[ ! -e $_psij_batch/$_psij_member.started ]] ||

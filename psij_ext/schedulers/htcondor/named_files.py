@@ -1,4 +1,4 @@
-"""Finds the files that a job's arguments name, so that `python3 x.py` works where files are transferred.
+"""Finds the files that a job's command names, so that `python3 x.py` works where files are transferred.
 
 They may travel to other institutions' machines, so hidden files, links and files outside the job's directory stay.
 """
@@ -6,22 +6,41 @@ They may travel to other institutions' machines, so hidden files, links and file
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from typing import NamedTuple
 
 from psij_ext.host import Host
+from psij_ext.inputs.sweep import shell_text
 from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.schedulers.htcondor.transfer import TransferList, is_delivered, obstacle_to
 from psij_ext.text import excerpt
 
-_LONGEST_PATH = 4095
-
-#: By an argument's position: each end of it that could name a file, with that file's path in the job's directory.
-Mentions = list[tuple[int, str, str]]
+_LONGEST_PATH, _LONGEST_FOLDER = 4095, 255
+_MOST_WORDS_OF_A_SCRIPT = 5000
 
 
-def _in_directory(text: str, directory: str) -> str | None:
+class Mention(NamedTuple):
+    #: Of the argument that ends in this text. None for a word of a script.
+    position: int | None
+    text: str
+    #: In the job's directory.
+    path: str
+
+    @property
+    def folders(self) -> list[str]:
+        """Those that it could need. A script has many words that only happen to be a folder's name."""
+        is_path = self.position is not None or self.text.endswith("/")
+        paths = (os.path.dirname(self.path), self.path if is_path else "")
+        return [path for path in paths if 0 < len(path) <= _LONGEST_FOLDER]
+
+
+def path_in(directory: str, text: str) -> str | None:
+    """None if it is hidden, or lies outside."""
     if text.startswith("/"):
         inside = directory.rstrip("/") + "/"
         if not text.startswith(inside) or inside == "/":
@@ -31,64 +50,100 @@ def _in_directory(text: str, directory: str) -> str | None:
     return None if any(part.startswith(".") for part in parts) else "/".join(parts)
 
 
-def _mentions(arguments: Sequence[str], directory: str) -> Mentions:
-    found = []
-    for position, word in enumerate(arguments):
+@lru_cache(4)
+def _words_of(script: str) -> list[Mention]:
+    """Those outside its comments that could be relative paths."""
+    code = re.sub(r"(?m)(^|[ \t])#.*", "", script)
+    words = dict.fromkeys(re.findall(r"(?<![\w./+@%$}~-])[\w.][\w./+@%-]{0,254}", code))
+    mentions = (Mention(None, word, path) for word in words if (path := path_in("", word)))
+    return list(islice(mentions, _MOST_WORDS_OF_A_SCRIPT))
+
+
+def _mentions(request: Request) -> Iterator[Mention]:
+    for position, word in enumerate(request.arguments):
         for text in (word, word.partition("=")[2]) if len(word) <= _LONGEST_PATH else ():
-            if path := _in_directory(text, directory):
-                found.append((position, text, path))
-    return found
+            if path := path_in(request.directory or "", text):
+                yield Mention(position, text, path)
+    for script in (request.script, *(request.arguments[position] for position in shell_text(request))):
+        yield from _words_of(script or "")
+
+
+def _command(request: Request) -> tuple[object, ...]:
+    return request.directory, request.executable, request.script, request.arguments
 
 
 class NamedFiles:
-    """Of the jobs of one batch. The host is asked once."""
+    """Of the jobs of one batch. The host is asked about them all together."""
 
     def __init__(self, host: Host, requests: Iterable[Request]) -> None:
-        commands = {(request.arguments, request.directory or "") for request in requests}
-        mentions = {command: _mentions(*command) for command in commands}
-        candidates: dict[str, set[str]] = {}
-        for (_, directory), found in mentions.items():
-            candidates.setdefault(directory, set()).update(path for _, _, path in found)
-        files = host.plain_files({folder: sorted(paths) for folder, paths in candidates.items() if paths})
-        self._mentions = {
-            command: [mention for mention in found if (command[1], mention[2]) in files]
-            for command, found in mentions.items()
-        }
+        # All that a private folder has goes along anyway.
+        distinct = {_command(request): request for request in requests if not request.has_private_folder}
+        self._mentions = {command: list(_mentions(request)) for command, request in distinct.items()}
+        files: dict[str, set[str]] = {}
+        folders: set[str] = set()
+        for command, request in distinct.items():
+            directory, mentions = request.directory or "", self._mentions[command]
+            files.setdefault(directory, set()).update(mention.path for mention in mentions)
+            folders.update(f"{directory}/{folder}" for mention in mentions for folder in mention.folders)
+        self._host = host
+        self._files = host.plain_files({folder: sorted(paths) for folder, paths in files.items() if paths})
+        sizes = host.sizes([f"{folder}/." for folder in sorted(folders)], strict=False) if folders else []
+        self._folders = {folder for folder, size in zip(sorted(folders), sizes) if size >= 0}
+        self._is_empty: dict[str, bool] = {}
         self._warned: set[str] = set()
 
     def added_to(self, carried: TransferList, request: Request, job: SubmitDescription) -> TransferList:
         directory = request.directory or ""
-        mentions = self._mentions[request.arguments, directory]
-        if not mentions:
+        if not (mentions := self._mentions.get(_command(request))):
             return carried
         listed = [item.strip() for item in (job.listed_inputs or "").split(",") if item.strip()]
         going = {os.path.normpath(os.path.join(directory, path)) for path in (*carried.inputs, *listed)}
         names = {os.path.basename(path) for path in (*going, request.stdin_path or "")}
         inputs, arguments = dict.fromkeys(carried.inputs), carried.arguments
-        for position, text, path in mentions:
+        folders: dict[str, None] = {}
+        unseen = []
+        for mention in mentions:
+            position, text, path = mention
             whole, is_absolute = os.path.join(directory, path), text.startswith("/")
             # Whoever asks for file transfer and gives an absolute path means a disk that the node has.
             if whole in (request.stdout_path, request.stderr_path) or (is_absolute and not job.placement.is_automatic):
                 continue
             first_part = os.path.join(directory, path.partition("/")[0])
-            if first_part in (*going, request.stdin_path) or is_delivered(request, path):
-                pass  # it goes along already, alone or in its folder
+            goes_along = first_part in (*going, request.stdin_path) or is_delivered(request, path)
+            # HTCondor 23 holds a spooled job that has an input in a folder, and a script may only mean to write there.
+            if (directory, path) not in self._files or (job.spooled and position is None and "/" in path):
+                if not (goes_along or is_absolute):
+                    folders.update(dict.fromkeys(self._folders_to_make(mention, directory)))
+                    unseen.append(path)
+                continue
+            if goes_along:
+                pass  # alone or in its folder
             elif obstacle := _obstacle(path, job, names):
-                self._warn(path, f"which will not be at that path on the node: {obstacle}")
+                self._warn(f"file {excerpt(path)}, which will not be at that path on the node: {obstacle}")
                 continue
             else:
                 inputs[path] = None
-            if is_absolute and "/" in path:
-                self._warn(path, "of which the job gets a copy: changes to it will not come back")
-            if is_absolute:
+            if is_absolute and position is not None:
                 relative = arguments[position][: -len(text)] + f"./{path}"
                 arguments = (*arguments[:position], relative, *arguments[position + 1 :])
-        return carried._replace(inputs=tuple(inputs), arguments=arguments)
+        return carried._replace(inputs=tuple(inputs), arguments=arguments, folders=tuple(folders), unseen=tuple(unseen))
 
-    def _warn(self, path: str, problem: str) -> None:
-        if path not in self._warned:
-            self._warned.add(path)
-            warn(f"the arguments name the file {excerpt(path)}, {problem}")
+    def _folders_to_make(self, mention: Mention, directory: str) -> Iterator[str]:
+        """The job may mean to write there. One that it names itself must not look empty unless it is."""
+        for folder in mention.folders:
+            if (whole := f"{directory}/{folder}") not in self._folders:
+                continue
+            if folder == mention.path and whole not in self._is_empty:
+                self._is_empty[whole] = not self._host.names(whole)
+            if folder != mention.path or self._is_empty[whole]:
+                yield folder
+            else:
+                self._warn(f"folder {excerpt(folder)}, which goes to the node only with --send or transfer_input_files")
+
+    def _warn(self, what: str) -> None:
+        if what not in self._warned:
+            self._warned.add(what)
+            warn(f"the job's command names the {what}")
 
 
 def _obstacle(path: str, job: SubmitDescription, taken_names: Collection[str]) -> str | None:

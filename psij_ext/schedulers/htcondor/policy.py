@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from psij_ext.model import Request
@@ -16,6 +17,12 @@ _CLOCK = re.compile(r"(?i)\btime\(\s*\)|\b(?:MY\.)?CurrentTime\b")
 #: A broken image fails on every node. Without one the fault is more likely a node's, and another may do.
 _MOST_FAILED_STARTS_IN_IMAGE, _MOST_FAILED_STARTS = 10, 100
 _NEVER_RAN = "isUndefined(ResidentSetSize) && isUndefined(ActivationExecutionDuration) && NumJobCompletions =?= 0"
+
+
+def has_checkpoints(commands: Mapping[str, str]) -> bool:
+    """The schedd may hold the only copy of one, and deletes it with the job."""
+    is_spooled_at_eviction = commands.get("when_to_transfer_output", "").upper() == "ON_EXIT_OR_EVICT"
+    return is_spooled_at_eviction or "checkpoint_exit_code" in commands or "+SuccessCheckpointExitCode" in commands
 
 
 def _later(rule: str) -> str:
@@ -72,6 +79,9 @@ def commands(
         for key, value in (("periodic_hold_reason", why), ("periodic_hold_subcode", states.NO_RERUN_SUBCODE)):
             result[key] = f"ifThenElse({_EVICTED}, {value}, {own.pop(key, 'undefined')})"
     held = _held_for_good(hold_grace, request.rerunnable is not False, own.get("periodic_release"), site_releases)
+    if has_checkpoints(own):
+        result[f"+{states.STAYS_HELD}"] = "true"
+        held = f"(JobStatus == {states.HELD} && HoldReasonSubCode =?= {states.NO_RERUN_SUBCODE})"
     given_up = f"(JobStatus == {states.IDLE} && PsijLooping)"
     own_reason = own.pop("+PeriodicRemoveReason", "undefined")
     return {

@@ -26,6 +26,8 @@ _NEUTRAL = {
 }
 #: HTCondor takes these from the first job of a cluster, or reads them only once.
 _PER_CLUSTER = ("universe", "should_transfer_files", "when_to_transfer_output", "docker_image", "container_image")
+#: psij-ext works from these for all the jobs of a batch.
+_PER_BATCH = ("transfer_checkpoint_files",)
 _BARE_CELL = re.compile(r'[A-Za-z0-9_./:%"+-]+').fullmatch
 
 
@@ -189,7 +191,7 @@ def _can_be_left_out(key: str, job: SubmitDescription) -> bool:
         return key in _NEUTRAL
     if key.lower().startswith("+request"):
         return (_unless_the_slot_lacks_it(key[1:]) or "") in job.commands["requirements"]
-    return key not in ("+JobNotification", "+FileSystemDomain")
+    return key not in ("+JobNotification", "+FileSystemDomain", f"+{states.STAYS_HELD}")
 
 
 def group(job: SubmitDescription) -> tuple[object, ...]:
@@ -197,7 +199,9 @@ def group(job: SubmitDescription) -> tuple[object, ...]:
     if job.commands["universe"] == "parallel":
         return (object(),)  # there, the procs of a cluster are parts of one job
     keys = frozenset(key for key in job.commands if not _can_be_left_out(key, job))
-    fixed = frozenset(pair for pair in job.commands.items() if pair[0] in _PER_CLUSTER or "\n" in pair[1])
+    fixed = frozenset(
+        pair for pair in job.commands.items() if pair[0] in (*_PER_CLUSTER, *_PER_BATCH) or "\n" in pair[1]
+    )
     return job.schedd, job.transfer, job.in_image, keys, fixed
 
 

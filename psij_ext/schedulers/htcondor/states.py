@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Optional
 
 from psij_ext.model import Cause, State, Status
-from psij_ext.reasons import WORK_DIRECTORY_DELETED, failed, out_of_time
+from psij_ext.reasons import KEEPS_ITS_CHECKPOINT, WORK_DIRECTORY_DELETED, failed, out_of_time
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 #: Newer schedds keep a job in one of these until it is ready to be matched.
@@ -32,6 +32,8 @@ WAKE_UP_SUBCODE = 7402
 WAKE_UP_REASON = "psij-ext is letting it run"
 #: How the reason begins when a job is removed from a loop of failed starts.
 NEVER_STARTED = "It could not be started"
+#: An attribute of a job that keeps checkpoints, and so is not removed when the pool holds it.
+STAYS_HELD = "PsijStaysHeld"
 #: Values of VacateReasonCode: the image or the node failed before the program ran.
 FAILED_STARTS = (45, 1003, 1007, 1021)
 
@@ -50,6 +52,28 @@ def held(code: int | None, reason: str | None) -> Status:
     return Status(State.HELD, f"Held by the pool (code {code}): {reason}")
 
 
+def with_way_out(hold: Hold, status: Status, native_id: str) -> Status:
+    """For a held job that STAYS_HELD."""
+    if hold[0] in HARMLESS_HOLDS or hold[1] == NO_RERUN_REASON or status.current_state != State.HELD:
+        return status
+    return status._replace(
+        reason=f"{(status.reason or '').rstrip('.')}. {KEEPS_ITS_CHECKPOINT}: "
+        f"`psij-ext release {native_id}` lets it go on, and `psij-ext delete {native_id}` gives it up."
+    )
+
+
+def exit_before_hold(
+    code: int | None, last_end: Status | None, vacated: int | None, started: int | None
+) -> Status | None:
+    """The program's own bad end, if the hold came after it. One that the hold stopped has an exit code too."""
+    was_stopped = code != OUTPUT_NOT_SENT and (code in TIME_LIMIT_HOLDS or (vacated or 0) >= (started or 0))
+    return last_end if last_end and last_end.exit_code and not was_stopped else None
+
+
+def with_exit(status: Status, own_end: Status | None) -> Status:
+    return status._replace(exit_code=own_end.exit_code, signal=own_end.signal) if own_end else status
+
+
 def is_wake_up(hold_reason: str | None) -> bool:
     return (hold_reason or "").startswith(WAKE_UP_REASON)
 
@@ -63,7 +87,7 @@ def by_a_person(removal: str | None) -> bool:
 
 
 def removed(reason: str | None, hold: Hold | None, time_limit: int | None, own_end: Status | None) -> Status:
-    """`hold` is the one that the job was in when it was removed, and `own_end` how its program last ended."""
+    """`hold` is the one that the job was in when it was removed, and `own_end` its exit before that hold."""
     if not hold or hold[0] in HARMLESS_HOLDS or by_a_person(reason):
         cause = _cause_of_removal(reason)
         state = State.CANCELED if cause in (Cause.REMOVED, Cause.DEPENDENCY) else State.FAILED
@@ -72,9 +96,10 @@ def removed(reason: str | None, hold: Hold | None, time_limit: int | None, own_e
         return Status(state, f"Removed: {reason}" if reason else "Removed.", cause=cause)
     if hold[0] in TIME_LIMIT_HOLDS:
         return out_of_time(enforced_limit(hold) or time_limit)
-    # A program that fails early leaves its output files unwritten, and the hold is only the result of that.
-    if hold[0] == OUTPUT_NOT_SENT and own_end and own_end.exit_code:
-        return own_end._replace(reason=f"{own_end.reason} {held(*hold).reason}")
+    if own_end:
+        # A program that fails early leaves its output files unwritten, and that hold is only the result.
+        status = own_end if hold[0] == OUTPUT_NOT_SENT else own_end._replace(cause=_cause_of_hold(*hold))
+        return status._replace(reason=f"{own_end.reason} {held(*hold).reason}")
     return failed(_cause_of_hold(*hold), held(*hold).reason)
 
 

@@ -10,9 +10,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from psij_ext.clock import Clock
-from psij_ext.errors import CannotStart, Error, Refused, Unreachable, Unsupported
+from psij_ext.errors import BadInput, CannotStart, Error, Refused, Unreachable, Unsupported
 from psij_ext.inputs.spec import parents_of
 from psij_ext.lazy import cached_property, once_for_each_object
+from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitter
 from psij_ext.schedulers.htcondor import (
@@ -22,6 +23,7 @@ from psij_ext.schedulers.htcondor import (
     history_search,
     ids,
     native,
+    parents_files,
     render,
     states,
     transfer,
@@ -52,6 +54,7 @@ _ONLY_IN_WRAPPER: dict[str, Any] = {
     **dict.fromkeys(("executable", "script", "name", "stdin_path", "stdout_path", "stderr_path", "array_index")),
     "arguments": (),
     "environment": {},
+    "shared_outputs": (),
 }
 _SOME_PARENT = (("after_any", "#0"),)
 
@@ -80,7 +83,9 @@ class CondorSubmitter(Submitter[JobOptions]):
         self._spelt_right: set[str] = set()
         self._check_work_directory = cache(lambda banned: native.safe_path(workdir.batches, "work_directory", banned))
         self._exists = cache(lambda path: workdir.host.sizes([path])[0] >= 0)
-        self._transfer_lists: tuple[str, list[TransferList]] = ("", [])
+        #: Of the last batch: its folder, its members' lists, and the plan of what they await.
+        self._transfer_lists: tuple[str, list[TransferList], str] = ("", [], "")
+        self._secrets_told: set[str] = set()
 
     @cached_property
     def _version(self) -> str:
@@ -90,10 +95,11 @@ class CondorSubmitter(Submitter[JobOptions]):
         description = self._describe(request)
         try:
             transfer_list = self._transfer_list(request, description)
-        except Unsupported as error:
+        except (BadInput, Unsupported) as error:
             if description.transfer != IF_NEEDED:
                 why = " (the pool's nodes cannot use your files)" if description.placement.is_automatic else ""
-                raise Unsupported(f"{error}{why}") from None
+                error.args = (f"{error}{why}",)
+                raise
             # The pool may yet have a shared disk, and this job can run on nothing else.
             description = render.describe(request, self._settings, self._pool, without_transfer=True)
             description = self._descriptions.setdefault(description.key(), description)
@@ -150,12 +156,14 @@ class CondorSubmitter(Submitter[JobOptions]):
     def _carried(self, batch: Batch[JobOptions]) -> list[TransferList]:
         """For each member; none on a shared disk."""
         if self._transfer_lists[0] != batch.folder:
-            lists = []
+            lists, awaited = [], ""
             if batch.options[0].transfer_list:
                 named = NamedFiles(self._workdir.host, batch.requests)
                 for request, (description, transfer_list) in zip(batch.requests, batch.options):
                     lists += [named.added_to(transfer_list, request, description)] if transfer_list else []
-            self._transfer_lists = (batch.folder, lists)
+                jobs = [options.description for options in batch.options]
+                lists, awaited = parents_files.plan(batch.folder, batch.requests, jobs, lists)
+            self._transfer_lists = (batch.folder, lists, awaited)
         return self._transfer_lists[1]
 
     def files(self, batch: Batch[JobOptions]) -> dict[str, str]:
@@ -168,6 +176,8 @@ class CondorSubmitter(Submitter[JobOptions]):
         if carried:
             wrappers = self._wrappers(batch, list(map(transfer.on_node, batch.requests, carried)), transferred=True)
             files.update((transfer.WRAPPER_PREFIX + name, text) for name, text in wrappers.items())
+            if awaited := self._transfer_lists[2]:
+                files[parents_files.PLAN] = awaited
         return files
 
     def _gates(self, batch: Batch[JobOptions]) -> list[dict[str, str]]:
@@ -198,16 +208,30 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def _wrappers(self, batch: Batch[JobOptions], requests: Sequence[Request], *, transferred: bool) -> dict[str, str]:
         shared = batch.options[0].description
-        variables = {
-            "_psij_transferred": 1 if transferred else None,
-            "_psij_returned_note": transfer.NOTE if transferred and transfer.returns_note(shared) else None,
+        variables: dict[str, object] = {
             "_psij_in_steps": 1 if _runs_in_steps(shared) else None,
+            "_psij_transferred": None,
         }
-        own_part = bash.assignments(variables) + bash.source("schedulers/htcondor/job.sh")
+        code, inherited = bash.source("schedulers/htcondor/job.sh"), batch.inherited
+        if transferred:
+            variables.update(transfer.wrapper_variables(shared))
+            code, inherited = bash.source("schedulers/htcondor/results.sh") + code, self._without_secrets(batch)
         place = (
             inheritance.IMAGE if shared.in_image else inheritance.SCRATCH if transferred else inheritance.SHARED_DISK
         )
-        return jobscript.wrappers(requests, batch.folder, own_part, batch.inherited, place)
+        return jobscript.wrappers(requests, batch.folder, bash.assignments(variables) + code, inherited, place)
+
+    def _without_secrets(self, batch: Batch[JobOptions]) -> dict[str, str]:
+        """With file transfer, the node may be another institution's."""
+        heirs = [request for request in batch.requests if request.inherit_environment]
+        missed = {name for name in batch.secrets if any(name not in request.environment for request in heirs)}
+        if untold := sorted(missed - self._secrets_told):
+            self._secrets_told |= missed
+            warn(
+                f"not sent to the nodes, as they look like secrets: {', '.join(untold)}. If a job needs one, name it "
+                "with --env NAME, or in the spec's environment"
+            )
+        return {name: value for name, value in batch.inherited.items() if name not in batch.secrets}
 
     def inputs(self, batch: Batch[JobOptions]) -> list[str]:
         found: dict[str, None] = {}
@@ -224,7 +248,9 @@ class CondorSubmitter(Submitter[JobOptions]):
     def send(self, batch: Batch[JobOptions]) -> list[str]:
         shared, path = batch.options[0].description, f"{batch.folder}/{SUBMIT_FILE}"
         if shared.transfer != "no":
-            self._workdir.write(f"{batch.folder}/{RETURNED_NOTES}", {})
+            awaited = {carried.awaited for carried in self._carried(batch) if carried.awaited}
+            for folder in (f"{batch.folder}/{RETURNED_NOTES}", f"{batch.folder}/{transfer.RESULTS}", *awaited):
+                self._workdir.write(folder, {})
         if watcher := self._watcher(shared, batch.folder) if batch.first.is_gated else None:
             watcher.expect(batch.first)
             self._keep_slots_of_parents(batch)

@@ -6,10 +6,11 @@ import os
 import re
 from typing import Callable, NamedTuple
 
-from psij_ext.errors import Unsupported
+from psij_ext.errors import BadInput, Unsupported
 from psij_ext.model import JOB_ID_IN_PATH, Request
 from psij_ext.schedulers.htcondor.native import arguments, safe_path
 from psij_ext.schedulers.htcondor.placement import IF_NEEDED
+from psij_ext.schedulers.htcondor.policy import has_checkpoints
 from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.text import excerpt
 from psij_ext.workdir.layout import RETURNED_NOTES
@@ -21,10 +22,12 @@ _INSTALLED = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")
 
 #: Before the name of a wrapper that goes along, which must be no name of the user's.
 WRAPPER_PREFIX = "psij-ext-"
-#: In the scratch directory: the wrapper's words on a bad end.
-NOTE = "psij-ext.note"
-#: With these, only the user decides what comes back, and where to.
-_OWN_OUTPUTS = ("transfer_output_files", "transfer_output_remaps", "output_destination", "output_directory")
+#: In the scratch directory: the folder in which the wrapper gathers what comes back.
+RESULTS = ".psij-results"
+#: In that folder: the wrapper's words on a bad end, and the names of the files that the job made or changed.
+_NOTE, _MADE = "psij-ext.note", "psij-ext.made"
+#: HTCondor hangs if it must send a folder to one of these.
+_DESTINATIONS = ("output_destination", "output_directory")
 #: Starts the wrapper that fits HTCondor's choice. Only with file transfer does a job begin in its scratch directory.
 _EITHER_WAY = '[[ . -ef $_CONDOR_SCRATCH_DIR ]] && exec /bin/bash "$0" "$2"; exec /bin/bash "$1" "$2"'
 #: HTCondor would read such a name as a macro, a list or a URL.
@@ -37,6 +40,12 @@ class TransferList(NamedTuple):
     #: The program's name and arguments on the node.
     executable: str | None
     arguments: tuple[str, ...]
+    #: Folders of the job's directory that the job must find on the node.
+    folders: tuple[str, ...] = ()
+    #: Paths in that directory which its command may mean, and which are no files yet.
+    unseen: tuple[str, ...] = ()
+    #: A folder that gets links to its parents' files before it starts.
+    awaited: str | None = None
 
 
 def banned_in_outputs(job: SubmitDescription) -> str:
@@ -48,6 +57,10 @@ def list_for(request: Request, job: SubmitDescription, exists: Callable[[str], b
     """What must go with the job besides the user's list. Also checks the paths that HTCondor will see."""
     if request.node_count > 1:
         raise Unsupported("resources.node_count: a job on several nodes needs a shared disk, and no image")
+    if request.shared_outputs:
+        raise BadInput(
+            f"with file transfer, jobs cannot share the output file {excerpt(request.shared_outputs[0])}"
+        ).advised("Put %a or %jobid% in its name.")
     if request.launch_command:
         raise Unsupported(f"launcher {request.launcher} needs a shared disk")
     safe_path(request.directory or "", "directory")
@@ -103,8 +116,38 @@ def _in_scratch(path: str | None) -> str | None:
     return path and f"./{os.path.basename(path)}"
 
 
-def returns_note(job: SubmitDescription) -> bool:
-    return not any(key in job.commands for key in _OWN_OUTPUTS)
+def gathers_results(job: SubmitDescription) -> bool:
+    """Otherwise the user has said what comes back, or where it goes."""
+    return not any(key in job.commands for key in ("transfer_output_files", *_DESTINATIONS))
+
+
+def wrapper_variables(job: SubmitDescription) -> dict[str, object]:
+    """For job.sh and results.sh."""
+    checkpoint_files = [name.strip() for name in job.commands.get("transfer_checkpoint_files", "").split(",")]
+    return {
+        "_psij_transferred": 1,
+        "_psij_results": None if "transfer_output_files" in job.commands else RESULTS,
+        "_psij_gathers": 1 if gathers_results(job) else None,
+        "_psij_returned_note": f"{RESULTS}/{_NOTE}" if gathers_results(job) else None,
+        "_psij_checkpoint_files": list(filter(None, checkpoint_files)),
+    }
+
+
+def list_of_made(folder: str, member: object) -> str:
+    return f"{folder}/{RETURNED_NOTES}/{member}.made"
+
+
+def _output_commands(job: SubmitDescription, folder: str) -> dict[str, str]:
+    """The folder is renamed on its way back, as a slash at its end does not work under preserve_relative_paths."""
+    own = re.split(r"(?<!\\);", job.commands.get("transfer_output_remaps", "").strip('"'))
+    remaps = [f"{_NOTE} = {folder}/{RETURNED_NOTES}/$(Process)", f"{_MADE} = {list_of_made(folder, '$(Process)')}"]
+    remaps += filter(None, map(str.strip, own))
+    rules = [rule if rule.startswith("_condor_") else f"{RESULTS}/{rule}" for rule in remaps]
+    result = {"transfer_output_files": RESULTS, "transfer_output_remaps": f'"{"; ".join(rules)}; {RESULTS} = ."'}
+    if not (job.spooled or "when_to_transfer_output" in job.commands or has_checkpoints(job.commands)):
+        # So a job that is stopped, as at its time limit, leaves its output too. The command is refused with IF_NEEDED.
+        result.update({"+WhenToTransferOutput": '"ON_EXIT_OR_EVICT"', "+SpoolOnEvict": "false"})
+    return result
 
 
 def _input_files(job: SubmitDescription, carried: TransferList, folder: str, member: int) -> list[str]:
@@ -133,18 +176,20 @@ def commands(
     start = [WRAPPER_PREFIX + wrapper]
     if job.transfer == IF_NEEDED:
         start = ["-c", _EITHER_WAY, *start, f"{folder}/{wrapper}"]
+    # The folder for the results is there from the start, or a job that is stopped early would be held for its lack.
+    folders = [f"{folder}/{RESULTS}"] * gathers_results(job) + [f"{carried.awaited}/"] * bool(carried.awaited)
     result = {
         "arguments": arguments(*start, "$(Process)"),
         "initialdir": request.directory or "",
         "input": request.stdin_path or "/dev/null",
         "output": stdout,
         "error": "/dev/null" if stderr == stdout else stderr,
-        "transfer_input_files": ", ".join(_input_files(job, carried, folder, member)),
+        "transfer_input_files": ", ".join([*_input_files(job, carried, folder, member), *folders]),
     }
     if any("/" in path and not path.startswith("/") for path in carried.inputs):
         result["preserve_relative_paths"] = "true"
-    if returns_note(job):
-        result["transfer_output_remaps"] = f'"{NOTE} = {folder}/{RETURNED_NOTES}/$(Process)"'
+    if gathers_results(job):
+        result.update(_output_commands(job, folder))
     return result
 
 
@@ -154,6 +199,7 @@ def on_node(request: Request, transfer_list: TransferList) -> Request:
         executable=transfer_list.executable,
         arguments=transfer_list.arguments,
         directory=None,
+        folders=transfer_list.folders,
         stdin_path=None if request.stdin_path == "/dev/null" else _in_scratch(request.stdin_path),
         stdout_path=None,
         stderr_path=jobscript.SAME_AS_STDOUT if request.stderr_path == request.stdout_path else None,

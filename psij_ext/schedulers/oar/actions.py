@@ -9,7 +9,7 @@ from psij_ext.clock import Clock
 from psij_ext.errors import Error
 from psij_ext.model import Outcome, Record, State
 from psij_ext.schedulers.base import Actions
-from psij_ext.schedulers.oar import children, first_release, parse
+from psij_ext.schedulers.oar import children, first_release, parse, waits
 from psij_ext.schedulers.oar.jobs import OarJobs
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
@@ -45,6 +45,16 @@ class OarActions(Actions):
             return self._apply(verb, records)
         finally:
             children.tell_watcher(self._workdir, [record.native_id for record in records])
+
+    def keep_held(self, records: Sequence[Record]) -> None:
+        """If oarsub was cut short and left them so, a repeat of their submit would release them."""
+        batches: dict[str, list[int]] = {}
+        with suppress(Error):
+            for folder, member in self._jobs.origins_of([record.native_id for record in records]).values():
+                batches.setdefault(folder, []).append(member)
+            for folder, receipt in zip(batches, self._workdir.receipts(list(batches))):
+                if receipt is None and self._workdir.host.sizes([folder])[0] >= 0:
+                    waits.set_holds(self._workdir, folder, batches[folder], held=True)
 
     def _apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
         waiting, outcomes = children.by_folder(records), {}

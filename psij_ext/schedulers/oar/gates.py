@@ -124,9 +124,7 @@ class OarGates(Gates):
         """OAR's word for each, or _LEAVING, if the job with its id is still the child."""
         asked = {self._resubmissions.current_id(child.record.native_id): child.record for child in children}
         jobs = self._tools.jobs(asked)
-        held = {job_id: job for job_id, job in jobs.items() if job["state"] == "Hold"}
-        for job_id, events in self._tools.events(key for key, job in held.items() if "events" not in job).items():
-            held[job_id]["events"] = events  # OAR 3 gives them apart
+        held = self._tools.with_events({job_id: job for job_id, job in jobs.items() if job["state"] == "Hold"})
         leaving = {job_id for job_id, job in held.items() if parse.is_to_be_deleted(job)}
         return {
             record.native_id: _LEAVING if job_id in leaving else jobs[job_id]["state"]

@@ -31,10 +31,17 @@ def program_of(command: str) -> str | None:
             if re.search(r"`|\$[({]|\$$", word) or word.startswith(("<", ">", "-")):
                 return None
             if word != "exec" and word.strip("();&|") and not re.match(r"[^/\s]*=", word):
-                return re.split(r"\s+-|\s+\S+=", word)[0]  # the whole command may be in quotes
+                return _program_in(word, is_followed=not command.rstrip().endswith(("'", '"')))
             if word.endswith("="):
                 return None  # an array's items would follow
     return None
+
+
+def _program_in(word: str, *, is_followed: bool) -> str | None:
+    """A whole command may be in quotes. So a space is part of a path only inside a folder's name, before arguments."""
+    first, *rest = word.split() or [""]
+    is_path = is_followed and len(rest) == 1 and re.fullmatch(r"\w[\w-]*/[\w./-]+", rest[0])
+    return word if not rest or is_path else program_of(first.strip("'\""))
 
 
 def entry(job_id: str, job: Job) -> HistoryEntry:

@@ -140,6 +140,11 @@ def is_to_be_deleted(job: Job) -> bool:
     return is_over(job) or "FRAG_JOB_REQUEST" in dict(_events(job))
 
 
+def was_put_on_hold(job: Job) -> bool:
+    """By a request. The hold in which oarsub makes a job leaves no event."""
+    return any(kind.startswith("HOLD_") for kind, _ in _events(job))
+
+
 def is_killed_by_oar(job: Job) -> bool:
     """Whether OAR's own account killed a running job, giving no cause. An administrator and a lost node look alike."""
     if job["state"] != "Error" or not integer(job.get("stop_time")) or _error(job).current_state != State.CANCELED:

@@ -180,7 +180,7 @@ class OarSubmitter(Submitter[Options]):
         if batch.first.is_gated:
             self._hand_over(batch, ids, recovered)
         elif recovered and not batch.first.hold:
-            self._release_unfinished(ids)
+            self._release_unfinished(batch.folder, ids)
 
     def _hand_over(self, batch: Batch[Options], ids: Sequence[str], recovered: bool) -> None:
         if recovered and not waits.read_plan(self._workdir, batch.folder):
@@ -193,9 +193,12 @@ class OarSubmitter(Submitter[Options]):
     def leftovers(self, folder: str, ids: Sequence[str], /) -> list[str]:
         return [waits.announcement(self._workdir, folder)]
 
-    def _release_unfinished(self, ids: Sequence[str]) -> None:
+    def _release_unfinished(self, folder: str, ids: Sequence[str]) -> None:
         """oarsub makes a job on hold and releases it as its last step, which it may not have reached."""
-        refusals = self._tools.request("release", self._on_hold(ids))
+        jobs = self._tools.with_events(self._tools.jobs(self._on_hold(ids)))
+        wanted_held = {ids[member] for member in waits.held_members(self._workdir, folder) if member < len(ids)}
+        left = [job_id for job_id, job in jobs.items() if job_id not in wanted_held and not parse.was_put_on_hold(job)]
+        refusals = self._tools.request("release", left)
         if stuck := self._on_hold([job_id for job_id, outcome in refusals.items() if not outcome.ok]):
             raise Unreachable(f"job {stuck[0]} was left on hold: {refusals[stuck[0]].message}")
 

@@ -97,6 +97,10 @@ class OarTools:
             found.update(parse.by_id(self._data("oarstat", answer), list))
         return found
 
+    def with_events(self, jobs: dict[str, Job]) -> dict[str, Job]:
+        apart = self.events(job_id for job_id, job in jobs.items() if "events" not in job)
+        return {job_id: {**job, "events": apart[job_id]} if job_id in apart else job for job_id, job in jobs.items()}
+
     def walltimes(self, ids: Iterable[str]) -> dict[str, int]:
         """For OAR 3, which prints them only in text."""
         found = {}

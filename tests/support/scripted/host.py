@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from psij_ext.clock import Clock
 from psij_ext.errors import StorageError
-from psij_ext.host.base import Identity, OwnHost
+from psij_ext.host.base import Host, Identity
 
 USER = "alice"
 
@@ -43,7 +43,7 @@ class FakeClock(Clock):
             self.sleep(seconds)
 
 
-class ScriptedHost(OwnHost):
+class ScriptedHost(Host):
     """A program takes its arguments and directory, and gives its stdout, or (exit code, stdout, stderr)."""
 
     identity = Identity(USER, f"/home/{USER}", "login")
@@ -154,6 +154,10 @@ class ScriptedHost(OwnHost):
         if paths:
             self._call(["remove", *paths], remove_all)
 
+    def bytes_under(self, paths):
+        files = {path: [file for file in (path, *self.under(path)) if file in self.files] for path in paths}
+        return {path: sum(len(self.files[file]) for file in own) for path, own in files.items() if own}
+
     def is_running(self, word):
         return self._call(["is_running", word], lambda: any(word in line for line in self.processes))
 
@@ -163,6 +167,6 @@ class ScriptedHost(OwnHost):
             raise TimeoutError
         self.locked.add(path)
         try:
-            yield
+            yield lambda: True
         finally:
             self.locked.remove(path)

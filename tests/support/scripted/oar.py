@@ -123,6 +123,7 @@ class ScriptedOar(ScriptedCluster):
                 lines.append(f"Cannot {verb} {job.id} : the job is not in the right state.\n")
             else:
                 lines.append(f"[{job.id}] {verb.title()} request was sent to the OAR server.\n")
+                job.own["events"].append({"type": {"hold": "HOLD_WAITING_JOB", "resume": "RESUME_JOB"}[verb]})
                 self.host.clock.after(self.delay, lambda job=job: job.state == before and self.change(job, after))
         self.host.clock.sleep(0)
         return "".join(lines)
