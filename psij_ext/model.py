@@ -120,8 +120,8 @@ class Request(NamedTuple):
     folders: tuple[str, ...] = ()
     #: The variables to inherit, if they are not the submitter's present ones.
     inherited: tuple[tuple[str, str], ...] | None = None
-    #: Secrets that were left out of those, although its environment refers to them.
-    needed_secrets: tuple[str, ...] = ()
+    #: The names of the secrets that were left out of those.
+    unstored: tuple[str, ...] = ()
     #: Custom attributes that only the scheduler understands.
     native: Mapping[str, tuple[str, ...]] = _EMPTY
     #: What the user must be told of the spec, such as a part that has no effect.

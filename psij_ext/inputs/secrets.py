@@ -10,16 +10,19 @@ from psij_ext.inputs.spec import REFERENCE, literal
 from psij_ext.lazy import once_for_each_object
 from psij_ext.model import Request
 
+#: They hold secrets, so inside a sent folder they are left out. Each goes if it is named itself.
+PRIVATE_FILES = frozenset((".env", ".ssh", ".aws", ".gnupg", ".netrc", ".git-credentials"))
+
 # The words of a name are its parts between underscores.
 _ENDINGS_OF_SECRETS = ("SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS", "SSHPASS")
-#: These have other meanings, so a small number or a path is no secret under them.
+#: These have other meanings, so a quantity or a path is no secret under them.
 _DOUBTFUL_WORDS = frozenset(("PASS", "PWD", "PW", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "CREDS", "JWT"))
 _KINDS_OF_KEY = "API|ACCESS|PRIVATE|SECRET|AUTH|APP|ACCOUNT|STORAGE|CLIENT|MASTER|SIGNING|ENCRYPTION|LICEN[CS]E|SSH|GPG"
 #: A language model's tokens.
 _KINDS_OF_PLAIN_TOKEN = frozenset(
     ("MAX", "MIN", "NUM", "PER", "PAD", "BOS", "EOS", "UNK", "SEP", "CLS", "MASK", "START", "STOP", "END")
 )
-#: A name that ends so says something about a secret, and does not hold it.
+#: A name that ends so says something about a secret, and holds it only if the value looks random.
 _ABOUT_A_SECRET = frozenset(
     (
         *("FILE", "PATH", "DIR", "SOCK", "URL", "URI", "ENDPOINT", "HOST", "NAME", "USER", "USERNAME", "HELPER"),
@@ -28,10 +31,12 @@ _ABOUT_A_SECRET = frozenset(
 )
 _SECRET_VALUE = re.compile(
     r"://[^/\s:@]*:[^/\s@]+@|PRIVATE KEY( BLOCK)?-----|hooks\.slack\.com/services/|\bBearer +[\w.~+/-]{8}"
+    r"|https?://[\w-]{20,}@|--(password|token|api-key) +[^\s$-]"
     r"""|(?i:(password|passwd|secret|_token|api_?key|accountkey)"?[=:] ?"?|[?&;](token|sig|pwd)=)[^\s$"'/]"""
     r"|(?<![\w.-])(gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_live_|hf_|AIza|ya29\.|pypi-AgE|npm_|eyJ)"
     r"(?=[\w-]*[A-Z0-9])[\w-]{20}|\b(AKIA|ASIA)[A-Z0-9]{16}\b"
 ).search
+_IS_QUANTITY = re.compile(r"[-+]?([0-9]{1,5}|[0-9]*\.[0-9]+)(e-?[0-9]+)?").fullmatch
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
 
 Variables = tuple[tuple[str, str], ...]
@@ -46,24 +51,28 @@ def is_secret(name: str, value: str) -> bool:
 
 def _is_named_as_secret(name: str, value: str) -> bool:
     words = [word.rstrip("0123456789") for word in name.split("_")]
-    is_path = value.startswith(("/", "~/"))
+    is_path = value.startswith(("/", "~/")) and ("/" in value[1:] or not _looks_random(value))
+    is_random = not (is_path or "://" in value) and _looks_random(value)
     if "WEBHOOK" in words and "://" in value:
         return True
-    if words[-1] in _ABOUT_A_SECRET or (is_path and words[-1] == "CREDENTIALS"):
+    if (words[-1] in _ABOUT_A_SECRET and not is_random) or (is_path and words[-1] == "CREDENTIALS"):
         return False
     if any(word.endswith(_ENDINGS_OF_SECRETS) for word in words):
         return True
-    if any(word.endswith("TOKEN") for word in words) and _KINDS_OF_PLAIN_TOKEN.isdisjoint(words):
-        return True
     if "KEY" in name and re.search(f"({_KINDS_OF_KEY})_?KEYS?(_|$)", name):
         return True
-    if "KEY" in words and "PUBLIC" not in words and not is_path and _looks_random(value):
+    if is_random and "PUBLIC" not in words and re.search("(KEYS?|TOKENS?)(_|$)|SESSION$|^OP_SESSION_", name):
+        return True
+    if _IS_QUANTITY(value):
+        return False
+    if any(word.endswith("TOKEN") for word in words) and _KINDS_OF_PLAIN_TOKEN.isdisjoint(words):
         return True
     return not _DOUBTFUL_WORDS.isdisjoint(words) and len(value) > 3 and not is_path
 
 
 def _looks_random(value: str) -> bool:
-    return any(not (run.isalpha() or run.isdecimal()) for run in re.findall("[A-Za-z0-9]{12,}", value))
+    runs = re.findall("[A-Za-z0-9]{12,}", re.sub(r"(?<=[0-9a-f]{4})-(?=[0-9a-f]{4})", "", value))  # a UUID is one run
+    return any(not (run.isalpha() or run.isdecimal()) for run in runs)
 
 
 def referred_to(request: Request) -> set[str]:
@@ -72,8 +81,8 @@ def referred_to(request: Request) -> set[str]:
     return {name for value in values for escaped, name in REFERENCE.findall(value) if not escaped}
 
 
-def _parted(variables: Variables) -> tuple[Variables, set[str]]:
-    secret = {name for name, value in variables if is_secret(name, value)}
+def _parted(variables: Variables) -> tuple[Variables, tuple[str, ...]]:
+    secret = tuple(name for name, value in variables if is_secret(name, value))
     return tuple(pair for pair in variables if pair[0] not in secret), secret
 
 
@@ -86,19 +95,22 @@ def without_secrets(requests: Iterable[Request]) -> Iterator[Request]:
             kept = {name: own[name] for name in own if not (name in request.passed_on and is_secret(name, own[name]))}
             request = request._replace(environment=kept)
         if request.inherited and (secret := parted(request.inherited)[1]):
-            needed = tuple(sorted({*request.needed_secrets, *secret & referred_to(request)}))
-            request = request._replace(inherited=parted(request.inherited)[0], needed_secrets=needed)
+            names = tuple(dict.fromkeys(request.unstored + secret)) if request.unstored else secret
+            request = request._replace(inherited=parted(request.inherited)[0], unstored=names)
         yield request
 
 
 def with_present_secrets(request: Request, callers: Mapping[str, str], logins: Mapping[str, str]) -> Request:
     """For a stored request. Over ssh, the caller's variables are not those that a job inherits."""
-    if not (request.passed_on or request.needed_secrets):
+    if not (request.passed_on or request.unstored):
         return request
-    passed = [name for name in request.passed_on if name not in request.environment]
-    inherited = referred_to(request).intersection(request.needed_secrets) - request.environment.keys()
-    inherited |= {name for name in request.needed_secrets if f"${{{name}}}" in request.environment.get(name, "")}
-    if missing := sorted({*(n for n in passed if n not in callers), *(n for n in inherited if n not in logins)}):
+    own, lacking = request.environment, [name for name in request.unstored if name not in logins]
+    passed = [name for name in request.passed_on if name not in own]
+    needed = [name for name in referred_to(request) if name not in own or f"${{{name}}}" in own[name]]
+    if missing := sorted({*(name for name in passed if name not in callers), *set(needed).intersection(lacking)}):
         refusal = Refused(f"a job needs {', '.join(missing)}, which this login lacks, so nothing was sent")
         raise refusal.advised("Secrets are never stored: export it, and resubmit again.")
-    return request._replace(environment={**{name: literal(callers[name]) for name in passed}, **request.environment})
+    if dropped := ", ".join(name for name in lacking if name not in own and request.inherit_environment):
+        warning = f"not stored, as they look like secrets, and not set in this login: {dropped}"
+        request = request._replace(warnings=(*request.warnings, warning))
+    return request._replace(environment={**{name: literal(callers[name]) for name in passed}, **own})

@@ -23,9 +23,7 @@ class Claim(NamedTuple):
     job: Record
 
     def refusal(self) -> Error:
-        error = Refused(
-            f"{excerpt(self.path)} was sent with other content for job {self.job.native_id}, which has not ended"
-        )
+        error = Refused(f"{excerpt(self.path)} has other content for job {self.job.native_id}, which has not ended")
         return error.advised("Wait for that job, or give each job a directory of its own; with none, it gets one.")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from psij_ext.errors import BadInput, Error, Refused, StorageError, Unreachable
 from psij_ext.host import Host
+from psij_ext.host.base import LockCheck
 from psij_ext.host.disk import FILE, FOLDER, Item
 from psij_ext.log import warn
 from psij_ext.model import Request
@@ -24,6 +26,7 @@ from psij_ext.workdir.directories import SentFiles, Stamps
 _MOST_BYTES_KEPT = 256 * 2**20
 #: Another submit may be in the middle of a long transfer.
 _SECONDS_TO_AWAIT_TURN = 3600
+_SECONDS_BETWEEN_RENEWALS = 30
 
 
 class _Load(NamedTuple):
@@ -83,11 +86,11 @@ class Delivery:
                     "Make it, or add --set create_directory=true."
                 )
         for order in self._private:
-            self._earlier_files(order)
+            self._earlier_files(order, parcels[order])
         for directory, orders in self._given.items():
             for order in orders:
-                is_there = order.kept_in == directory
-                orders[order] = parcels[order] if is_there else parcels[order].over(self._earlier_files(order))
+                new = parcels[order]
+                orders[order] = new if order.kept_in == directory else new.over(self._earlier_files(order, new))
         return list(map(self._load, self._given)), {order: parcels[order] for order in self._private}
 
     def _load(self, directory: str) -> _Load:
@@ -99,7 +102,7 @@ class Delivery:
             load = parcel.over(load)
         return _Load(directory, load, copying.check_room(self._disk, directory, load.kinds()))
 
-    def _earlier_files(self, order: Order) -> Parcel:
+    def _earlier_files(self, order: Order, new: Parcel) -> Parcel:
         """A job that is sent again starts from the files of the job before it."""
         if not order.kept_in:
             return Parcel([], {})
@@ -108,7 +111,14 @@ class Delivery:
             raise Refused(f"the earlier job's file {excerpt(missing[0])} is gone from {order.kept_in}").advised(
                 "Use `psij-ext submit --send` for this job."
             )
-        return Parcel([(self._host, tree)], {})
+        earlier = Parcel([(self._host, tree)], {})
+        as_sent = SentFiles.with_originals(self._workdir, order.kept_in).in_all_directories()
+        for name, entry in earlier.without(new.kinds()).entries().items():
+            if as_sent.get(entry.path, entry.stamp) != entry.stamp:
+                raise Refused(f"{excerpt(entry.path)} has changed since it was sent, and no copy was kept").advised(
+                    f"Give the version that you want to `resubmit --send`, as {excerpt(name)}."
+                )
+        return earlier
 
     def preview(self) -> str:
         loads, private = self._prepare()
@@ -123,7 +133,9 @@ class Delivery:
         with ExitStack() as held:
             try:
                 if self._given:
-                    held.enter_context(self._workdir.lock("send", _SECONDS_TO_AWAIT_TURN))
+                    progress = _renewing(
+                        held.enter_context(self._workdir.lock("send", _SECONDS_TO_AWAIT_TURN)), progress
+                    )
             except TimeoutError:
                 raise Unreachable("another submit is still sending its files") from None
             self._carry_out(progress)
@@ -178,7 +190,7 @@ class Delivery:
         ours, theirs = parcel.checksums(doubtful), self._disk.checksums([present[name].path for name in doubtful])
         different = [name for name, checksum in zip(doubtful, theirs) if ours[name] != checksum]
         for name in different:
-            if name in claims and not (name in sources and sources[name].stamp == claims[name].stamp):
+            if name in claims:
                 raise claims[name].refusal()
         return [present[name].path for name in different if name in newer]
 
@@ -224,6 +236,22 @@ class Delivery:
             with suppress(Error):  # clean-up will do it
                 if not self._sent.are_in_use():
                     self._sent.remove([self._sent.root])
+
+
+def _renewing(is_still_locked: LockCheck, progress: copying.Progress | None) -> copying.Progress:
+    """Over ssh, a lock that nobody asks about would lapse in a long transfer."""
+    asked = time.monotonic()
+
+    def told(done: int, total: int) -> None:
+        nonlocal asked
+        if time.monotonic() - asked > _SECONDS_BETWEEN_RENEWALS:
+            if not is_still_locked():
+                raise Unreachable("the connection broke while the files were sent")
+            asked = time.monotonic()
+        if progress:
+            progress(done, total)
+
+    return told
 
 
 def _within(folder: str, parcel: Parcel) -> Iterator[Item]:

@@ -19,7 +19,7 @@ from psij_ext.operations import copying
 from psij_ext.operations.identity import require_answers
 from psij_ext.text import excerpt, some_of
 from psij_ext.workdir import retention
-from psij_ext.workdir.directories import SentFiles
+from psij_ext.workdir.directories import SentFiles, forget_fetches
 from psij_ext.workdir.layout import Workdir
 
 
@@ -101,6 +101,7 @@ class JobFiles:
             )
         here.make_folders([folder])
         if to_copy := {name: entry for name, entry in self._tree.items() if name not in in_place}:
+            forget_fetches(self._workdir, {name: own.stamp for name, own in present.items() if name in to_copy})
             here.write(folder, self._items(to_copy, progress))
             with suppress(Error):  # they then count as results still
                 self._note_fetched(to_copy, folder)
@@ -121,7 +122,7 @@ class JobFiles:
         tree, sent = self._tree, self._sent
         if sent and (as_sent := sent.in_private_folders().get(self._directory)) is not None:
             return [name for name in names if as_sent.get(name) != tree[name].stamp]
-        as_sent, job = sent.in_directory(self._directory) if sent else {}, self._record
+        as_sent, job = sent.in_all_directories() if sent else {}, self._record
         if not (job.dispatch_time or job.start_count):
             return []
         begun = epoch_of(job.dispatch_time if (job.start_count or 1) == 1 else job.submission_time) * 10**9

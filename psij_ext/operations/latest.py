@@ -9,7 +9,8 @@ from typing import Callable
 from psij_ext.model import RESENT_AS, Record, epoch_of
 from psij_ext.operations.find import Found, Selection, read_or_warn
 from psij_ext.schedulers.base import Scheduler
-from psij_ext.workdir import manifest
+from psij_ext.workdir import manifest, resent
+from psij_ext.workdir.layout import Workdir, marked_at
 
 _DAY = 86400
 
@@ -19,8 +20,13 @@ def latest_submits(scheduler: Scheduler, selection: Selection, find: Callable[[S
     unfinished = find(selection).records
     since = int(min([now - _DAY, *(epoch_of(record.submission_time) or now for record in unfinished)]))
     with_ended = selection._replace(with_ended=True)
-    # All of the history is read only if the last day has nothing.
-    records = find(with_ended._replace(since=since)).records or find(with_ended).records
+    # Reading all of the history is slow. A pattern may fit a name that was last used long ago.
+    is_pattern = any(sign in (selection.name or "") for sign in "*?[")
+    records = find(with_ended._replace(since=since)).records if unfinished or not is_pattern else []
+    if not records:
+        records = find(with_ended).records
+    elif (begun := _first_submitted(scheduler.workdir, records)) < since:
+        records = find(with_ended._replace(since=begun)).records
     submit_of = _submits(scheduler, records)
     live = {record.native_id for record in (*unfinished, *records) if not record.ended}
     if live:
@@ -29,6 +35,19 @@ def latest_submits(scheduler: Scheduler, selection: Selection, find: Callable[[S
         answered = (record for record in records if not record.is_unanswered)
         chosen = set({r.name: submit_of[r.native_id] for r in sorted(answered, key=scheduler.jobs.place)}.values())
     return Found([record for record in records if submit_of[record.native_id] in chosen], [])
+
+
+def _first_submitted(workdir: Workdir, records: Sequence[Record]) -> int:
+    """Of these jobs and of those whose places they took. No sibling of theirs can have ended before."""
+    folders = [f"{workdir.batches}/{mark}" for mark in workdir.host.names(workdir.batches)]
+    before = {new.origin: old for old, new in resent.read(workdir, folders).items()}
+    times = []
+    for record in records:
+        origin = record.origin
+        while origin in before:
+            origin = before.pop(origin)
+        times += [epoch_of(record.submission_time), origin and marked_at(origin.batch)]
+    return min(filter(None, times), default=0)
 
 
 def _submits(scheduler: Scheduler, records: Sequence[Record]) -> dict[str, Hashable]:

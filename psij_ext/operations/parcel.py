@@ -12,12 +12,10 @@ from psij_ext.errors import BadInput, Unreadable
 from psij_ext.host import Host
 from psij_ext.host.disk import FILE, INCOMING, Item, is_inside
 from psij_ext.host.local_disk import LocalDisk, checksum
+from psij_ext.inputs.secrets import PRIVATE_FILES
 from psij_ext.log import warn
 from psij_ext.operations import copying
 from psij_ext.text import excerpt, some_of
-
-#: They hold secrets, so inside a sent folder they are left out. Each goes if it is named itself.
-_PRIVATE_NAMES = frozenset((".env", ".ssh", ".aws", ".gnupg", ".netrc", ".git-credentials"))
 
 
 class Order(NamedTuple):
@@ -43,7 +41,7 @@ def delivered_names(order: Order) -> tuple[str, ...]:
 
 def _would_be_copied(name: str) -> bool:
     is_folder = os.path.isdir(name) and not os.path.samefile(name, ".")
-    return (is_folder or os.path.isfile(name)) and not name.startswith(INCOMING) and name not in _PRIVATE_NAMES
+    return (is_folder or os.path.isfile(name)) and not name.startswith(INCOMING) and name not in PRIVATE_FILES
 
 
 def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
@@ -56,9 +54,9 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
     private: list[str] = []
 
     def is_private(name: str) -> bool:
-        if os.path.basename(name) in _PRIVATE_NAMES:
+        if os.path.basename(name) in PRIVATE_FILES:
             private.append(name)
-        return os.path.basename(name) in _PRIVATE_NAMES
+        return os.path.basename(name) in PRIVATE_FILES
 
     try:
         tree, missing = copying.collect(LocalDisk(), wanted, leaves_out=is_private)
@@ -83,9 +81,9 @@ def checksums(paths: Iterable[str], but_not_in: str) -> dict[str, str]:
             folders[:] = [
                 name
                 for name in folders
-                if name not in _PRIVATE_NAMES and os.path.abspath(f"{folder}/{name}") != but_not_in
+                if name not in PRIVATE_FILES and os.path.abspath(f"{folder}/{name}") != but_not_in
             ]
-            files += [f"{folder}/{name}" for name in names if name not in _PRIVATE_NAMES]
+            files += [f"{folder}/{name}" for name in names if name not in PRIVATE_FILES]
     for file in filter(os.path.isfile, files):
         with suppress(Unreadable):
             found[os.path.normpath(file)] = LocalDisk().checksums([file])[0][:16]

@@ -65,6 +65,10 @@ class SentFiles:
         stored = manifest.read(workdir, folder)
         return cls(workdir.of_batch(folder), submit_name(stored["token"])) if stored else None
 
+    @classmethod
+    def with_originals(cls, workdir: Workdir, originals: str) -> SentFiles:
+        return cls(workdir, os.path.basename(os.path.dirname(originals)))
+
     def of_job(self, position: int) -> str:
         return f"{self.root}/{position}"
 
@@ -140,20 +144,20 @@ class SentFiles:
         stored = self._workdir.read_json(f"{self.root}/{_PRIVATE}") or ()
         return {f"{self.root}/{job}": one["files"] for one in stored for job in one["jobs"]}
 
-    def in_directory(self, directory: str) -> Stamps:
-        stored = self._workdir.read_json(f"{self.root}/{_GIVEN}")
-        return dict(stored["directories"].get(directory, {})) if stored else {}
+    def in_all_directories(self) -> Stamps:
+        stored = self._workdir.read_json(f"{self.root}/{_GIVEN}") or {"directories": {}}
+        return {path: stamp for files in stored["directories"].values() for path, stamp in files.items()}
 
     def note_fetched(self, folder: str, files: Stamps) -> None:
         path = f"{self.root}/{_FETCHED}"
         if self._host.sizes([path])[0] < 0:
             self._workdir.write(self.root, {_FETCHED: ""})
-        self._host.append(path, "\n" + json.dumps([os.path.basename(folder), files]))
+        self._host.append(path, "\n" + json.dumps([self.name, os.path.basename(folder), files]))
 
     def fetched(self) -> dict[str, Stamps]:
         """By folder, and then by name."""
         found: dict[str, Stamps] = {}
-        for job, files in _whole_lines(self._host.read(f"{self.root}/{_FETCHED}") or b""):
+        for _, job, files in _whole_lines(self._host.read(f"{self.root}/{_FETCHED}") or b""):
             found.setdefault(f"{self.root}/{job}", {}).update(files)
         return found
 
@@ -185,11 +189,22 @@ def _whole_lines(content: bytes) -> list[Any]:
     return found
 
 
+def _of_every_submit(workdir: Workdir, file: str) -> list[Any]:
+    paths = [f"{workdir.directories}/{name}/{file}" for name in workdir.host.names(workdir.directories)]
+    return _whole_lines(workdir.host.read_together(paths))
+
+
+def forget_fetches(workdir: Workdir, copies: Stamps) -> None:
+    """These files of the caller's are about to be replaced. Those that a fetch brought are the only copy again."""
+    for submit, job, files in _of_every_submit(workdir, _FETCHED) if copies else ():
+        if lost := [name for name in files.keys() & copies.keys() if files[name] == copies[name]]:
+            SentFiles(workdir, submit).note_fetched(job, {name: [] for name in lost})
+
+
 def in_users_directories(workdir: Workdir) -> list[tuple[SentFiles, str, Stamps]]:
     """What every submit has put into each directory of the user's own."""
-    paths = [f"{workdir.directories}/{name}/{_GIVEN}" for name in workdir.host.names(workdir.directories)]
     return [
         (SentFiles(workdir, stored["name"]), directory, files)
-        for stored in _whole_lines(workdir.host.read_together(paths))
+        for stored in _of_every_submit(workdir, _GIVEN)
         for directory, files in stored["directories"].items()
     ]

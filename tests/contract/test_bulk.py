@@ -58,6 +58,7 @@ def test_a_large_batch_makes_few_files_and_any_member_starts(bed):
     ids = bed.cli("submit", stdin=specs).column("native_id")
     files = [name for _, _, names in os.walk(bed.work) for name in names]
     files.remove("specs.json")  # the one file that resubmit needs, for all of them
+    files.remove("retention")  # and the one that clean-up needs
     assert len(files) < 12
     bed.cli("release", "--id", f"{ids[99]},{ids[100]},{ids[249]}")
     ended = bed.wait(ids[99], ids[100], ids[249])

@@ -210,15 +210,14 @@ def test_old_files_are_cleared_but_never_a_live_jobs(bed, through):
     def folder_of(native_id):
         return Path(bed.info(native_id)["native"]["psij_batch"])
 
-    live, ended = bed.submit("echo alive", hold=True), bed.submit("true", "--token", "old")
-    bed.wait(ended)
-    bed.submit(hold=True)
-    assert folder_of(ended).exists()
-    time.sleep(3)
+    lasting = bed.submit("true")
     bed.configure(keep_days=2 / 86400)
+    live, ended = bed.submit("echo alive", hold=True), bed.submit("true", "--token", "old")
+    bed.wait(lasting, ended)
+    time.sleep(3)
     bed.submit(hold=True) if through == "script" else bed.start("true")
     assert not folder_of(ended).exists() and list(bed.work.glob("**/tokens/*")) == []
-    assert bed.info(ended)["current_state"] == "COMPLETED"
+    assert bed.info(ended)["current_state"] == "COMPLETED" and folder_of(lasting).exists()
     bed.cli("release", "--id", live)
     bed.wait(live)
     assert bed.logs(live)["stdout"] == "alive\n"

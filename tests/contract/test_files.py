@@ -77,9 +77,9 @@ def test_an_array_a_token_and_a_resubmit(bed, remotely):
     results = [bed.cli("fetch", native_id, "result", "--to", "-").stdout for native_id in (*ids, again)]
     assert results == ["first 1\n", "first 2\n", "first 2\n"] and len(private_folders(bed)) == 2
 
-    bed.configure(keep_days=0)
     waiting = bed.submit(hold=True, send=str(bed.ini))
-    eventually(lambda: bed.submit(hold=True) and len(private_folders(bed)) == 1, pause=1)
+    bed.cli("clean", *ids, again)
+    assert len(private_folders(bed)) == 1
     assert bed.cli("fetch", waiting, "--list").column("path") == [bed.ini.name]
 
 
@@ -89,7 +89,7 @@ def test_from_python_into_a_new_directory(bed):
     custom = {"send": [Path("in/deep"), bed.folder / "in/-rf"], "create_directory": True}
     job = bed.start(executable="in/deep/run.sh", directory=bed.folder / "new/place", custom=custom)
     assert bed.output(job) == "ran\n" and sorted(os.listdir("new/place")) == ["-rf", "in"]
-    assert not private_folders(bed)
+    assert not [job for sent in private_folders(bed) for job in sent.glob("[0-9]*")]
 
 
 def test_a_link_that_drops_during_a_send_submits_nothing(bed, own_sshd):

@@ -103,6 +103,26 @@ def test_results_stay_until_they_are_fetched_or_cleaned(bed, remotely):
     assert "cleared" in bed.cli("logs", kept, code=1).error["message"] and Path("res/a").read_text() == "pear"
 
 
+@pytest.mark.full_on_oar
+def test_a_result_whose_copy_another_fetch_replaced_is_kept(bed):
+    bed.configure(keep_days=0)
+    Path("in").touch()
+    first, second = (submit(bed, f"echo {word} >result", "--send", "in") for word in ("first", "second"))
+    bed.wait(first, second)
+    bed.cli("fetch", first, "result"), bed.cli("fetch", second, "result", "--force")
+    time.sleep(1.1)
+    bed.cli("delete", submit(bed, "true", "--hold"))
+    assert [path.read_text() for path in stored_files(bed, "result")] == ["first\n"]
+
+
+def test_a_send_tells_files_apart_that_have_one_size_and_time(bed):
+    Path("D").mkdir()
+    for content, code in (("n=1", 0), ("n=2", 1)):
+        Path("cfg").write_text(content), os.utime("cfg", (1, 1))
+        bed.cli("submit", "--send", "cfg", "--chdir", "D", "--hold", "--", "true", code=code)
+    assert Path("D/cfg").read_text() == "n=1"
+
+
 def test_jobs_that_share_an_output_file_append_to_it(bed):
     Path("all").write_text("of an earlier run\n")
     script = 'echo row $PSIJ_ARRAY_INDEX; [ $PSIJ_ARRAY_INDEX = 1 ] || [ "$FIX" ]'

@@ -54,7 +54,7 @@ def test_a_workflow_over_ssh(bed, own_sshd, monkeypatch):
     assert lasting(bed.info(jobs[0].native_id, *remotely)) == lasting(bed.info(jobs[0].native_id))
     assert bed.cli("logs", "--id", jobs[0].native_id, *remotely).json == bed.logs(jobs[0].native_id)
     assert all(bed.cli("doctor", *remotely).column("ok"))
-    assert str(jobs[1].spec.executable) in bed.cli("usage", "--since", bed.began, *remotely).stdout
+    assert str(jobs[1].spec.executable) in bed.cli("usage", "--since", bed.began, "--paths", "owner", *remotely).stdout
     child = bed.submit("true", *remotely, after_ok=jobs[0].native_id)
     assert bed.cli("wait", "--id", child, *remotely).column("current_state") == ["COMPLETED"]
     assert (server.folder / "log").read_text().count("Accepted publickey") == 1

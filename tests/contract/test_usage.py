@@ -28,7 +28,7 @@ def test_rows_of_live_jobs(bed, monkeypatch):
     assert Path(".config/psij-ext/salt").stat().st_mode & 0o777 == 0o600
 
     def ours(**selection):
-        found = bed.executor().usage(**{"since": start, **selection})
+        found = bed.executor().usage(**{"since": start, "paths": "owner", **selection})
         return sorted((row for row in found if str(bed.folder) in (row.Iwd or "")), key=lambda row: row.ClusterId)
 
     rows = eventually(lambda: len(found := ours(owner=me)) == 4 and found)
@@ -58,10 +58,13 @@ def test_rows_of_live_jobs(bed, monkeypatch):
 def test_another_tools_job_shows_no_arguments_and_its_group(bed):
     options = {"htcondor": '+AccountingGroup = "physics.some.one"', "oar": "--project physics.some"}[bed.name]
     (record,) = bed.wait(bed.cluster.submit_natively(bed.folder, "true", extra=options))
-    assert record["account"] in ("physics.some", "usual")  # a strict site names the group itself
+    group = {"htcondor": "physics", "oar": "physics.some"}[bed.name]
+    assert record["account"] in (group, "usual")  # a strict site names the group itself
 
     def rows():
-        return [row for row in bed.executor().usage(since=bed.began) if str(bed.folder) in (row.Iwd or "")]
+        return [
+            row for row in bed.executor().usage(since=bed.began, paths="owner") if str(bed.folder) in (row.Iwd or "")
+        ]
 
     (row,) = eventually(rows)
     assert row.Cmd in ("bash", "/bin/bash") and row.AcctGroup.count(".") == record["account"].count(".")

@@ -26,7 +26,7 @@ def rows(bed, *options):
 
 
 def test_captured_jobs(bed):
-    found = {(row["ClusterId"], row["ProcId"]): row for row in rows(bed, "--file", CAPTURED)}
+    found = {(row["ClusterId"], row["ProcId"]): row for row in rows(bed, "--file", CAPTURED, "--paths", "owner")}
     assert {job: (row["State"], row["ExitCode"], row["ExitSignal"]) for job, row in found.items()} == {
         (1, 0): ("FAILED", 3, None),
         (2, 0): ("FAILED", None, None),
@@ -52,7 +52,8 @@ def test_awkward_text_keeps_its_columns(bed):
         1, Cmd='"=cmd|\'a\' ,b\t\\"c\\""', Iwd='"/home/ALICE/my Alice\udce9\\"', AcctGroup='"cms.alice"'
     )
     Path("history").write_bytes(os.fsencode(text))
-    (row,) = pandas.read_csv(io.StringIO(bed.cli("usage", "--file", "history").stdout)).to_dict("records")
+    exported = bed.cli("usage", "--file", "history", "--paths", "owner").stdout
+    (row,) = pandas.read_csv(io.StringIO(exported)).to_dict("records")
     owner = row["Owner"]
     assert (row["Cmd"], row["Iwd"]) == ("'=cmd|'a' ,b\t\"c\"", f"/home/{owner}/my {owner}?\\")
     assert (row["AcctGroup"].split(".")[1], row["ExitCode"], row["State"]) == (owner, 3, "FAILED")
@@ -67,7 +68,7 @@ def test_a_users_odd_attributes_spoil_no_other_column(bed):
     long_path = "/x" * 2000
     Path("history").write_text(history_text(1, **odd, Cmd='"undefined"', TransferOutput='""', Iwd=f'"{long_path}"'))
     bed.replace_tool("condor_history", 'echo "Maintenance on 12.05"; real "$@"')
-    (row,) = rows(bed, "--file", "history")
+    (row,) = rows(bed, "--file", "history", "--paths", "owner")
     assert [row[key] for key in ("RequestWalltime", "RequestDisk", "RequestGpus", "MemoryUsage")] == [None] * 4
     assert [row[key] for key in ("Cmd", "TransferOutput", "Iwd", "AcctGroup")] == ["undefined", "", long_path, None]
     assert (row["JobUniverse"], row["ExitCode"], row["State"], len(row["Owner"])) == (5, 3, "FAILED", 17)

@@ -155,7 +155,7 @@ def test_refusals_are_not_outages(own_pool):
         bed.start("true", custom=custom, attributes={"account": "physics"})
     assert (raised.value.kind, raised.value.transient) == ("refused", False)
     eventually(lambda: not bed.cluster.run("condor_q", "-af", "ClusterId"))
-    assert [path for path in bed.work.rglob("*") if path.is_file()] == []
+    assert [path for path in bed.work.rglob("*") if path.is_file() and path.parent.name != "locks"] == []
 
 
 def test_a_bad_schedd_and_a_slow_transfer_delay_no_other_job(bed):

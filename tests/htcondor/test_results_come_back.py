@@ -47,10 +47,10 @@ def test_a_spooled_job_brings_its_folders_back_at_each_run(bed):
 
 def test_run_fetches_a_new_folder_and_names_what_was_not_made(bed):
     Path("in").write_text("pear")
-    flags = ("--send", "in", "--fetch", "res", "--fetch", "never", "--to", "to")
+    flags = ("--send", "in", "--fetch", "res", "--fetch", "never", "--to", "to", "--group", bed.folder.name)
     run = bed.cli("run", *flags, "--", "sh", "-c", "mkdir res; cp in res/a", code=1)
     assert Path("to/res/a").read_text() == "pear" and "has no 'never'" in run.stderr
-    assert bed.cli("ls", "--format", "json").column("current_state") == ["COMPLETED"]
+    assert bed.cli("ls", "--group", bed.folder.name, "--format", "json").column("current_state") == ["COMPLETED"]
 
 
 def test_a_job_that_is_stopped_leaves_its_log_and_its_files(bed):
@@ -69,6 +69,7 @@ def test_a_job_that_is_stopped_leaves_its_log_and_its_files(bed):
     ends = [(record["cause"], record["exit_code"]) for record in bed.wait(*ids.values())]
     assert ends == [("time", None), ("removed", None), ("removed", None)]
     for name, native_id in ids.items():
+        assert "sleep" not in bed.logs(native_id)["stderr"]
         assert (bed.logs(native_id)["stdout"], Path(name, "part").read_text()) == ("step 41\n", "half\n")
 
 
@@ -137,6 +138,14 @@ def test_one_output_file_for_several_jobs_is_refused(bed):
     run = bed.cli("submit", "--array", "1-2", "-o", "all", "--", "true", code=2)
     assert "%a" in run.stderr and Path("all").read_text() == "older" and not bed.cluster.jobs_from(bed.folder)
     bed.cli("submit", "--array", "1-2", "-o", "/dev/null", "--wait", "--", "true")
+
+
+def test_a_private_file_in_a_sent_folder_stays_behind(bed):
+    for name in ("in/a", "in/.env", "in/deep/b", "in/deep/.aws/key", "in/whole/c", "in/.netrc"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    run = bed.cli("run", "--send", "in", "--send", "in/.netrc", "--chdir", ".", "--", "find", "in", "-type", "f")
+    assert sorted(run.stdout.split()) == ["in/.netrc", "in/a", "in/deep/b", "in/whole/c"]
 
 
 def test_a_secret_goes_to_the_node_only_if_the_job_names_it(bed, monkeypatch):

@@ -39,6 +39,25 @@ def test_a_wait_for_an_ended_name_is_answered_by_its_latest_submit(world, capsys
         assert waited(world, capsys, "--name", "sim")[0] == code
 
 
+def test_a_sibling_that_failed_long_ago_counts(world, capsys):
+    ids = world.submit(*({**spec(word), "name": "sim"} for word in "abc"))
+    world.cluster.run(ids[0], 1), world.cluster.run(ids[1], 1)
+    world.clock.sleep(3 * 86400)
+    world.cluster.run(ids[2], 0)
+    assert waited(world, capsys, "--name", "sim") == (1, ids)
+    world.clock.sleep(3 * 86400)
+    world.command("resubmit", ids[0])
+    world.cluster.run_all()
+    assert waited(world, capsys, "--name", "sim")[0] == 1
+
+
+def test_a_pattern_answers_for_a_name_of_last_week(world, capsys):
+    failed = ended(world, 1, name="sim-a")
+    world.clock.sleep(7 * 86400)
+    good = ended(world, 0, name="sim-b")
+    assert waited(world, capsys, "--name", "sim-*") == (1, failed + good)
+
+
 def test_a_sibling_that_has_failed_already_counts(world):
     ended(world, 5)
     ids = world.submit(*({**spec(word), "name": "sim"} for word in "ab"))

@@ -3,6 +3,7 @@
 import base64
 import os
 import tracemalloc
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -403,3 +404,25 @@ def test_a_fetch_names_only_the_newer_files_that_the_job_wrote(host):
     with pytest.raises(Refused, match="changed 'result', but"):
         files.require_none_kept_out()
     assert files.rows() == [] and {text for text, _ in contents("to").values()} == {b"mine"}
+
+
+def test_a_file_of_which_no_copy_was_kept_is_not_sent_again_once_changed(host):
+    Path("a").write_text("as sent")
+    (job,) = deliver(host, sending("a", directory="."))
+    deliver(host, [job], "unchanged")
+    Path("a").write_text("spoilt by the job")
+    with pytest.raises(Refused, match="has changed since it was sent"):
+        deliver(host, [job], "changed")
+    deliver(host, [job._replace(send=("a",))], "named")
+
+
+def test_a_long_send_keeps_its_lock(folder, monkeypatch):
+    Path("job").mkdir(), Path("a").write_text("1")
+    host, asked = far_host(folder), []
+    monkeypatch.setattr("psij_ext.operations.delivery._SECONDS_BETWEEN_RENEWALS", -1)
+    monkeypatch.setattr(host, "lock", lambda path, timeout: nullcontext(lambda: asked.append(path) or len(asked) == 1))
+    deliver(host, sending("a", directory="job"))
+    Path("b").write_text("2")
+    with pytest.raises(Error, match="connection broke"):
+        deliver(host, sending("b", directory="job"), "second")
+    assert os.listdir("job") == ["a"]

@@ -21,6 +21,9 @@ RANDOM = "q7Zx91LmPa0vR3tKw8Ye"
         *("DATABASE_URL=postgres://me:abc@db/x", "https_proxy=http://me:abc@proxy", "SLACK_WEBHOOK_URL=https://x/y"),
         *("X=-----BEGIN OPENSSH PRIVATE KEY-----", f"X=ghp_{RANDOM}", f"X=sk-ant-{RANDOM}", f"X=eyJ{RANDOM}.e30.x"),
         *("X=AKIA0123456789ABCDEF", "JAVA_OPTS=-Ddb.password=abc", f"HEADER=Authorization: Bearer {RANDOM}"),
+        *(f"API_TOKENS={RANDOM}", f"BW_SESSION={RANDOM}", f"OP_SESSION_me={RANDOM}", f"OPENAIKEY={RANDOM}"),
+        *(f"SENTRY_DSN=https://{RANDOM}@host/1", f"GIT_TOKEN_USER={RANDOM}", f"DB_PASS=/{RANDOM}", "DB_PASS=493817"),
+        *("CDS_KEY=1234:0a1b2c3d-1111-2222-3333-444444444444", "OPTIONS=-v --password abc"),
     ],
 )
 def test_a_secret(variable):
@@ -35,6 +38,7 @@ def test_a_secret(variable):
         *("BEARER_TOKEN_FILE=/tmp/bt", "GOOGLE_APPLICATION_CREDENTIALS=/key.json", "SSH_AUTH_SOCK=/tmp/agent"),
         *("PWD=/home/me", "XAUTHORITY=/x", "PATH=/opt/secret:/bin", "URL=https://me@host:80/a@b", "USE_TOKEN=true"),
         *("MODEL=sk-learn-compatible-estimator", "COMMIT=9896bba0c1d2e3f4a5b6", "BASH_FUNC_get_token%%=() { :; }"),
+        *("PW_CUTOFF=45.5", "TOKEN_DIM=768", "N_TOKEN=512", "DESKTOP_SESSION=gnome", f"TOKEN_FILE=/tmp/{RANDOM}"),
     ],
 )
 def test_no_secret(variable):
@@ -63,6 +67,16 @@ def test_a_secret_that_the_spec_refers_to_must_be_there_for_a_resubmit(world):
     world.host.variables["API_TOKEN"] = "hush-3"
     (again,) = executor.resubmit([executor.job(record.native_id)])
     assert b"hush-3" in world.host.files[f"{again.current_info.batch}/job-0.sh"]
+
+
+def test_a_resubmit_names_the_inherited_secrets_that_it_lacks(world, caplog):
+    world.host.variables.update(PASS="second", API_TOKEN="hush")
+    (native_id,) = world.submit(spec())
+    world.cluster.run(native_id, 1)
+    del world.host.variables["PASS"]
+    executor = world.executor()
+    executor.resubmit([executor.job(native_id)])
+    assert "not set in this login: PASS\n" in caplog.text
 
 
 def test_a_renewed_secret_is_the_same_work_to_a_token(monkeypatch):

@@ -93,7 +93,7 @@ def test_the_digest_is_a_stored_format():
 
 def test_the_digest_covers_every_field_of_a_request():
     worked_out = {"launch_command", "warnings", "shared_outputs", "output_is_result", "folders"}
-    assert {*digest.DEFAULTS, *worked_out, "inherited", "passed_on", "needed_secrets"} == set(Request._fields)
+    assert {*digest.DEFAULTS, *worked_out, "inherited", "passed_on", "unstored"} == set(Request._fields)
 
 
 def test_a_long_spec_still_matches_its_digest_from_the_first_release(world):

@@ -7,21 +7,25 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache, lru_cache
+from itertools import chain, islice
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from psij_ext.host import Host
+from psij_ext.errors import Unsupported
+from psij_ext.host import Command, Host
+from psij_ext.inputs.secrets import PRIVATE_FILES
 from psij_ext.inputs.sweep import shell_text
 from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.schedulers.htcondor.transfer import TransferList, is_delivered, obstacle_to
-from psij_ext.text import excerpt
+from psij_ext.text import chunks, excerpt
 
 _LONGEST_PATH, _LONGEST_FOLDER = 4095, 255
 _MOST_WORDS_OF_A_SCRIPT = 5000
+_PATHS_PER_CALL = 200
 
 
 class Mention(NamedTuple):
@@ -91,9 +95,12 @@ class NamedFiles:
         self._folders = {folder for folder, size in zip(sorted(folders), sizes) if size >= 0}
         self._is_empty: dict[str, bool] = {}
         self._warned: set[str] = set()
+        self._parts = cache(lambda directory, sent: _parts_without_secrets(host, directory, sent))
 
     def added_to(self, carried: TransferList, request: Request, job: SubmitDescription) -> TransferList:
         directory = request.directory or ""
+        if request.delivered and not request.has_private_folder:
+            carried = _with_parts(carried, self._parts(directory, request.delivered), job)
         if not (mentions := self._mentions.get(_command(request))):
             return carried
         listed = [item.strip() for item in (job.listed_inputs or "").split(",") if item.strip()]
@@ -144,6 +151,32 @@ class NamedFiles:
         if what not in self._warned:
             self._warned.add(what)
             warn(f"the job's command names the {what}")
+
+
+def _parts_without_secrets(host: Host, directory: str, sent: tuple[str, ...]) -> dict[str, list[str]]:
+    """HTCondor would take all that a sent folder has in the job's directory. For each with a private file: the rest."""
+    tests = [word for name in sorted(PRIVATE_FILES) for word in ("-o", "-name", name)][1:]
+    opened: set[str] = set()
+    for some in chunks([f"{directory}/{name}" for name in sent], _PATHS_PER_CALL):
+        found = host.run(Command(["find", "-H", *some, "-mindepth", "1", "(", *tests, ")", "-prune", "-print0"]))
+        for path in os.fsdecode(found.output).split("\0")[:-1]:
+            opened.update(map(str, PurePosixPath(path.removeprefix(f"{directory}/")).parents))
+
+    def parts(path: str) -> list[str]:
+        if path not in opened:
+            return [path]
+        names = sorted(set(host.names(f"{directory}/{path}")) - PRIVATE_FILES)
+        return [part for name in names for part in parts(f"{path}/{name}")]
+
+    return {name: parts(name) for name in sent if name in opened}
+
+
+def _with_parts(carried: TransferList, parts: Mapping[str, list[str]], job: SubmitDescription) -> TransferList:
+    for part in chain.from_iterable(parts.values()):
+        if obstacle := obstacle_to(part, job):
+            raise Unsupported(f"the file {excerpt(part)} cannot go on to the node: {obstacle}, or give no directory")
+    inputs = tuple(part for path in carried.inputs for part in parts.get(path, [path]))
+    return carried._replace(inputs=inputs) if parts else carried
 
 
 def _obstacle(path: str, job: SubmitDescription, taken_names: Collection[str]) -> str | None:

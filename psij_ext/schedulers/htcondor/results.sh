@@ -96,6 +96,7 @@ _psij_leave_time_to_gather() {
         [[ $name == JobMaxVacateTime && $value =~ ^[0-9]+$ ]] || continue
         (command -p sleep $((value > 30 ? value - 10 : value * 2 / 3)) && kill -s KILL -- "-$_psij_program") &>/dev/null &
         _psij_timers+=("-$!")
+        disown $! # or bash would report its end in the job's stderr
     done 2>/dev/null <"$_CONDOR_JOB_AD"
 }
 
