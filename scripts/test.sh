@@ -80,7 +80,7 @@ oldest_python() {
     fi
 }
 
-# The upgrade test installs the first release from git, and the copy of the checkout has no .git.
+# The upgrade test installs the releases from git, and the copy of the checkout has no .git.
 bundle_history() { # FILE
     [ "$(git -C "$CHECKOUT" rev-parse --is-shallow-repository)" = false ] &&
         git -C "$CHECKOUT" bundle create --quiet "$1" HEAD

@@ -133,9 +133,8 @@ class Delivery:
         with ExitStack() as held:
             try:
                 if self._given:
-                    progress = _renewing(
-                        held.enter_context(self._workdir.lock("send", _SECONDS_TO_AWAIT_TURN)), progress
-                    )
+                    is_still_locked = held.enter_context(self._workdir.lock("send", _SECONDS_TO_AWAIT_TURN))
+                    progress = _renewing(is_still_locked, progress)
             except TimeoutError:
                 raise Unreachable("another submit is still sending its files") from None
             self._carry_out(progress)

@@ -1,16 +1,18 @@
-"""An upgrade with jobs in the queue: the first release submits them, and today's code finishes them."""
+"""An upgrade with jobs in the queue: a release submits them, and today's code finishes them."""
 
 import json
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from psij import Job
 
 from support import CHECKOUT, eventually
 
-RELEASE = "8b84cd5"
+FIRST, SECOND = "8b84cd5", "9896bba"
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
@@ -22,17 +24,19 @@ def run(*command, **options):
 
 
 @pytest.fixture(scope="session")
-def released_program(scratch):
+def released_program(scratch, request):
     """The release's own psij-ext. scripts/test.sh gives the history as a bundle, since its copy has no .git."""
     history = os.environ.get("TESTBED_HISTORY") or CHECKOUT / ".git"
     if not os.path.exists(history):
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("no git history: see scripts/test.sh")
-    source, venv = scratch / "release-source", scratch / "release-venv"
+    release = getattr(request, "param", FIRST)
+    folder = Path(tempfile.mkdtemp(prefix=release, dir=scratch))
+    source, venv = folder / "source", folder / "venv"
     run("git", "clone", "--quiet", history, source)
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", f"git+file://{source}@{RELEASE}")
+    run(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", f"git+file://{source}@{release}")
     (origin,) = venv.glob("lib/*/site-packages/psij_ext-*/direct_url.json")
-    assert json.loads(origin.read_text())["vcs_info"]["commit_id"].startswith(RELEASE)
+    assert json.loads(origin.read_text())["vcs_info"]["commit_id"].startswith(release)
     return venv / "bin/psij-ext"
 
 
@@ -69,6 +73,7 @@ def test_a_child_whose_submit_the_release_left_half_done_runs_after_a_repeat(rel
     assert bed.wait(child)[0]["current_state"] == "COMPLETED" and (bed.folder / "runs").read_text() == "ran\n"
 
 
+@pytest.mark.parametrize("released_program", [FIRST, SECOND], indirect=True)
 def test_jobs_of_the_release_are_read_released_and_finished(released_program, bed):
     def submit_as_released(spec, *options):
         command = [released_program, "submit", "--executor", bed.name, *options]
