@@ -218,7 +218,8 @@ class SshHost(Host):
         found: dict[str, str] = {}
         for some in chunks(paths, 2000):
             script = f"LC_ALL=C stat -L --printf '%n\\0%s\\0' -- {quote_all(some)}"
-            fields = _split(self._reading(script, "stat", *some, strict=strict))
+            shown = some if strict else [f"({len(some)} paths)"]  # they may be guesses from a job's arguments
+            fields = _split(self._reading(script, "stat", *shown, strict=strict))
             found.update(zip(fields[::2], fields[1::2]))
         return [int(found.get(path, -1)) for path in paths]
 

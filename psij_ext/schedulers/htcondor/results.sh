@@ -83,7 +83,7 @@ _psij_gather() {
         return 1
     fi
     _psij_in_portions _psij_make_folders "${folders[@]}" && _psij_in_portions _psij_link "${made[@]}" || return
-    ((${#made[@]} == 0)) || printf '%s\0' "${made[@]}" >"$_psij_results/psij-ext.made"
+    ((${#made[@]} == 0)) || (umask 077 && printf '%s\0' "${made[@]}" >"$_psij_results/psij-ext.made")
     # HTCondor would count each file twice against the job's disk.
     [[ $_psij_in_steps ]] || _psij_in_portions _psij_remove "${made[@]}"
 }
