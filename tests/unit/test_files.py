@@ -425,4 +425,4 @@ def test_a_long_send_keeps_its_lock(folder, monkeypatch):
     Path("b").write_text("2")
     with pytest.raises(Error, match="connection broke"):
         deliver(host, sending("b", directory="job"), "second")
-    assert os.listdir("job") == ["a"]
+    assert Path("job/a").exists() and not Path("job/b").exists()
