@@ -51,6 +51,8 @@ class Cause:
 
 #: In an output path, it stands for the job's id. People write `%jobid%`, which in a JSON spec is only text.
 JOB_ID_IN_PATH = "%psij-job-id%"
+#: In an output path, a `%a` that is only text.
+PLAIN_PERCENT_A = "%psij-percent-a%"
 
 
 #: The fields of a request whose relative paths start in the job's directory.
@@ -63,7 +65,17 @@ class Request(NamedTuple):
     executable: str | None = None
     script: str | None = None
     shell: str | None = None
+    #: Of the file that the script was read from: absolute, or relative with no `..` in it.
+    script_path: str | None = None
+    #: Where a relative one starts. None if the file is on another machine than the job.
+    script_start: str | None = None
+    #: The files and folders beside it that the script names, spelt as its own path is.
+    neighbours: tuple[str, ...] = ()
+    #: The variables of OAR, Slurm and the like that the script names.
+    scheduler_variables: tuple[str, ...] = ()
     arguments: tuple[str, ...] = ()
+    #: Follows the arguments, and is read by a shell on the node, as a line of OAR's `--array-param-file` is.
+    parameter_line: str | None = None
     name: str | None = None
     directory: str | None = None
     environment: Mapping[str, str] = _EMPTY

@@ -230,6 +230,12 @@ class SchedulerExecutor(JobExecutor):
             files.require_none_kept_out()
             return [folder / row["path"] for row in files.rows()]
 
+    @checked
+    def explain(self, job: Job) -> Optional[str]:
+        """The job's reason, with all that the scheduler can tell of why it waits."""
+        with as_psij_exceptions():
+            return self._session.explained(self._present_records([job]))[0].reason
+
     def _present_records(self, jobs: Sequence[Job]) -> builtins.list[Record]:
         if not all(job.native_id for job in jobs):
             raise BadInput("a Job was never submitted: submit it first")

@@ -55,7 +55,7 @@ _ABSENT = {
     **dict.fromkeys(
         ("timeout", "since", "until", "limit", "before", "columns", "array", "each", "max_running", "format")
     ),
-    **dict.fromkeys(("force", "follow", "all_users", "gated", "own_jobs"), False),
+    **dict.fromkeys(("force", "follow", "verbatim", "all_users", "gated", "own_jobs"), False),
 }
 
 
@@ -137,6 +137,7 @@ def _sending(parser: Parser, verb: str) -> None:
         add("--token", action=_Once, metavar="KEY", help="a repeat with this token gives the same jobs")
     if verb == "submit":
         add("--each", action=_Once, metavar="TABLE", help="a job for each row of a CSV or TSV file; fills in {column}")
+        add("--verbatim", action="store_true", help="take each row and cell of that table as it is written")
         add("--array", action=_Once, metavar="INDICES", help="a job for each index, as in 1-10 or 1-200%%5")
         add("--wait", action="store_true", help="wait for the end, and print records")
     if verb != "run":
@@ -242,8 +243,12 @@ def _add_late_words(options: argparse.Namespace, late: list[str]) -> None:
     """argparse takes plain arguments only up to the next option."""
     flags = [word for word in late if word.startswith("-") and word != "-"]
     if flags or (late and not hasattr(options, "words")):
-        hint = "; a command and its own options go after --" if options.verb in _WITH_A_COMMAND else ""
-        raise BadInput(f"unrecognized arguments: {' '.join(flags or late)}{hint}")
+        from psij_ext.cli import habits
+
+        is_sending = options.verb in (*_WITH_A_COMMAND, "resubmit")
+        hints = [habits.hint(flags, is_sending=is_sending) if is_sending or options.verb in _WITH_SELECTORS else None]
+        hints += ["a command and its own options go after --"] if options.verb in _WITH_A_COMMAND else []
+        raise BadInput("; ".join([f"unrecognized arguments: {' '.join(flags or late)}", *filter(None, hints)]))
     options.words = [*getattr(options, "words", ()), *late]
 
 
@@ -253,6 +258,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if verb not in VERBS:
         if verb.startswith("-") and verb not in ("-h", "--help", "--version"):
             raise BadInput("the verb comes first, as in: psij-ext get_info --executor NAME")
+        from psij_ext.cli import habits
+
+        if meant := habits.VERBS.get(verb):
+            raise BadInput(f"unknown verb {verb!r}: did you mean {meant!r}?")
         raise unknown("verb", _overview().parse_args(argv[:1]).verb, VERBS)
     if verb in (*_WITH_A_COMMAND, "fetch") and "--" in given:
         split = given.index("--")

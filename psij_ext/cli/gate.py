@@ -36,7 +36,7 @@ _READ_ONLY: Mapping[str, Sequence[str]] = {
 }
 _OPEN: Mapping[str, Sequence[str]] = {
     **_READ_ONLY,
-    "submit": (*_JOB_FLAGS, "words", "command", "token", "each", "array", "wait", "max_running", "dry_run"),
+    "submit": (*_JOB_FLAGS, "words", "command", "token", "each", "verbatim", "array", "wait", "max_running", "dry_run"),
     "run": (*_JOB_FLAGS, "words", "command", "token"),
     "resubmit": (*_SELECTORS, *_JOB_FLAGS, "since", "until", "max_running", "dry_run"),
     "hold": (*_SELECTORS, "all_users", "dry_run", "force"),

@@ -6,29 +6,35 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Callable
 
 from psij_ext.errors import BadInput, Refused
-from psij_ext.inputs import attributes, selectors, spec, values
-from psij_ext.inputs.oarsub import output_path
+from psij_ext.inputs import attributes, output_paths, selectors, spec, values
 from psij_ext.inputs.settings import Settings
 from psij_ext.text import excerpt
 
 
-def _with_unit(given: str, flag: str, examples: str) -> str:
-    if re.fullmatch(r"\s*[0-9.]+\s*", given):
-        raise BadInput(f"{flag} needs a unit: write {examples.format(given.strip())}")
-    return given
+def _with_unit(given: str, flag: str, read: Callable[[str, str], int], units: str, forms: str) -> int:
+    """A spec takes a bare number, but here each tool's users would mean another unit by it."""
+    if re.fullmatch(r"\s*[0-9]*[1-9][0-9]*(\.[0-9]+)?\s*", given[:30]):
+        raise BadInput(f"{flag} needs a unit: write {units.format(given.strip())}")
+    with suppress(BadInput):
+        if not re.fullmatch(r"\s*[0-9.]+\s*", given):
+            return read(given, flag)
+    raise values.wrong(flag, forms, given)
 
 
 def _memory(given: str, flag: str) -> int:
-    return values.size_in_bytes(_with_unit(given, flag, "{0}M or {0}G"), flag)
+    return _with_unit(given, flag, values.size_in_bytes, "{0}M or {0}G", "a size such as 512M or 8G")
 
 
 def _time(given: str, flag: str) -> int:
     if re.fullmatch(r"\s*[0-9]+:[0-9]+\s*", given):  # minutes to Slurm, and hours to OAR
         raise BadInput(f"{flag} {given} could be hours or minutes: write H:MM:SS, or a time such as 1h30m")
-    return values.duration(_with_unit(given, flag, "{0}s, {0}m or {0}h"), flag)
+    if re.fullmatch("(besteffort|idempotent|deploy|exotic|cosystem|container|day|night|devel|inner=.*)", given):
+        raise BadInput(f"-t is the time limit here: for OAR's type of job, write --set type={given}")
+    return _with_unit(given, flag, values.duration, "{0}s, {0}m or {0}h", "above 0: a time such as 90m, 2h or H:MM:SS")
 
 
 #: By the option's name in the namespace: the flag, the field, and its reader.
@@ -42,10 +48,26 @@ _FLAGS: dict[str, tuple[str, str, Callable[[str, str], object]]] = {
     "time": ("--time", "duration", _time),
     "account": ("--account", "account", values.short),
     "queue": ("--queue", "queue_name", values.short),
-    "output": ("--output", "stdout_path", lambda given, flag: output_path(values.short(given, flag))),
-    "error": ("--error", "stderr_path", lambda given, flag: output_path(values.short(given, flag))),
+    "output": ("--output", "stdout_path", output_paths.of_flag),
+    "error": ("--error", "stderr_path", output_paths.of_flag),
     "chdir": ("--chdir", "directory", values.short),
 }
+
+
+#: Those that are read into more than plain text, so that a table's cells must be put into them first.
+TYPED = (
+    "job_group",
+    "cores",
+    "nodes",
+    "gpus",
+    "mem",
+    "time",
+    "account",
+    "queue",
+    "send",
+    "set",
+    *attributes.CONDITIONS,
+)
 
 
 def _pairs(given: list[str] | None, flag: str) -> list[tuple[str, str]]:

@@ -2,31 +2,56 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
-from typing import Callable
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.cli import job_flags
-from psij_ext.errors import BadInput, Refused
-from psij_ext.inputs import spec
+from psij_ext.errors import BadInput, Refused, Unreadable
+from psij_ext.host import Host
+from psij_ext.inputs import spec, values
 from psij_ext.inputs.files import read_text
-from psij_ext.inputs.overlay import changed
+from psij_ext.inputs.overlay import asked_for, changed
 from psij_ext.inputs.settings import Settings
 from psij_ext.model import Request
 
+if TYPE_CHECKING:
+    from psij_ext.inputs.header import Header
+
+_INSTALLED = ("/bin/", "/sbin/", "/usr/")
+#: Of a program: as much as is searched for header lines.
+_START_BYTES = 256 * 1024
+
 
 class JobInput:
-    def __init__(self, options: Namespace, settings: Settings) -> None:
+    def __init__(self, options: Namespace, settings: Settings, host: Host | None = None) -> None:
+        """`host` is the scheduler's, if psij-ext drives it."""
         self._options = options
         self._settings = settings
-        self._flags = job_flags.read(options, settings)
-        self._document: object = None
-        #: What a job script's header says of an array.
-        self._array: Mapping[str, str] = {}
-        self.requests = self._multiplied(self._given())
+        self._host = host
+        #: Of a job script, or of a script that is given as the command.
+        self._header: Header | None = None
+        #: The fields of a job script that no spec has.
+        self._script_fields: Mapping[str, Any] = {}
+        self._check_array()
+        self._document = self._given()
+        self.requests = self._requests()
 
-    def _given(self) -> list[Request]:
+    def _check_array(self) -> None:
+        if lone := re.fullmatch(r"\s*([0-9]+)\s*(%.*)?", self._options.array or ""):
+            number, limit = lone[1], lone[2] or ""
+            many = f"1-{number}{limit} for {number} jobs, or " if number.strip("0") else ""
+            raise BadInput(f"--array takes indices: write {many}{number}-{number} for the one job with that index")
+        if self._options.verbatim and self._options.each is None:
+            raise BadInput("--verbatim is for the table of --each")
+
+    # What was given
+
+    def _given(self) -> object:
         options = self._options
         path, *arguments = options.words or ["-"]
         if options.each == "-" == path and (options.words or not options.command):
@@ -34,46 +59,108 @@ class JobInput:
         if options.words:
             return self._from_file(path, [*arguments, *(options.command or ())])
         if options.command:
-            self._document = {"executable": options.command[0], "arguments": options.command[1:]}
-        elif options.command is not None or not sys.stdin or sys.stdin.isatty():
+            self._read_header_of_command(options.command)
+            return {"executable": options.command[0], "arguments": options.command[1:]}
+        if options.command is not None or not sys.stdin or sys.stdin.isatty():
             raise BadInput("give a command after --, a job script, or a job spec on standard input")
-        else:
-            self._document = spec.parse_json(read_text("-", "the spec"))
-        return spec.read_specs(self._document, self._settings)
+        return spec.parse_json(read_text("-", "the spec"))
 
-    def _from_file(self, path: str, arguments: list[str]) -> list[Request]:
+    def _from_file(self, path: str, arguments: list[str]) -> object:
         from psij_ext.inputs import script_file
+        from psij_ext.inputs.header import Header
 
         text = script_file.text_of(path)
-        if not script_file.holds_specs(path, text):
-            request, self._array = script_file.read(path, text, arguments, self._flags.get("name"), self._settings)
-            return [request]
-        if arguments:
-            raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
-        return spec.read_specs(spec.parse_json(text), self._settings)
+        if script_file.holds_specs(path, text):
+            if arguments:
+                raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
+            return spec.parse_json(text)
+        self._header = Header(text, self._settings, takes_arrays=True)
+        self._script_fields = script_file.place_of(path, text, is_remote=bool(self._host and self._host.remote))
+        if path != "-" and "name" not in self._header.fields:
+            self._script_fields = {"name": os.path.basename(path), **self._script_fields}
+        return {"script": text, "arguments": arguments}
+
+    def _read_header_of_command(self, command: Sequence[str]) -> None:
+        """Of `./job.sh` or `bash job.sh`."""
+        is_for_shell = os.path.basename(command[0]) in ("sh", "bash") and len(command) > 1
+        path = command[is_for_shell]
+        is_file = not path.startswith("-") if is_for_shell else "/" in path and not path.startswith(_INSTALLED)
+        text = os.fsdecode(self._start_of(path) if is_file else b"")
+        if not text or "\0" in text:
+            return
+        if text.partition("\n")[0].endswith("\r") and (is_for_shell or text.startswith("#!")):
+            raise BadInput(
+                f"{path} has Windows line endings, so it cannot be run: "
+                "convert it with dos2unix, or give it as a job script, with no -- before it"
+            )
+        from psij_ext.inputs.header import Header
+
+        self._header = Header(text, self._settings, takes_arrays=True)
+
+    def _start_of(self, program: str) -> bytes:
+        """Empty if it cannot be read, as the nodes may yet have it."""
+        options, host = self._options, self._host
+        with suppress(OSError, Unreadable):
+            if options.send and not options.gated and os.path.isfile(program):
+                with open(program, "rb") as file:
+                    return file.read(_START_BYTES)
+            if host:
+                return host.read(host.absolute(program, host.resolve(options.chdir or "")), 0, _START_BYTES) or b""
+        return b""
+
+    # The jobs that it makes
 
     def as_released(self) -> Callable[[int], list[Request]] | None:
-        """The first release read no script's header, and its tokens depend on that."""
-        if self._options.words or self._flags or self._options.each:
-            return None
-        document, settings = self._document, self._settings
-        return lambda release: self._multiplied(spec.read_specs(document, settings, ignore_header=release == 1))
+        """The tokens of an earlier release depend on how it read the same words."""
+        return None if self._options.each else self._requests
 
-    def _multiplied(self, given: list[Request]) -> list[Request]:
-        options = self._options
+    def _read(self, document: object, options: Namespace, as_release: int | None = None) -> list[Request]:
+        flags = job_flags.read(options, self._settings)
+        settled = asked_for({**flags, "array": options.array or options.each, "each": options.each}, self._settings)
+        if self._script_fields and isinstance(document, dict):
+            document = {**document, "name": flags.get("name")}  # for %jobname%
+        header = self._header if options.words or not as_release else None
+        given = spec.read_specs(document, self._settings, header=header, settled=settled, as_release=as_release)
         job_flags.check_paths_to_send(options, [path for request in given for path in request.send])
-        if options.gated and "array-param-file" in self._array:
+        given = [request._replace(**self._script_fields) for request in given] if self._script_fields else given
+        return spec.throttled([changed(request, flags, self._settings) for request in given], options.max_running)
+
+    def _requests(self, as_release: int | None = None) -> list[Request]:
+        options, array = self._options, self._header.array if self._header else {}
+        if options.gated and "array-param-file" in array:
             raise Refused("this key may not use #OAR --array-param-file, which names a file of this host")
-        requests = [changed(request, self._flags, self._settings) for request in given]
-        requests = spec.throttled(requests, options.max_running)
         if options.each is not None:
-            if options.array is not None or self._array or len(requests) != 1:
+            is_one_job = not isinstance(self._document, list) or len(self._document) == 1
+            if options.array is not None or array or not is_one_job:
                 raise BadInput("--each makes a job for each row from one command, script or spec, with no array")
-            from psij_ext.inputs import sweep, table
+            return self._for_each_row()
+        requests = self._read(self._document, options, as_release)
+        if not array:
+            return requests if options.array is None else spec.expand_array(requests, options.array)
+        from psij_ext.inputs import script_file
 
-            return sweep.expand(requests[0], table.read(options.each), job_flags.variables(options))
-        if self._array:
-            from psij_ext.inputs import script_file
+        (request,) = requests
+        if as_release:
+            request = request._replace(environment={"OAR_ARRAY_INDEX": "${PSIJ_ARRAY_INDEX}", **request.environment})
+        return script_file.as_array(request, array, options.array)
 
-            return script_file.as_array(requests[0], self._array, options.array)
-        return requests if options.array is None else spec.expand_array(requests, options.array)
+    def _for_each_row(self) -> list[Request]:
+        from psij_ext.inputs import sweep, table
+
+        options, document = self._options, self._document
+        given = values.mapping(document[0] if isinstance(document, list) else document, "a job spec")
+        parts = {key: value for key, value in given.items() if key.strip().lower() in ("resources", "attributes")}
+        fixed = {key: value for key, value in given.items() if key not in parts}
+        shared: dict[str, Any] = {}
+
+        def read(typed: Mapping[str, Any]) -> Request:
+            flags = Namespace(**{**vars(options), **{name: typed[name] for name in job_flags.TYPED}})
+            (request,) = self._read({**fixed, **{key: typed[key] for key in parts}}, flags)
+            if fixed.pop("files", None):  # they may be large, so they are read once
+                shared["files"] = request.files
+            return request._replace(**shared)
+
+        rows = table.read(options.each, is_verbatim=options.verbatim)
+        sweep.refuse_placeholders([options.token or ""], "--token", rows)
+        typed = {**parts, **{name: getattr(options, name) for name in job_flags.TYPED}}
+        return sweep.expand(rows, typed, read, job_flags.variables(options))

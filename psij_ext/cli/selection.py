@@ -6,13 +6,14 @@ import json
 import re
 from argparse import Namespace
 from collections.abc import Iterable, Sequence, Sized
+from itertools import islice
 from typing import Callable
 
 from psij_ext.cli import output
 from psij_ext.errors import UNKNOWN_ID, BadInput, Refused
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.attributes import group_name
-from psij_ext.inputs.files import read_text
+from psij_ext.inputs.files import check_count, check_json_size, read_text
 from psij_ext.model import Record
 from psij_ext.operations.find import Selection
 from psij_ext.operations.session import Session
@@ -28,6 +29,7 @@ MAX_IDS = 200_000
 def _listed_ids(text: str) -> list[str]:
     """Ids as people list them, or as the verbs print them."""
     if text.lstrip().startswith(("[", "{")):
+        check_json_size(text, "the list of ids")
         try:
             rows = json.loads(text)
             if not isinstance(rows, list):
@@ -36,8 +38,8 @@ def _listed_ids(text: str) -> list[str]:
         except (ValueError, LookupError, TypeError, RecursionError):
             raise BadInput("a list of ids in JSON must hold strings, or objects with a native_id") from None
     without_comments = re.sub(r"(?m)^[^\S\n]*#.*$", "", text)
-    words = [word.strip("\"'") for word in re.findall(r"[^\s,;]+", without_comments)]
-    return [word for word in words if word]
+    words = re.finditer(r"""[^\s,;"'][^\s,;]*""", without_comments)
+    return [word[0].rstrip("\"'") for word in islice(words, MAX_IDS + 1)]
 
 
 def given_ids(options: Namespace) -> list[str] | None:
@@ -47,8 +49,7 @@ def given_ids(options: Namespace) -> list[str] | None:
     ids = [word for given in (*(options.id or ()), *options.words) for word in given.replace(",", " ").split()]
     if options.ids_from is not None:
         ids += _listed_ids(read_text(options.ids_from, f"the list of ids {options.ids_from}"))
-    if len(ids) > MAX_IDS:
-        raise BadInput(f"{len(ids)} ids are more than the limit of {MAX_IDS} for one call")
+    check_count(len(ids), "ids", "this call", MAX_IDS)
     return ids
 
 

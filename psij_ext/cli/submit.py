@@ -68,7 +68,7 @@ def _say_ids(records: Sequence[Record]) -> None:
 
 
 def submit(session: Session, options: Namespace) -> int:
-    given = JobInput(options, session.settings)
+    given = JobInput(options, session.settings, session.host)
     requests = given.requests
     check_parents(session, options, parents_of(requests))
     if options.dry_run:

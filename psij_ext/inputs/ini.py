@@ -140,7 +140,7 @@ def read_sections(path: str, syntax: Syntax) -> dict[str, dict[str, str]]:
     """The settings of each scheduler that the file speaks of."""
     import configparser
 
-    content = read_text(path, f"the settings file {path}")
+    content = read_text(path, f"the settings file {path}", limit=2**20)
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"))
     try:
         parser.read_file(_without_stray_indents(content, syntax), path)

@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-from psij_ext.model import JOB_ID_IN_PATH
-
 LONG_NAMES = {
     **{"l": "resource", "p": "property", "t": "type", "q": "queue", "r": "reservation", "n": "name"},
     **{"a": "anterior", "d": "directory", "O": "stdout", "E": "stderr", "I": "interactive"},
     **{"C": "connect", "S": "scanscript", "J": "json", "X": "xml", "Y": "yaml", "D": "dumper"},
     **{"h": "help", "V": "version"},
 }
-
-
-def output_path(written: str) -> str:
-    """Of a flag or a header, where `%jobid%` stands for the job's id."""
-    return written.replace("%jobid%", JOB_ID_IN_PATH)
 
 
 def split_walltime(choice: str) -> tuple[str, str]:

@@ -6,13 +6,13 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.errors import BadInput, Unsupported
-from psij_ext.inputs import attributes, values
-from psij_ext.inputs.oarsub import output_path
-from psij_ext.inputs.overlay import overlay
+from psij_ext.inputs import attributes, output_paths, values
+from psij_ext.inputs.files import check_count, check_json_size, with_unix_lines
+from psij_ext.inputs.overlay import asked_for, overlay
 from psij_ext.model import JOB_ID_IN_PATH, Request
 from psij_ext.text import excerpt, quote, unknown
 
@@ -136,8 +136,8 @@ def _resources(given: Mapping[str, object]) -> dict[str, Any]:
 def _with_header(fields: dict[str, Any], usual: dict[str, Any], header: Header, settings: Settings) -> dict[str, Any]:
     """The header wins over the site's usual attributes, and loses to the spec's own fields."""
     asked = dict(header.fields)
-    for key in asked.keys() & {"stdout_path", "stderr_path"}:
-        asked[key] = output_path(asked[key]).replace("%jobname%", fields.get("name") or asked.get("name") or "")
+    for key in asked.keys() & output_paths.FIELDS:
+        asked[key] = output_paths.of_header(asked[key], fields.get("name") or asked.get("name") or "")
     return overlay(overlay(usual, asked, settings), fields, settings)
 
 
@@ -147,11 +147,14 @@ def read_spec(
     *,
     native_needs_prefix: bool = False,
     header: Header | None = None,
-    ignore_header: bool = False,
+    settled: Collection[str] = (),
+    as_release: int | None = None,
 ) -> Request:
     """PSI/J's rule is that a scheduler's own attributes have its name as a prefix.
 
-    `header` is that of the spec's script, if the caller has read it already.
+    `header` is that of the spec's script or program, if the caller has read it already. `settled` names what flags
+    will set. The tokens of a release depend on how it read a script: the first two kept its line endings, and the first
+    read no header.
     """
     fields = _read(values.mapping(given, "a job spec"), _SPEC, "")
     fields.update(_resources(fields.pop("resources", {})))
@@ -166,10 +169,14 @@ def read_spec(
     usual, warnings = attributes.for_scheduler(settings.additional_attributes, settings.scheduler)
     custom = fields.pop("custom_attributes", {})
     own, own_warnings = attributes.for_scheduler(custom, settings.scheduler, native_needs_prefix=native_needs_prefix)
-    if not (header or ignore_header) and "#" in fields.get("script", ""):
-        from psij_ext.inputs.header import Header
+    if "script" in fields and not as_release:
+        fields["script"] = with_unix_lines(fields["script"])
+    if "script" in fields and not header and as_release != 1:
+        from psij_ext.inputs.header import header_of
 
-        header = Header(fields["script"], settings)
+        header = header_of(fields["script"], settings)
+    if header and header.unmet:
+        header.require_settled({*settled, *asked_for({**fields, **attributes.request_fields(own)}, settings)})
     if header and header.fields:
         usual_fields = attributes.request_fields({key: value for key, value in usual.items() if key not in own})
         fields = _with_header({**fields, **attributes.request_fields(own)}, usual_fields, header, settings)
@@ -190,6 +197,7 @@ def parse_json(text: str) -> object:
 
     if not text.strip():
         raise BadInput("no job spec on standard input")
+    check_json_size(text, "the spec")
     too_deep = BadInput(f"the spec is nested deeper than the limit of {MAX_NESTING} levels")
     try:
         document = json.loads(text, object_pairs_hook=refuse_repeats)
@@ -199,6 +207,7 @@ def parse_json(text: str) -> object:
         raise
     except ValueError as error:
         raise BadInput(f"the spec is not valid JSON: {error}") from None
+    check_job_count(len(document) if isinstance(document, list) else 1)
     level = [document]
     for _ in range(MAX_NESTING):
         containers = [item for item in level if isinstance(item, (dict, list))]
@@ -208,23 +217,21 @@ def parse_json(text: str) -> object:
     return document
 
 
-def read_specs(document: object, settings: Settings, *, ignore_header: bool = False) -> list[Request]:
-    """One spec, or a list of them."""
+def read_specs(document: object, settings: Settings, **options: Any) -> list[Request]:
+    """One spec, or a list of them. The options are those of `read_spec`."""
     if not isinstance(document, list):
-        return [read_spec(document, settings, ignore_header=ignore_header)]
-    check_job_count(len(document))
+        return [read_spec(document, settings, **options)]
     requests = []
     for position, given in enumerate(document):
         try:
-            requests.append(read_spec(given, settings, ignore_header=ignore_header))
+            requests.append(read_spec(given, settings, **options))
         except (BadInput, Unsupported) as error:
             raise type(error)(f"spec {position}: {error}") from None
     return requests
 
 
 def check_job_count(count: int) -> None:
-    if count > MAX_JOBS:
-        raise BadInput(f"{count} jobs are more than the limit of {MAX_JOBS} for one call")
+    check_count(count, "jobs", "this call", MAX_JOBS)
 
 
 def check_array_size(requests: list[Request], count: int, *, own_arguments: bool = False) -> None:
@@ -316,8 +323,8 @@ def expand_array(requests: list[Request], array: str) -> list[Request]:
         request._replace(
             array_index=index,
             dependencies=_within_array(request, offset, count) if names_positions else request.dependencies,
-            stdout_path=request.stdout_path and request.stdout_path.replace("%a", str(index)),
-            stderr_path=request.stderr_path and request.stderr_path.replace("%a", str(index)),
+            stdout_path=request.stdout_path and output_paths.with_index(request.stdout_path, index),
+            stderr_path=request.stderr_path and output_paths.with_index(request.stderr_path, index),
         )
         for request in requests
         for offset, index in enumerate(indices)

@@ -12,12 +12,12 @@ from psij_ext.inputs import secrets
 from psij_ext.inputs.spec import position_in, with_shared_outputs
 from psij_ext.lazy import once_for_each_object
 from psij_ext.log import warn
-from psij_ext.model import PATH_FIELDS, Record, Request
+from psij_ext.model import PATH_FIELDS, PLAIN_PERCENT_A, Record, Request
 from psij_ext.operations.identity import require_answers
 from psij_ext.schedulers.base import Batch, Plan, Scheduler
-from psij_ext.text import chunks, excerpt
+from psij_ext.text import chunks, excerpt, some_of
 from psij_ext.workdir.layout import MET, new_mark
-from psij_ext.wrapper import inheritance, jobscript
+from psij_ext.wrapper import inheritance, jobscript, script_place
 
 T = TypeVar("T")
 
@@ -47,6 +47,7 @@ class Planner:
         #: In a dry run, no inherited value is shown.
         self._is_masked = False
         resolved = _each(lambda request: self._checked(request, len(requests)), requests)
+        self._has_own_directory = [bool(request.directory) for request in requests]
         self._plans = _each(self._plan, with_shared_outputs(resolved))
         self._parents = {position_in(parent) for plan in self._plans for _, parent in plan.request.dependencies}
         self._depths = self._check_gates()
@@ -90,7 +91,9 @@ class Planner:
         if executable and executable.startswith("~/"):
             executable = self._resolve(executable)
         paths: dict[str, Any] = {
-            name: host.absolute(path, directory) for name in PATH_FIELDS if (path := getattr(request, name))
+            name: host.absolute(path, directory).replace(PLAIN_PERCENT_A, "%a")
+            for name in PATH_FIELDS
+            if (path := getattr(request, name))
         }
         return request._replace(
             directory=directory,
@@ -158,6 +161,7 @@ class Planner:
 
     def sort_into_batches(self, positions: Sequence[int]) -> list[Sequence[int]]:
         """Parents come before their children."""
+        self._check_directories(positions)
         self.resolve_parents(positions)
         groups: dict[Hashable, list[int]] = {}
         environments: dict[Hashable, int] = {}
@@ -167,6 +171,21 @@ class Planner:
             key = (self._depths.get(position, 0), plan.group, plan.request.is_gated, number_of(plan.request.inherited))
             groups.setdefault((key, self._named_secrets(plan.request)), []).append(position)
         return [some for group in groups.values() for some in chunks(group, self.submitter.batch_limit)]
+
+    def _check_directories(self, positions: Sequence[int]) -> None:
+        host = self._workdir.host
+        # Whoever releases a job, or a parent, may yet make what it needs.
+        requests = {p: one for p in positions if not ((one := self._plans[p].request).hold or one.dependencies)}
+        made = {one.directory for one in requests.values() if one.create_directory or one.delivered}
+        needed = list({one.directory: None for p, one in requests.items() if self._has_own_directory[p]}.keys() - made)
+        sizes = host.sizes([f"{directory}/." for directory in needed], strict=False) if needed else []
+        if missing := sorted(str(directory) for directory, size in zip(needed, sizes) if size < 0):
+            error = BadInput(f"there is no directory {some_of(missing)} for a job to run in")
+            raise error.advised("Make it, or add --set create_directory=true.")
+        # A script from another machine has only what is in the job's directory.
+        away = {one.directory: one for one in requests.values() if one.neighbours and not one.script_start}
+        for request in away.values():
+            script_place.require_neighbours(request, request.delivered, host)
 
     def _named_secrets(self, request: Request) -> frozenset[str]:
         """The jobs of a batch inherit the same, and one must not get what only another has named."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from psij_ext.clock import Clock
 from psij_ext.errors import BadInput, Error, Refused, Unreachable
 from psij_ext.host import Host
-from psij_ext.inputs import secrets, selectors, values
+from psij_ext.inputs import output_paths, secrets, selectors, values
 from psij_ext.inputs.overlay import changed
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.spec import parents_of, throttled, with_shared_outputs
@@ -268,8 +268,8 @@ class Resubmitter:
 
 def _new_fields(request: Request, record: Record, changes: Changes) -> dict[str, Any]:
     fields = dict(changes.fields)
-    for field in fields.keys() & {"stdout_path", "stderr_path"} if request.array_index is not None else ():
-        fields[field] = fields[field].replace("%a", str(request.array_index))
+    for field in fields.keys() & output_paths.FIELDS if request.array_index is not None else ():
+        fields[field] = output_paths.with_index(fields[field], request.array_index)
     for field, factor in changes.factors.items():
         # The record comes first, as it has the scheduler's default, and any change that was made in the queue.
         if not (before := getattr(record, field) or getattr(request, field)):

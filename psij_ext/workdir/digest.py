@@ -34,6 +34,7 @@ DEFAULTS: Mapping[str, object] = {
     "create_directory": False,
     "delivered": (),
     "kept_in": None,
+    "parameter_line": None,
 }
 _MAY_BE_LONG = ("script", "arguments", "environment", "send", "files", "delivered")
 _LONGEST_KEPT = 1000

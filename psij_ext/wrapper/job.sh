@@ -22,6 +22,18 @@ _psij_own_login() {
     _psij_default LOGNAME "$USER"
 }
 
+# The scheduler's own numbers count the jobs of our batch. A script must get those of the user's array.
+_psij_name_task() {
+    local name
+    _psij_set_oar_variables
+    [[ $PSIJ_ARRAY_INDEX ]] || return 0
+    for name in OAR_ARRAY_INDEX OAR_ARRAYINDEX $_psij_wanted; do
+        [[ $name == OAR_* && $name != OAR_ARRAY*INDEX ]] || export "$name=$PSIJ_ARRAY_INDEX"
+    done
+}
+
+_psij_wants() { [[ " $_psij_wanted " =~ \ ($1)\  ]]; } # PATTERN: whether the script names such a variable
+
 _psij_write_once() { # PATH TEXT: many jobs may share the file
     [[ -e $1 ]] && return
     local draft=$1.$HOSTNAME.$$
@@ -36,6 +48,7 @@ _psij_empty() { # PATH
 
 _psij_begin_stream() { # PATH: if other jobs append to it too, the submit has emptied it
     local shared
+    [[ -d ${1%/*}/ ]] || command -p mkdir -p -- "${1%/*}" 2>/dev/null
     for shared in "${_psij_shared_outputs[@]}"; do
         [[ $1 == "$shared" ]] || continue
         { true >>"$1"; } 2>/dev/null || _psij_fail 1 "Cannot write the output file $1."
@@ -73,12 +86,15 @@ _psij_enter_directory() {
 }
 
 _psij_check_program() { # NAME
+    local line
     if [[ $1 != */* ]]; then
         type -P -- "$1" >/dev/null || _psij_fail 127 "The program $1 was not found on PATH."
     elif [[ ! -e $1 ]]; then
         _psij_fail 127 "The program $1 was not found."
     elif [[ -d $1 || ! -x $1 ]]; then
         _psij_fail 126 "The program $1 is not executable."
+    elif read -r -n 256 line 2>/dev/null <"$1"; [[ $line == '#!'*$'\r' ]]; then
+        _psij_fail 126 "The program $1 has Windows line endings: convert it with dos2unix."
     fi
 }
 
@@ -153,6 +169,7 @@ _psij_wait() { # PID...: the first failure is kept in _psij_status
         done
         ((_psij_status)) || _psij_status=$status
     done
+    [[ ! $_psij_stand_in ]] || command -p rm -f -- "$_psij_stand_in"
 }
 
 _psij_other_node() { # NUMBER
@@ -162,6 +179,7 @@ _psij_other_node() { # NUMBER
     source "$exports" || _psij_fail 1 "Node $1 cannot enter the job's directory."
     _psij_open_streams
     _psij_check_program "${_psij_argv[0]}"
+    _psij_place_script
     _psij_pass_signals
     _psij_start_ranks "$1"
 }
@@ -183,10 +201,11 @@ _psij_first_node() {
         trap - EXIT
     fi
     _psij_check_program "${_psij_argv[0]}"
+    [[ $_psij_launcher != mpirun ]] || _psij_check_program mpirun
+    _psij_place_script
 
     case $_psij_launcher in
         mpirun)
-            _psij_check_program mpirun
             if ((${#_psij_hosts[@]} > 1)); then
                 _psij_spread_mpi
             else
@@ -195,7 +214,7 @@ _psij_first_node() {
             ;;
         psij) exec 7>&1 >/dev/null ;; # Its launchers print a marker, so the program's stdout goes round them.
     esac
-    if [[ $_psij_launcher != multiple && ! $_psij_post_launch ]]; then
+    if [[ $_psij_launcher != multiple && ! $_psij_post_launch$_psij_stand_in ]]; then
         # Becoming the program lets the scheduler see its signals, and send it its own.
         [[ ! $_psij_stdin ]] || exec <"$_psij_stdin"
         exec -- "${_psij_argv[@]}"
@@ -229,4 +248,35 @@ _psij_after_post_launch() { # STATUS
 _psij_save_script() { # NAME TEXT
     _psij_script=$_psij_batch/$1
     _psij_write_once "$_psij_script" "$2"
+}
+
+_psij_script_is_unchanged() { command -p cmp -s -- "$_psij_script" "$_psij_script_path"; }
+
+# Sets _psij_words to what the interpreter is given in place of the stored script. script_place.py explains the ways.
+# shellcheck disable=SC2016
+_psij_choose_script() {
+    local path=$_psij_script_path folder=${_psij_script_path%/*}
+    local copy=$folder/.psij-$HOSTNAME-$$-${path##*/}
+    if [[ $_psij_script_way == apart && -f $path ]]; then
+        _psij_words=(-c 'eval "shift; $(command -p cat "$1" || echo exit 127)"' "$path" "$_psij_script")
+    elif [[ $_psij_script_way == sourced ]] && _psij_script_is_unchanged; then
+        _psij_words=(-c '. "$0"' "$path")
+    elif [[ $_psij_script_way == whole ]] && _psij_script_is_unchanged; then
+        _psij_words=("$path")
+    elif { command -p cp -- "$_psij_script" "$copy" && command -p chmod u+x -- "$copy"; } 2>/dev/null; then
+        _psij_words=("$copy") _psij_stand_in=$copy
+        [[ $copy == /* ]] || _psij_stand_in=$PWD/$copy
+    elif _psij_script_is_unchanged; then
+        _psij_words=("$path")
+    elif [[ $_psij_has_neighbours ]]; then
+        _psij_fail 1 "The script uses files beside it, and the node cannot run it in $folder: give them to --send."
+    fi
+}
+
+_psij_place_script() {
+    [[ $_psij_script_path ]] || return 0
+    local at=0 _psij_words=("$_psij_script")
+    _psij_choose_script
+    until [[ ${_psij_argv[at]} == "$_psij_script" ]]; do ((++at)); done
+    _psij_argv=("${_psij_argv[@]:0:at}" "${_psij_words[@]}" "${_psij_argv[@]:at+1}")
 }

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from psij_ext.inputs.spec import MEMBERS_PER_WRAPPER, REFERENCE
 from psij_ext.model import Request
 from psij_ext.text import chunks, quote
-from psij_ext.wrapper import bash, inheritance
+from psij_ext.wrapper import bash, inheritance, script_place
 
 T = TypeVar("T")
 
@@ -29,14 +29,6 @@ def _expanding(value: str) -> str:
     return "".join(words)
 
 
-def _interpreter(request: Request) -> list[str]:
-    """The script is passed to this, so that it need not be executable."""
-    if request.shell:
-        return [request.shell]
-    first_line = (request.script or "")[:4096].partition("\n")[0]
-    return (first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []) or ["/bin/bash"]
-
-
 class _Setup(NamedTuple):
     """What many members of a batch are likely to share."""
 
@@ -51,6 +43,8 @@ class _Setup(NamedTuple):
     environment: tuple[tuple[str, str], ...]
     shared_outputs: tuple[str, ...]
     folders: tuple[str, ...]
+    scheduler_variables: tuple[str, ...]
+    script: script_place.Start | None
 
     @classmethod
     def of(cls, request: Request) -> _Setup:
@@ -67,6 +61,8 @@ class _Setup(NamedTuple):
             tuple(request.environment.items()),
             request.shared_outputs,
             request.folders,
+            request.scheduler_variables,
+            None if request.script is None else script_place.start_of(request),
         )
 
     def text(self) -> str:
@@ -80,9 +76,14 @@ class _Setup(NamedTuple):
             "_psij_once": "1" if self.once else None,
             "_psij_shared_outputs": self.shared_outputs,
             "_psij_folders": self.folders,
+            "_psij_wanted": " ".join(self.scheduler_variables),
+            "_psij_script_path": self.script and self.script.path,
+            "_psij_script_way": self.script and self.script.how,
+            "_psij_has_neighbours": "1" if self.script and self.script.needs_neighbours else None,
         }
         exports = "".join(f"export {name}={_expanding(value)}\n" for name, value in self.environment)
-        return bash.assignments(variables) + ("_psij_inherit\n" if self.inherits else "_psij_own_login\n") + exports
+        login = "_psij_inherit" if self.inherits else "_psij_own_login"
+        return f"{bash.assignments(variables)}{login}\n_psij_name_task\n{exports}"
 
 
 def _numbered(texts: dict[T, int], text: T) -> int:
@@ -125,9 +126,10 @@ def _members(requests: Iterable[tuple[int, Request]], folder: str) -> str:
 
 def _command(request: Request) -> tuple[str | None, ...]:
     """None stands for the path of the job's script."""
+    shell = ("/bin/bash", "--norc", "-c", f'"$@" {line}', "bash") if (line := request.parameter_line) else ()
     if request.script is not None:
-        return (*_interpreter(request), None, *request.arguments)
-    return request.launch_command or (request.executable or "", *request.arguments)
+        return (*shell, *script_place.start_of(request).interpreter, None, *request.arguments)
+    return request.launch_command or (*shell, request.executable or "", *request.arguments)
 
 
 def wrappers(

@@ -129,7 +129,7 @@ def test_a_job_script_with_a_header(bed):
     (record,) = run.json
     assert (record["name"], record["cpu_cores"], record["duration"]) == ("mine", 2, 540)
     assert Path(f"mine.{record['native_id'].partition('@')[0]}.txt").read_text() == "hello you\n"
-    assert bed.logs(record["native_id"])["stdout"] == "hello you\n" and "#SBATCH" in run.stderr
+    assert bed.logs(record["native_id"])["stdout"] == "hello you\n" and "#SBATCH" not in run.stderr
 
 
 @pytest.mark.at("oar")

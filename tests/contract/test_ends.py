@@ -26,7 +26,7 @@ def test_each_bad_end_has_its_cause(bed):
         (bed.job("exit 137"), 137, None, "code 137"),
         (bed.job(executable="no-such-program"), 127, None, "no-such-program was not found"),
         (bed.job(executable="./plain"), 126, None, "not executable"),
-        (bed.job("true", directory="/no/such"), 1, None, "directory /no/such"),
+        (bed.job("true", directory="/no/such", custom={"hold": True}), 1, None, "directory /no/such"),
         (bed.job("true", stdout_path="/no/such"), 1, None, "output file /no/such"),
         (bed.job("true", stdin_path="/no/such"), 1, None, "input file /no/such"),
         (bed.job("sleep 100", attributes={"duration": timedelta(seconds=2)}), None, None, "time limit of 2 s: raise"),
@@ -35,6 +35,8 @@ def test_each_bad_end_has_its_cause(bed):
     if not bed.shares_disk:  # a program that is sent is made executable, and HTCondor looks for the paths itself
         del cases[4:8], causes[4:8]
     bed.executor().submit_many(job for job, *_ in cases)
+    if bed.shares_disk:  # only a held job gets in with no directory
+        bed.executor().release(cases[5][0])
     assert [record["cause"] for record in bed.wait(*(job.native_id for job, *_ in cases))] == causes
     for job, code, signal, cause in cases:
         for status in (bed.finish(job), bed.finish(attached(bed, job.native_id))):

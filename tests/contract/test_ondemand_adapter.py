@@ -267,3 +267,12 @@ def test_a_history_of_two_pages(bed, portal):
     eventually(lambda: not portal.info_all(), timeout=200)
     history = ids(portal.info_historic())
     assert history[:1100] == members[::-1] and len(set(history)) == len(history)
+
+
+@pytest.mark.full_on_oar
+def test_a_script_for_oarsub_has_its_task_and_its_neighbours(bed, portal):
+    Path("common.sh").write_text("SETTING=42\n")
+    content = '#!/bin/bash\n#OAR --array 3\n. common.sh\necho "$SETTING" >"$(dirname "$0")/task-$OAR_ARRAY_INDEX"\n'
+    job = portal.submit(content=content, workdir=str(bed.folder), job_array_request="3")
+    assert ended(bed, portal, job) == [0]
+    assert [(path.name, path.read_text()) for path in bed.folder.glob("*task-*")] == [("task-3", "42\n")]

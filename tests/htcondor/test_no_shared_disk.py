@@ -85,12 +85,12 @@ def test_the_cause_of_a_failed_start_comes_back(bed, sshd):
 @elsewhere
 def test_a_missing_directory_or_stream(bed):
     bed.configure(hold_grace=1)
-    with pytest.raises(InvalidJobException, match="No such directory: /no/such"):
+    with pytest.raises(InvalidJobException, match="no directory /no/such"):
         bed.start("true", directory="/no/such")
-    jobs = [bed.start("true", **{field: "/no/such"}) for field in ("stdin_path", "stdout_path")]
-    assert [(str(status.state), "/no/such" in status.message) for status in map(bed.finish, jobs)] == [
-        ("FAILED", True)
-    ] * 2
+    with pytest.raises(InvalidJobException, match="cannot make the folder of an output file.*/no"):
+        bed.start("true", stdout_path="/no/such")
+    status = bed.finish(bed.start("true", stdin_path="/no/such"))
+    assert str(status.state) == "FAILED" and "/no/such" in status.message
 
 
 @elsewhere

@@ -135,7 +135,7 @@ def test_resources_reach_the_scheduler(bed, snakemake):
         assert raw["Note"] == 'a "b" \\c $(d)' and plain["duration"] is None
     else:
         assert "core>0" in raw["properties"] and plain["duration"] == 7200  # the test bed's default
-        assert run.output.count("memory is not passed to OAR") == 1
+        assert "mem>=1" in raw["properties"]
 
 
 WAITING = """
@@ -285,3 +285,46 @@ def test_the_install_line(folder):
     subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
     subprocess.run(["bash", "-c", f". venv/bin/activate && cd clone && {line}"], check=True)
     assert "--psij-scheduler" in subprocess.check_output(["venv/bin/snakemake", "--help"], text=True)
+
+
+TEAMS_PROFILE = """
+rule all:
+    input: "fits", "too_large"
+rule fits:
+    output: "fits"
+    resources: htcondor_request_mem_mb=600, request_disk="20MB", request_gpus=1, requirements="TARGET.Cpus > 0"
+    shell: "touch {output}"
+rule too_large:
+    output: "too_large"
+    resources: request_memory="900GB"
+    shell: "touch {output}"
+"""
+
+
+@pytest.mark.at("htcondor")
+def test_the_resources_of_the_htcondor_teams_plugin(bed, snakemake):
+    run = snakemake(TEAMS_PROFILE, scheduler=bed.name)
+    eventually(lambda: Path("fits").exists() and "of too_large still waits" in run.output, timeout=200)
+    assert re.search("too_large still waits: .*RequestMemory is 921600", run.output)
+    (fits,) = (record for record in records(bed, run) if "fits" in record["name"])
+    raw = bed.cluster.raw(fits["native_id"].partition("@")[0])
+    assert (raw["RequestMemory"], raw["RequestDisk"], raw["RequestGPUs"]) == (600, 20 * 1024, 1)
+    assert "TARGET.Cpus > 0" in raw["Requirements"]
+
+
+LARGE_GROUP = """
+rule all:
+    input: expand("out/{n}" + "x" * 200, n=range(%d))
+rule one:
+    output: "out/{name}"
+    group: "g"
+    shell: "touch {output}"
+"""
+
+
+@pytest.mark.full
+@pytest.mark.at("htcondor")
+def test_a_group_whose_command_is_longer_than_an_argument_can_be(bed, snakemake):
+    run = snakemake(LARGE_GROUP % 700, "--group-components", "g=700", "--cores", "2", scheduler=bed.name).finish()
+    (record,) = records(bed, run)
+    assert len(os.listdir("out")) == 700 and record["current_state"] == "COMPLETED"

@@ -49,8 +49,9 @@ def test_an_image_factory_job(bed):
 
 def test_memory_and_the_sites_property_names(bed, caplog):
     fields = {"resources": {"memory": 3 * 2**30 + 1}, "custom": {"property": "gpu=1 OR gpu=2", **HELD}}
-    bed.start("true", **fields)
-    assert any("memory_property" in message for message in caplog.messages)
+    assert "AND (mem>=4)" in bed.cluster.raw(bed.start("true", **fields).native_id)["properties"]
+    assert bed.output(bed.start("sort -u $OAR_NODEFILE", resources={"memory": 65 * 2**30})) == "127.0.0.3\n"
+    assert not caplog.messages
     # A column that the test bed has, with values large enough.
     bed.configure(memory_property="available_upto", core_property="resource_id")
     raw = bed.cluster.raw(bed.start("true", **fields).native_id)

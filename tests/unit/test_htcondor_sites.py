@@ -69,7 +69,7 @@ def test_a_silent_collector_stops_no_submit(pool):
 
 def test_a_directory_that_is_yet_to_be_made_can_only_be_shared(pool):
     pool.cluster.slots_share = []
-    assert commands(pool, {**spec(), "directory": "/later"})["should_transfer_files"] == "NO"
+    assert commands(pool, {**spec(hold=True), "directory": "/later"})["should_transfer_files"] == "NO"
 
 
 def test_a_mixed_pool_is_asked_about_each_size_but_not_each_job(pool):

@@ -27,7 +27,7 @@ def no_pause(monkeypatch):
 def ready(*accounts):
     jobs = [job(str(number)) for number in range(len(accounts))]
     for one, account in zip(jobs, accounts):
-        one.spec.resources = resources.resource_spec(1, {})
+        one.spec.resources = resources.resource_spec(1, {}, "oar")
         one.spec.attributes = resources.job_attributes({"account": account}, "oar", "run")
         one.spec.attributes.custom_attributes = None
     return jobs
@@ -36,7 +36,7 @@ def ready(*accounts):
 def test_resources_as_snakemake_gives_them():
     given = {"mem_mb": 512, "gpus": "2", "runtime": 90, "account": 1234, "queue": "", "disk_mb": 50000}
     given |= {"oar_use__job__key": "true", "htcondor_request_disk": "2G", "classad_Flavour": "long", "oar": 1}
-    spec = resources.resource_spec(4, given)
+    spec = resources.resource_spec(4, given, "oar")
     assert (spec.cpu_cores_per_process, spec.gpu_cores_per_process, spec.memory) == (4, 2, 536870912)
     oar, htcondor = (resources.job_attributes(given, name, "run") for name in ("oar", "htcondor"))
     assert (oar.duration, oar.account, oar.queue_name) == (timedelta(hours=1.5), "1234", None)
@@ -46,11 +46,11 @@ def test_resources_as_snakemake_gives_them():
 
 
 def test_zero_asks_for_nothing_and_a_word_is_refused():
-    spec = resources.resource_spec(0, {"mem_mb": 0, "gpu": 0})
+    spec = resources.resource_spec(0, {"mem_mb": 0, "gpu": 0}, "oar")
     assert (spec.cpu_cores_per_process, spec.gpu_cores_per_process, spec.memory) == (1, None, None)
     assert resources.job_attributes({}, "oar", "run").duration is None
     with pytest.raises(ValueError, match="gpu must be a whole number, not 'a100'"):
-        resources.resource_spec(1, {"gpu": "a100"})
+        resources.resource_spec(1, {"gpu": "a100"}, "oar")
 
 
 @pytest.mark.parametrize("value", ["${HOME}", "$${HOME}", "$$${HOME}x${HOME}", "a${1}b", "${X:-d}", "${", "$HOME"])
@@ -97,3 +97,42 @@ def test_a_cancel_ends_the_waiting_and_admits_what_it_could_not_do(world):
     world.cluster.is_down = False
     own.cancel_all()
     assert [one.state for one in world.cluster.users_jobs()] == ["removed"]
+
+
+def test_a_profile_for_the_htcondor_teams_plugin():
+    given = {"mem_mb": 1000, "request_memory": "1GB", "htcondor_request_mem_mb": 4096, "request_gpus": 2}
+    assert resources.resource_spec(1, given, "oar").memory == 2**32
+    assert resources.resource_spec(1, {"request_memory": "1.5GB"}, "oar").memory == 3 * 2**29
+    assert resources.resource_spec(1, given, "oar").gpu_cores_per_process == 2
+    given |= {"htcondor_request_disk_mb": 20, "requirements": "HasX", "universe": "docker", "container_image": "a:1"}
+    assert resources.resource_spec(1, given, "htcondor").memory is None
+    custom = resources.job_attributes(given, "htcondor", "run").custom_attributes
+    assert {key.removeprefix("htcondor."): value for key, value in custom.items()} == {
+        **{"request_memory": "4096M", "request_disk": "20M", "request_gpus": "2", "requirements": "HasX"},
+        **{"universe": "docker", "docker_image": "a:1", "group": "run"},
+    }
+    with pytest.raises(ValueError, match="write htcondor_requirements"):
+        resources.job_attributes(given, "oar", "run")
+    with pytest.raises(ValueError, match="job_wrapper is not supported"):
+        resources.job_attributes({"job_wrapper": "w.sh"}, "htcondor", "run")
+
+
+def test_a_command_that_is_too_long_for_one_argument():
+    words = [f"'job {number}: é$x'" for number in range(20_000)]
+    command = plugin.executor.bash_command(f"/usr/bin/printf '%s\\n' {' '.join(words)}")
+    assert subprocess.check_output(command).decode().splitlines() == [word.strip("'") for word in words]
+
+
+@pytest.mark.parametrize("world", ["oar"], indirect=True)
+def test_a_long_wait_is_explained_once_for_each_rule(world, monkeypatch):
+    from snakemake_executor_plugin_psij import long_waits
+
+    executor, said, jobs = world.executor(), [], [job(hold=True), job(hold=True)]
+    executor.submit_many(jobs)
+    waits = long_waits.LongWaits(executor, said.append)
+    monkeypatch.setattr(long_waits, "SECONDS", 3600)
+    waits.look_at(jobs[0], "align")
+    monkeypatch.setattr(long_waits, "SECONDS", 0)
+    for one in jobs[::-1]:
+        waits.look_at(one, "align")
+    assert len(said) == 1 and said[0].startswith(f"Job {jobs[1].native_id} of align still waits: ")

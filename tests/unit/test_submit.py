@@ -162,3 +162,30 @@ def test_the_executor_repeats_a_partial_submit_with_its_own_token(world):
         executor.submit(jobs[1])
     executor.submit_many(jobs)
     assert [parent, *(job.native_id for job in jobs)] == [job.id for job in world.cluster.users_jobs()]
+
+
+def test_a_missing_directory_is_refused_unless_it_can_yet_be_made(world):
+    with pytest.raises(BadInput, match="there is no directory /home/alice/run-1 "):
+        world.submit(spec(), {**spec(), "directory": "run-1"})
+    assert not world.cluster.users_jobs()
+    (held,) = world.submit({**spec(hold=True), "directory": "run-1"})
+    assert world.submit({**spec(after_ok=held), "directory": "run-1"})
+
+
+@pytest.mark.parametrize("world", ["oar"], indirect=True)
+@pytest.mark.parametrize(
+    ("nodes", "setting", "wanted", "warns"),
+    [
+        ([{"memnode": 131072, "mem": 128}], None, "memnode>=8704", False),
+        ([{"mem": "2048"}, {"mem": None}], None, "mem>=8704", False),
+        ([{"mem": "65"}, {"mem": "2049"}], None, "mem>=9", False),
+        ([{"memnode": 131072}], "none", None, False),
+        ([{}], None, None, True),
+    ],
+)
+def test_oars_property_for_memory_is_found(world, caplog, nodes, setting, wanted, warns):
+    world.cluster.nodes = nodes
+    world.settings.update({"memory_property": setting})
+    world.submit({**spec(), "resources": {"memory": "8.5G"}})
+    (words,) = world.host.commands("oarsub")
+    assert (words[words.index("-p") + 1] if "-p" in words else None, bool(caplog.messages)) == (wanted, warns)

@@ -1,5 +1,6 @@
 """Sizes, times, flags, tables and job scripts, up to the requests that they make."""
 
+import json
 import time
 from pathlib import Path
 
@@ -86,6 +87,20 @@ def test_every_flag_reaches_its_field():
         (["--group", ""], "must not be empty"),
         (["hostname"], "put -- before it"),
         (["ls", "-l"], "go after --"),
+        (["--mem", "lots"], "such as 512M or 8G, not"),
+        (["--mem", "0"], "such as 512M or 8G, not"),
+        (["-t", "soon"], "or H:MM:SS, not"),
+        (["-t", "besteffort"], "--set type=besteffort"),
+        (["-l", "nodes=1"], "for -l, write --nodes N"),
+        (["-p", "gpu"], "for -p, write --set property="),
+        (["-q", "long"], "for -q, write --queue"),
+        (["-S"], "for -S, write the script's path alone"),
+        (["--cpus-per-task=4"], "write --cores N"),
+        (["-o", "slurm-%j.out"], "%j is not filled in here: write %jobid%"),
+        (["-e", "$(Process).err"], "write %a"),
+        (["-o", "%arrayid%.out"], "write %a"),
+        (["--array", "3"], "1-3 for 3 jobs, or 3-3"),
+        (["--verbatim"], "for the table"),
     ],
 )
 def test_a_bad_flag_says_what_to_write(words, message):
@@ -113,6 +128,8 @@ def test_a_flag_wins_over_a_spec_in_whatever_words_that_asks():
         'a\tb\n"1"\t"x y"\n2\tz\n\t\n',
         '\n,,\n"A","B",\n1,x y,\n2,z,\n',
         'a , b\n1 , "x y"\n2,  z \n',
+        "a,b\n 1, x y\n2\t,\xa0z \n",
+        'a,b\n1, "x y" \n2,z',
         "sep=;\na;b;c,d\n1;x y;3,4\n2;z;5,6\n",
         "a;b;c,d\n1;x y;3\n2;z;4\n",
         "b\ta\r\nx y\t1\r\nz\t2\r\n".encode("utf-16"),
@@ -136,6 +153,8 @@ def test_a_table_as_people_save_it(content):
         ("a,b,a\n1,2,3\n", "2 columns"),
         ("a,b\n1,2\na,b\n", "header stands there again"),
         ("a,b\n", "no rows"),
+        ("a,b\n1,2\n# 3,4\n", "line 3.* may be a comment.*--verbatim"),
+        ("a,b\n# to do\n1,2\n", "line 2.* may be a comment"),
         ("\n", "empty"),
         (b"a,b\n\xe9,1\n", "save it as UTF-8"),
         (b"PK\x03\x04\x14\x00\x06\x00", "save the table as CSV"),
@@ -152,7 +171,7 @@ def test_cells_stay_text_wherever_they_go():
     cell = " ${HOME}{b}%a\n"
     assert (job.name, job.stdout_path, job.directory) == ("n1", f"1-{cell}", "d1")
     assert job.arguments == (f"{{{cell}}}", "", f"{cell}1") and job.environment == {"V": f" ${cell[1:]}$${{X}}"}
-    assert each("a\n1,5\nx;y\n", "--", "sim", "{a}")[0].arguments == ("1,5",)
+    assert each("a\nx,y\nx;y\n", "--", "sim", "{a}")[0].arguments == ("x,y",)
 
 
 def test_a_cell_is_never_given_to_a_shell_as_commands():
@@ -165,11 +184,106 @@ def test_a_cell_is_never_given_to_a_shell_as_commands():
                 each(f"a\n1\n{cell}\n", "--", *shell.split(), "echo {a}")
 
 
-def test_likely_slips_in_a_sweep_get_a_warning():
-    warnings = each("a;b\n0,5;1\n1;2\n", "-o", "out", "--", "sim", "{a}")[0].warnings
-    assert len(warnings) == 1 and "0,5 in line 2 keeps" in warnings[0]
-    (warning,) = each("a,b\nkg,x\n1.5,y\n2e3,z\n")[0].warnings
-    assert "line 2: 'kg'" in warning
+@pytest.mark.parametrize(
+    ("content", "message", "first"),
+    [
+        ("a;b\n0,5;1\n1;2\n", "line 2.* misread the number 0,5", ("0,5", "1")),
+        ('a,b\n1,"1,000.5"\n', "line 2.* misread the number 1,000.5", ("1", "1,000.5")),
+        ("a,b\nkg,x\n1.5,y\n2e3,z\n", "line 2: 'kg'.* units", ("kg", "x")),
+        ("a,b\n x,1\nTotal,1\n", "line 3.* totals", (" x", "1")),
+        ("a,b\n#ff0000, 1\n", "line 2.* comment", ("#ff0000", " 1")),
+    ],
+)
+def test_an_ambiguous_table_is_taken_only_verbatim(content, message, first):
+    with pytest.raises(BadInput, match=f"{message}.*--verbatim"):
+        each(content)
+    assert each(content, "--verbatim", "--", "sim", "{a}", "{b}")[0].arguments == first
+
+
+def test_what_only_resembles_a_slip_is_taken():
+    jobs = each('a,b,unused\nNone," 1 ","0,5"\n5,"#2",\n7,"x, y \n ,z" ,\n')
+    assert [job.arguments for job in jobs] == [("None", " 1 "), ("5", "#2"), ("7", "x, y \n ,z")]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["flock", "lock", "-c", "echo {a}"],
+        ["nice", "python3", "-u", "-c", "print({a})"],
+        ["Rscript", "-e", "f({a})"],
+        ["awk", "-v", "n=1", "$1 > {a}", "file"],
+        ["ssh", "node", "echo", "{a}"],
+        ["su", "--command=echo {a}"],
+    ],
+)
+def test_a_cell_is_code_to_no_other_program_either(command):
+    assert len(each("a\n1\n", "--", *command)) == 1
+    with pytest.raises(BadInput, match="line 2.*pass it as an argument"):
+        each("a\n1); id\n", "--", *command)
+
+
+@pytest.mark.parametrize("command", ["python3 train.py -c {a}", "awk -v x={a} -f p.awk {a}", "flock l sim {a}"])
+def test_a_plain_argument_of_such_a_program_takes_any_cell(command):
+    assert each("a\nf(x y)\n", "--", *command.split())[0].arguments[-1] == "f(x y)"
+
+
+@pytest.mark.parametrize(
+    ("flag", "path", "cell"),
+    [
+        ("-o", "out/{a}.txt", "../notes"),
+        ("-e", "{a}.txt", "/notes"),
+        ("--chdir", "runs/{a}", ".."),
+        ("-o", "{a}/o", ""),
+    ],
+)
+def test_a_cell_leads_no_path_out_of_its_folder(flag, path, cell):
+    with pytest.raises(BadInput, match="line 2: a cell would lead the path"):
+        each(f"a,b\n{cell},x\n", flag, path, "--", "sim")
+
+
+def test_a_cell_may_name_a_folder():
+    (job,) = each("a,b\n/data,x/y\n", "-o", "{a}/{b}.out", "--chdir", "../{b}", "--", "sim")
+    assert (job.stdout_path, job.directory) == ("/data/x/y.out", "../x/y")
+
+
+def test_placeholders_in_requests():
+    flags = "--mem {m} -c {row} -t {row}h --group g-{d} --send {d}/in --queue {d} --after-ok 1{row}"
+    native = ("--set", "property=disk='{d}'", "--set", "resource={gpu='a'}/nodes=1", "--set", "job-name={{{d}}}")
+    second = each("d,m\nx,1G\ny,2G\n", *flags.split(), *native, "--", "sim")[1]
+    assert second._asdict().items() >= {
+        **{"memory": 2**31, "cpu_cores_per_process": 2, "duration": 7200, "group": "g-y", "send": ("y/in",)},
+        **{"queue_name": "y", "dependencies": (("after_ok", "12"),), "name": "{y}"},
+        "native": {"property": ("disk='y'",), "resource": ("{gpu='a'}/nodes=1",)},
+    }.items()  # fmt: skip
+
+
+def test_placeholders_in_a_spec():
+    given = {
+        "executable": "sim",
+        "stdin_path": "{d}.in",
+        "resources": {"memory": "{m}"},
+        "files": {"f": {"text": "{d}"}},
+    }
+    given["environment"] = {"A": "${HOME}/{d}", "JSON": '{"a": {"b": {row}}}', "PLAIN": "{{d}}"}
+    Path("s.json").write_text(json.dumps({**given, "attributes": {"custom_attributes": {"comment": "it's {d}"}}}))
+    first, second = each("d,m,home\nx,1G,\n${USER},2G,\n", "s.json")
+    assert (first.stdin_path, second.memory, second.comment) == ("x.in", 2**31, "it's ${USER}")
+    assert second.environment == {"A": "${HOME}/$${USER}", "JSON": '{"a": {"b": 2}}', "PLAIN": "{d}"}
+    assert second.files == first.files == (("f", "e2R9", False),)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--token", "t-{a}"], "--token cannot differ by row"),
+        (["--group", "{typo}"], "no column {typo}"),
+        (["--mem", "{a}"], "line 3: --mem must be a size"),
+        (["--set", "property=disk='{a}'"], "line 3: the scheduler would read the cell"),
+    ],
+)
+def test_a_placeholder_that_cannot_be_filled_in_is_refused(flags, message):
+    with pytest.raises(BadInput, match=message):
+        each("a\n1G\n' OR '\n", *flags, "--", "sim")
 
 
 _HEADER = [
@@ -194,10 +308,12 @@ def test_a_header_on_oar():
     assert (job.dependencies, job.warnings) == ((("after_any", "12"),), ())
 
 
-def test_on_htcondor_each_line_that_is_left_out_is_named():
-    (job,) = script(_HEADER, on="htcondor")
-    assert (job.node_count, job.duration, job.queue_name, job.native, job.dependencies) == (2, 9000, None, {}, ())
-    assert [line for line in _HEADER if any(repr(line) in warning for warning in job.warnings)] == _HEADER[4:9]
+def test_on_htcondor_a_line_is_left_out_only_if_it_changes_no_result():
+    with pytest.raises(BadInput, match="line 6, .*-p .*--set requirements=.*line 10, '#OAR -a 12': give --after-any"):
+        script(_HEADER, on="htcondor")
+    (job,) = script(_HEADER, "--set", "Requirements=true", "--after-ok", "3.0", on="htcondor")
+    assert (job.node_count, job.duration, job.queue_name, list(job.native)) == (2, 9000, None, ["Requirements"])
+    assert [line for line in _HEADER if any(repr(line) in warning for warning in job.warnings)] == _HEADER[5:8]
 
 
 def test_flags_and_fields_win_over_the_header():
@@ -208,8 +324,8 @@ def test_flags_and_fields_win_over_the_header():
     assert script(moldable, "-t", "3h")[0].native == {"resource": ("core=8", "core=4")}
     (job,) = script(["#OAR -l {gpu='a'}/nodes=1"], "-c", "2")
     assert job.native == {} and "{gpu='a'}/nodes=1" in job.warnings[0]
-    (job,) = script(["#OAR -l nodes=1,walltime=$WT"], "-c", "2")
-    assert not job.exclusive_node_use and "walltime=$WT" in job.warnings[0] and "whole nodes" in job.warnings[1]
+    (job,) = script(["#OAR -l nodes=1,walltime=$WT"], "-c", "2", "-t", "1h")
+    assert not job.exclusive_node_use and "whole nodes" in job.warnings[0]
 
     settings = settings_of("oar", default_duration="1m", additional_attributes={"type": "x", "comment": "site"})
     given = {"script": "\n".join(_HEADER), "stdout_path": "%jobid%", "attributes": {"custom_attributes": {"p": "b"}}}
@@ -220,11 +336,82 @@ def test_flags_and_fields_win_over_the_header():
 
 @pytest.mark.parametrize(
     "lines",
-    [["#SBATCH -c 2"], ["#PBS -N x"], ["#$ -cwd"], [" #OAR -n x"], ["#OAR -I"], ["cat <<EOF", "#OAR -n inner", "EOF"]],
+    [
+        ["#SBATCH --mail-user=me@example.org -N 1 --ntasks=1 -J my-time"],
+        ["#PBS -N x"],
+        ["#$ -cwd"],
+        [" #OAR -n x"],
+        ["cat <<EOF", "#OAR -n inner", "EOF"],
+    ],
 )
-def test_a_header_that_is_not_honoured_is_named(lines):
+def test_a_line_that_changes_no_result_gets_a_warning(lines):
     (job,) = script(lines)
     assert job.name == "job.sh" and lines[len(lines) // 2].split()[0] in job.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "flag", "on"),
+    [
+        ("#SBATCH --array=1-3", "--array 1-3", "oar"),
+        ("#SBATCH -J x -c4", "--cores 4", "oar"),
+        ("#SBATCH --mem-per-cpu 2G", "--mem 8G", "htcondor"),
+        ("#SBATCH -t 48:00:00", "--time 2h", "oar"),
+        ("#SBATCH -o result.txt", "--output FILE", "oar"),
+        ("#PBS -l nodes=1:ppn=8", "--cores 8", "oar"),
+        ("#PBS -J 0-9:2", "--array 0-9:2", "oar"),
+        ('#BSUB -J "sweep[1-5]"', "--array 1-5", "oar"),
+        ("#$ -l h_rt=1:00:00", "--time 2h", "oar"),
+        ("#OAR -l nodes=1,walltime=$WT", "--time 2h", "oar"),
+        ("#OAR -l /nodes=1/cpu=2", "--nodes 1", "htcondor"),
+    ],
+)
+def test_a_line_that_is_not_honoured_is_refused_until_a_flag_settles_it(line, flag, on):
+    with pytest.raises(BadInput) as refusal:
+        script([line], on=on)
+    assert f"line 2, {line!r}" in str(refusal.value) and flag.replace("--nodes 1", "--nodes N") in str(refusal.value)
+    assert script([line], *flag.split(), on=on)
+
+
+def test_oars_lines_are_read_wherever_oarsub_reads_them():
+    (job,) = script(["#SBATCH --array=1-3", "cat <<-'END'", "\tEND", "echo $((1 << n))", "#OAR -n late"])
+    assert (job.name, job.warnings) == ("late", ())
+    with pytest.raises(BadInput, match="line 2, '#OAR -I': oarsub -S cannot read it"):
+        script(["#OAR -I"])
+
+
+def test_an_array_in_a_specs_script_needs_the_flag():
+    Path("s.json").write_text(json.dumps({"script": "#OAR --array 3\nid\n"}))
+    with pytest.raises(BadInput, match="give --array 1-3"):
+        requests("s.json")
+    assert len(requests("s.json", "--array", "1-3")) == 3
+
+
+def test_line_ends_in_a_specs_script_are_mended():
+    given = {"script": "\ufeff#!/bin/sh\r\n#OAR -n x\r\ndate >result.txt\r\n"}
+    assert spec.read_spec(given, settings_of("oar")).script == "#!/bin/sh\n#OAR -n x\ndate >result.txt\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("w.dag", "JOB A a.sub\n", "DAGMan file.*condor_submit_dag"),
+        ("flow", "# two jobs\nJOB A a.sub\nPARENT A CHILD B\n", "DAGMan file"),
+        ("Snakefile", "rule all:\n", "snakemake --executor psij"),
+        ("t.py", "import sys\n", "no #! line.*-- python3"),
+    ],
+)
+def test_another_tools_file_is_not_given_to_bash(name, text, message):
+    Path(name).write_text(text)
+    with pytest.raises(BadInput, match=message):
+        requests(name)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [("cancel 1", "'delete'"), ("rm 1", "'delete'"), ("q", "'ls'"), ("ls -u me", "--owner USER")]
+)
+def test_a_habit_from_another_tool_is_answered(words, message):
+    with pytest.raises(BadInput, match=message):
+        arguments.parse(words.split())
 
 
 def test_the_arrays_of_a_header():
@@ -232,7 +419,9 @@ def test_the_arrays_of_a_header():
     Path("parameters").write_text("# none\na 'b c'\n\nd\n")
     jobs = script(["#OAR --array-param-file parameters"], "first")
     assert [job.arguments for job in jobs] == [("first", "a", "b c"), ("first", "d")]
-    assert jobs[0].environment == {"OAR_ARRAY_INDEX": "${PSIJ_ARRAY_INDEX}"}
+    Path("parameters").write_bytes(b"a#b\r\n$HOME/*.txt >out\r\n")
+    jobs = script(["#OAR --array-param-file parameters"])
+    assert [(job.arguments, job.parameter_line) for job in jobs] == [(("a",), None), ((), "$HOME/*.txt >out")]
 
 
 def test_a_submit_file_is_refused_and_an_old_script_is_not():

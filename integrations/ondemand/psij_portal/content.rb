@@ -6,6 +6,7 @@ module PsijPortal
   # The text of a job's script, and what its #OAR lines ask for.
   class Content
     BYTE_ORDER_MARK = "\uFEFF".b.freeze
+    HERE_DOCUMENT = /^[^#\n]*(?<!<)<<-? ?["'\\]?([A-Za-z_]\w*)\b.*?\n\t*\1\b/m
 
     attr_reader :text
 
@@ -17,10 +18,9 @@ module PsijPortal
       @text = shell ? "#!#{shell}\n".b + text : text
     end
 
-    # As in psij-ext, the lines after a here-document may belong to another script.
+    # As in psij-ext, the lines of a here-document belong to another script.
     def option?(*names)
-      own_lines = @text.each_line.take_while { |line| !line.match?(/\A[^#]*(?<!<)<<-? ?["'\\]?[A-Za-z_]/) }
-      own_lines.any?(/\A#OAR\s+#{Regexp.union(names)}/)
+      @text.gsub(HERE_DOCUMENT, '').each_line.any?(/\A#OAR\s+#{Regexp.union(names)}/)
     end
   end
 end

@@ -20,7 +20,8 @@ module PsijPortal
       @parents = parents
       @content = Content.new(script)
       @native = Native.new(script.native)
-      @indices = Text.given(script.job_array_request)
+      # To the portal, a lone number is an index. The flag would ask what is meant.
+      @indices = Text.given(script.job_array_request)&.sub(/\A\s*(\d+)\s*(?=%|\z)/, '\1-\1')
       @array_id = ArrayId.fresh if @indices
     end
 
@@ -40,7 +41,9 @@ module PsijPortal
       if @indices && @native.attributes.keys.any?(/(\A|\.)group\z/i)
         refuse('native: an array cannot be given a group, since its group is its id')
       end
-      refuse('job_array_request: give the array there, and not in an #OAR line') if @content.option?('--array')
+      return if @indices || !@content.option?('--array')
+
+      refuse('job_array_request: give the array there, as an #OAR line alone cannot ask for one')
     end
 
     def options

@@ -16,12 +16,23 @@ from snakemake_interface_executor_plugins.jobs import JobExecutorInterface
 import psij_ext
 from snakemake_executor_plugin_psij.failures import failure_message
 from snakemake_executor_plugin_psij.forwarding import WarningForwarder
+from snakemake_executor_plugin_psij.long_waits import LongWaits
 from snakemake_executor_plugin_psij.resources import job_attributes, resource_spec
 from snakemake_executor_plugin_psij.settings import ExecutorSettings
 from snakemake_executor_plugin_psij.submitter import Submitter
 
 #: A check only reads memory. The pause lets jobs that end together free their successors together.
 _SECONDS_BETWEEN_CHECKS = 1
+#: Linux passes no argument of 128 KiB, and a character may take four bytes.
+_LONGEST_ARGUMENT = 30_000
+
+
+def bash_command(text: str) -> list[str]:
+    """The command of a large group names each of its jobs, so it goes in pieces."""
+    if len(text) <= _LONGEST_ARGUMENT:
+        return ["/bin/bash", "-c", text]
+    pieces = [text[start : start + _LONGEST_ARGUMENT] for start in range(0, len(text), _LONGEST_ARGUMENT)]
+    return ["/bin/bash", "-c", 'eval "$(printf %s "$@")"', "bash", *pieces]
 
 
 def _open_executor(settings: ExecutorSettings) -> psij_ext.HTCondorExecutor | psij_ext.OARExecutor:
@@ -44,6 +55,7 @@ class Executor(RemoteExecutor):
         executor = _open_executor(self.executor_settings)
         self._scheduler = executor.name
         self._submitter = Submitter(executor, self._warn)
+        self._long_waits = LongWaits(executor, self.logger.info)
         self._forwarder = WarningForwarder(self._warn)
         self._forwarder.start()
         self._group = f"snakemake-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
@@ -71,7 +83,7 @@ class Executor(RemoteExecutor):
 
     def _command_of(self, job: JobExecutorInterface) -> list[str]:
         if self.is_default_jobscript:
-            return ["/bin/bash", "-c", self.format_job_exec(job)]
+            return bash_command(self.format_job_exec(job))
         script = self.get_jobscript(job)
         self.write_jobscript(job, script)
         return [script]
@@ -85,7 +97,7 @@ class Executor(RemoteExecutor):
             environment={name: psij_ext.literal(value) for name, value in self.envvars().items()},
             stdout_path=self._log_of(job),
             stderr_path=self._log_of(job),
-            resources=resource_spec(job.threads, job.resources),
+            resources=resource_spec(job.threads, job.resources, self._scheduler),
             attributes=job_attributes(job.resources, self._scheduler, self._group),
         )
 
@@ -126,6 +138,7 @@ class Executor(RemoteExecutor):
             assert info.aux
             psij_job = info.aux["psij_job"]
             if not psij_job.status.final:
+                self._long_waits.look_at(psij_job, info.job.name)
                 yield info
             elif psij_job.status.state == JobState.COMPLETED:
                 self.report_job_success(info)

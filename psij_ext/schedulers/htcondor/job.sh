@@ -16,10 +16,41 @@ _psij_read_job_ad() {
         case $name in
             ClusterId) _psij_cluster=$value ;;
             NumShadowStarts) _psij_attempt=$value ;;
+            JobBatchName) _psij_job_name=${value//\"/} ;;
+            AcctGroup) _psij_account=${value//\"/} ;;
+            AllowedJobDuration) _psij_seconds=$value ;;
+            RequestCpus) _psij_cores=$value ;;
             AllRemoteHosts) IFS=, read -ra slots <<<"${value//\"/}" ;;
         esac
     done <"$_CONDOR_JOB_AD"
     _psij_hosts=("${slots[@]##*@}")
+}
+
+# For a script that was written for OAR.
+_psij_set_oar_variables() {
+    _psij_wants 'OAR_[A-Z_]*' || return 0
+    _psij_read_job_ad
+    local index=${PSIJ_ARRAY_INDEX:-1} id=$_psij_cluster.$_psij_member array=$_psij_cluster here=${_psij_directory:-$PWD}
+    # It may subtract the one from the other, so both must be whole numbers.
+    if _psij_wants 'OAR_JOB_?ID' && _psij_wants 'OAR_ARRAY_?ID'; then
+        array=$((_psij_cluster * 1000000 + 1)) id=$((_psij_cluster * 1000000 + index))
+        [[ $PSIJ_ARRAY_INDEX ]] || array=$((array + _psij_member)) id=$array
+    fi
+    export OAR_JOB{_,}ID="$id" OAR_ARRAY{_,}ID="$array" OAR_ARRAY{_,}INDEX="$index" OAR_USER="$USER"
+    export OAR_{WORKDIR,O_WORKDIR,WORKING_DIRECTORY}="$here" OAR_STDOUT=/dev/stdout OAR_STDERR=/dev/stderr
+    export OAR_JOB_NAME=$_psij_job_name OAR_PROJECT_NAME=${_psij_account:-default}
+    if [[ $_psij_seconds =~ ^[0-9]+$ ]]; then
+        export OAR_JOB_WALLTIME_SECONDS=$_psij_seconds
+        export OAR_JOB_WALLTIME=$((_psij_seconds / 3600)):$((_psij_seconds / 60 % 60)):$((_psij_seconds % 60))
+    fi
+    local host core lines='' file=$_psij_batch/$_psij_member.${_psij_attempt:-0}.cores
+    [[ $_psij_cores =~ ^[0-9]+$ ]] || _psij_cores=${OMP_NUM_THREADS:-1}
+    for host in "${_psij_hosts[@]:-$HOSTNAME}"; do
+        for ((core = 0; core < _psij_cores; core++)); do lines+=$host$'\n'; done
+    done
+    _psij_wants 'OAR_(NODE_?FILE|FILE_NODES|RESOURCE_FILE)' || return 0
+    _psij_write_once "$file" "$lines"
+    export OAR_{NODEFILE,NODE_FILE,FILE_NODES,RESOURCE_FILE}="$file"
 }
 
 _psij_start_other_nodes() { :; }  # they are up, and wait for the file of exports
@@ -65,7 +96,9 @@ _psij_main() {
         exit "$_psij_status"
     fi
     if [[ $_psij_transferred ]]; then
-        [[ ${_psij_argv[0]} != ./* ]] || command -p chmod u+x -- "${_psij_argv[0]}" 2>/dev/null
+        local program=${_psij_argv[0]}
+        [[ ${_psij_argv[3]} != '"$@" '* ]] || program=${_psij_argv[5]} # behind the shell for a line of parameters
+        [[ $program != ./* ]] || command -p chmod u+x -- "$program" 2>/dev/null
         ((${#_psij_folders[@]} == 0)) || command -p mkdir -p -- "${_psij_folders[@]}"
         [[ ! $_psij_results ]] || _psij_supervise _psij_first_node
     elif [[ $_psij_once && ! $_psij_in_steps ]]; then

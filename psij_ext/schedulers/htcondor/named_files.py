@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from psij_ext.errors import Unsupported
 from psij_ext.host import Command, Host
+from psij_ext.inputs.commands import code_among
 from psij_ext.inputs.secrets import PRIVATE_FILES
-from psij_ext.inputs.sweep import shell_text
 from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor.render import SubmitDescription
@@ -68,12 +68,15 @@ def _mentions(request: Request) -> Iterator[Mention]:
         for text in (word, word.partition("=")[2]) if len(word) <= _LONGEST_PATH else ():
             if path := path_in(request.directory or "", text):
                 yield Mention(position, text, path)
-    for script in (request.script, *(request.arguments[position] for position in shell_text(request))):
+    code = (request.arguments[position] for position in code_among(request.executable, request.arguments))
+    for script in (request.script, request.parameter_line, *code):
         yield from _words_of(script or "")
+    if request.script_start == request.directory:
+        yield from (Mention(None, name, name) for name in request.neighbours if path_in("", name))
 
 
 def _command(request: Request) -> tuple[object, ...]:
-    return request.directory, request.executable, request.script, request.arguments
+    return request.directory, request.executable, request.script, request.arguments, request.parameter_line
 
 
 class NamedFiles:

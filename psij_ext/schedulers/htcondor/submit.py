@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from psij_ext.clock import Clock
 from psij_ext.errors import BadInput, CannotStart, Error, Refused, Unreachable, Unsupported
+from psij_ext.host import Command
 from psij_ext.inputs.spec import parents_of
 from psij_ext.lazy import cached_property, once_for_each_object
 from psij_ext.log import warn
@@ -37,10 +38,10 @@ from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.surroundings import Surroundings
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.htcondor.transfer import TransferList
-from psij_ext.text import version_numbers
+from psij_ext.text import chunks, version_numbers
 from psij_ext.workdir import label, manifest
 from psij_ext.workdir.layout import RETURNED_NOTES, Workdir, marked_at
-from psij_ext.wrapper import bash, inheritance, jobscript
+from psij_ext.wrapper import bash, inheritance, jobscript, script_place
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.watcher_job import WatcherJob
@@ -52,6 +53,7 @@ _OLD_WATCHER_FILE = "watcher.sub"
 _SURELY_SPELT_RIGHT = re.compile(r"\+.*|request_\w+").fullmatch
 _ONLY_IN_WRAPPER: dict[str, Any] = {
     **dict.fromkeys(("executable", "script", "name", "stdin_path", "stdout_path", "stderr_path", "array_index")),
+    "parameter_line": None,
     "arguments": (),
     "environment": {},
     "shared_outputs": (),
@@ -162,6 +164,10 @@ class CondorSubmitter(Submitter[JobOptions]):
                 for request, (description, transfer_list) in zip(batch.requests, batch.options):
                     lists += [named.added_to(transfer_list, request, description)] if transfer_list else []
                 jobs = [options.description for options in batch.options]
+                for request, job, carried in zip(batch.requests, jobs, lists):
+                    if request.neighbours and job.transfer != IF_NEEDED:
+                        listed = (os.path.basename(name.strip()) for name in (job.listed_inputs or "").split(","))
+                        script_place.require_neighbours(request, [*request.delivered, *carried.inputs, *listed])
                 lists, awaited = parents_files.plan(batch.folder, batch.requests, jobs, lists)
             self._transfer_lists = (batch.folder, lists, awaited)
         return self._transfer_lists[1]
@@ -251,6 +257,7 @@ class CondorSubmitter(Submitter[JobOptions]):
             awaited = {carried.awaited for carried in self._carried(batch) if carried.awaited}
             for folder in (f"{batch.folder}/{RETURNED_NOTES}", f"{batch.folder}/{transfer.RESULTS}", *awaited):
                 self._workdir.write(folder, {})
+            self._make_output_folders(batch)
         if watcher := self._watcher(shared, batch.folder) if batch.first.is_gated else None:
             watcher.expect(batch.first)
             self._keep_slots_of_parents(batch)
@@ -261,6 +268,14 @@ class CondorSubmitter(Submitter[JobOptions]):
                 watcher.expect_no_more()
             raise
         return [ids.join(job, shared.schedd) for job in jobs]
+
+    def _make_output_folders(self, batch: Batch[JobOptions]) -> None:
+        """On a shared disk the wrapper does it, but here HTCondor writes the files."""
+        paths = (path or "" for request in batch.requests for path in (request.stdout_path, request.stderr_path))
+        folders = sorted({os.path.dirname(path) for path in paths} - {batch.folder, batch.first.directory, "/dev"})
+        for some in chunks(folders, 500):
+            if (answer := self._workdir.host.run(Command(["mkdir", "-p", "--", *some]))).code:
+                raise Refused(f"cannot make the folder of an output file: {answer.complaint}")
 
     def _watcher(self, children: SubmitDescription, folder: str) -> WatcherJob:
         from psij_ext.schedulers.htcondor.watcher_job import WatcherJob

@@ -14,7 +14,7 @@ from psij_ext.schedulers.htcondor.policy import has_checkpoints
 from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.text import excerpt
 from psij_ext.workdir.layout import RETURNED_NOTES
-from psij_ext.wrapper import jobscript
+from psij_ext.wrapper import jobscript, script_place
 
 # Each node has its own, and a copy from another system might not run.
 _INSTALLED = ("/bin/", "/sbin/", "/usr/", "/opt/", "/cvmfs/")
@@ -67,6 +67,8 @@ def list_for(request: Request, job: SubmitDescription, exists: Callable[[str], b
     safe_path(request.stdin_path or "", "stdin_path", ",")
     for field in ("stdout_path", "stderr_path"):
         safe_path(getattr(request, field) or "", field, banned_in_outputs(job))
+        if JOB_ID_IN_PATH in os.path.dirname(getattr(request, field) or ""):
+            raise Unsupported(f"{field}: with file transfer, %jobid% can be in a file's name, but not in a folder's")
 
     files = {"pre_launch": request.pre_launch, "post_launch": request.post_launch}
     executable, send_program = request.executable, job.send_program
@@ -195,11 +197,13 @@ def commands(
 
 def on_node(request: Request, transfer_list: TransferList) -> Request:
     """The request as the wrapper must see it."""
+    script_folder = os.path.dirname(script_place.arrival_of(request.script_path or ""))
     return request._replace(
         executable=transfer_list.executable,
         arguments=transfer_list.arguments,
         directory=None,
-        folders=transfer_list.folders,
+        script_start=None,
+        folders=(*transfer_list.folders, *filter(None, [script_folder])),
         stdin_path=None if request.stdin_path == "/dev/null" else _in_scratch(request.stdin_path),
         stdout_path=None,
         stderr_path=jobscript.SAME_AS_STDOUT if request.stderr_path == request.stdout_path else None,

@@ -8,7 +8,7 @@ from psij_ext.lazy import cached_property
 from psij_ext.schedulers.base import Check
 from psij_ext.schedulers.oar import nodes
 from psij_ext.schedulers.oar.parse import Resource
-from psij_ext.schedulers.oar.settings import OARSettings
+from psij_ext.schedulers.oar.settings import NO_PROPERTY, OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
 
 
@@ -23,7 +23,7 @@ class SettingChecks:
         return [
             Check("core_property", self._cores, remedy.format("core_property", "a core")),
             Check("gpu_property", self._gpus, remedy.format("gpu_property", "a GPU")),
-            Check("memory_property", self._memory, remedy.format("memory_property", "a node's memory in MB")),
+            Check("memory_property", self._memory, remedy.format("memory_property", "a node's memory")),
             Check("remote_shell", self._remote_shell, "Set remote_shell to a program that exists, or leave it out."),
         ]
 
@@ -53,17 +53,14 @@ class SettingChecks:
         return f"{sum(map(len, nodes.gpu_devices(self._hosts, name).values()))} GPUs, asked for as {name}"
 
     def _memory(self) -> str:
-        name = self._settings.memory_property
-        if not name:
-            return "not set, so resources.memory is not passed to OAR"
-        # It only goes into SQL, which ignores case.
-        if not (found := nodes.values_of(self._hosts, name.lower())):
-            self._has_property_of("memory_property")
-            found = nodes.values_of(self._hosts, name)
-        sizes = [int(value) for value in found if value.isdecimal()]
-        if not any(sizes):
-            raise Misconfigured(f"{name} is not an amount of memory on any node")
-        return f"the largest node has {max(sizes)} MB, by {name}"
+        if (given := self._settings.memory_property) == NO_PROPERTY:
+            return "turned off, so OAR is not asked for memory"
+        if found := nodes.memory_property(self._hosts, given):
+            return f"memory is asked for as {found[0]}, in {'MiB' if found[1] == 1 else 'GiB'}"
+        if not given:
+            return "the nodes have no property memnode or mem, so OAR is not asked for memory"
+        self._has_property_of("memory_property")
+        raise Misconfigured(f"{given} is not an amount of memory on any node")
 
     def _remote_shell(self) -> str:
         """It runs on the nodes, which are out of reach here. A front end may well lack their oarsh."""

@@ -25,6 +25,18 @@ _psij_take_label() {
 _psij_take_label
 unset OAR_STDOUT OAR_STDERR
 
+[[ $3 != node ]] || export OAR_JOB_ID=$6
+
+# Some scripts work their task out as OAR_JOB_ID - OAR_ARRAY_ID + 1. To one that reads only the second, it is a name
+# that the array's jobs share.
+_psij_set_oar_variables() {
+    local index=${PSIJ_ARRAY_INDEX:-1}
+    [[ $index != "$OAR_ARRAY_INDEX" ]] || return 0
+    export OAR_ARRAY_INDEX=$index OAR_ARRAYINDEX=$index
+    [[ $PSIJ_ARRAY_INDEX ]] && _psij_wants 'OAR_ARRAY_?ID' && ! _psij_wants 'OAR_JOB_?ID' && return
+    export OAR_ARRAY_ID=$((OAR_JOB_ID - index + 1)) OAR_ARRAYID=$((OAR_JOB_ID - index + 1))
+}
+
 _psij_name_streams() {
     _psij_default OAR_STDOUT "$_psij_stdout"
     if [[ $_psij_stderr == '&1' ]]; then
@@ -118,7 +130,6 @@ _psij_spread_mpi() {
 _psij_run_other_node() { # NODE NODES JOB_ID NAME=VALUE...
     local signal node input
     for ((node = 0; node < $2; node++)); do _psij_hosts[node]=''; done
-    export OAR_JOB_ID=$3
     _psij_attempt=$3 _psij_status=0
     _psij_take_gpus "${@:4}"
     exec {input}<&0 </dev/null
@@ -146,7 +157,7 @@ _psij_await_gate() {
 }
 
 _psij_main() { # LABEL [node NODE NODES JOB_ID ...]
-    _psij_put_id_in_paths "${5:-$OAR_JOB_ID}"
+    _psij_put_id_in_paths "$OAR_JOB_ID"
     _psij_name_streams
     [[ $2 != node ]] || _psij_run_other_node "${@:3}"
     _psij_attempt=$OAR_JOB_ID

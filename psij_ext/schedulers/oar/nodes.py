@@ -7,6 +7,7 @@ import re
 from psij_ext.model import Node
 from psij_ext.schedulers.oar.parse import Resource, integer
 
+_MEMORY_PROPERTIES = ("memnode", "mem")
 _STANDBY = "Absent (standby)"
 #: A node whose cores are in several states takes the first of these that it has.
 _NODE_STATES = ("Suspected", "Alive", _STANDBY, "Absent", "Dead")
@@ -42,6 +43,16 @@ def values_of(hosts: dict[str, list[Resource]], name: str) -> list[str]:
     """Of the resources that have this property set."""
     found = (resource.get(name) for resources in hosts.values() for resource in resources)
     return [str(value) for value in found if value not in (None, "")]
+
+
+def memory_property(hosts: dict[str, list[Resource]], given: str | None) -> tuple[str, int] | None:
+    """Its name, and its unit in MiB. Most sites count in MiB, but `mem` as OAR's own set-up fills it is in GiB."""
+    for name in [given] if given else _MEMORY_PROPERTIES:
+        # It only goes into SQL, which ignores case.
+        found = values_of(hosts, name.lower()) or values_of(hosts, name)
+        if sizes := [int(value) for value in found if value.isdecimal() and int(value)]:
+            return name, 1024 if min(sizes) < 1024 else 1
+    return None
 
 
 def _device_number(gpudevice: object) -> str | None:

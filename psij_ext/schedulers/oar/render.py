@@ -103,18 +103,14 @@ def billing(request: Request) -> list[str]:
     ]
 
 
-def options(request: Request, settings: OARSettings, start: str | None, hosts: Sequence[str] | None) -> tuple[str, ...]:
-    """`start` is the start time on the cluster's clock, and `hosts` the only ones that may be given."""
+def options(request: Request, settings: OARSettings, start: str | None, node_filters: Sequence[str]) -> tuple[str, ...]:
+    """`start` is the start time on the cluster's clock, and `node_filters` are terms for `-p`."""
     if request.priority is not None:
         raise Unsupported("priority: OAR has no priority for a single job; choose a queue instead")
     words = billing(request)
     for value in resources(request, settings):
         words += ["-l", value]
-    filters = list(request.native.get("property", ()))
-    if request.memory and settings.memory_property:
-        filters.append(f"{settings.memory_property}>={request.mebibytes_per_node}")
-    if hosts:
-        filters.append("network_address IN ({})".format(",".join(f"'{host}'" for host in hosts)))
+    filters = [*request.native.get("property", ()), *node_filters]
     if filters:
         words += ["-p", filters[0] if len(filters) == 1 else " AND ".join(f"({term})" for term in filters)]
     for value in _types(request, start):

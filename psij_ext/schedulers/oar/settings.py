@@ -3,6 +3,9 @@ from __future__ import annotations
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings, command_line
 
+#: As `memory_property`: OAR is not to be asked for memory.
+NO_PROPERTY = "none"
+
 
 def _property_name(value: object, field: str) -> str:
     return values.matching(value, field, "[A-Za-z_][A-Za-z0-9_]*", "the name of a resource property")

@@ -19,7 +19,7 @@ from psij_ext.schedulers.oar import first_release, nodes, parse, render, waits
 from psij_ext.schedulers.oar.follow import PROGRESS_FILE
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.replies import UnreadParameters
-from psij_ext.schedulers.oar.settings import OARSettings
+from psij_ext.schedulers.oar.settings import NO_PROPERTY, OARSettings
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
 from psij_ext.schedulers.oar.watcher_process import WatcherProcess
 from psij_ext.workdir import label
@@ -29,7 +29,10 @@ from psij_ext.wrapper import bash, jobscript
 #: Words for oarsub.
 Options = tuple[str, ...]
 
-_MEMORY_IS_IGNORED = "resources.memory is not passed to OAR, as the memory_property setting names no property for it"
+_MEMORY_IS_IGNORED = (
+    "OAR cannot be asked for memory here, as the nodes have no property memnode or mem: "
+    "set memory_property to their own, or to none"
+)
 _NO_POSTPONING = (
     "start_time: this OAR cannot make a job wait for a time, as it lacks the job type postpone; "
     "the custom attribute reservation books an exact start instead"
@@ -56,9 +59,15 @@ class OarSubmitter(Submitter[Options]):
     def _gpus(self) -> dict[str, dict[str, str]]:
         return nodes.gpu_devices(self._tools.resources_by_host(), self._settings.gpu_property)
 
+    @cached_property
+    def _memory(self) -> tuple[str, int] | None:
+        if (given := self._settings.memory_property) == NO_PROPERTY:
+            return None
+        return nodes.memory_property(self._tools.one_resource_by_host, given) or ((given, 1) if given else None)
+
     def plan(self, request: Request) -> Plan[Options]:
         request = render.normalised(request)
-        if request.memory and not self._settings.memory_property:
+        if request.memory and not self._memory and not self._settings.memory_property:
             request = request._replace(warnings=(*request.warnings, _MEMORY_IS_IGNORED))
         options = self._options(request, self._settings)
         alone = object() if "reservation" in request.native else None  # OAR has no arrays of reservations
@@ -71,7 +80,16 @@ class OarSubmitter(Submitter[Options]):
                 raise Unsupported(_NO_POSTPONING)
             # OAR plans each pass for a time that is one or two seconds ahead, and launches all that is due by then.
             start = self._local_time(request.start_time + 2)
-        return render.options(request, settings, start, self._fitting_hosts(request))
+        return render.options(request, settings, start, self._node_filters(request))
+
+    def _node_filters(self, request: Request) -> list[str]:
+        filters = []
+        if (mebibytes := request.mebibytes_per_node) and self._memory:
+            name, unit = self._memory
+            filters.append(f"{name}>={-(-mebibytes // unit)}")
+        if hosts := self._fitting_hosts(request):
+            filters.append("network_address IN ({})".format(",".join(f"'{host}'" for host in hosts)))
+        return filters
 
     def _fitting_hosts(self, request: Request) -> list[str] | None:
         """`-l` cannot ask for whole nodes and for a number of GPUs at once."""

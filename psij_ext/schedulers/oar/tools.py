@@ -219,6 +219,14 @@ class OarTools:
     def resources_by_host(self) -> dict[str, list[Resource]]:
         return parse.by_host(self._query("oarnodes", "-J"))
 
+    @cached_property
+    def one_resource_by_host(self) -> dict[str, list[Resource]]:
+        """For what is true of a whole node. A large site has a hundred resources for each."""
+        if not self.is_version_2:
+            return self.resources_by_host()
+        firsts = "SELECT MIN(resource_id) FROM resources WHERE type = 'default' GROUP BY network_address"
+        return parse.by_host(self._query("oarnodes", "-J", "--sql", f"resource_id IN ({firsts})"))
+
     def killed_as_a_node_became(self, state: str, ids: Sequence[str]) -> list[str]:
         """Those of these jobs whose kill was asked for just as one of their nodes fell into that state."""
         fell = (

@@ -131,7 +131,7 @@ class ScriptedHost(Host):
         def size(path):
             if path in self.files:
                 return len(self.files[path])
-            return 4096 if self.under(path) else -1
+            return 4096 if self.under(path.removesuffix("/.")) or path == f"{self.identity.home}/." else -1
 
         return self._call(["sizes", *paths], lambda: [size(path) for path in paths])
 

@@ -15,13 +15,15 @@ _ONLY_IN_FULL = ("events", "exit_code", "stopTime")
 
 class ScriptedOar(ScriptedCluster):
     name = "oar"
-    tools = ("oarsub", "oarstat", "oarhold", "oarresume", "oardel", "bash")
+    tools = ("oarsub", "oarnodes", "oarstat", "oarhold", "oarresume", "oardel", "bash")
     submit_tool, query_tool, delete_tool = "oarsub", "oarstat", "oardel"
     unknown_id = "999"
     outage = "DB connection error"
     too_many = "[ADMISSION RULE] Error: the array exceeds the limit"
     #: Seconds until the server acts on a hold or release.
     delay = 0
+    #: The properties of each.
+    nodes = ({},)
     _last_id = 0
 
     def oarsub(self, arguments, directory):
@@ -43,6 +45,12 @@ class ScriptedOar(ScriptedCluster):
         self._last_id += len(jobs)
         self.jobs.update((job.id, job) for job in jobs)
         return "".join(f"OAR_JOB_ID={job.id}\n" for job in jobs)
+
+    def oarnodes(self, arguments, _):
+        resources = (
+            {"network_address": f"n{n}", "resource_id": n, "type": "default", **own} for n, own in enumerate(self.nodes)
+        )
+        return json.dumps({str(resource["resource_id"]): resource for resource in resources})
 
     def lose_everything(self):
         self.jobs.clear()

@@ -1,0 +1,72 @@
+"""What the header lines of Slurm, PBS and others ask for. None is translated: each needs its flag."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+#: Group 1 is the scheduler's prefix.
+LINE = r"(?m)^[^\S\n]*(#(?:SBATCH|PBS|BSUB|COBALT|FLUX|MSUB|PJM|CONDOR|HTCONDOR)\b|#\$(?= +-))(.*)"
+#: By which their scripts pick a task.
+INDEX_VARIABLES = ("SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID", "SGE_TASK_ID", "LSB_JOBINDEX")
+
+#: By our flag: the field that it sets, an example of its value, and the words that ask for it in long options and in
+#: lists such as `-l nodes=2:ppn=4`.
+_FLAGS = {
+    "--array": ("array", "1-10", "array|bulk|sparam"),
+    "--cores": ("cpu_cores_per_process", "N", r"[\w-]*(cpus|cores)[\w-]*|core|ntasks[\w-]*|ppn|\w*procs?|exclusive"),
+    "--nodes": ("node_count", "N", r"nodes?|nodecount|select|machine_count"),
+    "--gpus": ("gpu_cores_per_process", "N", r"gres|\w*gpus?[\w-]*"),
+    "--mem": ("memory", "8G", r"(p|v|pv|h_v|request_)?mem(ory|_free|-per-\w+)?"),
+    "--time": ("duration", "2h", r"time(-limit)?|walltime|[hs]_rt|elapse"),
+    "--output": ("stdout_path", "FILE", "output"),
+    "--error": ("stderr_path", "FILE", "error"),
+    "--chdir": ("directory", "DIR", "chdir|workdir"),
+    "--after-ok": ("dependencies", "IDS", "dependency|dependencies|depend"),
+    "--hold": ("hold", "", "hold"),
+}
+_EVERYWHERE = {"o": "--output", "e": "--error"}
+_PBS = {"J": "--array", "t": "--array", "d": "--chdir", "h": "--hold"}
+#: By prefix: the options with one dash.
+_SHORT = {
+    "#SBATCH": {
+        **{"a": "--array", "c": "--cores", "n": "--cores", "N": "--nodes", "G": "--gpus", "t": "--time"},
+        **{"D": "--chdir", "d": "--after-ok", "H": "--hold"},
+    },
+    "#PBS": _PBS,
+    "#MSUB": {**_PBS, "n": "--cores", "c": "--cores", "T": "--time"},
+    "#$": {"t": "--array", "pe": "--cores", "wd": "--chdir", "hold_jid": "--after-ok", "h": "--hold"},
+    "#BSUB": {
+        **{"n": "--cores", "nnodes": "--nodes", "gpu": "--gpus", "M": "--mem", "W": "--time", "w": "--after-ok"},
+        **{"oo": "--output", "eo": "--error", "cwd": "--chdir", "H": "--hold"},
+    },
+    "#COBALT": {"n": "--nodes", "t": "--time"},
+    "#FLUX": {"N": "--nodes", "n": "--cores", "c": "--cores", "g": "--gpus", "t": "--time"},
+}
+
+
+def _options(prefix: str, text: str) -> Iterator[tuple[str, str]]:
+    """Our flag for each option of the line that has one, and the option's value."""
+    short = {**_EVERYWHERE, **_SHORT.get(prefix, {})}
+    text = re.split(r"\s#", text, maxsplit=1)[0]
+    name = r"[A-Za-z]" if prefix == "#SBATCH" else r"[A-Za-z_]+"
+    for letters, value in re.findall(rf"(?<!\S)-({name})(?=\s*([^\s-]\S*|))", text):
+        if letters in short:
+            yield short[letters], value
+    if prefix == "#BSUB" and (indices := re.search(r"-J\s*[^\s\[]{0,255}\[([^]]*)\]", text)):
+        yield "--array", indices[1]
+    for word, value in re.findall(r"""(?:(?<!\S)--|(?<![\w-])(?=\w+ ?=))(\w[\w-]*)(?=[ =]*([^\s"']*))""", text):
+        if flag := next((flag for flag, (*_, words) in _FLAGS.items() if re.fullmatch(words, word.lower())), None):
+            yield flag, value
+
+
+def flags_for(prefix: str, text: str) -> Iterator[tuple[str, str]]:
+    """For each thing that the line asks for and a job would not get anyway: the field, and the flag to type."""
+    for flag, value in _options(prefix, text):
+        field, example, _ = _FLAGS[flag]
+        count = re.match(r"[0-9]+(?![^:,])", value) if flag in ("--cores", "--nodes") else None
+        if count and int(count[0][:9]) == 1:
+            continue
+        if flag == "--array" and re.fullmatch(r"[0-9]+[-,][0-9,:%-]+", value):
+            example = value
+        yield field, f"{flag} {count[0] if count else example}".rstrip()
