@@ -53,6 +53,7 @@ _WHEN_SENDING = _by_word(
         "--dry-run": "-dry-run --test-only",
         "--format ids": "--parsable",
         "--hold": "-H",
+        "psij-ext submit, with --wait to wait for the jobs": "--array --each",
         "the command after --": "--wrap",
         "psij-ext run -- COMMAND, as there are no interactive jobs": "-I -i --interactive -interactive --pty",
     }
@@ -71,5 +72,6 @@ _WHEN_CHOOSING = _by_word(
 
 def hint(flags: Sequence[str], *, is_sending: bool) -> str | None:
     spellings = _WHEN_SENDING if is_sending else _WHEN_CHOOSING
-    known = next((name for flag in flags if (name := flag.partition("=")[0]) in spellings), None)
+    names = [flag.partition("=")[0] for flag in flags]
+    known = next((name for name in (*names, *(name[:2] for name in names if is_sending)) if name in spellings), None)
     return known and f"for {known}, write {spellings[known]}"

@@ -22,7 +22,6 @@ from psij_ext.model import Request
 if TYPE_CHECKING:
     from psij_ext.inputs.header import Header
 
-_INSTALLED = ("/bin/", "/sbin/", "/usr/")
 #: Of a program: as much as is searched for header lines.
 _START_BYTES = 256 * 1024
 
@@ -81,14 +80,13 @@ class JobInput:
         return {"script": text, "arguments": arguments}
 
     def _read_header_of_command(self, command: Sequence[str]) -> None:
-        """Of `./job.sh` or `bash job.sh`."""
-        is_for_shell = os.path.basename(command[0]) in ("sh", "bash") and len(command) > 1
-        path = command[is_for_shell]
-        is_file = not path.startswith("-") if is_for_shell else "/" in path and not path.startswith(_INSTALLED)
-        text = os.fsdecode(self._start_of(path) if is_file else b"")
+        from psij_ext.inputs.commands import SHELLS, script_of
+
+        path, interpreter = script_of(command) or ("", None)
+        text = os.fsdecode(self._start_of(path) if path else b"")
         if not text or "\0" in text:
             return
-        if text.partition("\n")[0].endswith("\r") and (is_for_shell or text.startswith("#!")):
+        if text.partition("\n")[0].endswith("\r") and (interpreter in SHELLS if interpreter else text.startswith("#!")):
             raise BadInput(
                 f"{path} has Windows line endings, so it cannot be run: "
                 "convert it with dos2unix, or give it as a job script, with no -- before it"
@@ -96,6 +94,8 @@ class JobInput:
         from psij_ext.inputs.header import Header
 
         self._header = Header(text, self._settings, takes_arrays=True)
+        if "directory" in self._header.fields and not (path.startswith("/") or self._options.chdir):
+            raise BadInput(f"{path} has an #OAR -d line, and would be looked for there: give it with no -- before it")
 
     def _start_of(self, program: str) -> bytes:
         """Empty if it cannot be read, as the nodes may yet have it."""
@@ -114,8 +114,9 @@ class JobInput:
         """The tokens of an earlier release depend on how it read the same words."""
         return None if self._options.each else self._requests
 
-    def _read(self, document: object, options: Namespace, as_release: int | None = None) -> list[Request]:
-        flags = job_flags.read(options, self._settings)
+    def _read(self, document: object, flags: Mapping[str, Any], as_release: int | None = None) -> list[Request]:
+        """Without the flags, which only settle a header here."""
+        options = self._options
         settled = asked_for({**flags, "array": options.array or options.each, "each": options.each}, self._settings)
         if self._script_fields and isinstance(document, dict):
             document = {**document, "name": flags.get("name")}  # for %jobname%
@@ -123,7 +124,7 @@ class JobInput:
         given = spec.read_specs(document, self._settings, header=header, settled=settled, as_release=as_release)
         job_flags.check_paths_to_send(options, [path for request in given for path in request.send])
         given = [request._replace(**self._script_fields) for request in given] if self._script_fields else given
-        return spec.throttled([changed(request, flags, self._settings) for request in given], options.max_running)
+        return spec.throttled(given, options.max_running)
 
     def _requests(self, as_release: int | None = None) -> list[Request]:
         options, array = self._options, self._header.array if self._header else {}
@@ -134,7 +135,8 @@ class JobInput:
             if options.array is not None or array or not is_one_job:
                 raise BadInput("--each makes a job for each row from one command, script or spec, with no array")
             return self._for_each_row()
-        requests = self._read(self._document, options, as_release)
+        flags = job_flags.read(options, self._settings)
+        requests = [changed(given, flags, self._settings) for given in self._read(self._document, flags, as_release)]
         if not array:
             return requests if options.array is None else spec.expand_array(requests, options.array)
         from psij_ext.inputs import script_file
@@ -151,16 +153,24 @@ class JobInput:
         given = values.mapping(document[0] if isinstance(document, list) else document, "a job spec")
         parts = {key: value for key, value in given.items() if key.strip().lower() in ("resources", "attributes")}
         fixed = {key: value for key, value in given.items() if key not in parts}
-        shared: dict[str, Any] = {}
+        row_options = Namespace(**vars(options))
+        last: tuple[object, Request] | None = None
 
         def read(typed: Mapping[str, Any]) -> Request:
-            flags = Namespace(**{**vars(options), **{name: typed[name] for name in job_flags.TYPED}})
-            (request,) = self._read({**fixed, **{key: typed[key] for key in parts}}, flags)
-            if fixed.pop("files", None):  # they may be large, so they are read once
-                shared["files"] = request.files
-            return request._replace(**shared)
+            nonlocal last
+            vars(row_options).update((name, typed[name]) for name in job_flags.TYPED)
+            flags, own_parts = job_flags.read(row_options, self._settings), {key: typed[key] for key in parts}
+            if not last or last[0] != own_parts:
+                (request,) = self._read({**fixed, **own_parts}, flags)
+                fixed.pop("files", None)  # they may be large, so they are read once
+                last = own_parts, request._replace(files=last[1].files) if last else request
+            return changed(last[1], flags, self._settings)
 
         rows = table.read(options.each, is_verbatim=options.verbatim)
         sweep.refuse_placeholders([options.token or ""], "--token", rows)
+        asked = self._header.fields if self._header else {}
+        for_scheduler = [text for items in asked.get("native", {}).values() for text in items]
+        for_scheduler += [asked.get(field, "") for field in ("account", "queue_name")]
+        sweep.refuse_placeholders(for_scheduler, "a header line for the scheduler, unlike a flag,", rows)
         typed = {**parts, **{name: getattr(options, name) for name in job_flags.TYPED}}
         return sweep.expand(rows, typed, read, job_flags.variables(options))

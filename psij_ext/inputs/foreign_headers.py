@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
 
 #: Group 1 is the scheduler's prefix.
 LINE = r"(?m)^[^\S\n]*(#(?:SBATCH|PBS|BSUB|COBALT|FLUX|MSUB|PJM|CONDOR|HTCONDOR)\b|#\$(?= +-))(.*)"
-#: By which their scripts pick a task.
-INDEX_VARIABLES = ("SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID", "SGE_TASK_ID", "LSB_JOBINDEX")
+#: By prefix: those by which a script picks its task. They are set for it.
+INDEX_VARIABLES = {
+    "#SBATCH": ("SLURM_ARRAY_TASK_ID",),
+    "#PBS": ("PBS_ARRAY_INDEX", "PBS_ARRAYID"),
+    "#$": ("SGE_TASK_ID",),
+    "#BSUB": ("LSB_JOBINDEX",),
+}
+ALL_INDEX_VARIABLES = tuple(name for names in INDEX_VARIABLES.values() for name in names)
+#: Not in a comment or a message, and with no default.
+_USE_OF_A_VARIABLE = r"(?m)^(?![ \t]*(#|echo [^>|\n]*$)).*\$\{?(SLURM|PBS|SGE|LSB)_.*"
 
 #: By our flag: the field that it sets, an example of its value, and the words that ask for it in long options and in
 #: lists such as `-l nodes=2:ppn=4`.
@@ -24,8 +34,10 @@ _FLAGS = {
     "--chdir": ("directory", "DIR", "chdir|workdir"),
     "--after-ok": ("dependencies", "IDS", "dependency|dependencies|depend"),
     "--hold": ("hold", "", "hold"),
+    "--env": ("environment", "NAME=VALUE", "export"),
+    "stdin_path": ("stdin_path", "in a spec", "input"),
 }
-_EVERYWHERE = {"o": "--output", "e": "--error"}
+_EVERYWHERE = {"o": "--output", "e": "--error", "i": "stdin_path", "v": "--env"}
 _PBS = {"J": "--array", "t": "--array", "d": "--chdir", "h": "--hold"}
 #: By prefix: the options with one dash.
 _SHORT = {
@@ -60,13 +72,27 @@ def _options(prefix: str, text: str) -> Iterator[tuple[str, str]]:
             yield flag, value
 
 
-def flags_for(prefix: str, text: str) -> Iterator[tuple[str, str]]:
+@lru_cache(256)
+def flags_for(prefix: str, text: str) -> Mapping[str, str]:
     """For each thing that the line asks for and a job would not get anyway: the field, and the flag to type."""
+    flags: dict[str, str] = {}
     for flag, value in _options(prefix, text):
         field, example, _ = _FLAGS[flag]
-        count = re.match(r"[0-9]+(?![^:,])", value) if flag in ("--cores", "--nodes") else None
-        if count and int(count[0][:9]) == 1:
+        count = re.match(r"[0-9]{1,9}(?![^:,])", value) if flag in ("--cores", "--nodes") else None
+        if (count and int(count[0]) == 1) or (flag == "--env" and "=" not in value):
             continue
         if flag == "--array" and re.fullmatch(r"[0-9]+[-,][0-9,:%-]+", value):
             example = value
-        yield field, f"{flag} {count[0] if count else example}".rstrip()
+        flags[field] = f"{flag} {count[0] if count and field not in flags else example}".rstrip()
+    return flags
+
+
+def unset_variables(script: str) -> dict[str, re.Match[str]]:
+    """Those of these schedulers that the script relies on, each with a line that does. They would be empty."""
+    found: dict[str, re.Match[str]] = {}
+    has_any = any(f"{prefix}_" in script for prefix in ("SLURM", "PBS", "SGE", "LSB"))
+    for line in islice(re.finditer(_USE_OF_A_VARIABLE, script), 100 if has_any else 0):
+        for name in re.findall(r"\$\{?((?:SLURM|PBS|SGE|LSB)_\w+\b)(?!:?[-+=?]\S{0,80}\})", line[0][:1000]):
+            found.setdefault(name, line)
+    tested = re.findall(r'-[nz] +"?\$\{?(\w+)', script) if found else []
+    return {name: line for name, line in found.items() if name not in (*ALL_INDEX_VARIABLES, *tested)}

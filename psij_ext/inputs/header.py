@@ -22,8 +22,8 @@ _MOST_LINES, _MOST_BYTES = 1000, 128 * 1024
 #: With the lines that oarsub passes over although they were meant for it.
 _ANY_OAR_LINE = r"(?im)^[^\S\n]*#OAR(?=\s|-).*"
 _OAR_LINE = r"#OAR\s+(?:--([a-z][a-z0-9-]*)=?|-([A-Za-z]))(.*)"
-_HERE_DOCUMENT = re.compile(r"""(?m)^[^#\n]*(?<!<)<<-? ?["'\\]?([A-Za-z_]\w*)""")
-_VARIABLES = rf"OAR_[A-Z_]{{4,30}}|{'|'.join(foreign_headers.INDEX_VARIABLES)}"
+_HERE_DOCUMENT = re.compile(r"""(?m)^(?![ \t]*#).*(?<!<)<<-?[ \t]*["'\\]?([A-Za-z_]\w*)""")
+_VARIABLES = "|".join(["OAR_[A-Z_]{4,30}", *foreign_headers.ALL_INDEX_VARIABLES])
 _LONG_NAMES = {
     **oarsub.LONG_NAMES,
     **{"k": "use-job-key", "s": "stagein", "i": "import-job-key-from-file", "e": "export-job-key-to-file"},
@@ -36,7 +36,6 @@ _NATIVE = (
     *("use-job-key", "import-job-key-inline-priv", "import-job-key-from-file", "export-job-key-to-file"),
 )
 _ARRAYS = ("array", "array-param-file")
-_SIZE_FIELDS = ("node_count", "cpu_cores_per_process", "gpu_cores_per_process")
 #: Another scheduler cannot be given these, and they can change a result: the advice, and what settles each.
 _ONLY_ON_OAR = {
     "anterior": ("give --after-any IDS", "dependencies"),
@@ -89,7 +88,9 @@ def _here_documents(script: str, until: int) -> Iterator[int]:
     """Where each starts and ends. One that never ends is none, as in `$((1 << n))`."""
     position = 0
     for opening in islice(_HERE_DOCUMENT.finditer(script, 0, until), 100):
-        if opening.start() >= position and (end := re.compile(rf"\n\t*{opening[1]}\b").search(script, opening.end())):
+        if opening.start() >= position and (
+            end := re.compile(rf"(?m)\n\t*{opening[1]}$").search(script, opening.end())
+        ):
             position = end.end()
             yield from (opening.end(), position)
 
@@ -108,6 +109,7 @@ class Header:
         self._native: dict[str, tuple[str, ...]] = {}
         self._resources: list[tuple[Line, str]] = []
         self._warnings: list[str] = []
+        self._variables: set[str] = set()
         self.fields: dict[str, Any] = {}
         #: The values of `--array` and `--array-param-file`.
         self.array: dict[str, str] = {}
@@ -155,17 +157,23 @@ class Header:
     def _take_foreign_lines(self, script: str) -> None:
         found = _matches(foreign_headers.LINE, script)
         edges = list(_here_documents(script, found[-1].start())) if found else []
-        for match in (match for match in found if not bisect(edges, match.start()) % 2):
+        found = [match for match in found if not bisect(edges, match.start()) % 2]
+        for match in found:
             self._warnings.append(f"the script's {match[1]} lines are not read: flags and the spec say what it gets")
-            for field, flag in dict(foreign_headers.flags_for(match[1], match[2])).items():
+            for field, flag in foreign_headers.flags_for(match[1], match[2]).items():
                 self._refuse(_line(match), f"give {flag}", field)
+        for prefix in {match[1] for match in found}:  # a program that the script starts may be the one to read them
+            self._variables.update(foreign_headers.INDEX_VARIABLES.get(prefix, ()))
+        for name, use in foreign_headers.unset_variables(script).items() if found else ():
+            self._refuse(_line(use), f"{name} is not set here, so give --env {name}=VALUE, or do without it", name)
 
     def _take_variables(self, script: str) -> None:
         names = {found[0]: found for found in islice(re.finditer(_VARIABLES, script), 10 * _MOST_LINES)}
-        if "_CONDOR_" in script and not self._is_own_scheduler:  # it knows where it runs, and must not be misled
+        # One that asks which scheduler runs it must not be misled.
+        if not self._is_own_scheduler and "_CONDOR_" in script and re.search(r'-[nzv] +"?\$?\{?OAR_', script):
             names = {name: found for name, found in names.items() if not name.startswith("OAR_")}
-        if names:
-            self.fields["scheduler_variables"] = tuple(sorted(names))
+        if variables := sorted({*names, *self._variables}):
+            self.fields["scheduler_variables"] = tuple(variables)
         if not self._is_own_scheduler and (found := names.get("OAR_RESOURCE_PROPERTIES_FILE")):
             self._refuse(_line(found), f"only OAR has that file, so give --env {found[0]}=FILE", found[0])
 
@@ -222,19 +230,34 @@ class Header:
             hierarchies += [(line, hierarchy)] if hierarchy else []
             if seconds := _walltime(walltime):
                 walltimes.add(seconds)
+            elif re.search(r"[,\s]", walltime):
+                self._refuse(line, "walltime=H:MM:SS must be last, so move what follows it")
             elif walltime:
-                self._refuse(line, "write walltime=H:MM:SS at its end, or give --time 2h", "duration")
+                self._refuse(line, "write walltime=H:MM:SS, or give --time 2h", "duration")
         if walltimes:
             self.fields["duration"] = max(walltimes)
         size = _size(hierarchies[0][1], is_exact=self._is_own_scheduler) if len(hierarchies) == 1 else None
         if size:
             self.fields.update(size)
         elif hierarchies and not self._is_own_scheduler:
-            self._refuse(hierarchies[0][0], "give --nodes N, --cores N or --gpus N", *_SIZE_FIELDS)
+            self._refuse_size(*hierarchies[0])
         elif hierarchies:
             self._native["resource"] = tuple(
                 text for _, text in (hierarchies if len(walltimes) < 2 else self._resources)
             )
+
+    def _refuse_size(self, line: Line, hierarchy: str) -> None:
+        """Each level needs its own flag, or it would be lost with the rest."""
+        needed = {}
+        for level, count in re.findall(r"(\w+)=(\w+)", re.sub(r"\{[^{}]*\}", "", hierarchy)):
+            if level.startswith("gpu"):
+                needed["gpu_cores_per_process"] = "--gpus N"
+            elif level not in ("nodes", "host", "network_address", "cluster", "switch"):
+                needed["cpu_cores_per_process"] = "--cores N"
+            elif count != "1":
+                needed["node_count"] = "--nodes N"
+        for field, flag in (needed or {"cpu_cores_per_process": "--cores N"}).items():
+            self._refuse(line, f"give {flag}", field)
 
 
 @lru_cache(4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -35,6 +36,8 @@ _OTHER_FILES = {
 }
 _FINDS_ITS_FOLDER = r"(dirname|readlink|realpath)\b.{0,12}\$\{?0|\$\{0[%:]|BASH_SOURCE|__file__|FindBin|__DIR__"
 _IMPORT = r"(?m)^[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))"
+#: What an earlier run left there is not needed.
+_WRITES = r"""(>|\btee\b( -a)?|\s(-o|--out\w*)[ =]) *("[^"\n]{0,300}"|\S{1,300})|\b(mkdir|rm|touch) .{0,300}"""
 _MOST_WORDS = 20_000
 #: A word of a parameter line in which a shell would change nothing but the quotes.
 _PLAIN_WORD = r"""(?:[\w.,:=+/@%-]|'[^']*'|"[^"$`\\]*")+"""
@@ -53,7 +56,8 @@ def _other_kind(path: str, text: str) -> str | None:
         )
     if is_marked:
         return None
-    if has_line(r"(JOB +\S+ +\S|PARENT .* CHILD |SUBDAG +EXTERNAL )"):
+    first_command = re.search(r"(?m)^[^\S\n]*([^#\s].*)", text)
+    if first_command and re.match(r"(JOB|SUBDAG|SPLICE) +\S+ +\S", first_command[1]):
         return _A_DAG
     return next((kind for ending, kind in _OTHER_FILES.items() if path.lower().endswith(ending)), None)
 
@@ -93,8 +97,11 @@ def place_of(path: str, text: str, *, is_remote: bool) -> dict[str, Any]:
 
 def _spelt(path: str) -> str:
     """As `--send` takes it."""
-    path = os.path.normpath(path)
-    return os.path.abspath(path) if path.partition("/")[0] == ".." else path
+    if ".." not in path.split("/"):
+        return os.path.normpath(path)
+    folder, name = os.path.split(path)
+    whole = os.path.normpath(os.path.join(os.path.realpath(folder), name))  # `..` may follow a link
+    return whole if path.startswith("/") else whole.removeprefix(f"{os.getcwd()}/")
 
 
 def _neighbours(path: str, text: str) -> Iterator[str]:
@@ -104,9 +111,11 @@ def _neighbours(path: str, text: str) -> Iterator[str]:
     if "python" in text[:200].partition("\n")[0]:
         imports = islice(re.finditer(_IMPORT, code), _MOST_WORDS)
         modules = (name.strip().split(".")[0] for found in imports for name in (found[1] or found[2]).split(","))
-        names += [module.partition(" ")[0] + ending for module in modules if module for ending in (".py", "/")]
+        for module in dict.fromkeys(module.partition(" ")[0] for module in modules if module):
+            is_package = next(glob.iglob(f"{glob.escape(os.path.join(folder, module))}/*.py"), None)
+            names.append(f"{module}/" if is_package else f"{module}.py")
     if re.search(_FINDS_ITS_FOLDER, code):
-        words = re.finditer(r"""([)}"]/|\$\w+/|(?<![\w./$~-]))([\w.][\w./+@%-]{0,254})""", code)
+        words = re.finditer(r"""([)}"]/|\$\w+/|(?<![\w./$~-]))([\w.][\w./+@%-]{0,254})""", re.sub(_WRITES, "", code))
         names += [found[2] for found in islice(words, _MOST_WORDS)]
     for name in dict.fromkeys(names):
         neighbour = _spelt(os.path.join(folder, name))

@@ -24,6 +24,7 @@ MAX_JOBS = 100_000
 MAX_NESTING = 16
 MAX_SCRIPT_BYTES = 8 * 2**20
 MAX_ARRAY_BYTES = 128 * 2**20
+_MOST_HEADER_LINES = 200_000
 #: A member parses only its own wrapper, so its start is as quick in a batch of any size.
 MEMBERS_PER_WRAPPER = 100
 STAGING_FIELDS = ("stage_in", "stage_out", "cleanup")
@@ -221,6 +222,9 @@ def read_specs(document: object, settings: Settings, **options: Any) -> list[Req
     """One spec, or a list of them. The options are those of `read_spec`."""
     if not isinstance(document, list):
         return [read_spec(document, settings, **options)]
+    scripts = {text for given in document if isinstance(given, dict) and isinstance(text := given.get("script"), str)}
+    lines = sum(text.count(prefix) for text in scripts for prefix in ("#OAR", "#SBATCH", "#PBS", "#BSUB", "#$"))
+    check_count(lines, "header lines", "this call", _MOST_HEADER_LINES)
     requests = []
     for position, given in enumerate(document):
         try:

@@ -13,12 +13,14 @@ from typing import Any, Callable
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import output_paths, spec, values
 from psij_ext.inputs.commands import code_among
+from psij_ext.inputs.files import check_count
 from psij_ext.inputs.table import Table, check_cells
 from psij_ext.model import Request
 from psij_ext.text import excerpt
 
 #: Stands where a column's number would, for `{row}`. The row's number is put after its last cell.
 _ROW_NUMBER = -1
+_MOST_REQUESTS = 20_000
 #: A job writes there.
 _PLACES = ("directory", *output_paths.FIELDS)
 #: In these, as in arguments, each brace must belong to a placeholder or be doubled.
@@ -82,7 +84,10 @@ class _Template:
         path = self.fill(cells)
         climbs = ".." in path and path.split("/").count("..") > self.text.split("/").count("..")
         if climbs or (path.startswith(("/", "~/")) and self.text[0] == "{" and not self._starts_in_a_cell(cells)):
-            raise BadInput(f"a cell would lead the path {excerpt(self.text)} out of its folder, to {excerpt(path)}")
+            raise BadInput(
+                f"a cell would lead the path {excerpt(self.text)} out of its folder, to {excerpt(path)}: "
+                "name the file by {row}, or give its absolute path or folder as a cell of its own"
+            )
         return path
 
     def _starts_in_a_cell(self, cells: list[str]) -> bool:
@@ -108,7 +113,11 @@ class _Reader:
         self._templates: dict[str, _Template] = {}
         self._for_scheduler: set[int] = set()
         self._requests: dict[tuple[str, ...], Request] = {}
-        _each_text(typed, "", self._note)
+        #: Only these are copied for each row.
+        self._varying: dict[str, Any] = {}
+        for key, value in typed.items():
+            if _each_text(value, key, self._note) != value:
+                self._varying[key] = value
         self.columns = sorted({number for template in self._templates.values() for number in template.columns})
 
     def _note(self, text: str, where: str) -> None:
@@ -119,6 +128,7 @@ class _Reader:
 
     def request(self, cells: list[str]) -> Request:
         if (key := tuple([cells[number] for number in self.columns])) not in self._requests:
+            check_count(len(self._requests) + 1, "different requests", "the table", _MOST_REQUESTS)
             for cell in (cells[number] for number in self._for_scheduler):
                 if not _MEANS_NOTHING_AS_CODE(cell.replace(" ", "")):
                     raise BadInput(
@@ -129,7 +139,7 @@ class _Reader:
             def filled(text: str, where: str) -> str:
                 return text if _JOB_NAME(where) else self._templates[text].fill(cells)
 
-            self._requests[key] = self._read(_each_text(self._typed, "", filled))
+            self._requests[key] = self._read({**self._typed, **_each_text(self._varying, "", filled)})
         return self._requests[key]
 
 

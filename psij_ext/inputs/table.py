@@ -128,7 +128,7 @@ def _only_reading(text: str, path: str, *, is_verbatim: bool) -> Table:
 
 
 def _is_word(cell: str) -> bool:
-    return bool(cell) and not _NUMBER(cell) and not cell[0].isdecimal() and cell.lower() not in _AMONG_NUMBERS
+    return bool(cell) and not _NUMBER(cell) and cell.lower() not in _AMONG_NUMBERS
 
 
 def _check_ends(table: Table) -> None:

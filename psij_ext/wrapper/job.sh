@@ -200,7 +200,7 @@ _psij_first_node() {
         set +euo pipefail
         trap - EXIT
     fi
-    _psij_check_program "${_psij_argv[0]}"
+    _psij_check_program "${_psij_argv[_psij_program_at]}"
     [[ $_psij_launcher != mpirun ]] || _psij_check_program mpirun
     _psij_place_script
 
@@ -252,31 +252,38 @@ _psij_save_script() { # NAME TEXT
 
 _psij_script_is_unchanged() { command -p cmp -s -- "$_psij_script" "$_psij_script_path"; }
 
-# Sets _psij_words to what the interpreter is given in place of the stored script. script_place.py explains the ways.
+# script_place.py explains the ways. Each sets the path that the interpreter is given, and any words to go before both.
 # shellcheck disable=SC2016
-_psij_choose_script() {
-    local path=$_psij_script_path folder=${_psij_script_path%/*}
-    local copy=$folder/.psij-$HOSTNAME-$$-${path##*/}
-    if [[ $_psij_script_way == apart && -f $path ]]; then
-        _psij_words=(-c 'eval "shift; $(command -p cat "$1" || echo exit 127)"' "$path" "$_psij_script")
-    elif [[ $_psij_script_way == sourced ]] && _psij_script_is_unchanged; then
-        _psij_words=(-c '. "$0"' "$path")
-    elif [[ $_psij_script_way == whole ]] && _psij_script_is_unchanged; then
-        _psij_words=("$path")
-    elif { command -p cp -- "$_psij_script" "$copy" && command -p chmod u+x -- "$copy"; } 2>/dev/null; then
-        _psij_words=("$copy") _psij_stand_in=$copy
-        [[ $copy == /* ]] || _psij_stand_in=$PWD/$copy
-    elif _psij_script_is_unchanged; then
-        _psij_words=("$path")
-    elif [[ $_psij_has_neighbours ]]; then
-        _psij_fail 1 "The script uses files beside it, and the node cannot run it in $folder: give them to --send."
-    fi
+_psij_shadow_script() {
+    local path=$_psij_script_path root=$_psij_script.shadow
+    [[ -d ${path%/*} ]] && (umask 077 && command -p mkdir -p -- "$root/${path%/*}") || return
+    _psij_write_once "$root/$path" 'cd -- "$_psij_back" || exit; unset _psij_back OLDPWD; '"$(<"$_psij_script")"$'\n'
+    _psij_lead=(/bin/bash --norc -c 'export _psij_back=$PWD; cd -- "$0" && exec "$@"' "$root") _psij_run=$path
+}
+
+_psij_copy_script() { # PATH: beside this file
+    local copy=${1%/*}/.psij-$HOSTNAME-$$-${1##*/}
+    { command -p cp -- "$_psij_script" "$copy" && command -p chmod u+x -- "$copy"; } 2>/dev/null || return
+    _psij_run=$copy _psij_stand_in=$copy
+    [[ $copy == /* ]] || _psij_stand_in=$PWD/$copy
 }
 
 _psij_place_script() {
-    [[ $_psij_script_path ]] || return 0
-    local at=0 _psij_words=("$_psij_script")
-    _psij_choose_script
-    until [[ ${_psij_argv[at]} == "$_psij_script" ]]; do ((++at)); done
-    _psij_argv=("${_psij_argv[@]:0:at}" "${_psij_words[@]}" "${_psij_argv[@]:at+1}")
+    local way='' at=$_psij_program_at path=$_psij_script_path _psij_lead=() _psij_run=''
+    for way in "${_psij_script_ways[@]}"; do
+        case $way in
+            shadow) _psij_shadow_script ;;
+            faithful-shadow) _psij_script_is_unchanged && _psij_shadow_script ;;
+            itself) _psij_script_is_unchanged && _psij_run=$path ;;
+            copy) _psij_copy_script "$path" ;;
+            copy-at-target) _psij_copy_script "$(command -p readlink -f -- "$path" || echo "$path")" ;;
+        esac && break
+    done
+    if [[ $_psij_run ]]; then
+        until [[ ${_psij_argv[at]} == "$_psij_script" ]]; do ((++at)); done
+        _psij_argv[at]=$_psij_run
+        _psij_argv=("${_psij_argv[@]:0:_psij_program_at}" "${_psij_lead[@]}" "${_psij_argv[@]:_psij_program_at}")
+    elif [[ $way && $_psij_has_neighbours ]]; then
+        _psij_fail 1 "The script uses files beside it, and the node cannot run it in ${path%/*}: give them to --send."
+    fi
 }

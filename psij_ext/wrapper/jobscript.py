@@ -29,6 +29,10 @@ def _expanding(value: str) -> str:
     return "".join(words)
 
 
+def _shell_for(parameter_line: str | None) -> tuple[str, ...]:
+    return ("/bin/bash", "--norc", "-c", f'"$@" {parameter_line}', "bash") if parameter_line else ()
+
+
 class _Setup(NamedTuple):
     """What many members of a batch are likely to share."""
 
@@ -45,6 +49,8 @@ class _Setup(NamedTuple):
     folders: tuple[str, ...]
     scheduler_variables: tuple[str, ...]
     script: script_place.Start | None
+    #: The place of the program or interpreter in the command.
+    program_at: int
 
     @classmethod
     def of(cls, request: Request) -> _Setup:
@@ -63,6 +69,7 @@ class _Setup(NamedTuple):
             request.folders,
             request.scheduler_variables,
             None if request.script is None else script_place.start_of(request),
+            len(_shell_for(request.parameter_line)),
         )
 
     def text(self) -> str:
@@ -78,7 +85,8 @@ class _Setup(NamedTuple):
             "_psij_folders": self.folders,
             "_psij_wanted": " ".join(self.scheduler_variables),
             "_psij_script_path": self.script and self.script.path,
-            "_psij_script_way": self.script and self.script.how,
+            "_psij_script_ways": self.script.ways if self.script else (),
+            "_psij_program_at": self.program_at,
             "_psij_has_neighbours": "1" if self.script and self.script.needs_neighbours else None,
         }
         exports = "".join(f"export {name}={_expanding(value)}\n" for name, value in self.environment)
@@ -126,7 +134,7 @@ def _members(requests: Iterable[tuple[int, Request]], folder: str) -> str:
 
 def _command(request: Request) -> tuple[str | None, ...]:
     """None stands for the path of the job's script."""
-    shell = ("/bin/bash", "--norc", "-c", f'"$@" {line}', "bash") if (line := request.parameter_line) else ()
+    shell = _shell_for(request.parameter_line)
     if request.script is not None:
         return (*shell, *script_place.start_of(request).interpreter, None, *request.arguments)
     return request.launch_command or (*shell, request.executable or "", *request.arguments)

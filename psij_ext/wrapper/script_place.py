@@ -13,25 +13,34 @@ from psij_ext.host import Host
 from psij_ext.model import Request
 from psij_ext.text import quote
 
-# How an interpreter can be told the script's path. With none of these, job.sh runs a copy beside the script.
-#: It takes the stored text and the path apart.
-_APART = "apart"
-#: It reads the whole file before it starts, so the file serves if it has not changed by then.
-_WHOLE = "whole"
-#: The same for bash, which does so when it sources a file. Only a real file sets BASH_SOURCE.
-_SOURCED = "sourced"
+# The ways to run it, of which job.sh takes the first that works.
+#: A shell is started on a copy that has the same relative path in a folder of ours, and which begins by going back
+#: to the job's directory. No edit can reach it, even while it runs.
+_SHADOW = "shadow"
+#: The same, only if the file is unchanged, for a script that may read or run that file.
+_FAITHFUL_SHADOW = "faithful-shadow"
+#: The file itself, if it is unchanged.
+_ITSELF = "itself"
+#: A hidden copy beside it, or beside the file that it links to.
+_COPY, _COPY_AT_TARGET = "copy", "copy-at-target"
 
-_SHELL = r"(\S*/env )?(\S*/)?(sh|bash|dash|zsh|ksh)( -[a-z]+| --login)?"
-_READS_WHOLE = r"(\S*/env )?(\S*/)?(python|pypy|perl|ruby|julia|node)[0-9.]*( -\w+)?"
-_LOOKS_AROUND = r"(?m)\$\{?0|BASH_SOURCE|__file__|FindBin|__DIR__|commandArgs|^\s{0,80}(import|from|include)\b"
+#: With no login, as a profile may change the directory.
+_SHELL = r"(\S*/env (-S )?)?(\S*/)?(sh|bash|dash|zsh|ksh)( -[a-km-z]*)*( pipefail)?"
+#: They have read the whole file before they start.
+_READS_WHOLE = r"(\S*/env (-S )?)?(\S*/)?(python|pypy|perl|ruby|julia|node)[0-9.]*( -\w+)*"
+_OWN_PATH = r"\$\{?(0|BASH_SOURCE)"
+_OWN_FOLDER = rf"dirname\b[^)`;&|\n]{{0,40}}{_OWN_PATH}|{_OWN_PATH}(\[0\])?%/"
+_OWN_NAME = rf"(basename|echo)\b[^()`;&|\n]{{0,80}}{_OWN_PATH}|{_OWN_PATH}(\[0\])?[%#]"
+_LOOKS_AROUND = rf"(?m){_OWN_PATH}|__file__|FindBin|__DIR__|--file=|^[ \t]{{0,80}}(import|from|include)\b"
+_SOURCES = r"(?m)(^|[;&] ?)[ \t]{0,80}(source|\.) "
 
 
 class Start(NamedTuple):
     #: The script's path follows these words.
     interpreter: tuple[str, ...]
-    #: Empty for a script that does not care where it is.
     path: str = ""
-    how: str = ""
+    #: Empty for a script that does not care where it is.
+    ways: tuple[str, ...] = ()
     needs_neighbours: bool = False
 
 
@@ -41,44 +50,55 @@ def arrival_of(path: str) -> str:
 
 
 @lru_cache(4)
-def _way_to_run(script: str, shell: str | None) -> tuple[tuple[str, ...], str, bool]:
-    """The interpreter, how it is told the path, and whether the script shows any interest in that."""
+def _start(script: str, shell: str | None, path: str, is_file_at_hand: bool) -> Start:
     first_line = script[:4096].partition("\n")[0]
     marked = first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
-    words, how = [shell] if shell else marked or ["/bin/bash"], ""
-    if re.fullmatch(_READS_WHOLE, " ".join(words)):
-        how = _WHOLE
-    elif found := re.fullmatch(_SHELL, " ".join(words)):
-        # A script may find out whether it is sourced by trying to return.
-        how = _APART if "BASH_SOURCE" not in script else "" if re.search(r"\( *return\b", script) else _SOURCED
-        if found[3] == "bash":  # with -c, it would take itself for a login over ssh
-            words.insert(2 if found[1] else 1, "--norc")
-    return tuple(words), how, bool(re.search(_LOOKS_AROUND, script))
+    interpreter = (shell,) if shell else tuple(marked or ["/bin/bash"])
+    looks_around = re.search(_LOOKS_AROUND, script) or (is_file_at_hand and re.search(_SOURCES, script))
+    if re.fullmatch(_READS_WHOLE, " ".join(interpreter)):
+        return Start(interpreter, path, (_ITSELF, _COPY_AT_TARGET) if looks_around or is_file_at_hand else ())
+    if not looks_around:
+        return Start(interpreter)
+    beyond_folder = re.sub(_OWN_FOLDER, "", script)
+    # The copy has another name, but the file itself is open to edits while the job runs.
+    ways: tuple[str, ...] = (_ITSELF, _COPY) if re.search(_OWN_PATH, beyond_folder) else (_COPY, _ITSELF)
+    if path.startswith("./") and re.fullmatch(_SHELL, " ".join(interpreter)):
+        may_read_itself = re.search(_OWN_PATH, re.sub(_OWN_NAME, "", beyond_folder))
+        ways = (_FAITHFUL_SHADOW if may_read_itself else _SHADOW, *ways)
+    return Start(interpreter, path, ways)
 
 
 def start_of(request: Request) -> Start:
-    interpreter, how, looks_around = _way_to_run(request.script or "", request.shell)
     path, start = request.script_path, request.script_start
     if path and start:
         is_same_directory = start == request.directory and not request.pre_launch
         path = os.path.join("." if is_same_directory else start, path)
-    elif looks_around:
-        path = f"./{arrival_of(path or '.psij-script')}"
     else:
-        return Start(interpreter)
-    return Start(interpreter, path, how, bool(request.neighbours))
+        path = f"./{arrival_of(path or '.psij-script')}"
+    found = _start(request.script or "", request.shell, path, bool(start))
+    return found._replace(needs_neighbours=True) if request.neighbours else found
 
 
 def require_neighbours(request: Request, arriving: Collection[str], host: Host | None = None) -> None:
     """For a job that cannot see its script's folder. `host` is asked what the job's directory has already."""
+    script = request.script_path or ""
+    # What is sent by an absolute path arrives under its last name, as such a script does.
+    folder = f"{os.path.dirname(script).rstrip('/')}/" if script.startswith("/") else ""
+    needed = [path.removeprefix(folder) for path in request.neighbours]
     missing = [
         path
-        for path in request.neighbours
-        if not any(f"{arrival_of(path)}/".startswith(f"{name}/") or name.startswith(f"{path}/") for name in arriving)
+        for path in needed
+        if not any(f"{path}/".startswith(f"{name}/") or name.startswith(f"{path}/") for name in arriving)
     ]
     if host and missing:
-        sizes = host.sizes([f"{request.directory}/{arrival_of(path)}" for path in missing], strict=False)
-        missing = [path for path, size in zip(missing, sizes) if size < 0]
+        sizes = host.sizes([os.path.join(request.directory or "", path) for path in missing], strict=False)
+        missing = [path for path, size in zip(missing, sizes) if size < 0 or path.startswith("/")]
+    if outside := [path for path in missing if path.startswith("/")]:
+        raise BadInput(
+            f"{script} uses {outside[0]}, which the job would not find: "
+            "submit it by a relative path from a folder that holds both, and give that file to --send"
+        )
     if missing:
-        flags = " ".join(f"--send {quote(path)}" for path in missing[:20])
-        raise BadInput(f"{request.script_path} uses files beside it, which the job would not find: add {flags}")
+        to_send = dict.fromkeys(folder + path.partition("/")[0] if folder else path for path in missing[:20])
+        flags = " ".join(f"--send {quote(path)}" for path in to_send)
+        raise BadInput(f"{script} uses files beside it, which the job would not find: add {flags}")

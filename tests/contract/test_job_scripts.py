@@ -9,7 +9,11 @@ import pytest
 
 from support import write_program
 
-BESIDE = {"common.sh": "SETTING=42\n", "lib/deep.sh": "DEEP=${BASH_SOURCE[0]##*/}\n", "helper.py": "VALUE = 7\n"}
+BESIDE = {
+    "common.sh": "SETTING=42\n",
+    "lib/deep.sh": "DEEP=${BASH_SOURCE[0]##*/}/${BASH_SOURCE[1]##*/}\n",
+    "helper.py": "VALUE = 7\n",
+}
 PARAMETERS = "# a comment\nplain 'two words'\n\ncut#here\n$OAR_ARRAY_INDEX *.sh\nto >redirected\n"
 #: Each with all that it leaves, where ID stands for a job's id.
 SCRIPTS = {
@@ -19,12 +23,12 @@ SCRIPTS = {
     ),
     "source.sh": (
         '#!/usr/bin/env bash\nset -eu\ncd "$(dirname "${BASH_SOURCE[0]}")"\n. lib/deep.sh\n'
-        'main() { echo "$DEEP ${BASH_SOURCE[0]##*/}" >out; }\n[[ $0 != "${BASH_SOURCE[0]}" ]] || main\n',
-        {"out": "deep.sh source.sh\n"},
+        'main() { echo "$DEEP" | cut -d/ -f1 >out; }\n[[ $0 != "${BASH_SOURCE[0]}" ]] || main\n',
+        {"out": "deep.sh\n"},
     ),
     "guarded.sh": (
-        '#!/bin/bash\n(return 0 2>/dev/null) && exit\n. "${BASH_SOURCE%/*}/common.sh"\necho "$SETTING" >out\n',
-        {"out": "42\n"},
+        '#!/bin/bash\nreturn 2>/dev/null\n. "${BASH_SOURCE%/*}/lib/deep.sh"\necho "$DEEP" >out\n',
+        {"out": "deep.sh/guarded.sh\n"},
     ),
     "bin/posix.sh": (
         '#!/bin/sh -e\nhere=$(dirname "$0")\n. "$here/../common.sh"\necho "$here $SETTING" >out\nfalse\necho on >out\n',
@@ -99,26 +103,24 @@ def test_a_dozen_scripts_leave_what_they_leave_under_oarsub(bed):
 
 @pytest.mark.full_on_oar
 def test_later_edits_do_not_reach_a_script_that_has_its_neighbours(bed):
-    names = ("neighbour.sh", "source.sh", "imports.py")
+    names = ("neighbour.sh", "source.sh", "imports.py", "itself.sh")
     folders = [project(bed.folder / name.partition(".")[0], name, SCRIPTS[name][0]) for name in names]
     ids = [bed.cli("submit", n, "given", "--hold", cwd=f).json[0]["native_id"] for n, f in zip(names, folders)]
     for name, folder in zip(names, folders):
         (folder / name).write_text("edited\n")
     bed.cli("release", *ids)
-    assert [record["exit_code"] for record in bed.wait(*ids)] == [0, 0, 0]
+    assert [record["exit_code"] for record in bed.wait(*ids)] == [0, 0, 0, 0]
     left = [left_in(folder, name) for name, folder in zip(names, folders)]
-    if bed.shares_disk:
-        assert left[0] == SCRIPTS["neighbour.sh"][1]
-    assert list(left[1]) == ["out"] and left[1]["out"].startswith("deep.sh ") and left[2] == {"out": "7 __main__\n"}
+    assert left == [SCRIPTS[name][1] for name in names]
 
 
 @pytest.mark.full_on_oar
-@pytest.mark.parametrize("comment", ["", "BASH_SOURCE"])
-def test_an_edit_does_not_reach_a_script_that_runs(bed, comment):
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_an_edit_does_not_reach_a_script_that_runs(bed, is_absolute):
     wait, go = bed.barrier()
-    start = f"#!/bin/bash\n# {comment}\n{wait}\n"
+    start = f"#!/bin/bash\ncd $(dirname $0)\n{wait}\n"
     Path("job.sh").write_text(f"{start}echo first\n")
-    (native_id,) = bed.cli("submit", "job.sh").column("native_id")
+    (native_id,) = bed.cli("submit", bed.folder / "job.sh" if is_absolute else "job.sh").column("native_id")
     bed.reached()
     Path("job.sh").write_text(f"{start}echo later\n")
     go.touch()

@@ -314,7 +314,7 @@ def test_the_resources_of_the_htcondor_teams_plugin(bed, snakemake):
 
 LARGE_GROUP = """
 rule all:
-    input: expand("out/{n}" + "x" * 200, n=range(%d))
+    input: expand("out/{n}-" + "".join(map(str, range(100, 167))), n=range(%d))
 rule one:
     output: "out/{name}"
     group: "g"

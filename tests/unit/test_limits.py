@@ -51,3 +51,8 @@ def test_a_huge_input_is_refused_by_its_limit(folder, kind):
 def test_a_script_of_header_lines_is_refused(folder):
     Path("input").write_text("#OAR -t a\n" * 800_000)
     assert "1000 header lines" in refusal(*FILE)
+
+
+def test_too_many_different_requests_are_refused(folder):
+    Path("input").write_text("a\n" + "x\n" * 20_001)
+    assert "20000 different requests" in refusal("submit", "--mem", "{row}M", *TABLE[1:])

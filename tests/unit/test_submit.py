@@ -176,9 +176,9 @@ def test_a_missing_directory_is_refused_unless_it_can_yet_be_made(world):
 @pytest.mark.parametrize(
     ("nodes", "setting", "wanted", "warns"),
     [
-        ([{"memnode": 131072, "mem": 128}], None, "memnode>=8704", False),
+        ([{"memnode": 512, "mem": 128}], None, "memnode>=8704", False),
         ([{"mem": "2048"}, {"mem": None}], None, "mem>=8704", False),
-        ([{"mem": "65"}, {"mem": "2049"}], None, "mem>=9", False),
+        ([{"mem": "65"}, {"mem": "65"}, {"mem": "2049"}], None, "mem>=9", False),
         ([{"memnode": 131072}], "none", None, False),
         ([{}], None, None, True),
     ],

@@ -9,9 +9,11 @@ import pytest
 from psij_ext.cli import arguments
 from psij_ext.cli.job_input import JobInput
 from psij_ext.errors import BadInput
+from psij_ext.host.local import LocalHost
 from psij_ext.inputs import spec, values
 from psij_ext.model import JOB_ID_IN_PATH
 from psij_ext.schedulers import scheduler_class
+from psij_ext.wrapper.script_place import require_neighbours
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -212,7 +214,9 @@ def test_what_only_resembles_a_slip_is_taken():
         ["nice", "python3", "-u", "-c", "print({a})"],
         ["Rscript", "-e", "f({a})"],
         ["awk", "-v", "n=1", "$1 > {a}", "file"],
-        ["ssh", "node", "echo", "{a}"],
+        ["timeout", "9", "ssh", "host", "echo", "{a}"],
+        ["bash", "--rcfile", "x", "-c", "echo {a}"],
+        ["perl", "-eprint {a}"],
         ["su", "--command=echo {a}"],
     ],
 )
@@ -222,7 +226,7 @@ def test_a_cell_is_code_to_no_other_program_either(command):
         each("a\n1); id\n", "--", *command)
 
 
-@pytest.mark.parametrize("command", ["python3 train.py -c {a}", "awk -v x={a} -f p.awk {a}", "flock l sim {a}"])
+@pytest.mark.parametrize("command", ["python3 train.py -c {a}", "awk -v x={a} -f p.awk {a}", "sim --strand R -e {a}"])
 def test_a_plain_argument_of_such_a_program_takes_any_cell(command):
     assert each("a\nf(x y)\n", "--", *command.split())[0].arguments[-1] == "f(x y)"
 
@@ -342,6 +346,7 @@ def test_flags_and_fields_win_over_the_header():
         ["#$ -cwd"],
         [" #OAR -n x"],
         ["cat <<EOF", "#OAR -n inner", "EOF"],
+        ["[ $# = 0 ] && cat <<  EOF", "EOF x", "#OAR -n inner", "EOF"],
     ],
 )
 def test_a_line_that_changes_no_result_gets_a_warning(lines):
@@ -362,21 +367,66 @@ def test_a_line_that_changes_no_result_gets_a_warning(lines):
         ('#BSUB -J "sweep[1-5]"', "--array 1-5", "oar"),
         ("#$ -l h_rt=1:00:00", "--time 2h", "oar"),
         ("#OAR -l nodes=1,walltime=$WT", "--time 2h", "oar"),
-        ("#OAR -l /nodes=1/cpu=2", "--nodes 1", "htcondor"),
+        ("#OAR -l /nodes=1/cpu=2", "--cores N", "htcondor"),
+        ("#SBATCH --export=ALL,SEED=3", "--env NAME=VALUE", "oar"),
     ],
 )
 def test_a_line_that_is_not_honoured_is_refused_until_a_flag_settles_it(line, flag, on):
     with pytest.raises(BadInput) as refusal:
         script([line], on=on)
-    assert f"line 2, {line!r}" in str(refusal.value) and flag.replace("--nodes 1", "--nodes N") in str(refusal.value)
-    assert script([line], *flag.split(), on=on)
+    assert f"line 2, {line!r}" in str(refusal.value) and flag in str(refusal.value)
+    assert script([line], *flag.replace("s N", "s 8").split(), on=on)
 
 
 def test_oars_lines_are_read_wherever_oarsub_reads_them():
-    (job,) = script(["#SBATCH --array=1-3", "cat <<-'END'", "\tEND", "echo $((1 << n))", "#OAR -n late"])
+    (job,) = script(["#SBATCH --array=1-3", "cat <<-'END'", "\tEND", "echo $((1 << n))", "#OAR -n late", "n=2"])
     assert (job.name, job.warnings) == ("late", ())
     with pytest.raises(BadInput, match="line 2, '#OAR -I': oarsub -S cannot read it"):
         script(["#OAR -I"])
+
+
+def test_each_level_of_a_size_needs_its_own_flag():
+    with pytest.raises(BadInput, match="give --nodes N.*give --gpus N$"):
+        script(["#OAR -l /nodes=2/gpu=2/core=4"], "-c", "8", on="htcondor")
+    with pytest.raises(BadInput, match="must be last"):
+        script(["#OAR -l walltime=2:00:00,nodes=2"], "-t", "2h")
+
+
+def test_another_schedulers_variables_are_set_or_refused_by_name():
+    lines = ["#SBATCH -J x", "echo job $SLURM_JOB_ID", "make -j${SLURM_CPUS_PER_TASK:-1}", "cd $SLURM_SUBMIT_DIR"]
+    assert script(lines[:3])[0].scheduler_variables == ("SLURM_ARRAY_TASK_ID",)
+    with pytest.raises(BadInput, match="oar: line 5, .*SLURM_SUBMIT_DIR is not set here"):
+        script(lines)
+    assert script(lines, "--env", "SLURM_SUBMIT_DIR=.")
+
+
+@pytest.mark.parametrize("command", ["./job.sh", "bash -l job.sh", "env A=1 timeout 5m ./job.sh", "python3 -u job.sh"])
+def test_the_header_of_a_command_is_read(command):
+    Path("job.sh").write_text("#!/bin/sh\n#OAR --array 2\n#OAR -l nodes=3\n")
+    options = arguments.parse(["submit", "--", *command.split()])
+    assert [job.node_count for job in JobInput(options, settings_of("oar"), LocalHost()).requests] == [3, 3]
+
+
+def test_a_placeholder_in_a_line_for_the_scheduler_is_refused():
+    Path("job.sh").write_text("#OAR -p cluster='{a}'\n")
+    with pytest.raises(BadInput, match="a header line .* cannot differ by row"):
+        each("a\nx\n", "job.sh")
+
+
+def test_the_neighbours_that_a_script_needs(folder):
+    for name in ("p/lib/common.sh", "p/result.txt", "p/results/old", "top.sh"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    Path("p/job.sh").write_text('cd "$(dirname "$0")"\n. lib/common.sh\nmkdir -p results/\nsim >result.txt\n')
+    assert requests("p/job.sh")[0].neighbours == ("p/lib/common.sh",)
+    (job,) = requests(f"{folder}/p/job.sh")
+    with pytest.raises(BadInput, match=f"add --send {folder}/p/lib$"):
+        require_neighbours(job, ["common.sh"])
+    require_neighbours(job, ["lib"])
+    Path("p/job.sh").write_text('. "$(dirname "$0")/../top.sh"\n')
+    assert requests("p/job.sh")[0].neighbours == ("top.sh",)
+    with pytest.raises(BadInput, match="from a folder that holds both"):
+        require_neighbours(requests(f"{folder}/p/job.sh")[0], ["top.sh"])
 
 
 def test_an_array_in_a_specs_script_needs_the_flag():

@@ -30,12 +30,10 @@ _psij_read_job_ad() {
 _psij_set_oar_variables() {
     _psij_wants 'OAR_[A-Z_]*' || return 0
     _psij_read_job_ad
-    local index=${PSIJ_ARRAY_INDEX:-1} id=$_psij_cluster.$_psij_member array=$_psij_cluster here=${_psij_directory:-$PWD}
-    # It may subtract the one from the other, so both must be whole numbers.
-    if _psij_wants 'OAR_JOB_?ID' && _psij_wants 'OAR_ARRAY_?ID'; then
-        array=$((_psij_cluster * 1000000 + 1)) id=$((_psij_cluster * 1000000 + index))
-        [[ $PSIJ_ARRAY_INDEX ]] || array=$((array + _psij_member)) id=$array
-    fi
+    # Scripts do sums with these ids, so they are whole numbers.
+    local index=${PSIJ_ARRAY_INDEX:-1} array=$((_psij_cluster * 100000)) here=${_psij_directory:-$PWD}
+    local id=$((array + _psij_member))
+    [[ $PSIJ_ARRAY_INDEX ]] && ! _psij_wants 'OAR_JOB_?ID' || array=$((id - index + 1))
     export OAR_JOB{_,}ID="$id" OAR_ARRAY{_,}ID="$array" OAR_ARRAY{_,}INDEX="$index" OAR_USER="$USER"
     export OAR_{WORKDIR,O_WORKDIR,WORKING_DIRECTORY}="$here" OAR_STDOUT=/dev/stdout OAR_STDERR=/dev/stderr
     export OAR_JOB_NAME=$_psij_job_name OAR_PROJECT_NAME=${_psij_account:-default}
@@ -96,8 +94,7 @@ _psij_main() {
         exit "$_psij_status"
     fi
     if [[ $_psij_transferred ]]; then
-        local program=${_psij_argv[0]}
-        [[ ${_psij_argv[3]} != '"$@" '* ]] || program=${_psij_argv[5]} # behind the shell for a line of parameters
+        local program=${_psij_argv[_psij_program_at]}
         [[ $program != ./* ]] || command -p chmod u+x -- "$program" 2>/dev/null
         ((${#_psij_folders[@]} == 0)) || command -p mkdir -p -- "${_psij_folders[@]}"
         [[ ! $_psij_results ]] || _psij_supervise _psij_first_node

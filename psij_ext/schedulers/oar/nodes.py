@@ -51,7 +51,7 @@ def memory_property(hosts: dict[str, list[Resource]], given: str | None) -> tupl
         # It only goes into SQL, which ignores case.
         found = values_of(hosts, name.lower()) or values_of(hosts, name)
         if sizes := [int(value) for value in found if value.isdecimal() and int(value)]:
-            return name, 1024 if min(sizes) < 1024 else 1
+            return name, 1024 if name != "memnode" and sorted(sizes)[len(sizes) // 2] < 1024 else 1
     return None
 
 
