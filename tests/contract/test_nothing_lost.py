@@ -50,7 +50,9 @@ def test_a_send_changes_no_other_jobs_input(bed):
     flags = ("--send", "cfg", "--chdir", "D")
     first = submit(bed, "cat cfg; echo spoilt >>cfg; exit 1", *flags, "--hold")
     Path("cfg").write_text("first")
-    bed.cli("delete", submit(bed, "true", *flags, "--hold"))
+    second = submit(bed, "true", *flags, "--hold")
+    bed.cli("delete", second)
+    bed.wait(second)  # OAR ends it a moment later
     Path("cfg").write_text("other")
     assert first in bed.cli("submit", *flags, "--", "cat", "cfg", code=1).error["message"]
     bed.cli("release", first)

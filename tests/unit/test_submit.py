@@ -189,3 +189,15 @@ def test_oars_property_for_memory_is_found(world, caplog, nodes, setting, wanted
     world.submit({**spec(), "resources": {"memory": "8.5G"}})
     (words,) = world.host.commands("oarsub")
     assert (words[words.index("-p") + 1] if "-p" in words else None, bool(caplog.messages)) == (wanted, warns)
+
+
+@pytest.mark.parametrize("world", ["oar"], indirect=True)
+def test_a_refusal_with_no_cause_is_checked_against_a_lost_database(world):
+    def lose_the_database(words, effect):
+        if words[0] != "oarsub":
+            return effect()
+        world.cluster.is_down = True
+        return 8, "", "[ERROR] Oarsub failed, please verify your request syntax.\n"
+
+    with world.host.intercepting(lose_the_database), pytest.raises(Uncertain):
+        world.submit()

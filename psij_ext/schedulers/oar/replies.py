@@ -21,6 +21,8 @@ _MEANINGS = (
 _DATABASE_TROUBLE = r"DB connection|could not connect|[Cc]onnection (refused|to server)|OperationalError"
 # OAR 2 also says this when it has just lost its database. The search for the jobs then tells the two apart.
 _NO_SUCH_QUEUE = r"The queue \S+ does not exist"
+# With nothing else, this too has been seen while the database was being stopped.
+_NO_CAUSE = r"(\[ERROR\] Oarsub failed,|# Error:) please verify your (request|job submission) syntax\."
 _ARRAY_TOO_LARGE = r"(?is)array.{0,80}(limit|too (many|large|big)|more than|exceed)|more than.{0,40}array"
 _OVER_A_CAP = (
     r"(?i)(more than|too many|maximum|at most|limit|quota).{0,60}\bjobs\b|\bjobs\b.{0,60}(limit|maximum|quota)"
@@ -85,7 +87,7 @@ def submitted_jobs(result: Result, count: int) -> list[str]:
         raise Refused(complaint)
     if ids or not result.code or re.search(_DATABASE_TROUBLE, said):
         raise Interrupted(complaint, otherwise=Refused if ids else Unreachable)
-    if re.search(_NO_SUCH_QUEUE, said):
+    if re.search(_NO_SUCH_QUEUE, said) or re.fullmatch(_NO_CAUSE, "".join(telling).strip()):
         raise Interrupted(complaint, otherwise=Refused)
     if count > 1 and re.search(_UNREAD_PARAMETERS, said):
         raise UnreadParameters(complaint)
