@@ -6,7 +6,7 @@ module PsijPortal
   # The text of a job's script, and what its #OAR lines ask for.
   class Content
     BYTE_ORDER_MARK = "\uFEFF".b.freeze
-    HERE_DOCUMENT = /^(?![ \t]*#)[^\n]*(?<!<)<<-?[ \t]*["'\\]?([A-Za-z_]\w*)\b.*?\n\t*\1$/m
+    HERE_DOCUMENT = /^(?![ \t]*#)[^\n]*(?<!<)<<-?[ \t]*["'\\]?([A-Za-z_]\w*)\b.*?\n\t*\1$/m.freeze
 
     attr_reader :text
 
