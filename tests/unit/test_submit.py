@@ -192,12 +192,13 @@ def test_oars_property_for_memory_is_found(world, caplog, nodes, setting, wanted
 
 
 @pytest.mark.parametrize("world", ["oar"], indirect=True)
-def test_a_refusal_with_no_cause_is_checked_against_a_lost_database(world):
+@pytest.mark.parametrize("before", ["", "Simple array job submission is used\n"])
+def test_a_refusal_with_no_cause_is_checked_against_a_lost_database(world, before):
     def lose_the_database(words, effect):
         if words[0] != "oarsub":
             return effect()
         world.cluster.is_down = True
-        return 8, "", "[ERROR] Oarsub failed, please verify your request syntax.\n"
+        return 8, "", f"{before}[ERROR] Oarsub failed, please verify your request syntax.\n"
 
     with world.host.intercepting(lose_the_database), pytest.raises(Uncertain):
         world.submit()

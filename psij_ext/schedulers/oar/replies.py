@@ -21,8 +21,11 @@ _MEANINGS = (
 _DATABASE_TROUBLE = r"DB connection|could not connect|[Cc]onnection (refused|to server)|OperationalError"
 # OAR 2 also says this when it has just lost its database. The search for the jobs then tells the two apart.
 _NO_SUCH_QUEUE = r"The queue \S+ does not exist"
-# With nothing else, this too has been seen while the database was being stopped.
-_NO_CAUSE = r"(\[ERROR\] Oarsub failed,|# Error:) please verify your (request|job submission) syntax\."
+# With nothing else, this does not show that the request was at fault: oarsub has said it amid outages.
+_NO_CAUSE = (
+    r"(Simple array job submission is used)?"
+    r"(\[ERROR\] Oarsub failed,|# Error:) please verify your (request|job submission) syntax\."
+)
 _ARRAY_TOO_LARGE = r"(?is)array.{0,80}(limit|too (many|large|big)|more than|exceed)|more than.{0,40}array"
 _OVER_A_CAP = (
     r"(?i)(more than|too many|maximum|at most|limit|quota).{0,60}\bjobs\b|\bjobs\b.{0,60}(limit|maximum|quota)"
