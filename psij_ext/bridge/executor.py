@@ -116,10 +116,8 @@ class SchedulerExecutor(JobExecutor):
             binding.claim([*fresh.values()], self)
             submission = None
             try:
-                requests = throttled(self._requests(jobs), max_running)
-                submission = self._session.submission(
-                    requests, token, lambda release: throttled(self._requests(jobs, release), max_running)
-                )
+                requests = throttled(self._requests(jobs, self._session.release_of(token)), max_running)
+                submission = self._session.submission(requests, token)
                 _send(submission, jobs, earlier, already_in)
             finally:
                 self._adopt(fresh, submission.records if submission else [None] * len(jobs))

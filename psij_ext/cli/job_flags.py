@@ -121,13 +121,14 @@ def check_paths_to_send(options: Namespace, paths: Sequence[str]) -> None:
         )
 
 
-def read(options: Namespace, settings: Settings) -> dict[str, Any]:
+def read(options: Namespace, settings: Settings, as_release: int | None = None) -> dict[str, Any]:
     """In resubmit, `memory` and `duration` may be factors, which are left as they were typed."""
     fields: dict[str, Any] = {}
     for option, (flag, field, reader) in _FLAGS.items():
         if (given := getattr(options, option, None)) is not None:
             is_factor = options.verb == "resubmit" and option in ("mem", "time") and selectors.factor(given)
-            fields[field] = given if is_factor else reader(given, flag)
+            read_value = output_paths.with_job_id if as_release and field in output_paths.FIELDS else reader
+            fields[field] = given if is_factor else read_value(given, flag)
     if options.hold:
         fields["hold"] = True
     if options.env:

@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any
 
 from psij_ext.cli import job_flags
 from psij_ext.errors import BadInput, Refused, Unreadable
@@ -27,8 +27,11 @@ _START_BYTES = 256 * 1024
 
 
 class JobInput:
-    def __init__(self, options: Namespace, settings: Settings, host: Host | None = None) -> None:
-        """`host` is the scheduler's, if psij-ext drives it."""
+    def __init__(
+        self, options: Namespace, settings: Settings, host: Host | None = None, as_release: int | None = None
+    ) -> None:
+        """`host` is the scheduler's, if psij-ext drives it. `as_release` is the earlier one that stored the token."""
+        self._as_release = as_release
         self._options = options
         self._settings = settings
         self._host = host
@@ -41,7 +44,7 @@ class JobInput:
         self.requests = self._requests()
 
     def _check_array(self) -> None:
-        if lone := re.fullmatch(r"\s*([0-9]+)\s*(%.*)?", self._options.array or ""):
+        if lone := re.fullmatch(r"\s*([0-9]+)\s*(%.*)?", "" if self._as_release else self._options.array or ""):
             number, limit = lone[1], lone[2] or ""
             many = f"1-{number}{limit} for {number} jobs, or " if number.strip("0") else ""
             raise BadInput(f"--array takes indices: write {many}{number}-{number} for the one job with that index")
@@ -58,7 +61,8 @@ class JobInput:
         if options.words:
             return self._from_file(path, [*arguments, *(options.command or ())])
         if options.command:
-            self._read_header_of_command(options.command)
+            if not self._as_release:
+                self._read_header_of_command(options.command)
             return {"executable": options.command[0], "arguments": options.command[1:]}
         if options.command is not None or not sys.stdin or sys.stdin.isatty():
             raise BadInput("give a command after --, a job script, or a job spec on standard input")
@@ -66,14 +70,14 @@ class JobInput:
 
     def _from_file(self, path: str, arguments: list[str]) -> object:
         from psij_ext.inputs import script_file
-        from psij_ext.inputs.header import Header
+        from psij_ext.inputs.header import Header, as_released
 
         text = script_file.text_of(path)
         if script_file.holds_specs(path, text):
             if arguments:
                 raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
             return spec.parse_json(text)
-        self._header = Header(text, self._settings, takes_arrays=True)
+        self._header = (as_released if self._as_release else Header)(text, self._settings, takes_arrays=True)
         self._script_fields = script_file.place_of(path, text, is_remote=bool(self._host and self._host.remote))
         if path != "-" and "name" not in self._header.fields:
             self._script_fields = {"name": os.path.basename(path), **self._script_fields}
@@ -110,23 +114,19 @@ class JobInput:
 
     # The jobs that it makes
 
-    def as_released(self) -> Callable[[int], list[Request]] | None:
-        """The tokens of an earlier release depend on how it read the same words."""
-        return None if self._options.each else self._requests
-
-    def _read(self, document: object, flags: Mapping[str, Any], as_release: int | None = None) -> list[Request]:
+    def _read(self, document: object, flags: Mapping[str, Any]) -> list[Request]:
         """Without the flags, which only settle a header here."""
-        options = self._options
+        options, as_release = self._options, self._as_release
         settled = asked_for({**flags, "array": options.array or options.each, "each": options.each}, self._settings)
         if self._script_fields and isinstance(document, dict):
-            document = {**document, "name": flags.get("name")}  # for %jobname%
-        header = self._header if options.words or not as_release else None
-        given = spec.read_specs(document, self._settings, header=header, settled=settled, as_release=as_release)
+            named = {**self._script_fields, **flags} if as_release else flags
+            document = {**document, "name": named.get("name")}  # for %jobname%
+        given = spec.read_specs(document, self._settings, header=self._header, settled=settled, as_release=as_release)
         job_flags.check_paths_to_send(options, [path for request in given for path in request.send])
         given = [request._replace(**self._script_fields) for request in given] if self._script_fields else given
         return spec.throttled(given, options.max_running)
 
-    def _requests(self, as_release: int | None = None) -> list[Request]:
+    def _requests(self) -> list[Request]:
         options, array = self._options, self._header.array if self._header else {}
         if options.gated and "array-param-file" in array:
             raise Refused("this key may not use #OAR --array-param-file, which names a file of this host")
@@ -135,16 +135,14 @@ class JobInput:
             if options.array is not None or array or not is_one_job:
                 raise BadInput("--each makes a job for each row from one command, script or spec, with no array")
             return self._for_each_row()
-        flags = job_flags.read(options, self._settings)
-        requests = [changed(given, flags, self._settings) for given in self._read(self._document, flags, as_release)]
+        flags = job_flags.read(options, self._settings, self._as_release)
+        requests = [changed(given, flags, self._settings) for given in self._read(self._document, flags)]
         if not array:
             return requests if options.array is None else spec.expand_array(requests, options.array)
         from psij_ext.inputs import script_file
 
         (request,) = requests
-        if as_release:
-            request = request._replace(environment={"OAR_ARRAY_INDEX": "${PSIJ_ARRAY_INDEX}", **request.environment})
-        return script_file.as_array(request, array, options.array)
+        return script_file.as_array(request, array, options.array, self._as_release)
 
     def _for_each_row(self) -> list[Request]:
         from psij_ext.inputs import sweep, table
@@ -159,14 +157,15 @@ class JobInput:
         def read(typed: Mapping[str, Any]) -> Request:
             nonlocal last
             vars(row_options).update((name, typed[name]) for name in job_flags.TYPED)
-            flags, own_parts = job_flags.read(row_options, self._settings), {key: typed[key] for key in parts}
+            flags = job_flags.read(row_options, self._settings, self._as_release)
+            own_parts = {key: typed[key] for key in parts}
             if not last or last[0] != own_parts:
                 (request,) = self._read({**fixed, **own_parts}, flags)
                 fixed.pop("files", None)  # they may be large, so they are read once
                 last = own_parts, request._replace(files=last[1].files) if last else request
             return changed(last[1], flags, self._settings)
 
-        rows = table.read(options.each, is_verbatim=options.verbatim)
+        rows = table.read(options.each, is_verbatim=options.verbatim or bool(self._as_release))
         sweep.refuse_placeholders([options.token or ""], "--token", rows)
         asked = self._header.fields if self._header else {}
         for_scheduler = [text for items in asked.get("native", {}).values() for text in items]

@@ -68,8 +68,7 @@ def _say_ids(records: Sequence[Record]) -> None:
 
 
 def submit(session: Session, options: Namespace) -> int:
-    given = JobInput(options, session.settings, session.host)
-    requests = given.requests
+    requests = JobInput(options, session.settings, session.host, session.release_of(options.token)).requests
     check_parents(session, options, parents_of(requests))
     if options.dry_run:
         rendered = session.render(requests)
@@ -80,7 +79,7 @@ def submit(session: Session, options: Namespace) -> int:
         elif options.format == "json":
             output.json_line({"jobs": len(requests), "rendered": rendered})
         return 0
-    submission, code = session.submission(requests, options.token, given.as_released()), 0
+    submission, code = session.submission(requests, options.token), 0
     with signals_as_interrupts(), _repeatable(submission):
         records = send(submission, options)
         if options.wait:

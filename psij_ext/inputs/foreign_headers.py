@@ -34,10 +34,10 @@ _FLAGS = {
     "--chdir": ("directory", "DIR", "chdir|workdir"),
     "--after-ok": ("dependencies", "IDS", "dependency|dependencies|depend"),
     "--hold": ("hold", "", "hold"),
-    "--env": ("environment", "NAME=VALUE", "export"),
     "stdin_path": ("stdin_path", "in a spec", "input"),
 }
-_EVERYWHERE = {"o": "--output", "e": "--error", "i": "stdin_path", "v": "--env"}
+_EXPORTS = r"""(?<!\S)(?:--export[ =]|-v |-env ) *((?:"[^"]*"|'[^']*'|\S)+)"""
+_EVERYWHERE = {"o": "--output", "e": "--error", "i": "stdin_path"}
 _PBS = {"J": "--array", "t": "--array", "d": "--chdir", "h": "--hold"}
 #: By prefix: the options with one dash.
 _SHORT = {
@@ -57,10 +57,14 @@ _SHORT = {
 }
 
 
+def _without_comment(text: str) -> str:
+    return re.split(r"\s#", text, maxsplit=1)[0]
+
+
 def _options(prefix: str, text: str) -> Iterator[tuple[str, str]]:
     """Our flag for each option of the line that has one, and the option's value."""
     short = {**_EVERYWHERE, **_SHORT.get(prefix, {})}
-    text = re.split(r"\s#", text, maxsplit=1)[0]
+    text = _without_comment(text)
     name = r"[A-Za-z]" if prefix == "#SBATCH" else r"[A-Za-z_]+"
     for letters, value in re.findall(rf"(?<!\S)-({name})(?=\s*([^\s-]\S*|))", text):
         if letters in short:
@@ -74,17 +78,28 @@ def _options(prefix: str, text: str) -> Iterator[tuple[str, str]]:
 
 @lru_cache(256)
 def flags_for(prefix: str, text: str) -> Mapping[str, str]:
-    """For each thing that the line asks for and a job would not get anyway: the field, and the flag to type."""
+    """For each thing that the line asks for and a job would not get anyway: the field or variable, and its flag."""
     flags: dict[str, str] = {}
     for flag, value in _options(prefix, text):
         field, example, _ = _FLAGS[flag]
         count = re.match(r"[0-9]{1,9}(?![^:,])", value) if flag in ("--cores", "--nodes") else None
-        if (count and int(count[0]) == 1) or (flag == "--env" and "=" not in value):
+        if count and int(count[0]) == 1:
             continue
         if flag == "--array" and re.fullmatch(r"[0-9]+[-,][0-9,:%-]+", value):
             example = value
         flags[field] = f"{flag} {count[0] if count and field not in flags else example}".rstrip()
+    for listed in re.findall(_EXPORTS, _without_comment(text)):
+        flags.update((name, f"--env {name}=VALUE") for name in re.findall(r"(?<!\w)(\w+)=", listed))
     return flags
+
+
+def other_shell(prefix: str, text: str, script: str) -> str | None:
+    """The one that the line asks for, unless the script gets it anyway."""
+    asked = re.search(r"(?<!\S)-S\s+(\S*?([^\s/@]+))(?![^\s@])", _without_comment(text)[:1000])
+    if not asked or prefix not in ("#$", "#PBS", "#MSUB"):
+        return None
+    own = re.split(r"[/!\s]", script[:4096].partition("\n")[0]) if script.startswith("#!") else ["bash"]
+    return None if asked[2] in own or (asked[2] == "sh" and "bash" in own) else asked[1]
 
 
 def unset_variables(script: str) -> dict[str, re.Match[str]]:

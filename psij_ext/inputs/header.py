@@ -77,11 +77,13 @@ def _walltime(written: str) -> int | None:
     return oarsub.walltime_seconds(written) or None
 
 
-def _matches(pattern: str, script: str) -> list[re.Match[str]]:
+def _matches(pattern: str, script: str) -> list[tuple[re.Match[str], bool]]:
+    """Each line, and whether it is in a here-document."""
     found = list(islice(re.finditer(pattern, script), _MOST_LINES + 1))
     check_count(len(found), "header lines", "the script", _MOST_LINES)
     check_count(sum(len(line[0]) for line in found), "characters of header lines", "the script", _MOST_BYTES)
-    return found
+    edges = list(_here_documents(script, found[-1].start())) if found else []
+    return [(line, bisect(edges, line.start()) % 2 == 1) for line in found]
 
 
 def _here_documents(script: str, until: int) -> Iterator[int]:
@@ -143,10 +145,9 @@ class Header:
 
     def _own_lines(self, script: str) -> list[Line]:
         """As in oarsub, they may follow commands."""
-        found, lines = _matches(_ANY_OAR_LINE, script), []
-        edges = list(_here_documents(script, found[-1].start())) if found else []
-        for match in found:
-            if bisect(edges, match.start()) % 2:
+        lines = []
+        for match, is_quoted in _matches(_ANY_OAR_LINE, script):
+            if is_quoted:
                 self._pass_over(_line(match), "it is in a here-document")
             elif not re.match(rf"{_PREFIX}\s+\S", match[0]):
                 self._pass_over(_line(match), "oarsub would pass it over too")
@@ -155,13 +156,13 @@ class Header:
         return lines
 
     def _take_foreign_lines(self, script: str) -> None:
-        found = _matches(foreign_headers.LINE, script)
-        edges = list(_here_documents(script, found[-1].start())) if found else []
-        found = [match for match in found if not bisect(edges, match.start()) % 2]
+        found = [match for match, is_quoted in _matches(foreign_headers.LINE, script) if not is_quoted]
         for match in found:
             self._warnings.append(f"the script's {match[1]} lines are not read: flags and the spec say what it gets")
             for field, flag in foreign_headers.flags_for(match[1], match[2]).items():
                 self._refuse(_line(match), f"give {flag}", field)
+            if shell := foreign_headers.other_shell(match[1], match[2], script):
+                self._refuse(_line(match), f"start the script with #!{shell}", "shell")
         for prefix in {match[1] for match in found}:  # a program that the script starts may be the one to read them
             self._variables.update(foreign_headers.INDEX_VARIABLES.get(prefix, ()))
         for name, use in foreign_headers.unset_variables(script).items() if found else ():
@@ -258,6 +259,14 @@ class Header:
                 needed["node_count"] = "--nodes N"
         for field, flag in (needed or {"cpu_cores_per_process": "--cores N"}).items():
             self._refuse(line, f"give {flag}", field)
+
+
+def as_released(script: str, settings: Settings, *, takes_arrays: bool = False) -> Header:
+    """The second release read up to the first here-document, and refused no line."""
+    here_document = _HERE_DOCUMENT.search(script)
+    header = Header(script[: here_document.start() if here_document else None], settings, takes_arrays=takes_arrays)
+    header.unmet = []
+    return header
 
 
 @lru_cache(4)

@@ -20,12 +20,16 @@ _HABITS = {
 }
 
 
+def with_job_id(given: str, flag: str) -> str:
+    return values.short(given, flag).replace("%jobid%", JOB_ID_IN_PATH)
+
+
 def of_flag(given: str, flag: str) -> str:
     path = values.short(given, flag)
     for habit, spelling in _HABITS.items():
         if found := re.search(habit, path):
             raise BadInput(f"{flag}: {found[0]} is not filled in here: write {spelling}")
-    return path.replace("%jobid%", JOB_ID_IN_PATH)
+    return with_job_id(path, flag)
 
 
 def of_header(written: str, job_name: str) -> str:

@@ -13,7 +13,7 @@ from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import attributes, output_paths, values
 from psij_ext.inputs.files import check_count, check_json_size, with_unix_lines
 from psij_ext.inputs.overlay import asked_for, overlay
-from psij_ext.model import JOB_ID_IN_PATH, Request
+from psij_ext.model import JOB_ID_IN_PATH, PLAIN_PERCENT_A, Request
 from psij_ext.text import excerpt, quote, unknown
 
 if TYPE_CHECKING:
@@ -154,8 +154,8 @@ def read_spec(
     """PSI/J's rule is that a scheduler's own attributes have its name as a prefix.
 
     `header` is that of the spec's script or program, if the caller has read it already. `settled` names what flags
-    will set. The tokens of a release depend on how it read a script: the first two kept its line endings, and the first
-    read no header.
+    will set. The tokens of a release depend on how it read a script: the first two kept its line endings, the first
+    read no header, and the second filled in a header's `%a`.
     """
     fields = _read(values.mapping(given, "a job spec"), _SPEC, "")
     fields.update(_resources(fields.pop("resources", {})))
@@ -173,14 +173,16 @@ def read_spec(
     if "script" in fields and not as_release:
         fields["script"] = with_unix_lines(fields["script"])
     if "script" in fields and not header and as_release != 1:
-        from psij_ext.inputs.header import header_of
+        from psij_ext.inputs.header import as_released, header_of
 
-        header = header_of(fields["script"], settings)
+        header = (as_released if as_release else header_of)(fields["script"], settings)
     if header and header.unmet:
         header.require_settled({*settled, *asked_for({**fields, **attributes.request_fields(own)}, settings)})
     if header and header.fields:
         usual_fields = attributes.request_fields({key: value for key, value in usual.items() if key not in own})
         fields = _with_header({**fields, **attributes.request_fields(own)}, usual_fields, header, settings)
+        for key in fields.keys() & output_paths.FIELDS if as_release else ():
+            fields[key] = fields[key].replace(PLAIN_PERCENT_A, "%a")
     else:
         fields.update(attributes.request_fields({**usual, **own}))
     if (memory := fields.get("memory")) and memory < 2**20:

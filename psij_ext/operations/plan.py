@@ -162,6 +162,7 @@ class Planner:
     def sort_into_batches(self, positions: Sequence[int]) -> list[Sequence[int]]:
         """Parents come before their children."""
         self._check_directories(positions)
+        self._check_neighbours(positions)
         self.resolve_parents(positions)
         groups: dict[Hashable, list[int]] = {}
         environments: dict[Hashable, int] = {}
@@ -182,10 +183,12 @@ class Planner:
         if missing := sorted(str(directory) for directory, size in zip(needed, sizes) if size < 0):
             error = BadInput(f"there is no directory {some_of(missing)} for a job to run in")
             raise error.advised("Make it, or add --set create_directory=true.")
-        # A script from another machine has only what is in the job's directory.
-        away = {one.directory: one for one in requests.values() if one.neighbours and not one.script_start}
-        for request in away.values():
-            script_place.require_neighbours(request, request.delivered, host)
+
+    def _check_neighbours(self, positions: Sequence[int]) -> None:
+        """A script from another machine has only what is in the job's directory."""
+        away = (one for p in positions if (one := self._plans[p].request).neighbours and not one.script_start)
+        for request in {(one.directory, one.neighbours, one.delivered): one for one in away}.values():
+            script_place.require_neighbours(request, request.delivered, self._workdir.host)
 
     def _named_secrets(self, request: Request) -> frozenset[str]:
         """The jobs of a batch inherit the same, and one must not get what only another has named."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any
 
 from psij_ext.clock import SYSTEM_CLOCK, Clock, HostClock, ThreadStarter, start_daemon_thread
 from psij_ext.host import Host, connect
@@ -62,16 +62,18 @@ class Session:
 
     # Submitting
 
-    def submission(
-        self,
-        requests: Sequence[Request],
-        token: str | None = None,
-        as_released: Callable[[int], Sequence[Request]] | None = None,
-    ) -> Submission:
+    def submission(self, requests: Sequence[Request], token: str | None = None) -> Submission:
         """Checks the requests, and sends nothing yet."""
         from psij_ext.operations.submit import Submission
 
-        return Submission(self._scheduler, self.settings, self._own_host, self._clock, requests, token, as_released)
+        return Submission(self._scheduler, self.settings, self._own_host, self._clock, requests, token)
+
+    def release_of(self, token: str | None) -> int | None:
+        """The earlier release that stored this token. Its submit is taken up as that release read it."""
+        from psij_ext.workdir.ledger import release_of, spare_place
+
+        workdir = self._scheduler.workdir
+        return release_of(workdir, token, spare_place(workdir, self._own_host, self.settings)) if token else None
 
     def submit(self, requests: Sequence[Request], token: str | None = None) -> list[Record]:
         return self.submission(requests, token).send()

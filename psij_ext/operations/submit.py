@@ -30,8 +30,8 @@ from psij_ext.operations.shared_outputs import SharedOutputs
 from psij_ext.schedulers.base import Batch, Scheduler
 from psij_ext.text import chunks, excerpt
 from psij_ext.workdir import groups, label, manifest, specs
-from psij_ext.workdir.layout import MANIFEST, RETENTION, SPECS, marked_at, new_mark, spare_tokens_folder, submit_name
-from psij_ext.workdir.ledger import Attempt, Ledger, Work
+from psij_ext.workdir.layout import MANIFEST, RETENTION, SPECS, marked_at, new_mark, submit_name
+from psij_ext.workdir.ledger import Attempt, Ledger, Work, spare_place
 from psij_ext.workdir.retention import Retention
 
 if TYPE_CHECKING:
@@ -58,9 +58,7 @@ class Submission:
         clock: Clock,
         requests: Sequence[Request],
         token: str | None,
-        as_released: Callable[[int], Sequence[Request]] | None = None,
     ) -> None:
-        """`as_released` gives the requests as an earlier release read the same specs, for a token that it stored."""
         self._scheduler = scheduler
         self._workdir = scheduler.workdir
         self._settings = settings
@@ -70,10 +68,8 @@ class Submission:
         #: As it was asked for. The planner drops a limit that these jobs are too few to reach.
         self._max_running = requests[0].max_running if requests else None
         token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
-        spare = (lambda: (own_host, spare_tokens_folder(own_host, settings))) if self._workdir.host.remote else None
-        self._ledger = Ledger(
-            self._workdir, Work(requests, self._directories, self._checksums, as_released), token, spare
-        )
+        spare = spare_place(self._workdir, own_host, settings)
+        self._ledger = Ledger(self._workdir, Work(requests, self._directories, self._checksums), token, spare)
         name = submit_name(self._ledger.file_name)
         self._delivery = delivery_for(scheduler, own_host, requests, name)
         self._planner = Planner(scheduler, clock, self._delivery.requests if self._delivery else requests, name)

@@ -15,11 +15,12 @@ from psij_ext.errors import BadInput, Error, Misconfigured, Uncertain
 from psij_ext.host import Host
 from psij_ext.host.base import LockCheck
 from psij_ext.inputs.secrets import without_secrets
+from psij_ext.inputs.settings import Settings
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.text import excerpt
 from psij_ext.workdir.digest import digest, sha256_of
-from psij_ext.workdir.layout import Workdir
+from psij_ext.workdir.layout import Workdir, spare_tokens_folder
 
 #: The first release left this in the file of a token whose submit was refused.
 EMPTY = b"null"
@@ -40,8 +41,6 @@ class Work(NamedTuple):
     directories: Callable[[], Sequence[str | None]]
     #: A checksum for each file to send.
     checksums: Callable[[], Mapping[str, str]]
-    #: The requests as the first or the second release read the same specs, if that differs.
-    as_released: Callable[[int], Sequence[Request]] | None
 
 
 class Attempt:
@@ -93,18 +92,30 @@ def batch_folders(host: Host, path: str) -> list[str]:
     return [attempt["folder"] for attempt in entry["attempts"]] if entry else []
 
 
+def spare_place(workdir: Workdir, own_host: Host, settings: Settings) -> Place | None:
+    """For a ledger whose work directory is out of reach."""
+    return (own_host, spare_tokens_folder(own_host, settings)) if workdir.host.remote else None
+
+
+def release_of(workdir: Workdir, token: str, spare: Place | None) -> int | None:
+    """1 or 2, if that release stored the token."""
+    for host, folder in filter(None, [(workdir.host, workdir.tokens), spare]):
+        if (entry := _read(host, f"{folder}/{file_name(token)}")) and entry["attempts"]:
+            return None if "checksums" in entry else 2 if entry.get("shortened") else 1
+    return None
+
+
 class Ledger:
-    """It stays in memory until `load` or `keep`, so a submit without a token stores one only if it must.
+    """It stays in memory until `load` or `keep`, so a submit without a token stores one only if it must."""
 
-    `spare` names a second place for it, for when the work directory is out of reach.
-    """
-
-    def __init__(self, workdir: Workdir, work: Work, token: str, spare: Callable[[], Place] | None = None) -> None:
+    def __init__(self, workdir: Workdir, work: Work, token: str, spare: Place | None = None) -> None:
         self._workdir = workdir
         self._work = work
         self._spare = spare
         self._checksums: Mapping[str, str] = {}
         self._is_still_locked: LockCheck = lambda: True
+        #: What the file of an earlier try says of the work.
+        self._as_stored: Mapping[str, Any] = {}
         #: The attempts as its file has them.
         self._saved: list[dict[str, object]] = []
         self._has_rival = False
@@ -125,7 +136,8 @@ class Ledger:
 
     def _entry(self) -> dict[str, Any]:
         attempts = [attempt.to_json() for attempt in self.attempts]
-        return {"digest": self._digest, "shortened": True, "checksums": self._checksums, "attempts": attempts}
+        work = self._as_stored or {"digest": self._digest, "shortened": True, "checksums": self._checksums}
+        return {**work, "attempts": attempts}
 
     def load(self, last_try: Ledger | None, is_still_locked: LockCheck) -> None:
         """Takes over the earlier attempts under this token, and stores each change from now on.
@@ -139,7 +151,7 @@ class Ledger:
         if earlier and earlier["attempts"]:
             self._require_same_work(earlier)
             self.attempts = [Attempt.from_json(stored) for stored in earlier["attempts"]]
-            self._checksums = earlier.get("checksums", {})
+            self._as_stored = earlier
         self.is_stored = True
 
     def _require_same_work(self, entry: Mapping[str, Any]) -> None:
@@ -159,10 +171,7 @@ class Ledger:
         if "checksums" in entry:
             return stored == self._digest
         # The first two releases took each directory as it was typed.
-        shortened, as_released = bool(entry.get("shortened")), self._work.as_released
-        if stored == digest(self._work.requests, shortened=shortened):
-            return True
-        return as_released is not None and stored == digest(as_released(2 if shortened else 1), shortened=shortened)
+        return stored == digest(self._work.requests, shortened=bool(entry.get("shortened")))
 
     def require_no_rival(self) -> None:
         """Over ssh the lock goes with a connection, and another submit may have had it since."""
@@ -177,7 +186,7 @@ class Ledger:
     def _take_spare(self) -> dict[str, Any] | None:
         if not self._spare:
             return None
-        host, folder = self._spare()
+        host, folder = self._spare
         entry = _read(host, f"{folder}/{self.file_name}")
         # After a repeat through the wrong host, it must still be there for the right one.
         if entry and all(attempt["folder"].startswith(f"{self._workdir.batches}/") for attempt in entry["attempts"]):
@@ -191,7 +200,7 @@ class Ledger:
         if not self.is_stored:
             self.is_stored = self._store_at(self._workdir.host, self._workdir.tokens)
         if not self.is_stored and self._spare:
-            self.is_stored = self._store_at(*self._spare())
+            self.is_stored = self._store_at(*self._spare)
         return self.is_stored
 
     def _store_at(self, host: Host, folder: str) -> bool:

@@ -15,22 +15,34 @@ from psij_ext.text import quote
 
 # The ways to run it, of which job.sh takes the first that works.
 #: A shell is started on a copy that has the same relative path in a folder of ours, and which begins by going back
-#: to the job's directory. No edit can reach it, even while it runs.
+#: to the job's directory. No edit can reach it, even while it runs. An absolute path is spelt with so many `../`
+#: before it that it holds in any directory.
 _SHADOW = "shadow"
 #: The same, only if the file is unchanged, for a script that may read or run that file.
 _FAITHFUL_SHADOW = "faithful-shadow"
 #: The file itself, if it is unchanged.
 _ITSELF = "itself"
-#: A hidden copy beside it, or beside the file that it links to.
+#: Those two with the shell's `.`, which reads the whole file at once, and after a login's profile.
+_SOURCED, _SOURCED_SHADOW = "sourced", "sourced-shadow"
+#: Python is given the stored text, and told the file's path.
+_NAMED = "named"
+#: A hidden copy beside it, or beside the file that it links to. It has another name.
 _COPY, _COPY_AT_TARGET = "copy", "copy-at-target"
 
-#: With no login, as a profile may change the directory.
-_SHELL = r"(\S*/env (-S )?)?(\S*/)?(sh|bash|dash|zsh|ksh)( -[a-km-z]*)*( pipefail)?"
+_SHELL = r"(\S*/env (-S )?)?(\S*/)?(sh|bash|dash|zsh|ksh)( --login)?( -[a-z]*)*( pipefail)?"
+_LOGS_IN = r" (--login|-[a-z]*l)"
 #: They have read the whole file before they start.
 _READS_WHOLE = r"(\S*/env (-S )?)?(\S*/)?(python|pypy|perl|ruby|julia|node)[0-9.]*( -\w+)*"
 _OWN_PATH = r"\$\{?(0|BASH_SOURCE)"
 _OWN_FOLDER = rf"dirname\b[^)`;&|\n]{{0,40}}{_OWN_PATH}|{_OWN_PATH}(\[0\])?%/"
 _OWN_NAME = rf"(basename|echo)\b[^()`;&|\n]{{0,80}}{_OWN_PATH}|{_OWN_PATH}(\[0\])?[%#]"
+_MAKES_A_NAME = r"""basename|\$\{\w{1,80}(\[0\])?(%[^/]|#|/)|\$(0|\{0\})"?[._-]\w"""
+_MAKES_A_NAME_IN_PYTHON = (
+    r"(basename|splitext)\([\w.(]{0,80}(__file__|argv\[0\])"
+    r"|(__file__|argv\[0\])(\)|\.resolve\(|\.absolute\(){0,9}(\.(stem|name|with_s|replace|r?split)|\[| ?\+)"
+)
+#: By these a script could tell that it is sourced.
+_MINDS_SOURCING = r"\breturn\b[ 0]{0,9}[12&]?>|\b(FUNCNAME|ZSH_EVAL_CONTEXT|caller|ERR|RETURN|DEBUG)\b"
 _LOOKS_AROUND = rf"(?m){_OWN_PATH}|__file__|FindBin|__DIR__|--file=|^[ \t]{{0,80}}(import|from|include)\b"
 _SOURCES = r"(?m)(^|[;&] ?)[ \t]{0,80}(source|\.) "
 
@@ -49,23 +61,34 @@ def arrival_of(path: str) -> str:
     return os.path.basename(path) if path.startswith("/") else path
 
 
+def _ways(script: str, interpreter: str, *, is_relative: bool, is_file_at_hand: bool) -> tuple[str, ...]:
+    looks_around = re.search(_LOOKS_AROUND, script) or (is_file_at_hand and re.search(_SOURCES, script))
+    if re.fullmatch(_READS_WHOLE, interpreter):
+        if "python" in interpreter and re.search(_MAKES_A_NAME_IN_PYTHON, script):
+            return _ITSELF, _NAMED
+        return (_ITSELF, _COPY_AT_TARGET) if looks_around or is_file_at_hand else ()
+    if not looks_around:
+        return ()
+    beyond_folder = re.sub(_OWN_FOLDER, "", script)
+    needs_name = re.search(_OWN_PATH, beyond_folder) and re.search(_MAKES_A_NAME, beyond_folder)
+    if not re.fullmatch(_SHELL, interpreter):
+        return (_ITSELF, _COPY) if needs_name else (_COPY, _ITSELF)
+    can_be_sourced, logs_in = not re.search(_MINDS_SOURCING, script), re.search(_LOGS_IN, interpreter)
+    shadow = _SOURCED_SHADOW if logs_in and can_be_sourced else _SHADOW
+    others = (shadow, _COPY) if needs_name else (_COPY, shadow)
+    if is_relative and not logs_in:  # a profile may change the directory
+        may_read_itself = re.search(_OWN_PATH, re.sub(_OWN_NAME, "", beyond_folder))
+        return _FAITHFUL_SHADOW if may_read_itself else _SHADOW, *others
+    return (_SOURCED, *others) if can_be_sourced else others
+
+
 @lru_cache(4)
 def _start(script: str, shell: str | None, path: str, is_file_at_hand: bool) -> Start:
     first_line = script[:4096].partition("\n")[0]
     marked = first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
     interpreter = (shell,) if shell else tuple(marked or ["/bin/bash"])
-    looks_around = re.search(_LOOKS_AROUND, script) or (is_file_at_hand and re.search(_SOURCES, script))
-    if re.fullmatch(_READS_WHOLE, " ".join(interpreter)):
-        return Start(interpreter, path, (_ITSELF, _COPY_AT_TARGET) if looks_around or is_file_at_hand else ())
-    if not looks_around:
-        return Start(interpreter)
-    beyond_folder = re.sub(_OWN_FOLDER, "", script)
-    # The copy has another name, but the file itself is open to edits while the job runs.
-    ways: tuple[str, ...] = (_ITSELF, _COPY) if re.search(_OWN_PATH, beyond_folder) else (_COPY, _ITSELF)
-    if path.startswith("./") and re.fullmatch(_SHELL, " ".join(interpreter)):
-        may_read_itself = re.search(_OWN_PATH, re.sub(_OWN_NAME, "", beyond_folder))
-        ways = (_FAITHFUL_SHADOW if may_read_itself else _SHADOW, *ways)
-    return Start(interpreter, path, ways)
+    ways = _ways(script, " ".join(interpreter), is_relative=path.startswith("./"), is_file_at_hand=is_file_at_hand)
+    return Start(interpreter, path if ways else "", ways)
 
 
 def start_of(request: Request) -> Start:

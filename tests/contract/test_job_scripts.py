@@ -118,7 +118,7 @@ def test_later_edits_do_not_reach_a_script_that_has_its_neighbours(bed):
 @pytest.mark.parametrize("is_absolute", [False, True])
 def test_an_edit_does_not_reach_a_script_that_runs(bed, is_absolute):
     wait, go = bed.barrier()
-    start = f"#!/bin/bash\ncd $(dirname $0)\n{wait}\n"
+    start = f"#!/bin/bash\nme=$0\ncd $(dirname $0)\n{wait}\n"
     Path("job.sh").write_text(f"{start}echo first\n")
     (native_id,) = bed.cli("submit", bed.folder / "job.sh" if is_absolute else "job.sh").column("native_id")
     bed.reached()
@@ -143,7 +143,8 @@ def test_from_another_machine_the_submit_says_what_to_send(bed, sshd):
     bed.configure(ssh_command=" ".join(sshd.ssh))
     text = f"#!{os.path.realpath(sys.executable)}\nimport os, helper\nprint(helper.VALUE)\n"
     laptop = project(bed.folder / "laptop", "t.py", text)
-    assert "add --send helper.py" in bed.cli("submit", "--url", sshd.url, "t.py", cwd=laptop, code=2).stderr
+    for flags in ([], ["--hold"]):
+        assert "add --send helper.py" in bed.cli("submit", "--url", sshd.url, "t.py", *flags, cwd=laptop, code=2).stderr
     run = bed.cli("submit", "--url", sshd.url, "t.py", "--send", "helper.py", "--wait", cwd=laptop)
     assert bed.logs(run.json[0]["native_id"])["stdout"] == "7\n"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from psij import Job
 
-from support import CHECKOUT, eventually
+from support import CHECKOUT, eventually, write_program
 
 FIRST, SECOND = "8b84cd5", "9896bba"
 
@@ -113,3 +113,30 @@ def test_jobs_of_the_release_are_read_released_and_finished(released_program, be
     assert outputs == ["parent\n", "part 0\n", "part 3\n", "ran\n", "ran\n"]
     assert bed.cli("submit", "--token", "parent", stdin=parent_spec).column("native_id") == [parent]
     assert (bed.folder / "runs").read_text() == "ran\n"
+
+
+#: What the second release read in another way, or took where it is now refused.
+FILES = {
+    "slurm.sh": "#!/bin/sh\n#SBATCH --time=1:00:00\ntrue\n",
+    "array.sh": "#!/bin/sh\n#OAR --array 2\n#OAR -O %jobname%.%a\ncat <<END\nEND\n#OAR -n late\n",
+    "lines.sh": "#!/bin/sh\n#OAR --array-param-file lines\n",
+    "lines": "$HOME 'two words'\n*.sh\n",
+    "spaced.csv": "place, rate\nnorth, 1\n#south, 2\n",
+    "spec.json": json.dumps({"script": "#!/bin/sh\r\n#OAR --array 2\r\n#OAR -n named\r\n"}),
+}
+INPUTS = (
+    *("slurm.sh", "array.sh", "lines.sh", "spec.json", "-- ./array.sh"),
+    *("--each spaced.csv -- echo {place} {rate}", "--array 3 -o out.%j -- true"),
+)
+
+
+@pytest.mark.parametrize("released_program", [SECOND], indirect=True)
+def test_a_token_answers_for_input_that_is_now_read_differently(released_program, bed):
+    for name, text in FILES.items():
+        write_program(bed.folder / name, text)
+    for given in INPUTS:
+        flags = ("--token", given, "--hold", *given.split())
+        ids = json.loads(run(released_program, "submit", "--executor", bed.name, *flags))
+        assert bed.cli("submit", *flags).json == ids, given
+        assert "another spec" in bed.cli("submit", "--name", "other", *flags, code=2).stderr
+        bed.cli("delete", *(row["native_id"] for row in ids))

@@ -368,7 +368,8 @@ def test_a_line_that_changes_no_result_gets_a_warning(lines):
         ("#$ -l h_rt=1:00:00", "--time 2h", "oar"),
         ("#OAR -l nodes=1,walltime=$WT", "--time 2h", "oar"),
         ("#OAR -l /nodes=1/cpu=2", "--cores N", "htcondor"),
-        ("#SBATCH --export=ALL,SEED=3", "--env NAME=VALUE", "oar"),
+        ("#SBATCH --export=ALL,SEED=3", "--env SEED=VALUE", "oar"),
+        ('#PBS -v "SEED=3"', "--env SEED=VALUE", "oar"),
     ],
 )
 def test_a_line_that_is_not_honoured_is_refused_until_a_flag_settles_it(line, flag, on):
@@ -376,6 +377,17 @@ def test_a_line_that_is_not_honoured_is_refused_until_a_flag_settles_it(line, fl
         script([line], on=on)
     assert f"line 2, {line!r}" in str(refusal.value) and flag in str(refusal.value)
     assert script([line], *flag.replace("s N", "s 8").split(), on=on)
+
+
+def test_each_variable_of_a_line_needs_its_own_flag():
+    with pytest.raises(BadInput, match="give --env RATE=VALUE$"):
+        script(["#SBATCH --export=ALL,SEED=3,RATE=4"], "--env", "SEED=3", "--env", "OTHER=1")
+
+
+def test_a_line_for_another_shell_is_refused():
+    assert script(["#$ -S /bin/bash", "#PBS -S /bin/sh"])
+    with pytest.raises(BadInput, match="line 2, .*start the script with #!/bin/tcsh$"):
+        script(["#$ -cwd -S /bin/tcsh"])
 
 
 def test_oars_lines_are_read_wherever_oarsub_reads_them():

@@ -165,7 +165,7 @@ class CondorSubmitter(Submitter[JobOptions]):
                     lists += [named.added_to(transfer_list, request, description)] if transfer_list else []
                 jobs = [options.description for options in batch.options]
                 for request, job, carried in zip(batch.requests, jobs, lists):
-                    if request.neighbours and job.transfer != IF_NEEDED:
+                    if request.neighbours:
                         listed = (os.path.basename(name.strip()) for name in (job.listed_inputs or "").split(","))
                         script_place.require_neighbours(request, [*request.delivered, *carried.inputs, *listed])
                 lists, awaited = parents_files.plan(batch.folder, batch.requests, jobs, lists)

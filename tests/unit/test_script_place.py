@@ -1,0 +1,63 @@
+"""A script has its own name and folder, and no edit reaches it. The wrapper runs under real bash."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from psij_ext.model import Request
+from psij_ext.wrapper import bash, jobscript
+from support import write_program
+
+#: Rewrites the file in place, with a later line of the same length.
+EDIT = 'text=$(sed s/fir[s]t/later/ "$FILE"); echo "$text" >"$FILE"\n'
+BY_ZERO = f'{EDIT}cd "$(dirname "$0")"; name=$(basename "$0"); cat "${{name%.sh}}.cfg"; echo "$1" first\n'
+BY_SOURCE = f'{EDIT}[[ $0 == "$BASH_SOURCE" ]] && cat "${{BASH_SOURCE%.sh}}.cfg"; echo "$1" first\n'
+SCRIPTS = {
+    "bash": f"#!/bin/bash\n{BY_SOURCE}",
+    "dash": f"#!/bin/sh -e\n{BY_ZERO}",
+    "login": f"#!/bin/bash -l\n[ $PROFILE ] || exit\n{BY_SOURCE}",
+    "guarded": f"#!/usr/bin/env bash\n(return 0 2>/dev/null) && exit\n{BY_ZERO}",
+    "usage": f'#!/bin/bash\n[ $1 ] || echo "usage: $0"\n{EDIT}cat "$(dirname "$0")/job.cfg"; echo "$1" first\n',
+    "python": f"#!{os.path.realpath(sys.executable)} -B\nimport helper, pathlib, sys\n"
+    "if __name__ == '__main__': print(pathlib.Path(__file__).with_suffix('.cfg').read_text() + sys.argv[1], 'first')\n",
+}
+
+
+def run(folder, text, path, directory, *, is_edited):
+    for name in ("project", "batch", "elsewhere"):
+        (folder / name).mkdir()
+    write_program(script := folder / "project/job.sh", text.replace("first", "later") if is_edited else text)
+    (folder / "project/job.cfg").write_text("setting ")
+    (folder / "project/helper.py").touch()
+    (folder / ".bash_profile").write_text("PROFILE=1\n")
+    request = Request(
+        script=text,
+        arguments=("given",),
+        directory=str(folder / directory),
+        script_path=path.format(folder),
+        script_start=str(folder / ("elsewhere" if path.startswith("..") else "project")),
+        environment={"FILE": str(script), "HOME": str(folder), "SSH_CLIENT": "1"},
+    )
+    own_part = bash.source("schedulers/htcondor/job.sh")
+    for name, wrapper in jobscript.wrappers([request], f"{folder}/batch", own_part, {}).items():
+        (folder / "batch" / name).write_text(wrapper)
+    return subprocess.run(["/bin/bash", "batch/job-0.sh", "0"], env={}, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+@pytest.mark.parametrize(
+    ("path", "directory"),
+    [("job.sh", "project"), ("job.sh", "elsewhere"), ("{}/project/job.sh", "."), ("../project/job.sh", "elsewhere")],
+)
+@pytest.mark.parametrize("kind", SCRIPTS)
+def test_a_script_finds_a_file_by_its_own_name_and_runs_as_it_was_submitted(folder, kind, path, directory, is_edited):
+    done = run(folder, SCRIPTS[kind], path, directory, is_edited=is_edited)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "setting given first\n", "")
+    assert sorted(os.listdir("project")) == ["helper.py", "job.cfg", "job.sh"]
+
+
+def test_an_unchanged_script_has_its_exact_path_and_gets_its_own_signals(folder):
+    done = run(folder, '#!/bin/bash\necho "$0"; kill -TERM $$\n', "{}/project/job.sh", ".", is_edited=False)
+    assert (done.returncode, done.stdout) == (-15, f"{folder}/project/job.sh\n")
