@@ -1,6 +1,7 @@
 """The rows. Ours and the baseline take turns, and each figure is a median."""
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -122,6 +123,27 @@ def following(bed, bare, _):
         )
 
 
+def _cpu_seconds(pid):
+    """Its own, and those of the commands that it has run."""
+    ticks = list(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return [sum(pair) / os.sysconf("SC_CLK_TCK") for pair in (ticks[:2], ticks[2:])]
+
+
+def feed(bed, bare, sshd):
+    bed.cli("submit", "--array", "1-1000", "--hold", "--group", "feed", "--", "true")
+    for way, words in (("locally", ()), ("over ssh", ("--url", sshd.url))):
+        with bed.spawn("wait", "--follow", "--forever", "--group", "feed", *words) as process:
+            for _ in range(1000):
+                process.stdout.readline()
+            time.sleep(40)
+            before = _cpu_seconds(process.pid)
+            time.sleep(70)
+            own, commands = ((now - then) / 70 for now, then in zip(_cpu_seconds(process.pid), before))
+            process.kill()
+        yield f"an idle feed of 1,000 held jobs, {way} | {own:.1%} of a core, and its commands {commands:.1%} | | | 1%"
+    bare.empty(bed.folder)
+
+
 def other_libraries(bed, bare, _):
     for name, (count, work) in peers.FOR[bed.name].items():
         theirs = timed(work, bed.folder, count)
@@ -135,6 +157,6 @@ ALL = {
     row.__name__: row
     for row in (
         *(submit, hearing_of_the_end, get_info_one, over_ssh, submit_many),
-        *(get_info_all, delete, following, other_libraries),
+        *(get_info_all, delete, following, feed, other_libraries),
     )
 }

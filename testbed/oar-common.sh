@@ -15,7 +15,13 @@ stop() { # server | sshd
 
 sql() { (cd / && runuser -u postgres -- psql -qAt -v ON_ERROR_STOP=1 "$@"); }
 
-revive_nodes() { oarnodesetting --sql "state != 'Alive'" -s Alive || true; }
+# What an administrator does after an outage. OAR leaves a job Finishing for ever if its database went just then.
+revive_nodes() {
+    local stuck
+    oarnodesetting --sql "state != 'Alive'" -s Alive || true
+    mapfile -t stuck < <(sql "$NAME" -c "SELECT job_id FROM jobs WHERE state = 'Finishing'")
+    ((${#stuck[@]} == 0)) || oardel --force-terminate-finishing-job "${stuck[@]}" || true
+}
 
 # oarnodesetting only asks the server, which changes the cores one by one.
 set_second_node() { # STATE [AVAILABLE_UPTO]: OAR may wake an absent node up to that time

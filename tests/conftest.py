@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from support import DATA, htcondor_sites, need, oar_clusters
 from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
+from support.site_logins import Logins
 
 SCHEDULERS = ("htcondor", "oar")
 SITES = {**htcondor_sites.SITES, **oar_clusters.SITES}
@@ -106,6 +107,11 @@ def own_sshd(sshd, folder):
     yield lambda *options: servers.append(Sshd(folder / f"sshd{len(servers)}", *options)) or servers[-1]
     for server in servers:
         server.stop()
+
+
+@pytest.fixture
+def logins(own_sshd, folder, monkeypatch):
+    return Logins(folder, own_sshd, monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,8 @@ class SubmitError(SubmitException):
         self.args = (message,)
         #: As in the scripts: refused, unreachable, uncertain and so on.
         self.kind = cause.kind if cause else Refused.kind
+        #: Finer than the kind, as in `login_needed`.
+        self.code = (cause.code if cause else Refused.code).value
         #: Set if the jobs may have gone in. Submitting them again with it cannot double them.
         self.token = cause.token if cause else None
         #: After a batch that went in only in part: an id or None for each job.

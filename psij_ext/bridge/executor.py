@@ -20,7 +20,7 @@ from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument, checked
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
-from psij_ext.errors import UNKNOWN_ID, BadInput, Error, Refused, Uncertain
+from psij_ext.errors import UNKNOWN_ID, BadInput, Code, Error, Refused, Uncertain
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.attributes import group_name
 from psij_ext.inputs.settings import Settings
@@ -240,7 +240,7 @@ class SchedulerExecutor(JobExecutor):
         known = [*self._known(jobs).values()]
         records = self._session.find_again(known)
         if gone := [before.native_id for before, record in zip(known, records) if not record]:
-            raise Refused(f"{UNKNOWN_ID}: {some_of(gone)}")
+            raise Refused(f"{UNKNOWN_ID}: {some_of(gone)}", code=Code.UNKNOWN_ID)
         return [record for record in records if record]
 
     @checked

@@ -31,6 +31,8 @@ VERBS = {
     "queues": "list the queues",
     "usage": "export anonymised resource usage from the job history",
     "doctor": "check the set-up, and say how to mend it",
+    "connect": "log in with ssh's own prompts, and keep the connection for later calls",
+    "schema": "list the JSON Schemas of what the verbs read and print, or print one",
 }
 ACTIONS = ("hold", "release", "delete")
 _WITH_SELECTORS = ("get_info", "ls", "wait", "resubmit", "clean", *ACTIONS)
@@ -39,6 +41,7 @@ _WORDS = {
     **dict.fromkeys((*_WITH_SELECTORS, "logs"), "[ID...]"),
     **dict.fromkeys(_WITH_A_COMMAND, "[FILE | -- COMMAND...]"),
     "fetch": "--id ID [PATH...]",
+    "schema": "[NAME]",
 }
 #: The first of each is the default.
 _FORMATS = {
@@ -55,7 +58,7 @@ _ABSENT = {
     **dict.fromkeys(
         ("timeout", "since", "until", "limit", "before", "columns", "array", "each", "max_running", "format")
     ),
-    **dict.fromkeys(("force", "follow", "verbatim", "all_users", "gated", "own_jobs"), False),
+    **dict.fromkeys(("force", "follow", "forever", "verbatim", "all_users", "gated", "own_jobs"), False),
 }
 
 
@@ -173,6 +176,12 @@ def _own_options(parser: Parser, verb: str) -> None:
     if verb == "wait":
         add("--timeout", metavar="TIME", help="give up after this long: seconds, or a time such as 2h")
         add("--follow", action="store_true", help="print a line for each change of state")
+        add("--forever", action="store_true", help="for --follow: also of later jobs, until the reader goes")
+        add("--since", action=_Once, metavar="TIME", help="for --forever: begin with the jobs that ended since (1d)")
+    if verb == "connect":
+        add("--close", action="store_true", help="end the connection that psij-ext opened")
+    if verb == "schema":
+        add("words", nargs="*", metavar="NAME", help="such as record, spec or error")
     if verb == "logs":
         add("words", nargs="*", metavar="ID", help="the job's id")
         add("--id", action=_Once, help="the same")
@@ -219,7 +228,7 @@ def _parser(verb: str) -> Parser:
         formats = _FORMATS.get(verb, ("json", "table"))
         add("--format", choices=formats, help=f"{formats[0]} by default; table is for people")
     add("--quiet", action="store_true", help="show no progress")
-    add("--executor", metavar="NAME", help="by default $PSIJ_EXT_EXECUTOR, or else the only scheduler on this machine")
+    add("--executor", metavar="NAME", help="by default $PSIJ_EXT_EXECUTOR, or else the only scheduler on the host")
     add("--url", help="reach the scheduler over ssh: ssh://[user@]host[:port]")
     add("--config", metavar="FILE", help="an INI file of settings")
     add("--version", action="version", version=f"psij-ext {__version__}")

@@ -7,7 +7,7 @@ from argparse import Namespace
 from psij_ext.cli import output
 from psij_ext.cli.actions import say_unknown
 from psij_ext.cli.selection import group_is_unknown, read_selection
-from psij_ext.errors import Refused
+from psij_ext.errors import Code, Refused
 from psij_ext.operations.identity import require_answers
 from psij_ext.operations.session import Session
 from psij_ext.text import some_of
@@ -18,12 +18,12 @@ def clean(session: Session, options: Namespace) -> int:
     records, unknown_ids = session.find(selection, from_logs=True)
     require_answers(records)
     if others := [record.native_id for record in records if record.owner != session.user]:
-        raise Refused(f"job {some_of(others)} is not yours, so nothing was cleared").advised(
+        raise Refused(f"job {some_of(others)} is not yours, so nothing was cleared", code=Code.NOT_YOURS).advised(
             "Only its owner can do that."
         )
     live = [record.native_id for record in records if not record.ended]
     if named := [native_id for native_id in live if native_id in (selection.ids or ())]:
-        refusal = Refused(f"job {some_of(named)} has not ended, so nothing was cleared")
+        refusal = Refused(f"job {some_of(named)} has not ended, so nothing was cleared", code=Code.NOT_ENDED)
         raise refusal.advised("Wait for it, or delete it.")
     ended = [record for record in records if record.ended and (record.batch or selection.ids)]
     sizes = session.cleaner.clean(ended, dry_run=options.dry_run)

@@ -8,7 +8,7 @@ from typing import Any, Callable
 from psij_ext.cli import output
 from psij_ext.cli.signals import signals_as_interrupts
 from psij_ext.clock import SYSTEM_CLOCK
-from psij_ext.errors import BadInput, Error
+from psij_ext.errors import BadInput, Error, Unreachable
 from psij_ext.inputs import values
 from psij_ext.operations.checks import row
 from psij_ext.operations.session import Session
@@ -31,6 +31,8 @@ def doctor(open_session: Callable[[], Session], options: Namespace) -> int:
     timeout = _TEST_JOB_SECONDS if options.timeout is None else values.time_span(options.timeout, "--timeout")
     try:
         session = open_session()
+    except Unreachable as error:  # the host was asked which scheduler it has
+        rows = [row("ssh", error, error.advice)]
     except Error as error:
         rows = [row("settings", error, "Correct that setting.")]
     else:

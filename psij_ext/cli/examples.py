@@ -30,7 +30,7 @@ _LINES = {
     "hold": ["psij-ext hold --group sweep --state queued"],
     "release": ["psij-ext release --group sweep"],
     "delete": ["psij-ext delete 12.0 12.1", "psij-ext delete --group sweep --dry-run --format table"],
-    "wait": ["psij-ext wait --group sweep --timeout 12h --format table"],
+    "wait": ["psij-ext wait --group sweep --timeout 12h --format table", "psij-ext wait --follow --forever"],
     "logs": ["psij-ext logs 12.0 --format table", "psij-ext logs -f 12.0 --format table"],
     "fetch": ["psij-ext fetch --id 12.0 result.csv plots --to run-12", "psij-ext fetch --id 12.0 --list"],
     "clean": ["psij-ext clean --group sweep", "psij-ext clean --until 90d --dry-run --format table"],
@@ -44,6 +44,8 @@ _LINES = {
         "psij-ext usage --publish --file history.*.gz > public.csv",
     ],
     "doctor": ["psij-ext doctor --test-job --format table"],
+    "connect": ["psij-ext connect --url ssh://me@frontend", "psij-ext connect --url ssh://me@frontend --close"],
+    "schema": ["psij-ext schema", "psij-ext schema record"],
     "psij-ext-gate": ['restrict,command="psij-ext-gate --read-only --own-jobs" ssh-ed25519 AAAA...'],
 }
 EXAMPLES = {topic: indent("\n".join(lines), "  ") for topic, lines in _LINES.items()}

@@ -13,7 +13,7 @@ from contextlib import suppress
 from psij_ext.about import __version__, scheduler_names
 from psij_ext.cli import arguments
 from psij_ext.cli.main import guarded, run
-from psij_ext.errors import Refused
+from psij_ext.errors import Code, Refused
 from psij_ext.text import unknown
 
 # Whatever is not named below is refused. So an option that names another host, or a file on this one, stays closed.
@@ -28,9 +28,10 @@ _JOB_FLAGS = (
 _READ_ONLY: Mapping[str, Sequence[str]] = {
     "get_info": _LISTING,
     "ls": (*_LISTING, "summary"),
-    "wait": (*_SELECTORS, "timeout", "follow"),
+    "wait": (*_SELECTORS, "timeout", "follow", "forever", "since"),
     "logs": ("words", "id", "tail", "follow", "stdout_offset", "stderr_offset"),
     "nodes": ("state",),
+    "schema": ("words",),
     "usage": ("since", "until", "owner", "paths", "summary", "by", "publish", "same_pseudonyms"),
     **dict.fromkeys(("cluster_info", "accounts", "queues", "doctor"), ()),
 }
@@ -74,7 +75,7 @@ def _words(command: str) -> list[str]:
     """Refuses what a shell would take for a second command or a redirection, so that it is not half obeyed."""
     if not set(_QUOTED.sub("", command)) & _SHELL_SYNTAX:
         return shlex.split(command)
-    raise Refused("this key runs one command with no shell: quote its arguments")
+    raise Refused("this key runs one command with no shell: quote its arguments", code=Code.NOT_ALLOWED)
 
 
 def _check_options(options: Namespace, opened: Sequence[str]) -> None:
@@ -83,7 +84,7 @@ def _check_options(options: Namespace, opened: Sequence[str]) -> None:
         is_open = name in (*_FOR_ANY_VERB, *opened) and (name not in _ONLY_AS_STREAM or value == "-")
         if value != unset.get(name) and not is_open:
             with_file = " with a file or folder, only with -" if name in opened else ""
-            raise Refused(f"this key may not use --{name.replace('_', '-')}{with_file}")
+            raise Refused(f"this key may not use --{name.replace('_', '-')}{with_file}", code=Code.NOT_ALLOWED)
 
 
 def admit(command: str, allowed: Sequence[str], *, read_only: bool = False) -> Namespace:
@@ -91,17 +92,19 @@ def admit(command: str, allowed: Sequence[str], *, read_only: bool = False) -> N
     allowed = [verb for verb in allowed if verb in opened]
     words = _words(command)
     if len(words) < 2 or os.path.basename(words[0]) != "psij-ext" or words[1] not in allowed:
-        raise Refused(f"this key may only run: psij-ext {'|'.join(allowed)} ...")
+        raise Refused(f"this key may only run: psij-ext {'|'.join(allowed)} ...", code=Code.NOT_ALLOWED)
     options = arguments.parse(words[1:])
     _check_options(options, opened[options.verb])
     if options.verb in ("submit", "run") and options.words[:1] not in ([], ["-"]):
-        raise Refused("this key may not name a job script: send it on standard input, as `submit -`")
+        raise Refused(
+            "this key may not name a job script: send it on standard input, as `submit -`", code=Code.NOT_ALLOWED
+        )
     if options.verb == "fetch" and not (options.list or options.to):
-        raise Refused("this key may not fetch into a folder of this host: add --to - or --list")
+        raise Refused("this key may not fetch into a folder of this host: add --to - or --list", code=Code.NOT_ALLOWED)
     if getattr(options, "test_job", False) and "submit" not in allowed:
-        raise Refused("this key may not use --test-job, as it may not submit")
+        raise Refused("this key may not use --test-job, as it may not submit", code=Code.NOT_ALLOWED)
     if options.executor and options.executor.lower() not in scheduler_names():
-        raise Refused(f"this key may only use the executors {', '.join(scheduler_names())}")
+        raise Refused(f"this key may only use the executors {', '.join(scheduler_names())}", code=Code.NOT_ALLOWED)
     return options
 
 

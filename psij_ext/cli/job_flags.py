@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Callable
 
-from psij_ext.errors import BadInput, Refused
+from psij_ext.errors import BadInput, Code, Refused
 from psij_ext.inputs import attributes, output_paths, selectors, spec, values
 from psij_ext.inputs.settings import Settings
 from psij_ext.text import excerpt
@@ -116,7 +116,7 @@ def _custom_fields(options: Namespace, settings: Settings) -> dict[str, Any]:
 
 def check_paths_to_send(options: Namespace, paths: Sequence[str]) -> None:
     if options.gated and paths:
-        raise Refused("this key may not send files of the host that it logs in to").advised(
+        raise Refused("this key may not send files of the host that it logs in to", code=Code.NOT_ALLOWED).advised(
             "Put their content into the spec, under `files`."
         )
 

@@ -6,12 +6,12 @@ import os
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from psij_ext.cli import job_flags
-from psij_ext.errors import BadInput, Refused, Unreadable
+from psij_ext.errors import BadInput, Code, Error, Refused, Unreadable
 from psij_ext.host import Host
 from psij_ext.inputs import spec, values
 from psij_ext.inputs.files import read_text
@@ -42,6 +42,17 @@ class JobInput:
         self._check_array()
         self._document = self._given()
         self.requests = self._requests()
+
+    @contextmanager
+    def naming_specs(self) -> Iterator[None]:
+        """An error about a job is one about the spec that it was made from. Each makes as many."""
+        try:
+            yield
+        except Error as error:
+            if error.index is not None:
+                count = len(self._document) if isinstance(self._document, list) else 1
+                error.index = error.index * count // len(self.requests)
+            raise
 
     def _check_array(self) -> None:
         if lone := re.fullmatch(r"\s*([0-9]+)\s*(%.*)?", "" if self._as_release else self._options.array or ""):
@@ -129,7 +140,9 @@ class JobInput:
     def _requests(self) -> list[Request]:
         options, array = self._options, self._header.array if self._header else {}
         if options.gated and "array-param-file" in array:
-            raise Refused("this key may not use #OAR --array-param-file, which names a file of this host")
+            raise Refused(
+                "this key may not use #OAR --array-param-file, which names a file of this host", code=Code.NOT_ALLOWED
+            )
         if options.each is not None:
             is_one_job = not isinstance(self._document, list) or len(self._document) == 1
             if options.array is not None or array or not is_one_job:

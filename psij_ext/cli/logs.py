@@ -8,7 +8,7 @@ from argparse import Namespace
 
 from psij_ext.cli import output
 from psij_ext.cli.selection import one_job
-from psij_ext.errors import BadInput, Refused
+from psij_ext.errors import BadInput, Code, Refused
 from psij_ext.inputs import values
 from psij_ext.model import Record, State
 from psij_ext.operations.logs import STREAMS, given_offsets
@@ -53,7 +53,7 @@ def logs(session: Session, options: Namespace) -> int:
     record = one_job(session, ids.pop(), options)
     if options.gated and record.owner != session.user:
         # Anybody can submit a job that names one of this account's files as its output.
-        raise Refused("this key may read the logs of its own account's jobs only")
+        raise Refused("this key may read the logs of its own account's jobs only", code=Code.NOT_ALLOWED)
     if options.follow:
         _follow(session, options, record, lines, offsets)
         return 0

@@ -14,8 +14,9 @@ from psij_ext.about import scheduler_names
 from psij_ext.cli import arguments, output
 from psij_ext.cli.signals import repeat_lost_interrupts, signal_of
 from psij_ext.errors import BadInput, Error
+from psij_ext.host import connect
 from psij_ext.host.local import LocalHost
-from psij_ext.inputs.settings import configured_schedulers
+from psij_ext.inputs.settings import Settings, configured_schedulers
 from psij_ext.log import debug_variable_is_set
 from psij_ext.operations.session import Session
 from psij_ext.schedulers import scheduler_class
@@ -25,24 +26,53 @@ _HOMES = {
     **{verb: verb for verb in ("submit", "run", "ls", "resubmit", "wait", "logs", "fetch", "clean", "usage")},
     **dict.fromkeys(arguments.ACTIONS, "actions"),
 }
+#: For these, a remote host's profile is always read afresh.
+_SUBMITTING = ("submit", "run", "resubmit", "doctor")
 
 
-def default_executor(config_file: str | None) -> str:
-    """That of PSIJ_EXT_EXECUTOR, else the only one that the settings speak of, else the only one that is installed."""
-    if named := os.environ.get("PSIJ_EXT_EXECUTOR", "").strip():
-        return named
-    configured = sorted(configured_schedulers(config_file))
-    if len(configured) == 1:
-        return configured[0]
-    host, names = LocalHost(), scheduler_names()
-    installed = [name for name in names if host.which(scheduler_class(name).settings_class.submit_tool)]
-    if len(installed) == 1:
-        return installed[0]
-    raise BadInput(f"say which scheduler with --executor or PSIJ_EXT_EXECUTOR: {' or '.join(names)}")
+def _settings(options: Namespace, scheduler: str) -> Settings:
+    return scheduler_class(scheduler).settings_class.load({"submit_host": options.url or None}, options.config)
+
+
+def _named_executor(options: Namespace) -> str | None:
+    """That of --executor or PSIJ_EXT_EXECUTOR, else the only one that the settings speak of."""
+    if named := options.executor or os.environ.get("PSIJ_EXT_EXECUTOR", "").strip():
+        return named.lower()
+    configured = configured_schedulers(options.config)
+    return configured.pop() if len(configured) == 1 else None
+
+
+def _which_scheduler() -> BadInput:
+    return BadInput(f"say which scheduler with --executor or PSIJ_EXT_EXECUTOR: {' or '.join(scheduler_names())}")
+
+
+def _installed_executor(options: Namespace) -> str:
+    """The only one that the remote host has, if all the settings name the same; else the only one here."""
+    each = [_settings(options, name) for name in scheduler_names()]
+    is_one_host, may_submit = len({settings.submit_host for settings in each}) == 1, options.verb in _SUBMITTING
+    installed = [
+        settings.scheduler
+        for settings in each
+        if (connect(settings, may_submit=may_submit) if is_one_host else LocalHost()).which(settings.submit_tool)
+    ]
+    if len(installed) != 1:
+        raise _which_scheduler()
+    return installed[0]
+
+
+def _settings_to_connect(options: Namespace) -> Settings:
+    """No scheduler need be named if the way to the host is the same for all."""
+    named = _named_executor(options)
+    each = [_settings(options, name) for name in scheduler_names() if named in (None, name)]
+    each = [settings for settings in each if settings.submit_host] or each
+    if len({(settings.submit_host, settings.ssh_command, settings.strict_host_checking) for settings in each}) != 1:
+        raise _which_scheduler()
+    return each[0]
 
 
 def _open_session(options: Namespace) -> Session:
-    return Session.load(options.executor, {"submit_host": options.url or None}, options.config)
+    options.executor = options.executor or _installed_executor(options)
+    return Session.open(_settings(options, options.executor), may_submit=options.verb in _SUBMITTING)
 
 
 def run(options: Namespace) -> int:
@@ -50,8 +80,16 @@ def run(options: Namespace) -> int:
         from psij_ext.cli.job_table import columns
 
         columns(options)  # a slip is told before any query
-    options.executor = (options.executor or default_executor(options.config)).lower()
-    if options.executor not in scheduler_names():
+    if options.verb == "schema":
+        from psij_ext.cli.schema import schema
+
+        return schema(options)
+    if options.verb == "connect":
+        from psij_ext.cli import connect as connecting
+
+        return connecting.connect(_settings_to_connect(options), options)
+    options.executor = _named_executor(options)
+    if options.executor and options.executor not in scheduler_names():
         from psij_ext.cli import stock
 
         return stock.run(options)

@@ -70,7 +70,7 @@ def answer(argv: Sequence[str], script: str | None) -> int:
         raise BadInput(f"psij-ext-ood only stands in for these scripts: {', '.join(f'{v}.py' for v in _VERBS)}")
     if executor not in scheduler_names():
         raise Unsupported(f"the cluster file's executor must be {' or '.join(scheduler_names())}")
-    session = Session.load(executor, {})
+    session = Session.load(executor)
     if verb == "submit":
         return _submit(session, script)
     ids = [session.check_id(word) for word in options.id.split()]

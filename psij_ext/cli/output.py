@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import select
+import stat
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TextIO
 
-from psij_ext.errors import Error
+from psij_ext.errors import Code, Error
 from psij_ext.model import Record
 from psij_ext.text import one_line
 
@@ -49,10 +51,15 @@ def reader_may_be_gone(stream: TextIO) -> Iterator[None]:
 
 
 def has_no_reader(stream: TextIO) -> bool:
-    pipe = select.poll()
-    with suppress(ValueError):  # a program that calls `main` may have put something else in its place
-        pipe.register(stream, 0)  # errors and hang-ups are reported unasked
-    return bool(pipe.poll(0))
+    try:
+        if stat.S_ISFIFO(os.fstat(descriptor := stream.fileno()).st_mode):
+            return bool(select.select([descriptor], [], [], 0)[0])  # so a pipe tells its writer
+        os.write(descriptor, b"")
+    except ValueError:  # a program that calls `main` may have put something else in its place
+        return False
+    except OSError as error:
+        return error.errno in (errno.EPIPE, errno.EIO, errno.ECONNRESET)
+    return False
 
 
 def _ids(rows: Iterable[str | None]) -> None:
@@ -104,14 +111,16 @@ class CutShort(Error):
 
 
 def failure(error: Error, *, as_json: bool = True) -> None:
-    details = {name: value for name in ("token", "submitted") if (value := getattr(error, name))}
+    given = {name: getattr(error, name) for name in ("field", "index", "token", "submitted")}
+    details = {name: value for name, value in given.items() if value is not None}
     message = str(error)
     if error.token:
         message += f"; repeat it only with --token {error.token}"
-    say(message if error.token else f"{message}{'' if message.endswith(tuple('.?!')) else '.'} {error.advice}")
+    says_what_to_do = error.token or (error.code is Code.LOGIN_NEEDED and "psij-ext connect" in message)
+    say(message if says_what_to_do else f"{message}{'' if message.endswith(tuple('.?!')) else '.'} {error.advice}")
     if as_json and not isinstance(error, CutShort):
         with reader_may_be_gone(sys.stdout):
-            json_line({"error": {"kind": error.kind, "message": message, **details}})
+            json_line({"error": {"kind": error.kind, "code": error.code.value, "message": message, **details}})
 
 
 class Progress:

@@ -8,7 +8,7 @@ from psij_ext.cli import job_flags, output
 from psij_ext.cli.actions import say_unknown
 from psij_ext.cli.selection import check_parents, read_selection
 from psij_ext.cli.submit import clear_old_files
-from psij_ext.errors import UNKNOWN_ID, Refused
+from psij_ext.errors import UNKNOWN_ID, Code, Refused
 from psij_ext.inputs import values
 from psij_ext.model import State
 from psij_ext.operations.find import Selection
@@ -43,7 +43,9 @@ def resubmit(session: Session, options: Namespace) -> int:
     selection = read_selection(options, session)
     records, unknown_ids = session.find(selection, from_logs=not changes.factors)
     if unknown_ids and selection.ids is not None:
-        raise Refused(f"{UNKNOWN_ID}: {some_of(unknown_ids)}; nothing was sent").advised(output.LIST_THE_JOBS)
+        raise Refused(f"{UNKNOWN_ID}: {some_of(unknown_ids)}; nothing was sent", code=Code.UNKNOWN_ID).advised(
+            output.LIST_THE_JOBS
+        )
     try:
         result = session.resubmitter().resubmit(
             records,

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Callable
 
 from psij_ext.cli import output
-from psij_ext.errors import UNKNOWN_ID, BadInput, Refused
+from psij_ext.errors import UNKNOWN_ID, BadInput, Code, Refused
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.attributes import group_name
 from psij_ext.inputs.files import check_count, check_json_size, read_text
@@ -20,7 +20,8 @@ from psij_ext.operations.session import Session
 from psij_ext.text import some_of
 
 #: With no ids, these take your own jobs, with those that ended in the last day.
-_FOR_CAMPAIGNS = ("ls", "resubmit")  #: These only read, and take other users' jobs unasked.
+_FOR_CAMPAIGNS = ("ls", "resubmit")
+#: These only read, and take other users' jobs unasked.
 _FOR_EVERYBODYS_JOBS = ("get_info", "wait")
 
 MAX_IDS = 200_000
@@ -57,7 +58,7 @@ def one_job(session: Session, native_id: str, options: Namespace) -> Record:
     owner = session.user if options.own_jobs else None
     if found := session.find(Selection([session.single_id(native_id)], owner)).records:
         return found[0]
-    raise Refused(f"{UNKNOWN_ID}: {native_id}").advised(output.LIST_THE_JOBS)
+    raise Refused(f"{UNKNOWN_ID}: {native_id}", code=Code.UNKNOWN_ID).advised(output.LIST_THE_JOBS)
 
 
 def check_parents(session: Session, options: Namespace, parents: Iterable[str]) -> None:
@@ -65,7 +66,9 @@ def check_parents(session: Session, options: Namespace, parents: Iterable[str]) 
     if options.own_jobs:
         ids = [session.check_id(parent) for parent in parents if not parent.startswith("#")]
         if others := session.find(Selection(ids, session.user, hides_others=True), to_follow=True).unknown_ids:
-            raise Refused(f"a dependency: {UNKNOWN_ID}: {some_of(others)}").advised(output.LIST_THE_JOBS)
+            raise Refused(f"a dependency: {UNKNOWN_ID}: {some_of(others)}", code=Code.UNKNOWN_ID).advised(
+                output.LIST_THE_JOBS
+            )
 
 
 def group_is_unknown(options: Namespace, found: Sized) -> bool:
@@ -80,7 +83,8 @@ def group_is_unknown(options: Namespace, found: Sized) -> bool:
 def _is_own_by_default(options: Namespace, ids: Sequence[str] | None) -> bool:
     """A job that is named by its id is shown whoever owns it."""
     by_label = any(given is not None for given in (options.group, options.name, options.cause))
-    return not options.all_users and (by_label or (ids is None and options.verb not in _FOR_EVERYBODYS_JOBS))
+    is_for_everybody = options.verb in _FOR_EVERYBODYS_JOBS and not options.forever
+    return not options.all_users and (by_label or (ids is None and not is_for_everybody))
 
 
 def owner_of(options: Namespace, session: Session) -> str | None:
@@ -90,7 +94,9 @@ def owner_of(options: Namespace, session: Session) -> str | None:
         raise BadInput("give either --owner or --all-users")
     if options.own_jobs and (options.all_users or owner not in (None, session.user)):
         flag = "--all-users" if options.all_users else "--owner"
-        raise Refused("this key may only see its own account's jobs").advised(f"Leave out {flag}.")
+        raise Refused("this key may only see its own account's jobs", code=Code.NOT_ALLOWED).advised(
+            f"Leave out {flag}."
+        )
     return session.user if options.own_jobs else owner
 
 
@@ -100,7 +106,8 @@ def read_selection(options: Namespace, session: Session) -> Selection:
     group = None if options.group is None else group_name(options.group, "--group")
     causes = selectors.causes(options.cause, "--cause")
     since = options.since
-    if since is None and options.verb in _FOR_CAMPAIGNS and ids is None and not group and options.until is None:
+    is_campaign = options.verb in _FOR_CAMPAIGNS or options.forever
+    if since is None and is_campaign and ids is None and not group and options.until is None:
         since = "1d"
     return selection._replace(
         owner=owner_of(options, session) or (session.user if _is_own_by_default(options, ids) else None),
@@ -126,6 +133,6 @@ def read_plain_selection(options: Namespace, check_id: Callable[[str], str]) -> 
     if options.verb == "get_info":
         if not ids and options.ids_from is None:
             ids = None  # `--id=` is how a portal asks for all jobs
-    elif options.verb != "ls" and ids is None and not (owner or states) and by_label == (None,) * len(by_label):
+    elif not (options.verb == "ls" or options.forever or owner or states) and ids is None and set(by_label) == {None}:
         raise BadInput("say which jobs, with ids, --ids-from, --group, --name, --state, --cause or --owner")
     return Selection(ids, owner, states)

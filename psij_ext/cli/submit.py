@@ -13,7 +13,7 @@ from psij_ext.cli.selection import check_parents
 from psij_ext.cli.signals import Signalled, signal_of, signals_as_interrupts
 from psij_ext.errors import Error, Refused, Stopped, Uncertain
 from psij_ext.inputs.spec import parents_of
-from psij_ext.model import ID_REUSED, Record
+from psij_ext.model import ID_REUSED, Record, Request
 from psij_ext.operations.session import Session
 from psij_ext.operations.submit import Submission
 
@@ -68,7 +68,12 @@ def _say_ids(records: Sequence[Record]) -> None:
 
 
 def submit(session: Session, options: Namespace) -> int:
-    requests = JobInput(options, session.settings, session.host, session.release_of(options.token)).requests
+    given = JobInput(options, session.settings, session.host, session.release_of(options.token))
+    with given.naming_specs():
+        return _submit(session, options, given.requests)
+
+
+def _submit(session: Session, options: Namespace, requests: Sequence[Request]) -> int:
     check_parents(session, options, parents_of(requests))
     if options.dry_run:
         rendered = session.render(requests)

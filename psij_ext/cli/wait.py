@@ -10,19 +10,22 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from typing import NoReturn
 
 from psij_ext.cli import output
 from psij_ext.cli.actions import say_unknown
 from psij_ext.cli.long_wait import LongWait
 from psij_ext.cli.selection import group_is_unknown, read_selection
-from psij_ext.errors import Refused, TimedOut, Unreachable
+from psij_ext.errors import BadInput, Code, Refused, TimedOut, Unreachable
 from psij_ext.inputs import values
 from psij_ext.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State
 from psij_ext.operations.find import Selection
+from psij_ext.operations.query_pace import Outage
 from psij_ext.operations.session import Session
 from psij_ext.text import one_line
 
 _READER_CHECK_SECONDS = 2
+_FEED_PAUSE = 0.5
 
 
 def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
@@ -136,9 +139,47 @@ def _names_no_job(session: Session, selection: Selection, options: Namespace) ->
     return bool(selection.name or selection.group) and not (is_narrower and session.find(by_label).records)
 
 
+def _feed(session: Session, options: Namespace, selection: Selection, timeout: float | None) -> NoReturn:
+    """A state or a cause chooses among the lines, as any job may yet come to have it."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    shown = Selection(states=selection.states, causes=selection.causes)
+    selection = selection._replace(states=(), causes=())
+    arrivals = session.arrivals(selection) if selection.ids is None else None
+    new, unknown_ids = session.find(selection, to_follow=True)
+    say_unknown(unknown_ids)
+    if arrivals:
+        arrivals.known.update(record.native_id for record in new)
+    unfinished: dict[str, Record] = {}
+    updates: SimpleQueue[Record] = SimpleQueue()
+    changes: list[Record] = []
+    outage = Outage()
+    while True:
+        new = [record for record in new if record.native_id not in unfinished]
+        _show_changes(options, list(filter(shown.admits, [*_in_full(session, changes), *new])))
+        unfinished.update((record.native_id, record) for record in new if not record.ended)
+        session.follow((r.native_id if r.is_unanswered else r, updates.put) for r in new if not r.ended)
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimedOut(f"the feed has run for {timeout:g} s")
+        new, changes = [], []
+        for record in _next_updates(updates, min(left, _FEED_PAUSE), is_stream=True):
+            changes += _steps(unfinished.pop(record.native_id), record)
+            if not record.ended:
+                unfinished[record.native_id] = record
+        try:
+            if arrivals and arrivals.is_due():
+                new, outage = arrivals.new_jobs(), Outage()
+        except Unreachable as error:
+            if not (unfinished and error.code in (Code.NO_CONNECTION, Code.LOGIN_NEEDED)):  # their follower says that
+                outage.tell(error)
+
+
 def wait(session: Session, options: Namespace) -> int:
+    if (options.forever and not options.follow) or (options.since is not None and not options.forever):
+        raise BadInput("--forever goes with --follow, and --since with both")
     timeout = None if options.timeout is None else values.time_span(options.timeout, "--timeout")
     selection = read_selection(options, session)
+    if options.forever:
+        _feed(session, options, selection, timeout)
     is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
     found = session.latest_submits(selection) if is_by_name else session.find(selection, to_follow=True)
     say_unknown(found.unknown_ids)

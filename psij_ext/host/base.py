@@ -9,7 +9,7 @@ from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Callable, NamedTuple
 
-from psij_ext.errors import Interrupted, Misconfigured, StorageError, Unreachable
+from psij_ext.errors import Code, Interrupted, Misconfigured, StorageError, Unreachable
 from psij_ext.host.trace import Trace
 from psij_ext.text import chunks
 
@@ -43,7 +43,10 @@ class Command(NamedTuple):
         return Interrupted(f"{self.tool} gave no answer within {self.timeout:g} s (command_timeout)")
 
     def missing(self) -> Misconfigured:
-        return Misconfigured(f"cannot run {self.argv[0]}: put it on PATH, or name its folder in the bin setting")
+        return Misconfigured(
+            f"cannot run {self.argv[0]}: put it on PATH, or name its folder in the bin setting",
+            code=Code.NO_SUCH_COMMAND,
+        )
 
 
 class Result(NamedTuple):

@@ -1,55 +1,73 @@
-"""One ssh session with a bash at its far end, which runs one script after another."""
+"""Sessions on an ssh connection. Each has a bash at its far end, which runs one script after another.
+
+A server allows only so many sessions, to all of the user's processes together. So a thread can do all of its work in
+one, and gives that up when it is idle or when others are waiting.
+"""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Sequence
+import random
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 
-from psij_ext.errors import Interrupted, Misconfigured, Unreachable
+from psij_ext.errors import Code, Interrupted, Unreachable
 from psij_ext.host.base import Execution
+from psij_ext.host.connection import CONNECT_TIMEOUT, Connection, note, recent
 from psij_ext.host.process import Child
 from psij_ext.host.trace import Trace
 
-CONNECT_TIMEOUT = 30
+#: Seconds of silence after which the far end leaves. We stop using a session well before, so as never to race that.
+PATIENCE, _LONGEST_REST = 10, 5
+#: For one process. sshd allows ten unless it is told otherwise.
+_MOST_AT_ONCE = 4
+#: Seconds: how long a session is kept while others wait, and how long one is waited for.
+_TURN, _LONGEST_WAIT = 1, 120
+_NO_ROOM = "session request failed"
 
 # A request is a length and that much script. After each answer both streams get a mark, and the
 # first mark cuts off whatever a banner or a login script printed. With a word after the length,
-# all that follows the script is its input, and the session ends with it.
+# what follows the script is its input: all the rest, or pieces that each have their length.
 _SERVER = (
-    "psij_mark() {{ printf '{mark} %d\\n' $1; printf '{mark}\\n' >&2; }}; psij_mark 0; "
-    'while read -r psij_size psij_input && read -r -N "$psij_size" psij_script; do '
-    'if [[ $psij_input ]]; then eval "$psij_script"; psij_mark $?; exit; fi; '
-    'eval "$psij_script" </dev/null; psij_mark $?; done; exit\n'
+    "psij_mark() {{ printf '{mark} %d\\n' $1; printf '{mark}\\n' >&2; }}; "
+    "psij_pieces() {{ while read -r psij_size && ((psij_size)); do head -c $psij_size; done; }}; "
+    "unset TMOUT; psij_patience={patience}; psij_mark 0; "
+    'while read -r -t $psij_patience psij_size psij_input && read -r -N "$psij_size" psij_script; do '
+    'case $psij_input in rest) eval "$psij_script"; psij_mark $?; exit ;; '
+    'pieces) psij_pieces | (eval "$psij_script"; code=$?; cat >/dev/null; exit $code) ;; '
+    '*) eval "$psij_script" </dev/null ;; esac; psij_mark $?; done; exit\n'
 )
-_NEEDS_A_PERSON = re.compile("Permission denied|Host key verification failed|Bad configuration|Can't open user")
 
 
 class LinkLost(Interrupted):
-    pass
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.code, self.said = Code.NO_CONNECTION, said
 
 
 class Channel:
     def __init__(self, ssh: Sequence[str], destination: str) -> None:
         self._destination = destination
         self._mark = os.urandom(16).hex().encode()
-        try:
-            self._child = Child([*ssh, "--", destination, "exec bash --noprofile --norc -s"], takes_input=True)
-        except OSError as error:
-            raise Misconfigured(f"cannot run {ssh[0]} (ssh_command): {error.strerror}") from None
-        server = _SERVER.format(mark=self._mark.decode()).encode()
+        #: The far end's descriptors that hold a lock.
+        self.locks: list[int] = []
+        #: Whether the far end has been told the variables of a login.
+        self.knows_login = False
+        self._child = Child([*ssh, "exec bash --noprofile --norc -s"], takes_input=True)
+        server = _SERVER.format(mark=self._mark.decode(), patience=PATIENCE).encode()
         trace = Trace(["ssh", destination])  # not ssh_command, which could hold a password
         try:
             for _ in self._answer(self._child.exchange(CONNECT_TIMEOUT, send=[server])):
                 pass
-        except (LinkLost, TimeoutError) as error:
+        except BaseException as error:
             self.close()
-            problem = str(error) or f"ssh to {destination} gave no answer within {CONNECT_TIMEOUT} s"
-            failure = Misconfigured(problem) if _NEEDS_A_PERSON.search(problem) else Unreachable(problem)
-            trace.failed(failure)
-            raise failure from None
+            trace.failed(error)
+            raise
         trace.ended("connected")
+        self.opened_at = self.used_at = time.time()  # unlike a monotonic clock, it goes on while a laptop sleeps
 
     @property
     def alive(self) -> bool:
@@ -58,16 +76,29 @@ class Channel:
     def close(self) -> None:
         self._child.close()
 
-    def execute(self, script: str, timeout: float, streaming: bool) -> Execution:
+    def _request(self, script: str, kind: str = "") -> bytes:
         """The script must be ASCII, so that its length is the same in every locale."""
-        request = f"{len(script)}\n{script}".encode("ascii")
-        return self._answer(self._child.exchange(timeout, renew=streaming, send=[request]))
+        if self.locks:  # a program that stays behind must not keep them
+            script = f"{{ {script}\n}} " + " ".join(f"{descriptor}>&-" for descriptor in self.locks)
+        return f"{len(script)} {kind}\n{script}".encode("ascii")
 
-    def execute_last(self, script: str, given: Iterable[bytes], silence: float) -> Execution:
-        """For a script that reads its input, after which the channel is of no more use."""
+    def execute(self, script: str, timeout: float, streaming: bool = False) -> Execution:
+        return self._answer(self._child.exchange(timeout, renew=streaming, send=[self._request(script)]))
+
+    def execute_on(self, given: Iterable[bytes], script: str, silence: float) -> Execution:
+        """For a script that reads its input. The quickest way ends the session, so it is not for one with a lock."""
         self._child.widen_pipes()
-        request = chain([f"{len(script)} input\n{script}".encode("ascii")], given)
-        return self._answer(self._child.exchange(silence, renew=True, send=request, then_close=True))
+        if self.locks:
+            pieces = (b"%d\n%b" % (len(piece), piece) for piece in _gathered(given))
+            request = chain([self._request(script, "pieces")], pieces, [b"0\n"])
+        else:
+            request = chain([self._request(script, "rest")], given)
+        answer = yield from self._answer(
+            self._child.exchange(silence, renew=True, send=request, then_close=not self.locks)
+        )
+        if not self.locks:
+            self.close()
+        return answer
 
     def _answer(self, pieces: Iterable[tuple[bytes, bytes]]) -> Execution:
         output, complaints, code = b"", b"", None
@@ -84,5 +115,111 @@ class Channel:
                 output = output[-held_back:]
             if code is not None and self._mark + b"\n" in complaints:
                 return code, complaints.partition(self._mark)[0]
-        said = " ".join(complaints.decode(errors="replace").split())[-500:]
-        raise LinkLost(f"ssh to {self._destination} failed: {said or 'the connection closed'}")
+        said = complaints.decode(errors="replace")
+        words = " ".join(said.split())[-500:] or "the connection closed"
+        raise LinkLost(f"ssh to {self._destination} failed: {words}", said)
+
+
+def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Into large ones, as each costs the far end a process."""
+    gathered = bytearray()
+    for piece in pieces:
+        gathered += piece
+        if len(gathered) >= 1 << 20:
+            yield bytes(gathered)
+            gathered.clear()
+    if gathered:
+        yield bytes(gathered)
+
+
+class Channels:
+    """Those of one process on one connection."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._idle: list[Channel] = []
+        #: By thread: those that hold its locks, and are at rest.
+        self._locking: dict[int, list[Channel]] = {}
+        self._places = threading.BoundedSemaphore(_MOST_AT_ONCE)
+
+    @contextmanager
+    def one(self, *, for_long: bool = False) -> Iterator[Channel]:
+        """One that is wanted for long, as by a stream that is read at its caller's pace, takes none of the places."""
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while True:
+            with nullcontext() if for_long else self._places:
+                if channel := self._at_rest() or self._opened() or self._at_rest():
+                    with self.using(channel):
+                        yield channel
+                    return
+            if time.monotonic() > deadline:
+                error = Unreachable(
+                    f"the connection to {self._connection.address} has had no room for a session for {_LONGEST_WAIT} s",
+                    code=Code.NO_SESSION,
+                )
+                raise error.advised("Close some of your shells on it, as the server's MaxSessions is reached.")
+            time.sleep(random.uniform(0.05, 0.5))
+
+    @contextmanager
+    def using(self, channel: Channel) -> Iterator[None]:
+        """It is closed if its answer may have been left half read."""
+        thread = threading.get_ident()
+        self._set_locking(thread, [other for other in self._locking.get(thread, ()) if other is not channel])
+        try:
+            yield
+        except BaseException:
+            channel.close()
+            raise
+        channel.used_at = time.time()
+        if channel.locks:
+            self._set_locking(thread, [*self._locking.get(thread, ()), channel])
+        elif not channel.alive or (channel.used_at - channel.opened_at > _TURN and self._is_crowded()):
+            channel.close()
+            self.close_idle()
+            time.sleep(0.5 * self._is_crowded())  # or we would be first at the place that we have just left
+        else:
+            self._idle.append(channel)
+
+    def _set_locking(self, thread: int, channels: list[Channel]) -> None:
+        if channels:
+            self._locking[thread] = channels
+        else:
+            self._locking.pop(thread, None)
+
+    def close_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _is_crowded(self) -> bool:
+        return recent(f"{self._connection.own_path}.crowded", _TURN) is not None
+
+    def _at_rest(self) -> Channel | None:
+        with suppress(IndexError):
+            while not ((channel := self._idle.pop()).alive and abs(time.time() - channel.used_at) < _LONGEST_REST):
+                channel.close()
+            return channel
+        # Only as a last resort, since a command that times out takes its session's lock with it.
+        own = self._locking.get(threading.get_ident(), ())
+        return next((channel for channel in own if channel.alive), None) if own and self._is_crowded() else None
+
+    def _opened(self) -> Channel | None:
+        """None if the server has no room."""
+        connection, said = self._connection, ""
+        socket = connection.likely_socket() if connection.can_be_shared else None
+        # The first socket may be that of a dead master, and the second that of one which is dying.
+        for attempt in range(3 if connection.can_be_shared else 1):
+            if connection.can_be_shared and (attempt or not socket):
+                socket = connection.open()
+            try:
+                return Channel(connection.session_command(socket), connection.address)
+            except LinkLost as lost:
+                said = lost.said
+            except TimeoutError:
+                raise connection.failure(f"no answer within {CONNECT_TIMEOUT} s") from None
+            except OSError as error:
+                raise Unreachable(f"cannot start ssh: {error.strerror}") from None
+            if _NO_ROOM in said:
+                note(f"{connection.own_path}.crowded", "")
+                return None
+        raise connection.failure(said)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import fcntl
 import os
-import select
+import selectors
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from fcntl import fcntl
 
 from psij_ext.log import mute_other_threads
 
-_F_SETPIPE_SZ = 1031  # Python 3.9 has no name for it
 #: A site's wrapper may exit while a filter of its output, such as `>(tee log)`, is still writing.
 _LATE_OUTPUT_SECONDS = 0.5
 
@@ -61,6 +60,42 @@ def _write_when_ready(pipe: int, pieces: Iterable[bytes]) -> Iterator[bool]:
             yield True
 
 
+def _wait(process: subprocess.Popen[bytes], timeout: float) -> int:
+    # Popen.wait with a time-out sleeps for longer than most commands take to exit.
+    deadline, pause = time.monotonic() + timeout, 0.00005
+    while (code := process.poll()) is None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        time.sleep(pause := min(pause * 1.5, 0.05))
+    return code
+
+
+def run_leaving_daemon(argv: Sequence[str], timeout: float, environment: Mapping[str, str]) -> tuple[int, str]:
+    """Gives its exit code and error output. What it leaves behind is never killed, and holds no pipe of ours."""
+    from tempfile import TemporaryFile
+
+    with TemporaryFile() as said:
+        with _starting:
+            process = subprocess.Popen(
+                argv, stdin=subprocess.DEVNULL, stdout=said, stderr=said, env=environment, start_new_session=True
+            )
+        try:
+            code = _wait(process, timeout)
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        return code, os.pread(said.fileno(), 1 << 20, 0).decode(errors="replace")
+
+
+def run_for_the_user(argv: Sequence[str]) -> int:
+    """With our terminal, if there is one. Otherwise what it leaves behind is kept out of our process group."""
+    has_terminal = False
+    with suppress(OSError), open("/dev/tty", "rb"):
+        has_terminal = True
+    return subprocess.call(argv, stdout=subprocess.DEVNULL, start_new_session=not has_terminal)
+
+
 class Child:
     """A process in a session of its own: it cannot prompt, and its whole group can be killed."""
 
@@ -92,8 +127,8 @@ class Child:
     def widen_pipes(self) -> None:
         """Lets it work on for a while when we neither read nor write."""
         for pipe in filter(None, (self.process.stdin, self.process.stdout)):
-            with suppress(OSError):
-                fcntl(pipe, _F_SETPIPE_SZ, 1 << 20)
+            with suppress(OSError, AttributeError):  # only Linux can, from Python 3.10 on
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def exchange(
         self, timeout: float, *, renew: bool = False, send: Iterable[bytes] = (), then_close: bool = False
@@ -101,43 +136,37 @@ class Child:
         """Pieces of (stdout, stderr) until both end. Raises TimeoutError; `renew` times silences only."""
         stdin, stdout, stderr = self.process.stdin, self.process.stdout, self.process.stderr
         assert stdout and stderr
-        pipes, reading = select.poll(), 2
-        pipes.register(stdout, select.POLLIN)
-        pipes.register(stderr, select.POLLIN)
-        writes: Iterator[bool] = iter(())
-        if stdin:
-            writes = _write_when_ready(stdin.fileno(), send)
-            pipes.register(stdin, select.POLLOUT)
-        deadline = time.monotonic() + timeout
-        while reading:
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError
-            gone = self.process.poll() is not None
-            ready = pipes.poll(min(left, _LATE_OUTPUT_SECONDS if gone else 0.5) * 1000)
-            if gone and not ready:
-                return  # something that it left behind holds the pipes
-            for pipe, _ in ready:
-                if pipe not in (stdout.fileno(), stderr.fileno()):
-                    if not next(writes, False):
-                        pipes.unregister(pipe)
-                        if stdin and then_close:
-                            stdin.close()
-                elif data := os.read(pipe, 1 << 16):
-                    yield (data, b"") if pipe == stdout.fileno() else (b"", data)
-                else:
-                    pipes.unregister(pipe)
-                    reading -= 1
-            if ready and renew:
-                deadline = time.monotonic() + timeout
+        with selectors.DefaultSelector() as pipes:
+            reading, deadline = 2, time.monotonic() + timeout
+            pipes.register(stdout, selectors.EVENT_READ)
+            pipes.register(stderr, selectors.EVENT_READ)
+            writes: Iterator[bool] = iter(())
+            if stdin:
+                writes = _write_when_ready(stdin.fileno(), send)
+                pipes.register(stdin, selectors.EVENT_WRITE)
+            while reading:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError
+                gone = self.process.poll() is not None
+                ready = pipes.select(min(left, _LATE_OUTPUT_SECONDS if gone else 0.5))
+                if gone and not ready:
+                    return  # something that it left behind holds the pipes
+                for pipe, _ in ready:
+                    if pipe.fileobj is stdin:
+                        if not next(writes, False):
+                            pipes.unregister(pipe.fileobj)
+                            if stdin and then_close:
+                                stdin.close()
+                    elif data := os.read(pipe.fd, 1 << 16):
+                        yield (data, b"") if pipe.fileobj is stdout else (b"", data)
+                    else:
+                        pipes.unregister(pipe.fileobj)
+                        reading -= 1
+                if ready and renew:
+                    deadline = time.monotonic() + timeout
 
     def wait(self, timeout: float) -> int:
-        # Popen.wait with a time-out sleeps for longer than most commands take to exit.
-        deadline, pause = time.monotonic() + timeout, 0.00005
-        while (code := self.process.poll()) is None:
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            time.sleep(pause := min(pause * 1.5, 0.05))
-        return code
+        return _wait(self.process, timeout)
 
     def kill(self) -> None:
         with suppress(OSError):

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 import time
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
-from threading import BoundedSemaphore
 from typing import Callable
 
 from psij_ext.errors import Interrupted, StorageError, Unreachable, Unreadable
+from psij_ext.host import login
 from psij_ext.host.base import (
     FILE_TIMEOUT,
     Command,
@@ -25,17 +23,12 @@ from psij_ext.host.base import (
     Result,
     require_lock,
 )
-from psij_ext.host.channel import Channel, LinkLost
-from psij_ext.inputs import values
+from psij_ext.host.channel import PATIENCE, Channel, Channels, LinkLost
+from psij_ext.host.connection import Connection, Route
 from psij_ext.lazy import cached_property
+from psij_ext.log import warn
 from psij_ext.text import chunks, quote, quote_all
 
-_ADDRESS = re.compile(
-    r"(?:ssh://)?(?P<user>[A-Za-z0-9_][A-Za-z0-9_.@-]*@)?"
-    r"(?:(?P<host>[A-Za-z0-9_][A-Za-z0-9_.-]*)|\[(?P<ipv6>[0-9A-Fa-f:.]+)\])(?::(?P<port>[0-9]{1,5}))?/?"
-)
-#: sshd allows ten sessions on a connection, and other processes share ours.
-_MAX_CHANNELS = 4
 #: Seconds of silence after which a lock's session ends. sshd can take hours to notice that a laptop has gone.
 _LOCK_LEASE = 120
 _FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:bash: .*)?(?:tail|head|stat|ls):(?: .*:)? (.*)$")
@@ -51,67 +44,83 @@ _PRINT_PLAIN_FILES = """plain() { # FOLDER PATH...
 
 
 @cache
-def shared_host(address: str, ssh_command: tuple[str, ...], strict: bool) -> SshHost:
-    return SshHost(address, ssh_command, strict)
+def shared_host(route: Route, login_shell: bool, may_submit: bool) -> SshHost:
+    return SshHost(route, login_shell=login_shell, may_submit=may_submit)
 
 
 class SshHost(Host):
     address: str
 
-    def __init__(self, address: str, ssh_command: tuple[str, ...], strict: bool) -> None:
-        parts = _ADDRESS.fullmatch(address)
-        if not parts:
-            raise values.wrong("url", "ssh://[user@]host[:port]", address)
-        self.address = (parts["user"] or "") + (parts["host"] or parts["ipv6"])
-        options = [
-            "BatchMode=yes",
-            f"StrictHostKeyChecking={'yes' if strict else 'no'}",
-            "ConnectTimeout=20",
-            "ServerAliveInterval=10",
-            "ClearAllForwardings=yes",
-            "RemoteCommand=none",
-            *_sharing_options(repr((ssh_command, strict))),
-        ]
-        port = ["-p", parts["port"]] if parts["port"] else []
-        self._ssh = [*ssh_command, "-T", *port, *(f"-o{option}" for option in options)]
+    def __init__(self, route: Route, *, login_shell: bool = True, may_submit: bool = True) -> None:
+        self._connection = Connection(route)
+        self.address = self._connection.address
+        self._login_shell, self._may_submit = login_shell, may_submit
         self._programs: dict[str, str] = {}
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._idle: list[Channel] = []
-        self._places = BoundedSemaphore(_MAX_CHANNELS)
+        self._channels = Channels(self._connection)
 
-    def _channel(self) -> Channel:
-        with suppress(IndexError):
-            while not (channel := self._idle.pop()).alive:
-                channel.close()
-            return channel
-        return Channel(self._ssh, self.address)
+    # The variables of a login
 
-    def _execute_script(self, script: str, command: Command) -> Execution:
-        # A stream is read at its caller's pace, so it must not keep others waiting for a place.
-        with nullcontext() if command.streaming else self._places:
-            channel, started = self._channel(), time.monotonic()
+    @cached_property
+    def _login(self) -> login.Changes:
+        if not self._login_shell:
+            return {}
+        path = f"{self._connection.own_path}.login"
+        if self._may_submit or (changes := login.recalled(path)) is None:
+            login.remember(path, changes := self._read_login())
+        return changes
+
+    def _read_login(self) -> login.Changes:
+        entries = self._fields(login.script(FILE_TIMEOUT - 1), "read the variables of a login")
+        if login.was_too_slow(entries):
+            error = Unreachable(f"your profile on {self.address} took over {FILE_TIMEOUT - 1} s")
+            raise error.advised("Try again later, or set login_shell = false.")
+        if (changes := login.changes_in(entries)) is None:
+            warn(f"your profile on {self.address} ends its shell when there is no terminal, so it sets no variables")
+        return changes or {}
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        return login.applied(self._login, login.variables(self._fields("env -0", "env")))
+
+    def environment(self) -> Mapping[str, str]:
+        return self._environment
+
+    def which(self, program: str) -> str | None:
+        if not self._programs.get(program):
+            found = self._builtin(f"(psij_login; type -P -- {quote(program)})", "which", program, as_login=True)
+            self._programs[program] = found.stdout.strip()
+            if found.code:  # the user may mend their profile, and the next process must see that
+                with suppress(OSError):
+                    os.remove(f"{self._connection.own_path}.login")
+        return self._programs[program] or None
+
+    # Commands
+
+    def _execute_script(self, script: str, command: Command, *, as_login: bool = False) -> Execution:
+        changes = self._login if as_login else None
+        with self._channels.one(for_long=command.streaming) as channel:
+            if changes is not None and not channel.knows_login:
+                script, channel.knows_login = login.function(changes) + script, True
+            started = time.monotonic()
             try:
                 code, stderr = yield from channel.execute(script, command.timeout + 2, command.streaming)
-                if code > 128 and not command.streaming and time.monotonic() - started >= command.timeout:
-                    raise TimeoutError
-            except BaseException as error:
-                channel.close()
-                if isinstance(error, TimeoutError):
-                    raise command.timed_out() from None
-                raise
-            self._idle.append(channel)
+            except TimeoutError:
+                raise command.timed_out() from None
+        if code > 128 and not command.streaming and time.monotonic() - started >= command.timeout:
+            raise command.timed_out()
         return code, stderr
 
     def _execute(self, command: Command) -> Execution:
-        steps = [f"export {name}={quote(value)}" for name, value in command.environment.items()]
+        steps = ["psij_login", *(f"export {name}={quote(value)}" for name, value in command.environment.items())]
         if command.directory:
             steps.append(f"cd -- {quote(command.directory)}")
         limit = "" if command.streaming else f"timeout -s KILL {command.timeout:f} "
         steps.append(f"exec {limit}{quote_all(self.self_limiting(command))}")
-        code, stderr = yield from self._execute_script(f"({' && '.join(steps)})", command)
+        code, stderr = yield from self._execute_script(f"({' && '.join(steps)})", command, as_login=True)
         if code in (126, 127) and not self.which(command.argv[0]):
             raise command.missing()
         if code in (129, 137, 143):
@@ -122,9 +131,9 @@ class SshHost(Host):
         """Runs a script on this input, and never twice. `command` has its name for a trace, and its longest silence."""
 
         def execution() -> Execution:
-            with closing(Channel(self._ssh, self.address)) as channel:
+            with self._channels.one(for_long=True) as channel:
                 try:
-                    return (yield from channel.execute_last(f"({script})", given, command.timeout))
+                    return (yield from channel.execute_on(given, f"({script})", command.timeout))
                 except TimeoutError:
                     raise LinkLost(f"ssh to {self.address} was silent for {command.timeout:g} s") from None
 
@@ -134,25 +143,26 @@ class SshHost(Host):
         try:
             return self._collect(command.tool, start())
         except LinkLost as lost:
-            # The idle sessions shared that connection, though their clients may not know yet.
-            with suppress(IndexError):
-                while True:
-                    self._idle.pop().close()
+            self._channels.close_idle()  # they shared that connection, though their clients may not know yet
             if not command.repeatable:
                 raise
             try:
                 return self._collect(command.tool, start())
             except Unreachable as error:  # which alone would say that the command had no effect
-                raise LinkLost(f"{lost}; then {error}") from None
+                both = LinkLost(f"{lost}; then {error}")
+                both.code, both.advice, both.transient = error.code, error.advice, error.transient
+                raise both from None
 
     def run(self, command: Command, reader: EarlyReader | None = None) -> Result:
         """The reader is given nothing, as a command that is sent again would give it two answers."""
         return self._reconnecting(command, lambda: self.execute(command))
 
-    def _builtin(self, script: str, *shown: str) -> Result:
+    def _builtin(self, script: str, *shown: str, as_login: bool = False) -> Result:
         """Runs in the session's own bash, which saves starting a program. A trace has `shown`, never the script."""
         command = Command(["ssh"], shown=shown)
-        return self._reconnecting(command, lambda: self._traced(command, self._execute_script(script, command)))
+        return self._reconnecting(
+            command, lambda: self._traced(command, self._execute_script(script, command, as_login=as_login))
+        )
 
     def _fields(self, script: str, *shown: str) -> list[str]:
         return _split(self._builtin(script, *shown))
@@ -177,17 +187,7 @@ class SshHost(Host):
     def current_directory(self) -> str:
         return self.identity.home
 
-    @cached_property
-    def _environment(self) -> dict[str, str]:
-        return dict(entry.partition("=")[::2] for entry in self._fields("env -0", "env"))
-
-    def environment(self) -> Mapping[str, str]:
-        return self._environment
-
-    def which(self, program: str) -> str | None:
-        if not self._programs.get(program):
-            self._programs[program] = self._builtin(f"type -P -- {quote(program)}", "which", program).stdout.strip()
-        return self._programs[program] or None
+    # Files
 
     def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
         steps = ["umask 077", f"{{ [[ -d {quote(folder)} ]] || mkdir -p -- {quote(folder)}; }}"]
@@ -248,12 +248,12 @@ class SshHost(Host):
 
     @contextmanager
     def lock(self, path: str, timeout: float) -> Iterator[LockCheck]:
-        """A session of its own holds it, so it goes with the connection."""
+        """A session holds it, so it goes with the connection."""
         channel = self._locking_channel(path, timeout)
 
         def check() -> bool:
             nonlocal channel
-            if _answers(channel, ":"):
+            if self._answers(channel, ":"):
                 return True
             channel = self._locking_channel(path, timeout)
             return False
@@ -261,30 +261,29 @@ class SshHost(Host):
         try:
             yield check
         finally:
-            if _answers(channel, "exec 9>&-; unset TMOUT"):
-                self._idle.append(channel)
+            release = f"exec {channel.locks.pop()}>&-" if channel.locks else ":"
+            self._answers(channel, release if channel.locks else f"{release}; psij_patience={PATIENCE}")
 
     def _locking_channel(self, path: str, timeout: float) -> Channel:
         self.write(os.path.dirname(path), {os.path.basename(path): ""})
-        script = f"TMOUT={_LOCK_LEASE}; exec 9>>{quote(path)} && flock -w {timeout:f} 9"
-        command, channel = Command(["flock", path], timeout + FILE_TIMEOUT), self._channel()
-        try:
-            answer = self._collect("flock", self._traced(command, channel.execute(script, command.timeout, False)))
-            require_lock(path, answer.code, answer.stderr)
-        except BaseException:
-            channel.close()
-            raise
+        command = Command(["flock", path], timeout + FILE_TIMEOUT)
+        with self._channels.one(for_long=True) as channel:
+            descriptor = 9 - len(channel.locks)
+            take = f"exec {descriptor}>>{quote(path)} && flock -w {timeout:f} {descriptor}"
+            script = f"{take} && psij_patience={_LOCK_LEASE} || {{ set -- $?; exec {descriptor}>&-; (exit $1); }}"
+            answer = self._collect("flock", self._traced(command, channel.execute(script, command.timeout)))
+            channel.locks += [] if answer.code else [descriptor]
+        require_lock(path, answer.code, answer.stderr)
         return channel
 
-
-def _answers(channel: Channel, script: str) -> bool:
-    """If it does not, it is closed."""
-    with suppress(LinkLost, TimeoutError):
-        if channel.alive:
-            list(channel.execute(script, FILE_TIMEOUT, False))
-            return True
-    channel.close()
-    return False
+    def _answers(self, channel: Channel, script: str) -> bool:
+        """If it does not, it is closed."""
+        with suppress(LinkLost, TimeoutError), self._channels.using(channel):
+            if channel.alive:
+                list(channel.execute(script, FILE_TIMEOUT))
+                return True
+            raise TimeoutError
+        return False
 
 
 def _printing(text: str) -> str:
@@ -295,16 +294,3 @@ def _printing(text: str) -> str:
 
 def _split(result: Result) -> list[str]:
     return os.fsdecode(result.output).split("\0")[:-1]
-
-
-def _sharing_options(flavour: str) -> list[str]:
-    """Lets later processes use this connection, through a socket in a folder that is ours alone."""
-    folder = f"/tmp/psij-ext-{os.getuid()}"
-    with suppress(OSError):
-        with suppress(FileExistsError):
-            os.mkdir(folder, 0o700)
-        found = os.lstat(folder)
-        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o077:
-            socket = f"{folder}/{zlib.crc32(os.fsencode(flavour)):08x}-%C"
-            return ["ControlMaster=auto", f"ControlPath={socket}", "ControlPersist=60"]
-    return []

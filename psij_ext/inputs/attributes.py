@@ -14,6 +14,11 @@ from psij_ext.text import unknown
 CONDITIONS = ("after_ok", "after_not_ok", "after_any", "after_start")
 
 
+def custom_field(name: str) -> str:
+    """As an error names it."""
+    return f"attributes.custom_attributes.{name}"
+
+
 def _mail_events(value: object, field: str) -> tuple[str, ...]:
     events = {event.lower() for event in values.words(value, field)}
     if others := events - {"start", "end"}:
@@ -106,16 +111,18 @@ def request_fields(attributes: Mapping[str, object]) -> dict[str, Any]:
         name = key.lower()
         if value is None:
             continue
-        if name in CONDITIONS:
-            if any(isinstance(item, float) for item in (value if isinstance(value, list) else [value])):
-                raise BadInput(f"{key}: give ids as text, since the number 12.10 is the same as 12.1")
-            dependencies += [(name, parent) for parent in values.words(value, key)]
-        elif name in _PORTABLE:
-            fields["name" if name == "job-name" else name] = _PORTABLE[name](value, key)
-        else:
-            items = value if isinstance(value, (list, tuple)) else [value]
-            if items:
+        try:
+            if name in CONDITIONS:
+                if any(isinstance(item, float) for item in (value if isinstance(value, list) else [value])):
+                    raise BadInput(f"{key}: give ids as text, since the number 12.10 is the same as 12.1")
+                dependencies += [(name, parent) for parent in values.words(value, key)]
+            elif name in _PORTABLE:
+                fields["name" if name == "job-name" else name] = _PORTABLE[name](value, key)
+            elif items := value if isinstance(value, (list, tuple)) else [value]:
                 native[key] = tuple(values.word(item, key) for item in items)
+        except BadInput as error:
+            error.field = custom_field(key)
+            raise
     if fields.get("email"):
         fields.setdefault("email_on", ("end",))
     return {**fields, "native": native, "dependencies": tuple(dependencies)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 
-from psij_ext.errors import BadInput
+from psij_ext.errors import BadInput, Code
 
 MAX_INPUT_BYTES = 64 * 2**20
 #: Lines, cells or values. Once it is read, each takes many times the memory of its text.
@@ -14,7 +14,7 @@ MAX_ITEMS = 4_000_000
 
 def check_count(count: int, items: str, what: str, limit: int = MAX_ITEMS) -> None:
     if count > limit:
-        raise BadInput(f"{what} has more than the limit of {limit} {items}")
+        raise BadInput(f"{what} has more than the limit of {limit} {items}", code=Code.OVER_LIMIT)
 
 
 def with_unix_lines(script: str) -> str:
@@ -43,9 +43,10 @@ def read_text(path: str, what: str, *, is_script: bool = False, limit: int = MAX
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise BadInput(f"cannot read {what}: {error.strerror}") from None
+        code = Code.NO_SUCH_FILE if isinstance(error, FileNotFoundError) else None
+        raise BadInput(f"cannot read {what}: {error.strerror}", code=code) from None
     if len(data) > limit:
-        raise BadInput(f"{what} is larger than the limit of {limit >> 20} MiB")
+        raise BadInput(f"{what} is larger than the limit of {limit >> 20} MiB", code=Code.OVER_LIMIT)
     return decode(data, what, is_script=is_script)
 
 

@@ -135,7 +135,9 @@ class Header:
         left = [unmet for unmet in self.unmet if not any(name in given for name in unmet.settled_by)]
         problems = [f"line {line.number}, {excerpt(line.text)}: {advice}" for line, advice, _ in left[:10]]
         if problems:
-            raise BadInput(f"the script cannot be run as it is written on {self._scheduler}: {'; '.join(problems)}")
+            raise BadInput(
+                f"the script cannot be run as it is written on {self._scheduler}: {'; '.join(problems)}", field="script"
+            )
 
     def _refuse(self, line: Line, advice: str, *settled_by: str) -> None:
         self.unmet.append(Unmet(line, advice, settled_by))

@@ -6,7 +6,7 @@ import binascii
 import os
 import re
 
-from psij_ext.errors import BadInput
+from psij_ext.errors import BadInput, Code
 from psij_ext.inputs import values
 from psij_ext.text import excerpt, unknown
 
@@ -67,7 +67,8 @@ def inline_files(value: object, field: str) -> tuple[tuple[str, str, bool], ...]
         size += len(content.rstrip("=")) * 3 // 4
         if size > MAX_INLINE_BYTES:
             raise BadInput(
-                f"{field} holds more than the limit of {MAX_INLINE_BYTES >> 20} MiB: send large files with --send"
+                f"{field} holds more than the limit of {MAX_INLINE_BYTES >> 20} MiB: send large files with --send",
+                code=Code.OVER_LIMIT,
             )
         files.append((path, content, values.boolean(given.get("executable") or False, f"{where}.executable")))
     return tuple(files)

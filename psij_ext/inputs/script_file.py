@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from psij_ext.errors import BadInput
+from psij_ext.errors import BadInput, Code
 from psij_ext.inputs import spec, values
 from psij_ext.inputs.files import check_count, read_text
 from psij_ext.model import Request
@@ -66,7 +66,7 @@ def _other_kind(path: str, text: str) -> str | None:
 
 def text_of(path: str) -> str:
     if path != "-" and not os.path.exists(path):
-        raise BadInput(f"there is no job script {path} on this machine: {_BEFORE_A_COMMAND}")
+        raise BadInput(f"there is no job script {path} on this machine: {_BEFORE_A_COMMAND}", code=Code.NO_SUCH_FILE)
     text = read_text(path, f"the job script {path}", is_script=True)
     if "\0" in text:
         raise BadInput(f"{path} is not a script: {_BEFORE_A_COMMAND}")

@@ -65,12 +65,16 @@ class Settings:
     #: The first of them can also replace the field.
     native_twins: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
+    #: The file that the caller named. It is no setting.
+    config_file: str | None = None
+
     work_directory: str = "~/.psij/work"
     bin: str | None = None
     bin_overrides: Mapping[str, str] = {}
     environment: Mapping[str, str] = {}
     submit_host: str | None = None
-    strict_host_checking: bool = True
+    strict_host_checking: bool | None = None
+    login_shell: bool = True
     ssh_command: tuple[str, ...] = ("ssh",)
     command_timeout: float = 60
     poll_interval: float = 30
@@ -88,6 +92,7 @@ class Settings:
         "environment": _text_pairs,
         "submit_host": values.short,
         "strict_host_checking": values.boolean,
+        "login_shell": values.boolean,
         "ssh_command": command_line,
         "command_timeout": values.seconds,
         "poll_interval": values.seconds,
@@ -116,6 +121,7 @@ class Settings:
     @classmethod
     def load(cls: type[S], arguments: Mapping[str, object], config_file: str | None = None) -> S:
         settings = cls()
+        settings.config_file = config_file
         for path in _files(config_file):
             sections = ini.read_sections(path, cls.syntax(cls.scheduler))
             try:

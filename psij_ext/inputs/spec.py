@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable
 
-from psij_ext.errors import BadInput, Unsupported
+from psij_ext.errors import BadInput, Code, Error, Unsupported
 from psij_ext.inputs import attributes, output_paths, values
 from psij_ext.inputs.files import check_count, check_json_size, with_unix_lines
 from psij_ext.inputs.overlay import asked_for, overlay
@@ -104,16 +104,22 @@ def _read(given: Mapping[str, object], readers: _Readers, where: str) -> dict[st
     fields = {}
     for key, value in given.items():
         name = key if key in readers else key.strip().lower()
-        if name in STAGING_FIELDS:
-            if value:
-                raise Unsupported(f"{name}: PSI/J's file staging is not supported: use the attribute send, and fetch")
-        elif name in readers:
-            if name in fields:
-                raise BadInput(f"{where}{name} is given twice")
-            if value is not None:
-                fields[name] = readers[name](value, where + name)
-        elif name not in ("__version", "cleanup_flags"):
-            raise _misplaced(name, where) or unknown(f"key in {where.rstrip('.') or 'the spec'}", key, readers)
+        try:
+            if name in STAGING_FIELDS:
+                if value:
+                    raise Unsupported(
+                        f"{name}: PSI/J's file staging is not supported: use the attribute send, and fetch"
+                    )
+            elif name in readers:
+                if name in fields:
+                    raise BadInput(f"{where}{name} is given twice")
+                if value is not None:
+                    fields[name] = readers[name](value, where + name)
+            elif name not in ("__version", "cleanup_flags"):
+                raise _misplaced(name, where) or unknown(f"key in {where.rstrip('.') or 'the spec'}", key, readers)
+        except Error as error:
+            error.field = where + key
+            raise
     return fields
 
 
@@ -130,7 +136,9 @@ def _resources(given: Mapping[str, object]) -> dict[str, Any]:
     if total is not None:
         nodes = fields.setdefault("node_count", max(1, total // fields.get("processes_per_node", total)))
         if nodes * fields.setdefault("processes_per_node", total // nodes) != total:
-            raise BadInput("resources.process_count must be node_count times processes_per_node")
+            raise BadInput(
+                "resources.process_count must be node_count times processes_per_node", field="resources.process_count"
+            )
     return fields
 
 
@@ -163,9 +171,9 @@ def read_spec(
     if "project_name" in fields:
         fields.setdefault("account", fields.pop("project_name"))
     if ("executable" in fields) == ("script" in fields):
-        raise BadInput("a job spec needs either executable or script, and not both")
+        raise BadInput("a job spec needs either executable or script, and not both", field="executable")
     if "shell" in fields and "script" not in fields:
-        raise BadInput("shell only goes with script")
+        raise BadInput("shell only goes with script", field="shell")
 
     usual, warnings = attributes.for_scheduler(settings.additional_attributes, settings.scheduler)
     custom = fields.pop("custom_attributes", {})
@@ -201,7 +209,7 @@ def parse_json(text: str) -> object:
     if not text.strip():
         raise BadInput("no job spec on standard input")
     check_json_size(text, "the spec")
-    too_deep = BadInput(f"the spec is nested deeper than the limit of {MAX_NESTING} levels")
+    too_deep = BadInput(f"the spec is nested deeper than the limit of {MAX_NESTING} levels", code=Code.OVER_LIMIT)
     try:
         document = json.loads(text, object_pairs_hook=refuse_repeats)
     except RecursionError:
@@ -210,7 +218,7 @@ def parse_json(text: str) -> object:
         raise
     except ValueError as error:
         raise BadInput(f"the spec is not valid JSON: {error}") from None
-    check_job_count(len(document) if isinstance(document, list) else 1)
+    check_job_count(len(document) if isinstance(document, list) else 1)  # before they are looked into
     level = [document]
     for _ in range(MAX_NESTING):
         containers = [item for item in level if isinstance(item, (dict, list))]
@@ -222,17 +230,18 @@ def parse_json(text: str) -> object:
 
 def read_specs(document: object, settings: Settings, **options: Any) -> list[Request]:
     """One spec, or a list of them. The options are those of `read_spec`."""
-    if not isinstance(document, list):
-        return [read_spec(document, settings, **options)]
-    scripts = {text for given in document if isinstance(given, dict) and isinstance(text := given.get("script"), str)}
+    specs = document if isinstance(document, list) else [document]
+    check_job_count(len(specs))
+    scripts = {text for given in specs if isinstance(given, dict) and isinstance(text := given.get("script"), str)}
     lines = sum(text.count(prefix) for text in scripts for prefix in ("#OAR", "#SBATCH", "#PBS", "#BSUB", "#$"))
     check_count(lines, "header lines", "this call", _MOST_HEADER_LINES)
     requests = []
-    for position, given in enumerate(document):
+    for position, given in enumerate(specs):
         try:
             requests.append(read_spec(given, settings, **options))
         except (BadInput, Unsupported) as error:
-            raise type(error)(f"spec {position}: {error}") from None
+            error.index, error.args = position, (f"spec {position}: {error}" if specs is document else str(error),)
+            raise
     return requests
 
 
@@ -254,7 +263,8 @@ def check_array_size(requests: list[Request], count: int, *, own_arguments: bool
     if count > 1 and size > MAX_ARRAY_BYTES:
         raise BadInput(
             f"this array would store {size >> 20} MiB, more than the limit of {MAX_ARRAY_BYTES >> 20} MiB: "
-            "put long text in a file that the jobs read, or submit fewer at a time"
+            "put long text in a file that the jobs read, or submit fewer at a time",
+            code=Code.OVER_LIMIT,
         )
 
 

@@ -7,7 +7,7 @@ import os
 import re
 from contextlib import suppress
 
-from psij_ext.errors import BadInput
+from psij_ext.errors import BadInput, Code
 from psij_ext.text import excerpt
 
 MAX_INTEGER = 2**31 - 1
@@ -36,7 +36,7 @@ def string(value: object, field: str, limit: int = MAX_WORD_BYTES) -> str:
     if "\0" in value:
         raise BadInput(f"{field} holds a NUL character, which no program can be given")
     if size > limit:
-        raise BadInput(f"{field} is longer than the limit of {limit} bytes")
+        raise BadInput(f"{field} is longer than the limit of {limit} bytes", code=Code.OVER_LIMIT)
     return value
 
 

@@ -25,7 +25,7 @@ def run_checks(scheduler: Scheduler, settings: Settings, clock: Clock) -> list[d
         try:
             rows.append(row(check.name, check.run()))
         except Error as error:
-            rows.append(row(check.name, error, check.remedy))
+            rows.append(row(check.name, error, check.remedy or error.advice))
             if check.essential:
                 break
     return rows
@@ -34,19 +34,15 @@ def run_checks(scheduler: Scheduler, settings: Settings, clock: Clock) -> list[d
 def _checks(scheduler: Scheduler, settings: Settings, clock: Clock) -> list[Check]:
     site, workdir = scheduler.site(), scheduler.workdir
     return [
-        Check(
-            "ssh",
-            lambda: _login(workdir.host),
-            f"`ssh {settings.submit_host} true` must work with no prompt: "
-            "load your key, and accept the host's key once.",
-            essential=True,
-        ),
+        Check("ssh", lambda: _login(workdir.host), "", essential=True),  # each cause has its own advice
         Check(
             "work directory",
             lambda: _work_directory(workdir),
             "Set work_directory to a folder with free space that the nodes can read, and keep it at mode 700.",
         ),
-        Check("tools", site.locate_tools, "Put them on PATH, or set bin or bin_overrides.", essential=True),
+        Check(
+            "tools", site.locate_tools, f"{_how_to_find_tools(settings)}, or set bin or bin_overrides.", essential=True
+        ),
         Check("version", lambda: _version(site), f"Use version {site.oldest_version} or later."),
         Check(
             "scheduler",
@@ -60,9 +56,18 @@ def _checks(scheduler: Scheduler, settings: Settings, clock: Clock) -> list[Chec
     ]
 
 
+def _how_to_find_tools(settings: Settings) -> str:
+    if not settings.submit_host:
+        return "Put them on PATH"
+    return "Put them on PATH in your profile on that host" + (
+        "" if settings.login_shell else " and set login_shell = true"
+    )
+
+
 def _login(host: Host) -> str:
     if not host.remote:
         return "not used: the scheduler's commands run on this machine"
+    host.environment()
     return f"logged in as {host.identity.user} on {host.identity.hostname}"
 
 

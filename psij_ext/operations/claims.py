@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from psij_ext.errors import Error, Refused
+from psij_ext.errors import Code, Error, Refused
 from psij_ext.model import Origin, Record
 from psij_ext.operations.identity import ask_again, known_member, require_answers
 from psij_ext.schedulers.base import Scheduler
@@ -23,7 +23,10 @@ class Claim(NamedTuple):
     job: Record
 
     def refusal(self) -> Error:
-        error = Refused(f"{excerpt(self.path)} has other content for job {self.job.native_id}, which has not ended")
+        error = Refused(
+            f"{excerpt(self.path)} has other content for job {self.job.native_id}, which has not ended",
+            code=Code.FILE_CONFLICT,
+        )
         return error.advised("Wait for that job, or give each job a directory of its own; with none, it gets one.")
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from typing import NamedTuple
 
-from psij_ext.errors import BadInput, Error, Refused, StorageError, Unreachable
+from psij_ext.errors import BadInput, Code, Error, Refused, StorageError, Unreachable
 from psij_ext.host import Host
 from psij_ext.host.base import LockCheck
 from psij_ext.host.disk import FILE, FOLDER, Item
@@ -82,7 +82,7 @@ class Delivery:
         needed = [directory for directory in self._given if directory not in self._to_create]
         for directory, size in zip(needed, self._host.sizes([f"{directory}/." for directory in needed])):
             if size < 0:
-                raise BadInput(f"there is no directory {directory} to send files to").advised(
+                raise BadInput(f"there is no directory {directory} to send files to", code=Code.NO_SUCH_FILE).advised(
                     "Make it, or add --set create_directory=true."
                 )
         for order in self._private:
@@ -108,16 +108,17 @@ class Delivery:
             return Parcel([], {})
         tree, missing = copying.collect(self._disk, copying.wanted_in(self._disk, order.kept_in, order.delivered))
         if missing:
-            raise Refused(f"the earlier job's file {excerpt(missing[0])} is gone from {order.kept_in}").advised(
-                "Use `psij-ext submit --send` for this job."
-            )
+            raise Refused(
+                f"the earlier job's file {excerpt(missing[0])} is gone from {order.kept_in}", code=Code.NO_SUCH_FILE
+            ).advised("Use `psij-ext submit --send` for this job.")
         earlier = Parcel([(self._host, tree)], {})
         as_sent = SentFiles.with_originals(self._workdir, order.kept_in).in_all_directories()
         for name, entry in earlier.without(new.kinds()).entries().items():
             if as_sent.get(entry.path, entry.stamp) != entry.stamp:
-                raise Refused(f"{excerpt(entry.path)} has changed since it was sent, and no copy was kept").advised(
-                    f"Give the version that you want to `resubmit --send`, as {excerpt(name)}."
-                )
+                raise Refused(
+                    f"{excerpt(entry.path)} has changed since it was sent, and no copy was kept",
+                    code=Code.FILE_CONFLICT,
+                ).advised(f"Give the version that you want to `resubmit --send`, as {excerpt(name)}.")
         return earlier
 
     def preview(self) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from psij_ext.errors import BadInput, Error, Refused
+from psij_ext.errors import BadInput, Code, Error, Refused
 from psij_ext.host.disk import FILE, Item
 from psij_ext.host.local import LocalHost
 from psij_ext.host.local_disk import LocalDisk
@@ -37,9 +37,13 @@ class JobFiles:
         require_answers([record])
         if record.owner != host.identity.user:
             # Anybody can submit a job that names one of this account's folders as its own.
-            raise Refused(f"job {record.native_id} is not yours").advised("Only its owner can fetch its files.")
+            raise Refused(f"job {record.native_id} is not yours", code=Code.NOT_YOURS).advised(
+                "Only its owner can fetch its files."
+            )
         if OUTPUT_WAITS in record.native:
-            raise Refused(f"job {record.native_id}: {record.reason}").advised("Run `psij-ext wait` on it first.")
+            raise Refused(f"job {record.native_id}: {record.reason}", code=Code.NOT_ENDED).advised(
+                "Run `psij-ext wait` on it first."
+            )
         if not (record.directory and record.directory.startswith("/")):
             raise Refused(f"the directory of job {record.native_id} is not known")
         self._record, self._directory = record, record.directory
@@ -54,9 +58,9 @@ class JobFiles:
             return
         job = self._record
         absent = "is not there" if "." in self._missing else f"has no {some_of([*map(excerpt, self._missing)])}"
-        error = Refused(f"the directory {job.directory} of job {job.native_id} {absent}")
+        error = Refused(f"the directory {job.directory} of job {job.native_id} {absent}", code=Code.NO_SUCH_FILE)
         if self._is_cleared():
-            raise Refused(f"{error}: files of the job have been cleared").advised(
+            raise Refused(f"{error}: files of the job have been cleared", code=Code.CLEARED).advised(
                 "What was sent or fetched goes after keep_days, and the rest with `clean` or after keep_results_days."
             )
         raise error.advised(
@@ -72,9 +76,9 @@ class JobFiles:
     def require_none_kept_out(self) -> None:
         if self._kept_out:
             names = some_of([*map(excerpt, self._kept_out)])
-            raise Refused(f"the job made or changed {names}, but your own copy is newer, and stays").advised(
-                "Fetch into another folder with --to, or replace yours with `psij-ext fetch --force`."
-            )
+            raise Refused(
+                f"the job made or changed {names}, but your own copy is newer, and stays", code=Code.FILE_CONFLICT
+            ).advised("Fetch into another folder with --to, or replace yours with `psij-ext fetch --force`.")
 
     def rows(self) -> list[dict[str, Any]]:
         return [{"path": name, "size": entry.size} for name, entry in self._tree.items() if entry.kind == FILE]

@@ -6,7 +6,7 @@ import codecs
 from collections.abc import Mapping, Sequence
 from typing import Any, Callable, NamedTuple
 
-from psij_ext.errors import Error, Refused, Unreachable, Unreadable
+from psij_ext.errors import Code, Error, Refused, Unreachable, Unreadable
 from psij_ext.host import Host
 from psij_ext.inputs import values
 from psij_ext.model import OUTPUT_WAITS, Cause, Record, State, epoch_of
@@ -53,7 +53,7 @@ def logs(jobs: Jobs, workdir: Workdir, record: Record, lines: int, offsets: Mapp
     except Unreadable as error:
         if error.transient:
             raise
-        raise Refused(str(error)) from None
+        raise Refused(str(error), code=Code.CANNOT_READ) from None
     reply: dict[str, Any] = {stream: piece.text for stream, piece in pieces.items()}
     reply.update((f"{stream}_path", path) for stream, path in paths.items())
     reply.update((f"{stream}_offset", piece.offset) for stream, piece in pieces.items())
@@ -79,7 +79,9 @@ def _cleared_streams(workdir: Workdir, record: Record, streams: Sequence[str]) -
 
 
 def _was_cleared(record: Record) -> Error:
-    return Refused(f"the files of job {record.native_id} have been cleared from the work directory").advised(
+    return Refused(
+        f"the files of job {record.native_id} have been cleared from the work directory", code=Code.CLEARED
+    ).advised(
         "Output that was given a path of its own is still there. See the settings keep_days and keep_results_days."
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Callable
 
-from psij_ext.errors import UNKNOWN_ID, Refused
+from psij_ext.errors import UNKNOWN_ID, Code, Refused
 from psij_ext.model import Record
 from psij_ext.operations import find
 from psij_ext.operations.find import Found, Selection
@@ -23,7 +23,9 @@ def _start(jobs: Jobs, selection: Selection) -> Place | None:
         return None
     records = find.select(jobs, selection._replace(ids=[selection.before])).records
     if not records:
-        raise Refused(f"--before: {UNKNOWN_ID}: {selection.before}").advised("Begin again with the first page.")
+        raise Refused(f"--before: {UNKNOWN_ID}: {selection.before}", code=Code.UNKNOWN_ID).advised(
+            "Begin again with the first page."
+        )
     return min(map(jobs.place, records))
 
 

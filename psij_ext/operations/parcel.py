@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from psij_ext.errors import BadInput, Unreadable
+from psij_ext.errors import BadInput, Code, Unreadable
 from psij_ext.host import Host
 from psij_ext.host.disk import FILE, INCOMING, Item, is_inside
 from psij_ext.host.local_disk import LocalDisk, checksum
@@ -64,7 +64,7 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
         raise BadInput(f"send: {error}") from None
     if missing := missing or [one.name for one in wanted if one.name not in tree and one.name != "."]:
         path = next(path for path in paths if _name_of(path) == missing[0])
-        raise BadInput(f"send: there is no file or folder {excerpt(path)} on this machine")
+        raise BadInput(f"send: there is no file or folder {excerpt(path)} on this machine", code=Code.NO_SUCH_FILE)
     if closed := [entry.path for entry in tree.values() if not os.access(entry.path, os.R_OK)]:
         raise BadInput(f"send: cannot read {closed[0]}: Permission denied")
     if left_out := sorted(set(private) - tree.keys()):

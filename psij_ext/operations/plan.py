@@ -7,8 +7,9 @@ from functools import cache
 from typing import Any, Callable, NamedTuple, TypeVar
 
 from psij_ext.clock import Clock
-from psij_ext.errors import BadInput, Refused, Unsupported
+from psij_ext.errors import BadInput, Code, Refused, Unsupported
 from psij_ext.inputs import secrets
+from psij_ext.inputs.attributes import custom_field
 from psij_ext.inputs.spec import position_in, with_shared_outputs
 from psij_ext.lazy import once_for_each_object
 from psij_ext.log import warn
@@ -73,9 +74,11 @@ class Planner:
         if request.max_running and request.max_running >= count:
             request = request._replace(max_running=None)
         if request.launcher not in jobscript.LAUNCHERS and not request.launch_command:
-            raise Unsupported(f"launcher {excerpt(request.launcher)}: choose from {', '.join(jobscript.LAUNCHERS)}")
+            raise Unsupported(
+                f"launcher {excerpt(request.launcher)}: choose from {', '.join(jobscript.LAUNCHERS)}", field="launcher"
+            )
         if request.launcher == "mpirun" and ":" in request.arguments:
-            raise Unsupported("arguments: mpirun takes a lone ':' for the start of another program")
+            raise Unsupported("arguments: mpirun takes a lone ':' for the start of another program", field="arguments")
         return self._resolved(request)
 
     def _plan(self, request: Request) -> Plan[Any]:
@@ -108,8 +111,8 @@ class Planner:
 
     def resolve_parents(self, positions: Sequence[int]) -> None:
         """Refuses an unknown parent, and spells out an id that stands for several."""
-        children = [self._plans[position] for position in positions if self._plans[position].request.dependencies]
-        parents = {parent for child in children for _, parent in child.request.dependencies}
+        children = {p: self._plans[p] for p in positions if self._plans[p].request.dependencies}
+        parents = {parent for child in children.values() for _, parent in child.request.dependencies}
         found = self._jobs.lookup(sorted(parent for parent in parents if position_in(parent) is None), brief=True)
         for records in found.values():
             require_answers(records)
@@ -121,13 +124,19 @@ class Planner:
                 if parent in found:
                     dependencies |= {(kind, record.native_id) for record in found[parent]}
                 elif position_in(parent) is None:
-                    raise Refused(f"{kind}: the scheduler knows no job {parent}")
+                    raise Refused(
+                        f"{kind}: the scheduler knows no job {parent}", code=Code.UNKNOWN_ID, field=custom_field(kind)
+                    )
                 else:
                     dependencies.add((kind, parent))
             return tuple(sorted(dependencies))
 
-        for child in children:
-            child.request = child.request._replace(dependencies=spelt_out(child.request.dependencies))
+        for position, child in children.items():
+            try:
+                child.request = child.request._replace(dependencies=spelt_out(child.request.dependencies))
+            except Refused as error:
+                error.index = position
+                raise
 
     def batch(self, folder: str, positions: Sequence[int], sent: Sequence[Record | None] = ()) -> Batch[Any]:
         """`sent` has, by position, the records of the jobs that are in."""
@@ -181,7 +190,12 @@ class Planner:
         needed = list({one.directory: None for p, one in requests.items() if self._has_own_directory[p]}.keys() - made)
         sizes = host.sizes([f"{directory}/." for directory in needed], strict=False) if needed else []
         if missing := sorted(str(directory) for directory, size in zip(needed, sizes) if size < 0):
-            error = BadInput(f"there is no directory {some_of(missing)} for a job to run in")
+            error = BadInput(
+                f"there is no directory {some_of(missing)} for a job to run in",
+                code=Code.NO_SUCH_FILE,
+                field="directory",
+            )
+            error.index = next(p for p, one in requests.items() if one.directory in missing)
             raise error.advised("Make it, or add --set create_directory=true.")
 
     def _check_neighbours(self, positions: Sequence[int]) -> None:
@@ -214,6 +228,7 @@ def _each(step: Callable[[Request], T], requests: Sequence[Request]) -> list[T]:
         try:
             results.append(step(request))
         except (BadInput, Unsupported) as error:
+            error.index = position
             if len(requests) > 1:
                 error.args = (f"job {position}: {error}",)
             raise

@@ -1,11 +1,27 @@
-"""When the tracker next asks the scheduler."""
+"""When the tracker next asks the scheduler, and what it says when it cannot."""
 
 from __future__ import annotations
 
 import math
 
+from psij_ext.errors import Code, Error
+from psij_ext.log import warn
+
 _SLOWDOWN = 1.5
 _LONGEST_RETRY_PAUSE = 20
+
+
+class Outage:
+    """It is told once; and once more if it turns out to last until the user logs in."""
+
+    def __init__(self) -> None:
+        self._told: set[bool] = set()
+
+    def tell(self, error: Error) -> None:
+        needs_login = error.code is Code.LOGIN_NEEDED
+        if not self._told or (needs_login and True not in self._told):
+            warn(f"cannot ask the scheduler; jobs keep their state until it answers: {error}")
+        self._told.add(needs_login)
 
 
 class QueryPace:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from psij_ext.clock import Clock
-from psij_ext.errors import BadInput, Error, Refused, Unreachable
+from psij_ext.errors import BadInput, Code, Error, Refused, Unreachable
 from psij_ext.host import Host
 from psij_ext.inputs import output_paths, secrets, selectors, values
 from psij_ext.inputs.overlay import changed
@@ -118,7 +118,7 @@ class Resubmitter:
     ) -> tuple[dict[Origin, Record], list[str]]:
         require_answers(records)
         if live := [record.native_id for record in records if record.native_id in named and not record.ended]:
-            raise Refused(f"job {some_of(live)} has not ended, so nothing was sent").advised(
+            raise Refused(f"job {some_of(live)} has not ended, so nothing was sent", code=Code.NOT_ENDED).advised(
                 "Wait for it, or delete it."
             )
         chosen, without_spec = {}, []
@@ -132,7 +132,9 @@ class Resubmitter:
                 else:
                     without_spec.append(record.native_id)
         if refused := [native_id for native_id in without_spec if native_id in named]:
-            raise Refused(f"{no_spec_message(refused)}; nothing was sent").advised("Use `psij-ext submit` for it.")
+            raise Refused(f"{no_spec_message(refused)}; nothing was sent", code=Code.NO_SPEC).advised(
+                "Use `psij-ext submit` for it."
+            )
         return chosen, without_spec
 
     def _batch(self, folder: str) -> list[Request]:

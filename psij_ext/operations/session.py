@@ -22,6 +22,7 @@ from psij_ext.schedulers import scheduler_class
 from psij_ext.text import unknown
 
 if TYPE_CHECKING:
+    from psij_ext.operations.arrivals import Arrivals
     from psij_ext.operations.background import BackgroundTracker
     from psij_ext.operations.cleanup import Cleaner
     from psij_ext.operations.control import BulkAction, Target
@@ -47,14 +48,14 @@ class Session:
         self._scheduler = scheduler_class(settings.scheduler)(settings, host, self._clock)
 
     @classmethod
-    def open(cls, settings: Settings) -> Session:
+    def open(cls, settings: Settings, *, may_submit: bool = True) -> Session:
         """With the real machines, clock and threads."""
-        return cls(settings, connect(settings), LocalHost(), SYSTEM_CLOCK, start_daemon_thread)
+        return cls(settings, connect(settings, may_submit=may_submit), LocalHost(), SYSTEM_CLOCK, start_daemon_thread)
 
     @classmethod
-    def load(cls, scheduler: str, overrides: Mapping[str, object], config_file: str | None = None) -> Session:
+    def load(cls, scheduler: str) -> Session:
         """With the settings of the INI files."""
-        return cls.open(scheduler_class(scheduler).settings_class.load(overrides, config_file))
+        return cls.open(scheduler_class(scheduler).settings_class.load({}))
 
     @property
     def user(self) -> str:
@@ -196,6 +197,12 @@ class Session:
             by_server.setdefault(server, []).append((job, listener))
         for server, own in by_server.items():
             self._tracker(server).add(self._scheduler, own)
+
+    def arrivals(self, selection: Selection) -> Arrivals:
+        from psij_ext.operations.arrivals import Arrivals
+
+        find_new = partial(self.find, to_follow=True)
+        return Arrivals(self._scheduler, self._clock, selection, find_new, self.settings.poll_interval)
 
     def _tracker(self, server: Hashable) -> BackgroundTracker:
         """Not kept, as a forked child must get one of its own."""

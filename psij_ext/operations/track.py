@@ -19,7 +19,7 @@ from psij_ext.model import Origin, Record, State, lost, present_memory
 from psij_ext.operations.find import with_notes
 from psij_ext.operations.identity import meaning_for
 from psij_ext.operations.progress_files import ProgressFiles
-from psij_ext.operations.query_pace import QueryPace
+from psij_ext.operations.query_pace import Outage, QueryPace
 from psij_ext.operations.spooled import BackgroundFetcher, output_waits
 from psij_ext.schedulers.base import Hint, Scheduler
 
@@ -87,6 +87,7 @@ class Tracker:
         #: By id: the entry that it was last looked up for, and when.
         self._looked_up: dict[str, tuple[_Entry, float]] = {}
         self._needs_query = False
+        self._outage = Outage()
         self._next_identity_check = clock.monotonic() + _IDENTITY_INTERVAL
         self._next_reason_check = 0.0
 
@@ -123,8 +124,10 @@ class Tracker:
         return min(self._pace.next_query, self._files.next_poll(now), next_fetch_poll)
 
     def _back_off(self, error: Exception) -> float:
-        if not self._pace.is_failing and isinstance(error, Error):
-            warn(f"cannot ask the scheduler; jobs keep their state until it answers: {error}")
+        if not self._pace.is_failing:
+            self._outage = Outage()
+        if isinstance(error, Error):
+            self._outage.tell(error)
         elif not self._pace.is_failing:
             report_own_fault(f"jobs are not being followed: {error!r}")
         now = self._clock.monotonic()

@@ -69,6 +69,14 @@ class Jobs(ABC):
         """
 
     @abstractmethod
+    def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
+        """Ended jobs too. It costs little where there are few, however many older ones wait."""
+
+    def given_ids(self, ids: Sequence[str]) -> list[str]:
+        """For ids from that query: those that the jobs' submitters were given."""
+        return list(ids)
+
+    @abstractmethod
     def place(self, record: Record) -> Place:
         """It never changes while the scheduler knows the job."""
 

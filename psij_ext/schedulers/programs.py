@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from psij_ext.errors import Misconfigured, Unreachable
+from psij_ext.errors import Code, Misconfigured, Unreachable
 from psij_ext.host import Command, Host, Result
 from psij_ext.inputs.settings import Settings
 from psij_ext.text import excerpt, unknown
@@ -62,7 +62,7 @@ class Programs:
     def locate(self, names: Iterable[str]) -> str:
         paths = {name: self._which(name) for name in names}
         if missing := [self.path(name) for name, path in paths.items() if not path]:
-            raise Misconfigured(f"not found: {', '.join(missing)}")
+            raise Misconfigured(f"not found: {', '.join(missing)}", code=Code.NO_SUCH_COMMAND)
         return "found in " + ", ".join(sorted({os.path.dirname(path) for path in paths.values() if path}))
 
     def _which(self, name: str) -> str | None:

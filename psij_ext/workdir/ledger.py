@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Callable, NamedTuple
 
-from psij_ext.errors import BadInput, Error, Misconfigured, Uncertain
+from psij_ext.errors import BadInput, Code, Error, Misconfigured, Uncertain
 from psij_ext.host import Host
 from psij_ext.host.base import LockCheck
 from psij_ext.inputs.secrets import without_secrets
@@ -163,7 +163,7 @@ class Ledger:
         else:
             return
         first = next((f", as job {attempt['ids'][0]}" for attempt in entry["attempts"] if attempt["ids"]), "")
-        conflict = BadInput(f"the token {excerpt(self.token)} was used for {other}{first}")
+        conflict = BadInput(f"the token {excerpt(self.token)} was used for {other}{first}", code=Code.TOKEN_CONFLICT)
         raise conflict.advised("Give new work a new token.")
 
     def _matches(self, entry: Mapping[str, Any]) -> bool:

@@ -238,6 +238,8 @@ def test_an_outage_is_an_error(bed, portal, own_sshd):
     (server.folder / "known_hosts").write_text("")
     with pytest.raises(AdapterError, match="Host key verification failed"):
         portal.status(job)
+    with pytest.raises(AdapterError, match="verification failed. Nothing was sent"):
+        portal.submit()
     portal.configure(strict_host_checking=False)
     assert portal.status(job) == "queued_held"
 

@@ -8,14 +8,16 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from psij import JobState, SubmitException
 
-from support import CHECKOUT, eventually, processes_with
+from support import CHECKOUT, eventually, processes_with, write_program
 from support.bed import lasting
+from support.site_logins import logins_at
 
 LOGIN_HOME = os.path.expanduser(f"~{getpass.getuser()}")
 
@@ -198,3 +200,64 @@ def test_the_node_client(bed, gate):
     *changes, output, first, second = subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
     assert changes[-1].endswith(b" COMPLETED") and output.startswith(b"Hello from ")
     assert (first, second) == (b"Ada", "Zoë".encode())
+
+
+def test_a_campaign_through_a_jump_host_after_one_prompt(bed, logins):
+    def call(verb, *words, **options):
+        return bed.cli(verb, "--url", logins.url, *words, **options)
+
+    jump, target = (
+        logins.server("jump"),
+        logins.server("site", "ProxyJump jump", prompts=True, options=["-oMaxSessions=3"]),
+    )
+    bed.configure(ssh_command=" ".join(logins.ssh))
+    (logins.home / "tools").mkdir()
+    write_program(logins.home / "tools/shout", "#!/bin/sh\ntr a-z A-Z\n")
+    (logins.home / ".profile").write_text("echo Welcome; PATH=~/tools:$PATH\n")
+    Path("t.csv").write_text("word\nsea\nsky\n")
+    Path("in.txt").write_text("blue ")
+    assert call("ls", "--format", "json", code=3).error["code"] == "login_needed"
+    call("connect")
+
+    command = ("sh", "-c", '(cat in.txt; echo "$1") | shout >out.txt', "sh", "{word}")
+    ids = call("submit", "--each", "t.csv", "--send", "in.txt", "--group", "g", "--token", "t", "--", *command).column(
+        "native_id"
+    )
+    with ThreadPoolExecutor(5) as threads:
+        waited = threads.submit(call, "wait", "--group", "g")
+        assert set(threads.map(lambda _: len(call("get_info", *ids).json), range(8))) == {2}
+    assert waited.result().column("current_state") == ["COMPLETED"] * 2
+    assert [call("fetch", one, "out.txt", "--to", "-").stdout for one in ids] == ["BLUE SEA\n", "BLUE SKY\n"]
+    assert (logins.prompts, logins_at(jump)[0], logins_at(target)) == (1, 2, (1, 1))
+
+
+@pytest.mark.full
+@pytest.mark.at("htcondor")
+def test_one_code_serves_a_hundred_calls(bed, logins):
+    server, native_id = logins.server(prompts=True), bed.submit(hold=True)
+    bed.configure(ssh_command=" ".join(logins.ssh), submit_host=logins.url)
+    bed.cli("connect")
+    with ThreadPoolExecutor(12) as threads:  # more than sshd's ten sessions
+        assert set(threads.map(lambda _: bed.info(native_id)["current_state"], range(100))) == {"HELD"}
+    assert (logins.prompts, logins_at(server)) == (1, (1, 0))
+
+
+@pytest.mark.full_on_oar
+def test_followers_say_once_that_a_login_is_needed_and_go_on_after_it(bed, logins, caplog):
+    server, (script, go) = logins.server(prompts=True), bed.barrier()
+    bed.configure(ssh_command=" ".join(logins.ssh), submit_host=logins.url)
+    bed.cli("connect")
+    job = bed.start(f"{script}; exit 3")
+    job.wait(timedelta(seconds=90), JobState.ACTIVE)
+    with open("said", "w") as said, bed.spawn("wait", "--follow", job.native_id, stderr=said) as wait:
+        assert json.loads(wait.stdout.readline())["current_state"] == "ACTIVE"
+        logins.kill_master()
+        go.touch()
+        eventually(lambda: "psij-ext connect" in Path("said").read_text() and "psij-ext connect" in caplog.text)
+        with pytest.raises(SubmitException) as raised:
+            bed.start("true")
+        assert (raised.value.code, job.status.state) == ("login_needed", JobState.ACTIVE)
+        bed.cli("connect")
+        assert [json.loads(line)["exit_code"] for line in wait.stdout] == [3]
+    assert bed.ends(job) == [("FAILED", 3)] and (logins.prompts, logins_at(server)) == (2, (2, 1))
+    assert Path("said").read_text().count("psij-ext connect") == caplog.text.count("psij-ext connect") == 1

@@ -20,6 +20,7 @@ _SCHEMAS = {
     "ls": "records",
     "fetch": "files",
     "clean": "cleaned",
+    "connect": "connection",
 }
 
 
@@ -52,7 +53,11 @@ class Run(NamedTuple):
 
 
 def _is_for_people(verb, arguments):
-    return verb == "run" or (verb == "fetch" and "-" in arguments) or (verb == "ls" and "json" not in arguments)
+    return (
+        verb in ("run", "schema")
+        or (verb == "fetch" and "-" in arguments)
+        or (verb == "ls" and "json" not in arguments)
+    )
 
 
 def _check_output(verb, arguments, run):

@@ -11,7 +11,6 @@ import pytest
 from psij_ext.clock import SYSTEM_CLOCK
 from psij_ext.errors import BadInput, Error, Refused
 from psij_ext.host.local import LocalHost
-from psij_ext.host.ssh import SshHost
 from psij_ext.inputs.spec import expand_array, read_specs
 from psij_ext.model import Record, iso_time
 from psij_ext.operations.delivery import Delivery
@@ -22,15 +21,11 @@ from psij_ext.workdir import specs
 from psij_ext.workdir.directories import SentFiles
 from psij_ext.workdir.layout import Workdir
 from support import eventually, write_program
+from support.far import far_host
 from support.scripted.world import World
 from support.trees import ODD_NAMES, contents, make_tree
 
 SENT = Path(".psij/work/psij-ext/v1/oar/directories")
-
-
-def far_host(folder, session='exec bash -c "${@: -1}"'):
-    ssh = write_program(folder / "ssh", f"#!/bin/bash\necho >>{folder}/sessions; echo Welcome\n{session}\n")
-    return SshHost("far", (str(ssh),), strict=True)
 
 
 @pytest.fixture(params=["here", "far"])

@@ -12,7 +12,8 @@ import pytest
 from psij_ext.errors import Uncertain
 from psij_ext.host import ssh
 from psij_ext.host.local import LocalHost
-from support import eventually, write_program
+from support import eventually
+from support.far import far_host
 from support.scripted.world import World
 
 WAYS = ("filelock", "command", "ssh")
@@ -20,7 +21,7 @@ WAYS = ("filelock", "command", "ssh")
 
 @pytest.fixture
 def far(folder):
-    return ssh.SshHost("far", (str(write_program(folder / "ssh", '#!/bin/bash\nexec bash -c "${@: -1}"\n')),), True)
+    return far_host(folder)
 
 
 @contextmanager

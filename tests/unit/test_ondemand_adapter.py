@@ -224,6 +224,26 @@ def test_a_submit_in_doubt_is_repeated_once_with_its_token(portal, doubt):
     assert len(portal.calls()) == 2 and portal.calls()[0] != first
 
 
+@pytest.mark.parametrize(
+    "said",
+    [
+        "ssh: connect to host login port 22: Connection refused",
+        "Welcome\r\nme@login: Permission denied (publickey).\r\n",
+        "kex_exchange_identification: read: Connection reset by peer\nConnection reset by 127.0.0.1 port 22",
+    ],
+)
+def test_nothing_was_sent_if_ssh_never_got_in(portal, said):
+    portal.answer(reply("", 255, stderr=said))
+    with pytest.raises(AdapterError, match="Nothing was sent"):
+        portal.submit()
+    assert len(portal.calls()) == 1
+    portal.answer(
+        reply("", 255, stderr=f"{said}\nConnection to login closed by remote host."), reply("", 255, stderr=said)
+    )
+    with pytest.raises(AdapterError, match="may have gone in"):
+        portal.submit()
+
+
 @pytest.mark.parametrize("refusal", [failure(1, "refused"), failure(2, "bad_input"), failure(3, "unreachable")])
 def test_a_refused_submit_is_not_repeated(portal, refusal):
     portal.answer(refusal)

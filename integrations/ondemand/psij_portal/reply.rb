@@ -8,6 +8,12 @@ module PsijPortal
   class Reply
     # With these exit codes, psij-ext itself has said what became of the call.
     SETTLED = [1, 2, 3].freeze
+    # The last words of an ssh that never had a session.
+    NO_LOGIN = Regexp.union(
+      'Could not resolve hostname', 'connect to host', 'Permission denied (', 'Host key verification failed',
+      'Too many authentication failures', '_exchange_identification', 'during banner exchange'
+    )
+    AFTERWORD = /\A(Connection (closed|reset) by|Disconnected from) \S+ port \d+\z/
 
     def initialize(verb, stdout, stderr, status)
       @verb = verb
@@ -30,6 +36,10 @@ module PsijPortal
       return list(:native_id)&.any? if @status.success?
 
       SETTLED.include?(@status.exitstatus) && error && (submitted.any? || !error[:token])
+    end
+
+    def never_connected?
+      @status.exitstatus == 255 && @lines.empty? && @stderr.lines(chomp: true).grep_v(AFTERWORD).last&.match?(NO_LOGIN)
     end
 
     # The ids of the jobs that went in before a submit failed.

@@ -76,6 +76,8 @@ module PsijPortal
       first = @command.call('submit', options, spec)
       return first if first.settled?
 
+      refuse("#{first.message.chomp('.')}. Nothing was sent.") if first.never_connected?
+
       second = @command.call('submit', options, spec)
       return second if second.settled? && !second.error
 

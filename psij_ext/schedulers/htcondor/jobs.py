@@ -85,6 +85,19 @@ class CondorJobs(Jobs):
             yield self._ended_records(in_queue, search(floor)), Place(floor)
             count *= 4
 
+    def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
+        schedd, mine = self._schedds.default, f' && Owner =?= "{owner}"' if owner else ""
+        constraint = f"QDate >= {since} && PsijWatcher =!= true{mine}"
+        unmade = [r.native_id for r in self.yet_to_be_made(owner) if epoch_of(r.submission_time) >= since]
+        in_queue = self._tools.queued_where(schedd, constraint, ads.BRIEF)
+        in_history = history_search.ended_since(self._tools, schedd, owner, since)
+        ended = (
+            job
+            for job, ad in in_history.items()
+            if (ads.integer(ad, "QDate") or 0) >= since and not ad.get("PsijWatcher")
+        )
+        return list(dict.fromkeys([*(ids.join(job, schedd) for job in (*in_queue, *ended)), *unmade]))
+
     def place(self, record: Record) -> Place:
         job, _, schedd = record.native_id.partition("@")
         return Place(epoch_of(record.submission_time), tuple(map(int, job.split("."))), schedd)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import attributes
+from psij_ext.inputs.attributes import custom_field
 from psij_ext.inputs.settings import Settings
 from psij_ext.text import excerpt
 
@@ -74,17 +75,17 @@ def _check_resource_name(key: str) -> None:
         from difflib import get_close_matches
 
         if meant := get_close_matches(key, _REQUESTS, 1, 0.93):
-            raise BadInput(f"custom attribute {key}: did you mean {meant[0]}?")
+            raise BadInput(f"custom attribute {key}: did you mean {meant[0]}?", field=custom_field(key))
 
 
 def _usual_name(given: str) -> str:
     if not re.fullmatch(r"(?i)(\+|my\.)?[a-z_][a-z0-9_]*", given, re.ASCII):
-        raise BadInput(f"custom attribute {excerpt(given)} is not a submit command")
+        raise BadInput(f"custom attribute {excerpt(given)} is not a submit command", field=custom_field(given))
     key = re.sub(r"(?i)^my\.", "+", given)
     lower = key.lower()
     if lower in _OWNED or _RESERVED(lower):
         instead = f": use {_OWNED[lower]}" if lower in _OWNED else ""
-        raise Unsupported(f"custom attribute {given} is set by psij-ext{instead}")
+        raise Unsupported(f"custom attribute {given} is set by psij-ext{instead}", field=custom_field(given))
     _check_resource_name(lower)
     return _USUAL_NAMES.get(lower) or (key if key.startswith("+") else lower)
 
@@ -95,7 +96,10 @@ def _items_by_command(native: Mapping[str, tuple[str, ...]]) -> dict[str, list[s
         key = _usual_name(given)
         for item in items:
             if re.search(r"[\r\n]|\\\s*$|^\s*$", item):
-                raise BadInput(f"custom attribute {given} must be one line, not empty and not ending in \\")
+                raise BadInput(
+                    f"custom attribute {given} must be one line, not empty and not ending in \\",
+                    field=custom_field(given),
+                )
             is_quoted_list = given.lower().endswith("transferinput")
             found.setdefault(key, []).append(item.strip().strip('"') if is_quoted_list else item.strip())
     return found
@@ -132,7 +136,7 @@ def no_such_command(key: str) -> BadInput:
 
     meant = get_close_matches(key, (*COMMON, *(name for name in _OWNED if name[0] != "+")), 1, 0.8)
     advice = f"did you mean {meant[0]}?" if meant else f"use +{key} for a job attribute"
-    return BadInput(f"custom attribute {key} is no submit command: {advice}")
+    return BadInput(f"custom attribute {key} is no submit command: {advice}", field=custom_field(key))
 
 
 def overridden(commands: Mapping[str, str]) -> list[str]:

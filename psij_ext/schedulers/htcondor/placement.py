@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from psij_ext.errors import Unsupported
 from psij_ext.inputs import values
+from psij_ext.inputs.attributes import custom_field
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor import native
 from psij_ext.schedulers.htcondor.settings import transfer_mode
@@ -71,7 +72,10 @@ def asked_mode(own: dict[str, str], setting: str, *, has_image: bool) -> str:
         raise values.wrong("should_transfer_files", "YES, NO or IF_NEEDED", wish)
     if wish in ("no", "false"):
         if needed:
-            raise Unsupported("should_transfer_files = NO does not go with an image or a list of files")
+            raise Unsupported(
+                "should_transfer_files = NO does not go with an image or a list of files",
+                field=custom_field("should_transfer_files"),
+            )
         return "no"
     if mode in ("auto", "no") and (needed or wish):
         return "yes"

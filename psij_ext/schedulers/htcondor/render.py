@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import values
+from psij_ext.inputs.attributes import custom_field
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor import eventlog, native, placement, policy, states
 from psij_ext.schedulers.htcondor.placement import Placement, PoolFacts
@@ -61,14 +62,21 @@ def _universe(request: Request, own: dict[str, str], settings: HTCondorSettings)
     commands = {"universe": universe}
     if universe in ("docker", "container") and not implied:
         if not (image := settings.default_docker_image):
-            raise BadInput(f"the {universe} universe needs {universe}_image, or the default_docker_image setting")
+            raise BadInput(
+                f"the {universe} universe needs {universe}_image, or the default_docker_image setting",
+                field=custom_field(f"{universe}_image"),
+            )
         image = image if universe == "docker" or "://" in image else f"docker://{image}"
         commands[f"{universe}_image"] = native.safe_path(image, "default_docker_image")
     if request.node_count > 1 or universe == "parallel":
         if universe not in ("vanilla", "parallel"):
-            raise Unsupported(f"resources.node_count: the {universe} universe runs on one node")
+            raise Unsupported(
+                f"resources.node_count: the {universe} universe runs on one node", field="resources.node_count"
+            )
         if request.launcher not in ("single", "multiple") and request.node_count > 1:
-            raise Unsupported(f"launcher {request.launcher} cannot start processes on other HTCondor nodes")
+            raise Unsupported(
+                f"launcher {request.launcher} cannot start processes on other HTCondor nodes", field="launcher"
+            )
         commands.update(universe="parallel", machine_count=str(request.node_count))
     return commands
 
@@ -90,7 +98,7 @@ def _resources(request: Request, settings: HTCondorSettings) -> tuple[dict[str, 
 
 def _attributes(request: Request) -> dict[str, str]:
     if request.reservation_id:
-        raise Unsupported("attributes.reservation_id: HTCondor has no reservations")
+        raise Unsupported("attributes.reservation_id: HTCondor has no reservations", field="attributes.reservation_id")
     commands = {}
     if request.account:
         pattern, expected = r"[A-Za-z0-9_][A-Za-z0-9_.-]*", "letters, digits, _, . and -"
@@ -136,7 +144,7 @@ def _drop_site_defaults(commands: dict[str, str], own: dict[str, str], settings:
     """A field of the spec wins over additional_attributes, but may not contradict the job's own commands."""
     for key in sorted(commands.keys() & own.keys()):
         if own.pop(key) != native.site_defaults(settings).get(key):
-            raise BadInput(f"custom attribute {key} is also set by another field of the spec")
+            raise BadInput(f"custom attribute {key} is also set by another field of the spec", field=custom_field(key))
 
 
 def describe(
@@ -151,7 +159,9 @@ def describe(
     is_left_open = transfer_mode(own.get("file_transfer", settings.file_transfer), "file_transfer") == "auto"
     mode = placement.asked_mode(own, settings.file_transfer, has_image=has_image)
     if mode == "spool" and request.hold:
-        raise Unsupported("hold: HTCondor cannot submit a job held with file_transfer = spool")
+        raise Unsupported(
+            "hold: HTCondor cannot submit a job held with file_transfer = spool", field=custom_field("hold")
+        )
     if mode == "auto" and (without_transfer or commands["universe"] == "local"):
         mode = "no"
     if mode == "auto":

@@ -10,8 +10,9 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from psij_ext.clock import Clock
-from psij_ext.errors import BadInput, CannotStart, Error, Refused, Unreachable, Unsupported
+from psij_ext.errors import BadInput, CannotStart, Code, Error, Refused, Unreachable, Unsupported
 from psij_ext.host import Command
+from psij_ext.inputs.attributes import custom_field
 from psij_ext.inputs.spec import parents_of
 from psij_ext.lazy import cached_property, once_for_each_object
 from psij_ext.log import warn
@@ -107,7 +108,10 @@ class CondorSubmitter(Submitter[JobOptions]):
             description = self._descriptions.setdefault(description.key(), description)
             transfer_list = self._transfer_list(request, description)
         if "start" in request.email_on and version_numbers(self._version) < [24, 10]:
-            raise Unsupported(f"email_on: mail at the start needs HTCondor 24.10, and this is {self._version}")
+            raise Unsupported(
+                f"email_on: mail at the start needs HTCondor 24.10, and this is {self._version}",
+                field=custom_field("email_on"),
+            )
         warnings = request.warnings
         if request.native:
             self._check_spelling(request, description)
@@ -139,7 +143,7 @@ class CondorSubmitter(Submitter[JobOptions]):
             return None
         will_exist = request.create_directory or request.delivered
         if description.transfer == IF_NEEDED and not (will_exist or self._exists(request.directory)):
-            raise Unsupported("directory: HTCondor demands that it exists at the submit")
+            raise Unsupported("directory: HTCondor demands that it exists at the submit", field="directory")
         self._check_work_directory("," + transfer.banned_in_outputs(description))
         return transfer.list_for(request, description, self._exists)
 
@@ -206,7 +210,9 @@ class CondorSubmitter(Submitter[JobOptions]):
             return requests
         name = (history_search.queued_or_ended(self._tools, None, bare) or {}).get("GlobalJobId", "").partition("#")[0]
         if not name:
-            raise Refused(f"job {bare} is on another schedd than its child, and that one no longer knows it")
+            raise Refused(
+                f"job {bare} is on another schedd than its child, and that one no longer knows it", code=Code.UNKNOWN_ID
+            )
         named = once_for_each_object(
             lambda conditions: tuple((kind, p if "@" in p else f"{p}@{name}") for kind, p in conditions)
         )

@@ -56,19 +56,24 @@ def banned_in_outputs(job: SubmitDescription) -> str:
 def list_for(request: Request, job: SubmitDescription, exists: Callable[[str], bool]) -> TransferList:
     """What must go with the job besides the user's list. Also checks the paths that HTCondor will see."""
     if request.node_count > 1:
-        raise Unsupported("resources.node_count: a job on several nodes needs a shared disk, and no image")
+        raise Unsupported(
+            "resources.node_count: a job on several nodes needs a shared disk, and no image",
+            field="resources.node_count",
+        )
     if request.shared_outputs:
         raise BadInput(
             f"with file transfer, jobs cannot share the output file {excerpt(request.shared_outputs[0])}"
         ).advised("Put %a or %jobid% in its name.")
     if request.launch_command:
-        raise Unsupported(f"launcher {request.launcher} needs a shared disk")
+        raise Unsupported(f"launcher {request.launcher} needs a shared disk", field="launcher")
     safe_path(request.directory or "", "directory")
     safe_path(request.stdin_path or "", "stdin_path", ",")
     for field in ("stdout_path", "stderr_path"):
         safe_path(getattr(request, field) or "", field, banned_in_outputs(job))
         if JOB_ID_IN_PATH in os.path.dirname(getattr(request, field) or ""):
-            raise Unsupported(f"{field}: with file transfer, %jobid% can be in a file's name, but not in a folder's")
+            raise Unsupported(
+                f"{field}: with file transfer, %jobid% can be in a file's name, but not in a folder's", field=field
+            )
 
     files = {"pre_launch": request.pre_launch, "post_launch": request.post_launch}
     executable, send_program = request.executable, job.send_program

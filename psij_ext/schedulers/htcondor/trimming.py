@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -67,7 +68,7 @@ def tables(
     file: IO[bytes], stretches: Iterable[range], record_end: str, names: set[str]
 ) -> Iterator[tuple[range, Table | None]]:
     """None for a stretch that is better read whole. The caller may add to `names` as it goes."""
-    if os.fstat(file.fileno()).st_size < _WORTH_TRIMMING:
+    if os.fstat(file.fileno()).st_size < _WORTH_TRIMMING or sys.platform != "linux":
         yield from ((stretch, None) for stretch in stretches)
         return
     under_way: deque[tuple[range, Future[Table | None]]] = deque()

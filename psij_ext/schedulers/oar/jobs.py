@@ -74,6 +74,15 @@ class OarJobs(Jobs):
             below, size = min(map(int, page)), min(_PAGE_SIZE, 4 * size)
             yield self._ended_among(page), Place(0, (below,))
 
+    def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
+        return sorted(self._tools.ids_submitted_since(owner, since), key=int)
+
+    def given_ids(self, ids: Sequence[str]) -> list[str]:
+        """A job that OAR has submitted again is no new one."""
+        jobs = {job_id: job for job_id, job in self._tools.jobs(ids).items() if not parse.is_watcher(job)}
+        first_ids = self._resubmissions.first_ids(jobs)
+        return [job_id for job_id in ids if first_ids.get(job_id) == job_id]
+
     def place(self, record: Record) -> Place:
         """Ids are given in the order of submission, and a job keeps its first one when OAR submits it again."""
         return Place(0, (int(record.native_id),))

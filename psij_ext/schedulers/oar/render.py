@@ -8,6 +8,7 @@ from typing import Any
 
 from psij_ext.errors import BadInput, Unsupported
 from psij_ext.inputs import oarsub, values
+from psij_ext.inputs.attributes import custom_field
 from psij_ext.model import Request
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.text import excerpt, hms
@@ -28,13 +29,13 @@ def normalised(request: Request) -> Request:
     for given, items in request.native.items():
         key = given.lstrip("-")
         if not re.fullmatch("[A-Za-z][A-Za-z0-9-]*", key):
-            raise BadInput(f"custom attribute {excerpt(given)} is not an option of oarsub")
+            raise BadInput(f"custom attribute {excerpt(given)} is not an option of oarsub", field=custom_field(given))
         key = _LONG_NAMES.get(key, key if len(key) == 1 else key.lower())
         # oarsub takes any beginning of an option for the whole.
         meant = [name for name in (*_OWNED, *_INTERPRETED) if len(key) > 1 and name.startswith(key)]
         if meant and key not in _INTERPRETED:
             problem = "is set by psij-ext" if meant[0] in _OWNED else f"must be spelt out, as {meant[0]}"
-            raise Unsupported(f"custom attribute {given} {problem}")
+            raise Unsupported(f"custom attribute {given} {problem}", field=custom_field(given))
         native[key] = (*native.get(key, ()), *items)
     fields: dict[str, Any] = {field: native.pop(key)[-1] for key, field in _AS_FIELDS.items() if key in native}
     replaced = [field for field, value in fields.items() if getattr(request, field) not in (None, value)]
@@ -72,7 +73,10 @@ def resources(request: Request, settings: OARSettings) -> list[str]:
     if all(choice.startswith("walltime=") for choice in choices):
         choices = [",".join([_hierarchy(request, settings), *choices[-1:]])]
     elif request.node_count > 1 or request.cpu_cores_per_process or request.gpus_per_node or request.exclusive_node_use:
-        raise BadInput("custom attribute resource replaces the nodes, cores and GPUs in resources: give only one")
+        raise BadInput(
+            "custom attribute resource replaces the nodes, cores and GPUs in resources: give only one",
+            field=custom_field("resource"),
+        )
     walltime = f",walltime={hms(request.duration)}" if request.duration else ""
     return [choice if "walltime=" in choice else choice + walltime for choice in choices]
 
@@ -80,7 +84,7 @@ def resources(request: Request, settings: OARSettings) -> list[str]:
 def _types(request: Request, start: str | None) -> list[str]:
     types = list(request.native.get("type", ()))
     if request.rerunnable is False and "idempotent" in types:
-        raise BadInput("rerunnable = false does not go with the type idempotent")
+        raise BadInput("rerunnable = false does not go with the type idempotent", field=custom_field("rerunnable"))
     if request.rerunnable:
         types.append("idempotent")
     if request.reservation_id:
@@ -106,7 +110,9 @@ def billing(request: Request) -> list[str]:
 def options(request: Request, settings: OARSettings, start: str | None, node_filters: Sequence[str]) -> tuple[str, ...]:
     """`start` is the start time on the cluster's clock, and `node_filters` are terms for `-p`."""
     if request.priority is not None:
-        raise Unsupported("priority: OAR has no priority for a single job; choose a queue instead")
+        raise Unsupported(
+            "priority: OAR has no priority for a single job; choose a queue instead", field=custom_field("priority")
+        )
     words = billing(request)
     for value in resources(request, settings):
         words += ["-l", value]
@@ -117,13 +123,16 @@ def options(request: Request, settings: OARSettings, start: str | None, node_fil
         words += ["-t", value]
     if request.email_on:
         if not request.email or "notify" in request.native:
-            raise BadInput("email_on needs email, and OAR cannot take notify as well")
+            raise BadInput("email_on needs email, and OAR cannot take notify as well", field=custom_field("email_on"))
         words.append(
             f"--notify=[{','.join(_MAIL_TAGS[event] for event in request.email_on[::-1])}]mail:{request.email}"
         )
     if request.hold or request.is_gated:
         if "reservation" in request.native:
-            raise Unsupported("reservation: OAR cannot hold an advance reservation or make it wait for other jobs")
+            raise Unsupported(
+                "reservation: OAR cannot hold an advance reservation or make it wait for other jobs",
+                field=custom_field("reservation"),
+            )
         words.append("--hold")
     for key, items in request.native.items():
         if key not in ("resource", "property", "type"):

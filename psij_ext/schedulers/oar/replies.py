@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from psij_ext.errors import Interrupted, Misconfigured, Refused, TooManyJobs, Unreachable
+from psij_ext.errors import Code, Interrupted, Misconfigured, Refused, TooManyJobs, Unreachable
 from psij_ext.host import Result
 from psij_ext.model import DONE_MESSAGES, Outcome
 
@@ -101,4 +101,4 @@ def submitted_jobs(result: Result, count: int) -> list[str]:
         or "= estimated_nb_resources[0]" in result.stderr
     ):
         raise TooManyJobs(complaint)
-    raise Refused(complaint)
+    raise Refused(complaint, code=Code.OVER_LIMIT if re.search(_OVER_A_CAP, said) else None)

@@ -97,7 +97,10 @@ class OarSubmitter(Submitter[Options]):
             return None
         hosts = [host for host, gpus in self._gpus.items() if len(gpus) >= request.gpus_per_node and "'" not in host]
         if not hosts:
-            raise Unsupported(f"resources.gpu_cores_per_process: no node has {request.gpus_per_node} GPUs")
+            raise Unsupported(
+                f"resources.gpu_cores_per_process: no node has {request.gpus_per_node} GPUs",
+                field="resources.gpu_cores_per_process",
+            )
         return hosts
 
     def files(self, batch: Batch[Options]) -> dict[str, str]:

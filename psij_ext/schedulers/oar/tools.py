@@ -155,6 +155,13 @@ class OarTools:
         named = f"command LIKE '%/{_within_batches(path)}%'"
         return self._select("--sql", f"{_ids_since(since)} AND job_user = '{owner}' AND {named}")
 
+    def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
+        if not self.is_version_2:
+            jobs = self._from_gantt(since, owner)
+            return [job_id for job_id, job in jobs.items() if (parse.integer(job.get("submission_time")) or 0) >= since]
+        mine = f" AND job_user = '{owner}'" if owner else ""
+        return list(self._select("--sql", f"{_ids_since(since)} AND submission_time >= {since}{mine}"))
+
     def one_job_of_each(self, column: str, owner: str, since: int) -> dict[str, Job]:
         """At least one job for each value that this column has among the owner's."""
         if not self.is_version_2:

@@ -1,0 +1,91 @@
+"""The variables that a login gives on another machine. ssh alone reads no profile."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import takewhile
+from typing import Optional
+
+from psij_ext.errors import Error
+from psij_ext.host.connection import note, recent
+from psij_ext.inputs.secrets import is_secret
+from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
+from psij_ext.text import quote
+
+#: What a login does to a session's variables. None unsets one.
+Changes = Mapping[str, Optional[str]]
+
+#: For so long, a process that submits nothing takes an earlier one's word, and is spared a slow profile.
+_SECONDS_KEPT = 300
+#: The schedulers' commands may sign in with these.
+_FOR_COMMANDS = re.compile("(?i)_CONDOR_|BEARER_TOKEN|OAR_|X509_|KRB5").match
+_START, _END = "psij_login=start", "psij_login_end=1"
+# The request goes to stdin, so that it reaches any other shell that the profile starts, and after lines for a profile
+# to read. `exec` keeps a logout script from running. The end is marked, as a daemon of the profile's may hold the pipe.
+_REQUEST = "\n" * 5 + f"/usr/bin/env printf '\\0{_START}\\0'; exec /usr/bin/env -0 {_END}\n"
+
+
+def script(seconds: float) -> str:
+    """Prints the session's variables, whatever the profile prints, and then those of the login."""
+    shell = f'timeout --foreground -s KILL {seconds:f} "${{SHELL:-/bin/sh}}" -l 2>/dev/null <<<{quote(_REQUEST)}'
+    copy = f"printf '%s\\0' \"$psij_entry\"; [[ $psij_entry == {_END} ]] && break"
+    read = f"while IFS= read -r -d '' psij_entry; do {copy}; done < <({shell}; printf '\\0%s\\0' $? {_END})"
+    return f"env -0; printf '\\0'; {read}"
+
+
+def variables(entries: list[str]) -> dict[str, str]:
+    return dict(entry.partition("=")[::2] for entry in entries)
+
+
+def was_too_slow(entries: list[str]) -> bool:
+    return _START not in entries and "137" in entries[-3:]
+
+
+def _merged_path(login: list[str], session: list[str]) -> str:
+    """/etc/profile may set it anew. What `ssh HOST COMMAND` finds must still be found, and before the system's own."""
+    added = takewhile(lambda folder: folder not in session, login)
+    lost = takewhile(lambda folder: folder not in login, session)
+    return ":".join(filter(None, dict.fromkeys([*added, *lost, *login, *session])))
+
+
+def changes_in(entries: list[str]) -> Changes | None:
+    """From what `script` printed. None if the profile left no shell to ask."""
+    if _START not in entries:
+        return None
+    session, login = variables(entries[: entries.index("")]), variables(entries[entries.index(_START) + 1 : -1])
+    login["PATH"] = _merged_path(login.get("PATH", "").split(":"), session.get("PATH", "").split(":"))
+    names = (name for name in {**session, **login} if name and not SHELL_VARIABLE(name))
+    return {name: login.get(name) for name in names if login.get(name) != session.get(name)}
+
+
+def applied(changes: Changes, session: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in {**session, **changes}.items() if value is not None}
+
+
+def function(changes: Changes) -> str:
+    """Bash that defines `psij_login`."""
+    steps = [
+        f"unset {name}" if value is None else f"export {name}={quote(value)}"
+        for name, value in changes.items()
+        if re.fullmatch(VARIABLE_NAME, name)
+    ]
+    return f"psij_login() {{ {'; '.join([*steps, ':'])}; }}\n"
+
+
+def remember(path: str, changes: Changes) -> None:
+    """No secret is stored. If the commands may need one, nothing is."""
+    secrets = [name for name, value in changes.items() if value and is_secret(name, value)]
+    with suppress(Error, OSError):
+        if any(map(_FOR_COMMANDS, secrets)):
+            os.remove(path)
+        else:
+            note(path, json.dumps({name: value for name, value in changes.items() if name not in secrets}))
+
+
+def recalled(path: str) -> Changes | None:
+    text = recent(path, _SECONDS_KEPT)
+    return json.loads(text) if text else None
