@@ -20,7 +20,7 @@ function start(verb, options, input = "") {
 // `error` is psij-ext's own: its code, its message, and for a bad spec its field and index.
 const failure = (error) => Object.assign(new Error(), error);
 const exited = (code) => failure({ code: code === 255 ? "no_connection" : "internal", message: `exit code ${code}` });
-const mayPass = (error) => ["no_connection", "unreachable", "uncertain"].includes(error.code);
+const mayPass = (error) => ["no_connection", "unreachable"].includes(error.code) || error.kind === "uncertain";
 
 async function patiently(work) {
   for (let attempt = 1; ; attempt++) {
@@ -33,18 +33,19 @@ async function patiently(work) {
   }
 }
 
-// Yields each JSON document of one call. Lines that a login script prints are passed over.
+// Yields each JSON document of one call. What a login script prints is passed over.
 async function* call(verb, options = [], input = "") {
   const { stdout, closed, stop } = start(verb, options, input);
   try {
     for await (const line of createInterface({ input: stdout })) {
-      if (!/^(\[[{\]]|\{")/.test(line)) continue;
-      const document = JSON.parse(line);
+      const json = line.match(/(\[\{"|\{"|\[\]$).*/);
+      if (!json) continue;
+      const document = JSON.parse(json[0]);
       if (document.error) throw failure(document.error);
       yield document;
     }
     const [code] = await closed;
-    if (code > 1) throw exited(code);
+    if (code !== 0) throw exited(code);
   } finally {
     stop();
   }

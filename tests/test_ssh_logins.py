@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ import pytest
 from psij_ext.errors import Code, Unreachable
 from psij_ext.host import channel, connection, ssh
 from psij_ext.host.connection import Route
+from psij_ext.host.disk import FILE, Item
 from psij_ext.host.ssh import SshHost
+from psij_ext.host.ssh_disk import SshDisk
 from support import CHECKOUT, eventually, write_program
 from support.cli import run_script
 from support.site_logins import logins_at
@@ -35,8 +38,9 @@ def call(verb="nodes", *words, url="ssh://site", **options):
     return run_script(verb, "--url", url, *words, **options)
 
 
-def host_of(logins, **options):
-    return SshHost(Route(logins.url, tuple(logins.ssh)), **options)
+def host_of(logins, *words, **options):
+    (host := SshHost(Route(logins.url, (*logins.ssh, *words)), **options)).read_login_afresh()
+    return host
 
 
 def own_master(folder):
@@ -79,7 +83,7 @@ def test_a_login_that_would_prompt_is_tried_once_a_minute(logins, asking, monkey
     with ThreadPoolExecutor(4) as threads:
         errors = list(threads.map(lambda url: call(url=url, code=3).error, ["site", "other"] * 3))
     assert {error["code"] for error in errors} == {"login_needed"}
-    assert "`psij-ext connect --url site`" in errors[0]["message"]
+    assert "`psij-ext connect --executor htcondor --url site`" in errors[0]["message"]
     eventually(lambda: logins_at(servers[asking])[1])
     assert (logins.prompts, logins_at(servers[asking])) == (0, (0, 1))
 
@@ -109,6 +113,41 @@ def test_a_master_that_was_killed_needs_a_new_login(logins):
     call("connect")
     assert host.read("/etc/passwd") and logins.prompts == 2
     assert call("connect", "--close").json == {"host": "site", "connected": False, "changed": True}
+
+
+def test_connect_asks_on_the_terminal_and_a_later_ctrl_c_spares_its_jump_host(logins, monkeypatch):
+    def read_until(word):
+        said = b""
+        while word not in said:
+            said += os.read(terminal, 1000)
+
+    logins.server("jump")
+    logins.server("site", "ProxyJump jump", prompts=True)
+    monkeypatch.delenv("SSH_ASKPASS_REQUIRE")
+    terminal, its_end = os.openpty()
+    script = f"{sys.executable} {CHECKOUT}/scripts/psij-ext connect --url site; exec sh -c 'echo waiting; read x'"
+    with subprocess.Popen(["setsid", "-c", "bash", "-c", script], stdin=its_end, stdout=its_end, stderr=its_end):
+        read_until(b"passphrase")
+        os.write(terminal, b"one code\n")
+        read_until(b"waiting")
+        os.write(terminal, b"\x03")
+    assert call().json == [] and logins.prompts == 0
+
+
+def test_a_host_that_refuses_keeps_nobody_from_others_behind_the_same_jump_host(logins):
+    logins.server("jump")
+    logins.server("second", prompts=True)
+    logins.server("far", "ProxyJump jump,second")
+    logins.server("site", "ProxyJump jump")
+    assert call(url="far", code=3).error["code"] == "login_needed" and call().json == []
+
+
+def test_a_mended_config_counts_in_the_same_process(logins):
+    server, host = logins.server("site", "Oops yes"), host_of(logins)
+    with pytest.raises(Unreachable, match="Bad configuration"):
+        host.read("/etc/passwd")
+    logins.config.write_text(logins.config.read_text().replace("Oops yes", ""))
+    assert host.read("/etc/passwd") and call().json == [] and logins_at(server) == (1, 0)
 
 
 def test_aliases_that_differ_share_nothing(logins):
@@ -191,7 +230,7 @@ def test_threads_take_turns_at_one_session(logins, folder):
 
 
 def test_neither_a_busy_process_nor_an_idle_one_keeps_the_only_session(logins, monkeypatch):
-    monkeypatch.setattr(channel, "PATIENCE", 2)
+    monkeypatch.setattr(channel, "_PATIENCE", 2)
     monkeypatch.setattr(channel, "_LONGEST_REST", 0.5)
     logins.server(options=["-oMaxSessions=1"])
     assert (host := host_of(logins)).read("/etc/passwd") and call().json == []
@@ -211,6 +250,38 @@ def test_a_connection_that_stays_full_is_named_as_the_cause(logins, folder, monk
             host_of(logins).which("sh")
     assert raised.value.code is Code.NO_SESSION and "MaxSessions" in raised.value.advice
     assert logins_at(server) == (1, 0)
+
+
+@pytest.mark.parametrize("option", ["-q", "-oControlMaster=no", "-oControlMaster=yes", "-Jjump"])
+def test_options_in_ssh_command_cost_no_second_login(logins, folder, option):
+    logins.server("jump")
+    server = logins.server(options=["-oMaxSessions=1"])
+    with (host := host_of(logins, option)).lock(f"{folder}/lock", 5):
+        assert host.shell("echo 1").stdout == "1\n"
+    assert logins_at(server) == (1, 0)
+
+
+@pytest.mark.parametrize("line", ["ControlMaster yes", "ControlMaster no", "ControlMaster auto", "LogLevel QUIET"])
+def test_options_in_the_config_cost_no_second_login(logins, folder, line):
+    server = logins.server("site", line, f"ControlPath {folder}/own")
+    assert call().json == call().json == [] and logins_at(server) == (1, 0)
+    assert call("connect", "--close").json == {"host": "site", "connected": False, "changed": True}
+
+
+def test_locks_that_share_a_session_stay_apart_and_are_checked_during_a_send(logins, folder):
+    def content():
+        for _ in range(3):
+            assert is_held()
+            yield bytes(1 << 20)
+
+    logins.server(options=["-oMaxSessions=1"])
+    with ExitStack() as first, ExitStack() as second:
+        first.enter_context((host := host_of(logins)).lock(f"{folder}/first", 5))
+        is_held = second.enter_context(host.lock(f"{folder}/second", 5))
+        first.close()
+        SshDisk(host).write(str(folder), [Item("sent", FILE, 3 << 20, 0o600, content())])
+        assert [subprocess.call(["flock", "-n", name, "true"]) for name in ("first", "second")] == [0, 1]
+    assert Path("sent").stat().st_size == 3 << 20
 
 
 def test_a_program_that_stays_behind_does_not_keep_a_lock(logins, folder):
@@ -233,6 +304,7 @@ def test_a_program_that_stays_behind_does_not_keep_a_lock(logins, folder):
         "exec dash -i",
         "bash",
         "read -r answer",
+        "exec >>~/log",
         "sleep 20 &",
         "set -eu; IFS=x; export TMOUT=1; cd /",
     ],
@@ -264,18 +336,16 @@ def test_a_profile_that_hangs_is_an_error_and_the_setting_passes_it_by(logins, m
 
 
 def test_only_a_process_that_submits_reads_the_profile_afresh(logins):
-    def colour(**options):
-        return host_of(logins, **options).environment()["COLOUR"]
+    def colour(*words):
+        call(*words, code=None)
+        return (logins.home / "colour").read_text()
 
     logins.server()
-    (logins.home / ".profile").write_text("export COLOUR=red API_TOKEN=made-up\n")
-    assert colour(may_submit=False) == "red"
-    assert (
-        "made-up"
-        not in Path(f"{connection.Connection(Route(logins.url, tuple(logins.ssh))).own_path}.login").read_text()
-    )
-    (logins.home / ".profile").write_text("export COLOUR=blue\n")
-    assert [colour(may_submit=False), colour(may_submit=True), colour(may_submit=False)] == ["red", "blue", "blue"]
+    (logins.home / ".profile").write_text("PATH=~/oar:$PATH; export COLOUR=red API_TOKEN=made-up\n")
+    assert colour("nodes") == "red\n" and "made-up" not in host_of(logins).connection.notes.recent("login")
+    (logins.home / ".profile").write_text("PATH=~/oar:$PATH; export COLOUR=blue\n")
+    assert [colour("nodes"), colour("nodes")] == ["red\n", "red\n"]
+    assert [colour("submit", "--", "true"), colour("nodes")] == ["blue\n", "blue\n"]
 
 
 def test_a_mended_profile_counts_at_once(logins):

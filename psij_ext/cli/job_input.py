@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from psij_ext.cli import job_flags
 from psij_ext.errors import BadInput, Code, Error, Refused, Unreadable
 from psij_ext.host import Host
-from psij_ext.inputs import spec, values
+from psij_ext.inputs import attributes, spec, values
 from psij_ext.inputs.files import read_text
 from psij_ext.inputs.overlay import asked_for, changed
 from psij_ext.inputs.settings import Settings
@@ -40,18 +40,26 @@ class JobInput:
         #: The fields of a job script that no spec has.
         self._script_fields: Mapping[str, Any] = {}
         self._check_array()
+        #: Those that were given as JSON.
+        self._specs: Sequence[object] = ()
+        self.requests: list[Request] = []
         self._document = self._given()
-        self.requests = self._requests()
+        with self.naming_specs():
+            self.requests = self._requests()
 
     @contextmanager
     def naming_specs(self) -> Iterator[None]:
-        """An error about a job is one about the spec that it was made from. Each makes as many."""
+        """Makes an error about a job one about the spec that it was made from, with its key as that spells it."""
         try:
             yield
         except Error as error:
-            if error.index is not None:
-                count = len(self._document) if isinstance(self._document, list) else 1
-                error.index = error.index * count // len(self.requests)
+            if error.index is None or not self._specs:
+                error.index = error.field = None
+                raise
+            error.index = error.index * len(self._specs) // len(self.requests or self._specs)  # each makes as many
+            error.field = error.field and attributes.as_spelt(
+                error.field, self._specs[error.index], self._settings.scheduler
+            )
             raise
 
     def _check_array(self) -> None:
@@ -77,7 +85,12 @@ class JobInput:
             return {"executable": options.command[0], "arguments": options.command[1:]}
         if options.command is not None or not sys.stdin or sys.stdin.isatty():
             raise BadInput("give a command after --, a job script, or a job spec on standard input")
-        return spec.parse_json(read_text("-", "the spec"))
+        return self._from_json(read_text("-", "the spec"))
+
+    def _from_json(self, text: str) -> object:
+        document = spec.parse_json(text)
+        self._specs = document if isinstance(document, list) else [document]
+        return document
 
     def _from_file(self, path: str, arguments: list[str]) -> object:
         from psij_ext.inputs import script_file
@@ -87,7 +100,7 @@ class JobInput:
         if script_file.holds_specs(path, text):
             if arguments:
                 raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
-            return spec.parse_json(text)
+            return self._from_json(text)
         self._header = (as_released if self._as_release else Header)(text, self._settings, takes_arrays=True)
         self._script_fields = script_file.place_of(path, text, is_remote=bool(self._host and self._host.remote))
         if path != "-" and "name" not in self._header.fields:
@@ -138,6 +151,10 @@ class JobInput:
         return spec.throttled(given, options.max_running)
 
     def _requests(self) -> list[Request]:
+        requests = self._multiplied()
+        return list(map(spec.with_index_as_released, requests)) if self._as_release else requests
+
+    def _multiplied(self) -> list[Request]:
         options, array = self._options, self._header.array if self._header else {}
         if options.gated and "array-param-file" in array:
             raise Refused(

@@ -14,7 +14,7 @@ from psij_ext.about import scheduler_names
 from psij_ext.cli import arguments, output
 from psij_ext.cli.signals import repeat_lost_interrupts, signal_of
 from psij_ext.errors import BadInput, Error
-from psij_ext.host import connect
+from psij_ext.host import connect, route_of
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import Settings, configured_schedulers
 from psij_ext.log import debug_variable_is_set
@@ -49,15 +49,16 @@ def _which_scheduler() -> BadInput:
 def _installed_executor(options: Namespace) -> str:
     """The only one that the remote host has, if all the settings name the same; else the only one here."""
     each = [_settings(options, name) for name in scheduler_names()]
-    is_one_host, may_submit = len({settings.submit_host for settings in each}) == 1, options.verb in _SUBMITTING
-    installed = [
-        settings.scheduler
-        for settings in each
-        if (connect(settings, may_submit=may_submit) if is_one_host else LocalHost()).which(settings.submit_tool)
-    ]
-    if len(installed) != 1:
-        raise _which_scheduler()
-    return installed[0]
+    is_one_host = len({settings.submit_host for settings in each}) == 1
+
+    def has(settings: Settings, afresh: bool) -> bool:
+        host = connect(settings, may_submit=afresh, config_file=options.config) if is_one_host else LocalHost()
+        return bool(host.which(settings.submit_tool))
+
+    for afresh in (options.verb in _SUBMITTING, True):
+        if len(installed := [settings.scheduler for settings in each if has(settings, afresh)]) == 1:
+            return installed[0]
+    raise _which_scheduler()
 
 
 def _settings_to_connect(options: Namespace) -> Settings:
@@ -65,14 +66,15 @@ def _settings_to_connect(options: Namespace) -> Settings:
     named = _named_executor(options)
     each = [_settings(options, name) for name in scheduler_names() if named in (None, name)]
     each = [settings for settings in each if settings.submit_host] or each
-    if len({(settings.submit_host, settings.ssh_command, settings.strict_host_checking) for settings in each}) != 1:
+    if len(set(map(route_of, each))) != 1:
         raise _which_scheduler()
     return each[0]
 
 
 def _open_session(options: Namespace) -> Session:
     options.executor = options.executor or _installed_executor(options)
-    return Session.open(_settings(options, options.executor), may_submit=options.verb in _SUBMITTING)
+    settings = _settings(options, options.executor)
+    return Session.open(settings, may_submit=options.verb in _SUBMITTING, config_file=options.config)
 
 
 def run(options: Namespace) -> int:

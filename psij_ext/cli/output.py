@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import json
 import os
 import select
@@ -53,7 +54,8 @@ def reader_may_be_gone(stream: TextIO) -> Iterator[None]:
 def has_no_reader(stream: TextIO) -> bool:
     try:
         if stat.S_ISFIFO(os.fstat(descriptor := stream.fileno()).st_mode):
-            return bool(select.select([descriptor], [], [], 0)[0])  # so a pipe tells its writer
+            only_writes = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+            return only_writes and bool(select.select([descriptor], [], [], 0)[0])  # so a pipe tells its writer
         os.write(descriptor, b"")
     except ValueError:  # a program that calls `main` may have put something else in its place
         return False
@@ -116,7 +118,7 @@ def failure(error: Error, *, as_json: bool = True) -> None:
     message = str(error)
     if error.token:
         message += f"; repeat it only with --token {error.token}"
-    says_what_to_do = error.token or (error.code is Code.LOGIN_NEEDED and "psij-ext connect" in message)
+    says_what_to_do = error.token or error.code is Code.LOGIN_NEEDED
     say(message if says_what_to_do else f"{message}{'' if message.endswith(tuple('.?!')) else '.'} {error.advice}")
     if as_json and not isinstance(error, CutShort):
         with reader_may_be_gone(sys.stdout):

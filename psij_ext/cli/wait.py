@@ -19,7 +19,8 @@ from psij_ext.cli.selection import group_is_unknown, read_selection
 from psij_ext.errors import BadInput, Code, Refused, TimedOut, Unreachable
 from psij_ext.inputs import values
 from psij_ext.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State
-from psij_ext.operations.find import Selection
+from psij_ext.operations.find import Found, Selection
+from psij_ext.operations.identity import require_answers
 from psij_ext.operations.query_pace import Outage
 from psij_ext.operations.session import Session
 from psij_ext.text import one_line
@@ -139,22 +140,29 @@ def _names_no_job(session: Session, selection: Selection, options: Namespace) ->
     return bool(selection.name or selection.group) and not (is_narrower and session.find(by_label).records)
 
 
+def _checked(found: Found, selection: Selection) -> Found:
+    """A job that could not be asked about may be another user's, and would be followed all the same."""
+    if selection.hides_others:
+        require_answers(found.records)
+    return found
+
+
 def _feed(session: Session, options: Namespace, selection: Selection, timeout: float | None) -> NoReturn:
     """A state or a cause chooses among the lines, as any job may yet come to have it."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     shown = Selection(states=selection.states, causes=selection.causes)
     selection = selection._replace(states=(), causes=())
     arrivals = session.arrivals(selection) if selection.ids is None else None
-    new, unknown_ids = session.find(selection, to_follow=True)
+    new, unknown_ids = _checked(session.find(selection, to_follow=True), selection)
     say_unknown(unknown_ids)
     if arrivals:
-        arrivals.known.update(record.native_id for record in new)
+        arrivals.note_known(record.native_id for record in new)
     unfinished: dict[str, Record] = {}
     updates: SimpleQueue[Record] = SimpleQueue()
     changes: list[Record] = []
     outage = Outage()
     while True:
-        new = [record for record in new if record.native_id not in unfinished]
+        new = list({record.native_id: record for record in new if record.native_id not in unfinished}.values())
         _show_changes(options, list(filter(shown.admits, [*_in_full(session, changes), *new])))
         unfinished.update((record.native_id, record) for record in new if not record.ended)
         session.follow((r.native_id if r.is_unanswered else r, updates.put) for r in new if not r.ended)
@@ -182,7 +190,7 @@ def wait(session: Session, options: Namespace) -> int:
         _feed(session, options, selection, timeout)
     is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
     found = session.latest_submits(selection) if is_by_name else session.find(selection, to_follow=True)
-    say_unknown(found.unknown_ids)
+    say_unknown(_checked(found, selection).unknown_ids)
     is_incomplete = bool(found.unknown_ids) or group_is_unknown(options, found.records)
     if not (is_incomplete or found.records) and _names_no_job(session, selection, options):
         output.say(f"no such job is found. {output.LIST_THE_JOBS}")

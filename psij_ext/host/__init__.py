@@ -17,15 +17,20 @@ __all__ = ["Command", "Host", "Result", "connect", "route_of"]
 def route_of(settings: Settings) -> Route:
     from psij_ext.host.connection import Route
 
-    config = f"--config {quote(settings.config_file)} " if settings.config_file else ""
-    return Route(settings.submit_host or "", settings.ssh_command, settings.strict_host_checking, config)
+    return Route(settings.submit_host or "", settings.ssh_command, settings.strict_host_checking)
 
 
-def connect(settings: Settings, *, may_submit: bool = True) -> Host:
-    if settings.submit_host:
-        from psij_ext.host.ssh import shared_host
+def connect(settings: Settings, *, may_submit: bool = True, config_file: str | None = None) -> Host:
+    if not settings.submit_host:
+        from psij_ext.host.local import LocalHost
 
-        return shared_host(route_of(settings), settings.login_shell, may_submit)
-    from psij_ext.host.local import LocalHost
+        return LocalHost()
+    from psij_ext.host.ssh import shared_host
 
-    return LocalHost()
+    host = shared_host(route := route_of(settings), settings.login_shell)
+    if may_submit:
+        host.read_login_afresh()
+    if not route.is_plain:
+        config = f"--config {quote(config_file)} " if config_file else ""
+        host.connection.flags = f"--executor {settings.scheduler} {config}"
+    return host

@@ -236,12 +236,15 @@ class Host(ABC):
         """A path as the user typed it."""
         return self.absolute(path, "/" if path.startswith(("/", "~/")) else self.current_directory())
 
+    def _missing(self, command: Command) -> Misconfigured:
+        return command.missing()
+
     def self_limiting(self, command: Command) -> Sequence[str]:
         """The command line, with an alarm where we could not kill it: an alarm outlasts exec and setuid."""
         if not command.setuid or command.streaming or not (perl := self.which("perl")):
             return command.argv
         if "PATH" not in command.environment and not self.which(command.argv[0]):
-            raise command.missing()
+            raise self._missing(command)
         start = _START_WITH_ALARM if command.repeatable else _OUTLAST_CALLER + _START_WITH_ALARM
         # After the time-out's own kill, which reaches the whole group where it may.
         return [perl, "-e", start, str(math.ceil(command.timeout) + 1), *command.argv]

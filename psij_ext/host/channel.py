@@ -7,7 +7,6 @@ one, and gives that up when it is idle or when others are waiting.
 from __future__ import annotations
 
 import os
-import random
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,13 +14,13 @@ from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 
 from psij_ext.errors import Code, Interrupted, Unreachable
-from psij_ext.host.base import Execution
-from psij_ext.host.connection import CONNECT_TIMEOUT, Connection, note, recent
+from psij_ext.host.base import FILE_TIMEOUT, Execution
+from psij_ext.host.connection import CONNECT_TIMEOUT, Connection
 from psij_ext.host.process import Child
 from psij_ext.host.trace import Trace
 
 #: Seconds of silence after which the far end leaves. We stop using a session well before, so as never to race that.
-PATIENCE, _LONGEST_REST = 10, 5
+_PATIENCE, _LONGEST_REST = 10, 5
 #: For one process. sshd allows ten unless it is told otherwise.
 _MOST_AT_ONCE = 4
 #: Seconds: how long a session is kept while others wait, and how long one is waited for.
@@ -53,11 +52,12 @@ class Channel:
         self._destination = destination
         self._mark = os.urandom(16).hex().encode()
         #: The far end's descriptors that hold a lock.
-        self.locks: list[int] = []
-        #: Whether the far end has been told the variables of a login.
-        self.knows_login = False
+        self.locks: set[int] = set()
+        #: The variables of a login that the far end has been told.
+        self.login: object = None
+        self.is_busy = False
         self._child = Child([*ssh, "exec bash --noprofile --norc -s"], takes_input=True)
-        server = _SERVER.format(mark=self._mark.decode(), patience=PATIENCE).encode()
+        server = _SERVER.format(mark=self._mark.decode(), patience=_PATIENCE).encode()
         trace = Trace(["ssh", destination])  # not ssh_command, which could hold a password
         try:
             for _ in self._answer(self._child.exchange(CONNECT_TIMEOUT, send=[server])):
@@ -138,8 +138,8 @@ class Channels:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._idle: list[Channel] = []
-        #: By thread: those that hold its locks, and are at rest.
-        self._locking: dict[int, list[Channel]] = {}
+        #: Those that hold a lock, each with the thread that took it.
+        self._locking: dict[Channel, int] = {}
         self._places = threading.BoundedSemaphore(_MOST_AT_ONCE)
 
     @contextmanager
@@ -149,7 +149,7 @@ class Channels:
         while True:
             with nullcontext() if for_long else self._places:
                 if channel := self._at_rest() or self._opened() or self._at_rest():
-                    with self.using(channel):
+                    with self._using(channel, for_long=for_long):
                         yield channel
                     return
             if time.monotonic() > deadline:
@@ -158,33 +158,48 @@ class Channels:
                     code=Code.NO_SESSION,
                 )
                 raise error.advised("Close some of your shells on it, as the server's MaxSessions is reached.")
-            time.sleep(random.uniform(0.05, 0.5))
+            time.sleep(0.05 + os.urandom(1)[0] / 600)  # out of step with the others that wait
 
     @contextmanager
-    def using(self, channel: Channel) -> Iterator[None]:
+    def _using(self, channel: Channel, *, for_long: bool = False) -> Iterator[None]:
         """It is closed if its answer may have been left half read."""
-        thread = threading.get_ident()
-        self._set_locking(thread, [other for other in self._locking.get(thread, ()) if other is not channel])
+        channel.is_busy, channel.used_at = True, time.time()
         try:
             yield
         except BaseException:
+            self._locking.pop(channel, None)
             channel.close()
             raise
-        channel.used_at = time.time()
+        finally:
+            channel.is_busy = False
+        if not for_long:  # a stream's far end may have been idle for long before its end was read
+            channel.used_at = time.time()
         if channel.locks:
-            self._set_locking(thread, [*self._locking.get(thread, ()), channel])
-        elif not channel.alive or (channel.used_at - channel.opened_at > _TURN and self._is_crowded()):
+            self._locking.setdefault(channel, threading.get_ident())
+            return
+        self._locking.pop(channel, None)
+        if time.time() - channel.opened_at > _TURN and self._is_crowded():
             channel.close()
             self.close_idle()
-            time.sleep(0.5 * self._is_crowded())  # or we would be first at the place that we have just left
+            time.sleep(0.5)  # or we would be first at the place that we have just left
         else:
             self._idle.append(channel)
 
-    def _set_locking(self, thread: int, channels: list[Channel]) -> None:
-        if channels:
-            self._locking[thread] = channels
-        else:
-            self._locking.pop(thread, None)
+    def renew(self, channel: Channel) -> bool:
+        """Whether it still holds its locks. No lease runs out during a command."""
+        return channel.alive if channel.is_busy else self._answers(channel, ":")
+
+    def unlock(self, channel: Channel, descriptor: int) -> None:
+        channel.locks.discard(descriptor)
+        self._answers(channel, f"exec {descriptor}>&-" + ("" if channel.locks else f"; psij_patience={_PATIENCE}"))
+
+    def _answers(self, channel: Channel, script: str) -> bool:
+        with suppress(LinkLost, TimeoutError), self._using(channel):
+            if not channel.alive:
+                raise LinkLost("it has been closed")
+            list(channel.execute(script, FILE_TIMEOUT))
+            return True
+        return False
 
     def close_idle(self) -> None:
         with suppress(IndexError):
@@ -192,7 +207,7 @@ class Channels:
                 self._idle.pop().close()
 
     def _is_crowded(self) -> bool:
-        return recent(f"{self._connection.own_path}.crowded", _TURN) is not None
+        return self._connection.notes.recent("crowded", _TURN) is not None
 
     def _at_rest(self) -> Channel | None:
         with suppress(IndexError):
@@ -200,17 +215,15 @@ class Channels:
                 channel.close()
             return channel
         # Only as a last resort, since a command that times out takes its session's lock with it.
-        own = self._locking.get(threading.get_ident(), ())
-        return next((channel for channel in own if channel.alive), None) if own and self._is_crowded() else None
+        own = (channel for channel, thread in self._locking.copy().items() if thread == threading.get_ident())
+        return next((channel for channel in own if channel.alive and not channel.is_busy and self._is_crowded()), None)
 
     def _opened(self) -> Channel | None:
         """None if the server has no room."""
         connection, said = self._connection, ""
-        socket = connection.likely_socket() if connection.can_be_shared else None
         # The first socket may be that of a dead master, and the second that of one which is dying.
-        for attempt in range(3 if connection.can_be_shared else 1):
-            if connection.can_be_shared and (attempt or not socket):
-                socket = connection.open()
+        for attempt in range(3):
+            socket = (None if attempt else connection.likely_socket()) or connection.open()
             try:
                 return Channel(connection.session_command(socket), connection.address)
             except LinkLost as lost:
@@ -219,7 +232,9 @@ class Channels:
                 raise connection.failure(f"no answer within {CONNECT_TIMEOUT} s") from None
             except OSError as error:
                 raise Unreachable(f"cannot start ssh: {error.strerror}") from None
+            if not socket:
+                raise connection.failed_login(said)
             if _NO_ROOM in said:
-                note(f"{connection.own_path}.crowded", "")
+                connection.notes.write("crowded", "")
                 return None
         raise connection.failure(said)

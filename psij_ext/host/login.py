@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +10,8 @@ from itertools import takewhile
 from typing import Optional
 
 from psij_ext.errors import Error
-from psij_ext.host.connection import note, recent
+from psij_ext.host.connection import LOGIN
+from psij_ext.host.notes import Notes
 from psij_ext.inputs.secrets import is_secret
 from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
 from psij_ext.text import quote
@@ -23,26 +23,25 @@ Changes = Mapping[str, Optional[str]]
 _SECONDS_KEPT = 300
 #: The schedulers' commands may sign in with these.
 _FOR_COMMANDS = re.compile("(?i)_CONDOR_|BEARER_TOKEN|OAR_|X509_|KRB5").match
-_START, _END = "psij_login=start", "psij_login_end=1"
-# The request goes to stdin, so that it reaches any other shell that the profile starts, and after lines for a profile
-# to read. `exec` keeps a logout script from running. The end is marked, as a daemon of the profile's may hold the pipe.
-_REQUEST = "\n" * 5 + f"/usr/bin/env printf '\\0{_START}\\0'; exec /usr/bin/env -0 {_END}\n"
+_END = "psij_login_end=1"
+#: The exit code of a shell that was killed at its time limit.
+TOO_SLOW = "137"
 
 
 def script(seconds: float) -> str:
-    """Prints the session's variables, whatever the profile prints, and then those of the login."""
-    shell = f'timeout --foreground -s KILL {seconds:f} "${{SHELL:-/bin/sh}}" -l 2>/dev/null <<<{quote(_REQUEST)}'
-    copy = f"printf '%s\\0' \"$psij_entry\"; [[ $psij_entry == {_END} ]] && break"
-    read = f"while IFS= read -r -d '' psij_entry; do {copy}; done < <({shell}; printf '\\0%s\\0' $? {_END})"
-    return f"env -0; printf '\\0'; {read}"
+    """Prints the session's variables, an empty entry, those of the login, and the shell's exit code.
+
+    The request goes to stdin, so that it reaches any other shell that the profile starts, and after some lines for a
+    profile to read. `exec` keeps a logout script from running. The answer has a way of its own, as a profile may print,
+    or send its output elsewhere.
+    """
+    request = quote("\n" * 5 + f"exec /usr/bin/env -0 {_END} >>/proc/") + "$psij_pid/fd/1"
+    shell = f'timeout --foreground -s KILL {seconds:f} "${{SHELL:-/bin/sh}}" -l &>/dev/null <<<{request}'
+    return f"env -0; printf '\\0'; (psij_pid=$BASHPID; {shell}; printf '%s\\0' $?) | cat"
 
 
 def variables(entries: list[str]) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in entries)
-
-
-def was_too_slow(entries: list[str]) -> bool:
-    return _START not in entries and "137" in entries[-3:]
 
 
 def _merged_path(login: list[str], session: list[str]) -> str:
@@ -54,9 +53,10 @@ def _merged_path(login: list[str], session: list[str]) -> str:
 
 def changes_in(entries: list[str]) -> Changes | None:
     """From what `script` printed. None if the profile left no shell to ask."""
-    if _START not in entries:
+    if _END not in entries:
         return None
-    session, login = variables(entries[: entries.index("")]), variables(entries[entries.index(_START) + 1 : -1])
+    middle = entries.index("")
+    session, login = variables(entries[:middle]), variables(entries[middle + 1 : entries.index(_END)])
     login["PATH"] = _merged_path(login.get("PATH", "").split(":"), session.get("PATH", "").split(":"))
     names = (name for name in {**session, **login} if name and not SHELL_VARIABLE(name))
     return {name: login.get(name) for name in names if login.get(name) != session.get(name)}
@@ -76,16 +76,16 @@ def function(changes: Changes) -> str:
     return f"psij_login() {{ {'; '.join([*steps, ':'])}; }}\n"
 
 
-def remember(path: str, changes: Changes) -> None:
+def remember(notes: Notes, changes: Changes) -> None:
     """No secret is stored. If the commands may need one, nothing is."""
     secrets = [name for name, value in changes.items() if value and is_secret(name, value)]
-    with suppress(Error, OSError):
+    with suppress(Error):
         if any(map(_FOR_COMMANDS, secrets)):
-            os.remove(path)
+            notes.forget(LOGIN)
         else:
-            note(path, json.dumps({name: value for name, value in changes.items() if name not in secrets}))
+            notes.write(LOGIN, json.dumps({name: value for name, value in changes.items() if name not in secrets}))
 
 
-def recalled(path: str) -> Changes | None:
-    text = recent(path, _SECONDS_KEPT)
+def recalled(notes: Notes) -> Changes | None:
+    text = notes.recent(LOGIN, _SECONDS_KEPT)
     return json.loads(text) if text else None

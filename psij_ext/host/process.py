@@ -70,11 +70,12 @@ def _wait(process: subprocess.Popen[bytes], timeout: float) -> int:
     return code
 
 
-def run_leaving_daemon(argv: Sequence[str], timeout: float, environment: Mapping[str, str]) -> tuple[int, str]:
-    """Gives its exit code and error output. What it leaves behind is never killed, and holds no pipe of ours."""
-    from tempfile import TemporaryFile
-
-    with TemporaryFile() as said:
+def run_leaving_daemon(
+    argv: Sequence[str], timeout: float, environment: Mapping[str, str], log: str
+) -> tuple[int, str]:
+    """Gives its exit code and output, which passes through that file. What it leaves behind is never killed."""
+    with open(log, "w+b") as said:
+        os.remove(log)
         with _starting:
             process = subprocess.Popen(
                 argv, stdin=subprocess.DEVNULL, stdout=said, stderr=said, env=environment, start_new_session=True
@@ -89,11 +90,29 @@ def run_leaving_daemon(argv: Sequence[str], timeout: float, environment: Mapping
 
 
 def run_for_the_user(argv: Sequence[str]) -> int:
-    """With our terminal, if there is one. Otherwise what it leaves behind is kept out of our process group."""
-    has_terminal = False
-    with suppress(OSError), open("/dev/tty", "rb"):
-        has_terminal = True
-    return subprocess.call(argv, stdout=subprocess.DEVNULL, start_new_session=not has_terminal)
+    """With our terminal, if there is one, but not in our process group: a later Ctrl-C must spare what it leaves."""
+    try:
+        terminal = os.open("/dev/tty", os.O_RDWR)
+    except OSError:
+        return subprocess.call(argv, stdout=subprocess.DEVNULL, start_new_session=True)
+
+    def take_terminal() -> None:
+        os.setpgid(0, 0)
+        os.tcsetpgrp(terminal, os.getpid())
+        signal.signal(signal.SIGTSTP, signal.SIG_IGN)  # no shell would know to go on with it
+
+    os.tcsetpgrp(terminal, os.getpgrp())  # in the background, this stops us until we are brought forward
+    usual = signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    try:
+        code = subprocess.call(argv, stdout=subprocess.DEVNULL, preexec_fn=take_terminal)
+    finally:
+        with suppress(OSError):
+            os.tcsetpgrp(terminal, os.getpgrp())
+        signal.signal(signal.SIGTTOU, usual)
+        os.close(terminal)
+    if code == -signal.SIGINT:
+        raise KeyboardInterrupt
+    return code
 
 
 class Child:

@@ -6,11 +6,11 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Callable
 
-from psij_ext.errors import Interrupted, StorageError, Unreachable, Unreadable
+from psij_ext.errors import Interrupted, Misconfigured, StorageError, Unreachable, Unreadable
 from psij_ext.host import login
 from psij_ext.host.base import (
     FILE_TIMEOUT,
@@ -23,8 +23,8 @@ from psij_ext.host.base import (
     Result,
     require_lock,
 )
-from psij_ext.host.channel import PATIENCE, Channel, Channels, LinkLost
-from psij_ext.host.connection import Connection, Route
+from psij_ext.host.channel import Channel, Channels, LinkLost
+from psij_ext.host.connection import LOGIN, Connection, Route
 from psij_ext.lazy import cached_property
 from psij_ext.log import warn
 from psij_ext.text import chunks, quote, quote_all
@@ -44,23 +44,23 @@ _PRINT_PLAIN_FILES = """plain() { # FOLDER PATH...
 
 
 @cache
-def shared_host(route: Route, login_shell: bool, may_submit: bool) -> SshHost:
-    return SshHost(route, login_shell=login_shell, may_submit=may_submit)
+def shared_host(route: Route, login_shell: bool) -> SshHost:
+    return SshHost(route, login_shell=login_shell)
 
 
 class SshHost(Host):
     address: str
 
-    def __init__(self, route: Route, *, login_shell: bool = True, may_submit: bool = True) -> None:
-        self._connection = Connection(route)
-        self.address = self._connection.address
-        self._login_shell, self._may_submit = login_shell, may_submit
+    def __init__(self, route: Route, *, login_shell: bool = True) -> None:
+        self.connection = Connection(route)
+        self.address = self.connection.address
+        self._login_shell, self._may_recall_login = login_shell, True
         self._programs: dict[str, str] = {}
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._channels = Channels(self._connection)
+        self._channels = Channels(self.connection)
 
     # The variables of a login
 
@@ -68,14 +68,20 @@ class SshHost(Host):
     def _login(self) -> login.Changes:
         if not self._login_shell:
             return {}
-        path = f"{self._connection.own_path}.login"
-        if self._may_submit or (changes := login.recalled(path)) is None:
-            login.remember(path, changes := self._read_login())
+        if not self._may_recall_login or (changes := login.recalled(self.connection.notes)) is None:
+            login.remember(self.connection.notes, changes := self._read_login())
         return changes
+
+    def read_login_afresh(self) -> None:
+        """Once in this process, and not before it is needed."""
+        if self._may_recall_login:
+            self._may_recall_login = False
+            for name in ("_login", "_environment"):
+                vars(self).pop(name, None)
 
     def _read_login(self) -> login.Changes:
         entries = self._fields(login.script(FILE_TIMEOUT - 1), "read the variables of a login")
-        if login.was_too_slow(entries):
+        if entries[-1] == login.TOO_SLOW:
             error = Unreachable(f"your profile on {self.address} took over {FILE_TIMEOUT - 1} s")
             raise error.advised("Try again later, or set login_shell = false.")
         if (changes := login.changes_in(entries)) is None:
@@ -93,18 +99,19 @@ class SshHost(Host):
         if not self._programs.get(program):
             found = self._builtin(f"(psij_login; type -P -- {quote(program)})", "which", program, as_login=True)
             self._programs[program] = found.stdout.strip()
-            if found.code:  # the user may mend their profile, and the next process must see that
-                with suppress(OSError):
-                    os.remove(f"{self._connection.own_path}.login")
         return self._programs[program] or None
+
+    def _missing(self, command: Command) -> Misconfigured:
+        self.connection.notes.forget(LOGIN)  # the user may mend their profile, and the next process must see that
+        return command.missing()
 
     # Commands
 
     def _execute_script(self, script: str, command: Command, *, as_login: bool = False) -> Execution:
         changes = self._login if as_login else None
         with self._channels.one(for_long=command.streaming) as channel:
-            if changes is not None and not channel.knows_login:
-                script, channel.knows_login = login.function(changes) + script, True
+            if changes is not None and channel.login is not changes:
+                script, channel.login = login.function(changes) + script, changes
             started = time.monotonic()
             try:
                 code, stderr = yield from channel.execute(script, command.timeout + 2, command.streaming)
@@ -122,7 +129,7 @@ class SshHost(Host):
         steps.append(f"exec {limit}{quote_all(self.self_limiting(command))}")
         code, stderr = yield from self._execute_script(f"({' && '.join(steps)})", command, as_login=True)
         if code in (126, 127) and not self.which(command.argv[0]):
-            raise command.missing()
+            raise self._missing(command)
         if code in (129, 137, 143):
             raise Interrupted(f"{command.tool} was killed by signal {code - 128}")
         return code, stderr
@@ -249,41 +256,32 @@ class SshHost(Host):
     @contextmanager
     def lock(self, path: str, timeout: float) -> Iterator[LockCheck]:
         """A session holds it, so it goes with the connection."""
-        channel = self._locking_channel(path, timeout)
+        channel, descriptor = self._locked(path, timeout)
 
         def check() -> bool:
-            nonlocal channel
-            if self._answers(channel, ":"):
+            nonlocal channel, descriptor
+            if self._channels.renew(channel):
                 return True
-            channel = self._locking_channel(path, timeout)
+            channel, descriptor = self._locked(path, timeout)
             return False
 
         try:
             yield check
         finally:
-            release = f"exec {channel.locks.pop()}>&-" if channel.locks else ":"
-            self._answers(channel, release if channel.locks else f"{release}; psij_patience={PATIENCE}")
+            self._channels.unlock(channel, descriptor)
 
-    def _locking_channel(self, path: str, timeout: float) -> Channel:
+    def _locked(self, path: str, timeout: float) -> tuple[Channel, int]:
         self.write(os.path.dirname(path), {os.path.basename(path): ""})
         command = Command(["flock", path], timeout + FILE_TIMEOUT)
         with self._channels.one(for_long=True) as channel:
-            descriptor = 9 - len(channel.locks)
+            descriptor = max(set(range(3, 10)) - channel.locks)
             take = f"exec {descriptor}>>{quote(path)} && flock -w {timeout:f} {descriptor}"
             script = f"{take} && psij_patience={_LOCK_LEASE} || {{ set -- $?; exec {descriptor}>&-; (exit $1); }}"
             answer = self._collect("flock", self._traced(command, channel.execute(script, command.timeout)))
-            channel.locks += [] if answer.code else [descriptor]
+            if not answer.code:
+                channel.locks.add(descriptor)
         require_lock(path, answer.code, answer.stderr)
-        return channel
-
-    def _answers(self, channel: Channel, script: str) -> bool:
-        """If it does not, it is closed."""
-        with suppress(LinkLost, TimeoutError), self._channels.using(channel):
-            if channel.alive:
-                list(channel.execute(script, FILE_TIMEOUT))
-                return True
-            raise TimeoutError
-        return False
+        return channel, descriptor
 
 
 def _printing(text: str) -> str:

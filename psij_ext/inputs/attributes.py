@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, Callable
 
@@ -17,6 +18,15 @@ CONDITIONS = ("after_ok", "after_not_ok", "after_any", "after_start")
 def custom_field(name: str) -> str:
     """As an error names it."""
     return f"attributes.custom_attributes.{name}"
+
+
+def as_spelt(field: str, spec: Any, scheduler: str) -> str:
+    """A custom attribute's field, with the prefix that this spec gave it."""
+    with suppress(LookupError, TypeError):
+        for key in spec["attributes"]["custom_attributes"]:
+            if custom_field(key.lower().removeprefix(f"{scheduler}.")) == field.lower():
+                return custom_field(key)
+    return field
 
 
 def _mail_events(value: object, field: str) -> tuple[str, ...]:

@@ -43,7 +43,7 @@ def read_text(path: str, what: str, *, is_script: bool = False, limit: int = MAX
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        code = Code.NO_SUCH_FILE if isinstance(error, FileNotFoundError) else None
+        code = Code.NO_SUCH_FILE if isinstance(error, FileNotFoundError) else Code.CANNOT_READ
         raise BadInput(f"cannot read {what}: {error.strerror}", code=code) from None
     if len(data) > limit:
         raise BadInput(f"{what} is larger than the limit of {limit >> 20} MiB", code=Code.OVER_LIMIT)

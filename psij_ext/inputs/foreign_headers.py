@@ -64,7 +64,7 @@ def _without_comment(text: str) -> str:
 def _options(prefix: str, text: str) -> Iterator[tuple[str, str]]:
     """Our flag for each option of the line that has one, and the option's value."""
     short = {**_EVERYWHERE, **_SHORT.get(prefix, {})}
-    text = _without_comment(text)
+    text = re.sub(_EXPORTS, "", _without_comment(text))
     name = r"[A-Za-z]" if prefix == "#SBATCH" else r"[A-Za-z_]+"
     for letters, value in re.findall(rf"(?<!\S)-({name})(?=\s*([^\s-]\S*|))", text):
         if letters in short:
@@ -78,7 +78,7 @@ def _options(prefix: str, text: str) -> Iterator[tuple[str, str]]:
 
 @lru_cache(256)
 def flags_for(prefix: str, text: str) -> Mapping[str, str]:
-    """For each thing that the line asks for and a job would not get anyway: the field or variable, and its flag."""
+    """For each thing that the line asks for and a job would not get anyway: the field or `$VARIABLE`, and its flag."""
     flags: dict[str, str] = {}
     for flag, value in _options(prefix, text):
         field, example, _ = _FLAGS[flag]
@@ -89,7 +89,8 @@ def flags_for(prefix: str, text: str) -> Mapping[str, str]:
             example = value
         flags[field] = f"{flag} {count[0] if count and field not in flags else example}".rstrip()
     for listed in re.findall(_EXPORTS, _without_comment(text)):
-        flags.update((name, f"--env {name}=VALUE") for name in re.findall(r"(?<!\w)(\w+)=", listed))
+        values_cut = re.sub(r"""=("[^"]*"|'[^']*'|[^,]*)""", "=", listed)
+        flags.update((f"${name}", f"--env {name}=VALUE") for name in re.findall(r"(?<!\w)(\w+)=", values_cut))
     return flags
 
 

@@ -168,7 +168,9 @@ class Header:
         for prefix in {match[1] for match in found}:  # a program that the script starts may be the one to read them
             self._variables.update(foreign_headers.INDEX_VARIABLES.get(prefix, ()))
         for name, use in foreign_headers.unset_variables(script).items() if found else ():
-            self._refuse(_line(use), f"{name} is not set here, so give --env {name}=VALUE, or do without it", name)
+            self._refuse(
+                _line(use), f"{name} is not set here, so give --env {name}=VALUE, or do without it", f"${name}"
+            )
 
     def _take_variables(self, script: str) -> None:
         names = {found[0]: found for found in islice(re.finditer(_VARIABLES, script), 10 * _MOST_LINES)}
@@ -178,7 +180,7 @@ class Header:
         if variables := sorted({*names, *self._variables}):
             self.fields["scheduler_variables"] = tuple(variables)
         if not self._is_own_scheduler and (found := names.get("OAR_RESOURCE_PROPERTIES_FILE")):
-            self._refuse(_line(found), f"only OAR has that file, so give --env {found[0]}=FILE", found[0])
+            self._refuse(_line(found), f"only OAR has that file, so give --env {found[0]}=FILE", f"${found[0]}")
 
     def _take_line(self, line: Line) -> None:
         found = re.fullmatch(_OAR_LINE, line.text)

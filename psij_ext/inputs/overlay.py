@@ -78,11 +78,11 @@ def overlay(below: Fields, top: Fields, settings: Settings) -> dict[str, Any]:
 
 
 def asked_for(fields: Fields, settings: Settings) -> set[str]:
-    """The names of the fields, native attributes and variables that these set, in whatever words."""
+    """The names of the fields, native attributes and `$VARIABLES` that these set, in whatever words."""
     native = {_plain(name) for name in fields.get("native", ())}
     twins = {field for field, names in settings.native_twins.items() if not native.isdisjoint(names)}
     own = {field for field, value in fields.items() if value not in (None, (), {})}
-    return {*own, *native, *twins, *fields.get("environment", ())}
+    return {*own, *native, *twins, *(f"${name}" for name in fields.get("environment", ()))}
 
 
 def changed(request: Request, changes: Fields, settings: Settings) -> Request:

@@ -65,9 +65,6 @@ class Settings:
     #: The first of them can also replace the field.
     native_twins: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
-    #: The file that the caller named. It is no setting.
-    config_file: str | None = None
-
     work_directory: str = "~/.psij/work"
     bin: str | None = None
     bin_overrides: Mapping[str, str] = {}
@@ -121,7 +118,6 @@ class Settings:
     @classmethod
     def load(cls: type[S], arguments: Mapping[str, object], config_file: str | None = None) -> S:
         settings = cls()
-        settings.config_file = config_file
         for path in _files(config_file):
             sections = ini.read_sections(path, cls.syntax(cls.scheduler))
             try:

@@ -317,6 +317,15 @@ def _within_array(request: Request, offset: int, count: int) -> tuple[tuple[str,
     )
 
 
+def with_index_as_released(request: Request) -> Request:
+    """The second release took the start of `%arrayid%` for a `%a`."""
+    paths = {
+        key: path for key in output_paths.FIELDS if (path := getattr(request, key)) and request.array_index is not None
+    }
+    filled: dict[str, Any] = {key: path.replace("%a", str(request.array_index)) for key, path in paths.items()}
+    return request._replace(**filled)
+
+
 def expand_array(requests: list[Request], array: str) -> list[Request]:
     """A copy of each request for each index of `1-9:2,20`. After that, `%3` is their max_running."""
     listed, has_limit, limit = array.partition("%")

@@ -21,7 +21,8 @@ _TRUTHS = {**dict.fromkeys(("true", "yes", "on", "1"), True), **dict.fromkeys(("
 
 
 def wrong(field: str, expected: str, value: object) -> BadInput:
-    return BadInput(f"{field} must be {expected}, not {excerpt(value)}")
+    of_a_spec = field if field.startswith(("attributes.", "resources.")) else None
+    return BadInput(f"{field} must be {expected}, not {excerpt(value)}", field=of_a_spec)
 
 
 def string(value: object, field: str, limit: int = MAX_WORD_BYTES) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Callable
 
 from psij_ext.clock import Clock
@@ -13,6 +14,7 @@ from psij_ext.schedulers.base import Scheduler
 _LONGEST_SUBMIT = 300
 #: Seconds between queries, unless a submit through this work directory brings one forward.
 _SHORTEST_INTERVAL = 15
+_SHORTEST_PAUSE = 3
 
 
 class Arrivals:
@@ -32,37 +34,40 @@ class Arrivals:
         self._asked_at = clock.epoch()
         self._next_query, self._next_look = clock.monotonic() + self._interval, 0.0
         self._batches = set(self._workdir.host.names(self._workdir.batches))
-        #: The ids that need no more notice: those of the last answer, and at first all that were listed.
-        self.known: set[str] = set()
+        #: The ids that need no more notice, each with the time of the last look that had it.
+        self._known: dict[str, float] = {}
+
+    def note_known(self, ids: Iterable[str]) -> None:
+        self._known.update(dict.fromkeys(ids, self._asked_at))
 
     def is_due(self) -> bool:
         return self._clock.monotonic() >= self._next_look
 
     def new_jobs(self) -> list[Record]:
         """After an error, the next call goes back as far."""
-        now = self._clock.monotonic()
+        now, cpu_before = self._clock.monotonic(), self._clock.cpu_seconds()
         self._next_look = now + self._interval  # which stands if the host cannot be reached
-        cpu_before = self._clock.cpu_seconds()
-        fresh = list(set(self._workdir.host.names(self._workdir.batches)) - self._batches)
+        marks = set(self._workdir.host.names(self._workdir.batches))
+        fresh = list(marks - self._batches)
         receipts = self._workdir.receipts([f"{self._workdir.batches}/{mark}" for mark in fresh])
-        pause = max(1, 500 * (self._clock.cpu_seconds() - cpu_before))
-        records = []
+        pause, records = max(1, 500 * (self._clock.cpu_seconds() - cpu_before)), []
         if any(receipts) or now >= self._next_query:
-            records = self._ask()
+            records = self._ask([native_id for ids in receipts for native_id in ids or ()])
             # One that has no receipt after a whole interval is left to the queries.
-            self._batches.update(mark for mark, ids in zip(fresh, receipts) if ids or now >= self._next_query)
+            self._batches = marks - {mark for mark, ids in zip(fresh, receipts) if not ids and now < self._next_query}
             self._next_query = now + self._interval
+            pause = max(pause, _SHORTEST_PAUSE, 10 * (self._clock.monotonic() - now))
         self._next_look = self._clock.monotonic() + min(pause, self._interval)
         return records
 
-    def _ask(self) -> list[Record]:
-        started = self._clock.epoch()
-        ids = self._jobs.ids_submitted_since(self._selection.owner, int(self._asked_at) - _LONGEST_SUBMIT)
-        new = self._jobs.given_ids([native_id for native_id in ids if native_id not in self.known])
+    def _ask(self, own_ids: list[str]) -> list[Record]:
+        """OAR 3 lists no job that was deleted while it waited, so the receipts' ids count too."""
+        started, since = self._clock.epoch(), int(self._asked_at) - _LONGEST_SUBMIT
+        ids = dict.fromkeys([*self._jobs.ids_submitted_since(self._selection.owner, since), *own_ids])
+        new = self._jobs.given_ids([native_id for native_id in ids if native_id not in self._known])
         found = self._find(self._selection._replace(ids=new, with_ended=False)) if new else Found([], [])
-        if not any(record.is_unanswered for record in found.records):
-            self._asked_at = started
-        records = [record for record in found.records if not record.is_unanswered]
         unanswered = {record.native_id for record in found.records if record.is_unanswered}
-        self.known = set(ids) - unanswered - set(found.unknown_ids)
-        return records
+        self._asked_at = self._asked_at if unanswered else started
+        self._known = {native_id: seen for native_id, seen in self._known.items() if seen >= since}
+        self.note_known(ids.keys() - unanswered - set(found.unknown_ids))
+        return [record for record in found.records if not record.is_unanswered]

@@ -98,7 +98,9 @@ class Delivery:
         for parcel in self._given[directory].values():
             sources = load.sources()
             if clashes := [name for name, source in parcel.sources().items() if sources.get(name, source) != source]:
-                raise BadInput(f"two jobs would each put their own {excerpt(clashes[0])} into {directory}")
+                raise BadInput(
+                    f"two jobs would each put their own {excerpt(clashes[0])} into {directory}", code=Code.FILE_CONFLICT
+                )
             load = parcel.over(load)
         return _Load(directory, load, copying.check_room(self._disk, directory, load.kinds()))
 

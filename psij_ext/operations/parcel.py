@@ -66,7 +66,7 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
         path = next(path for path in paths if _name_of(path) == missing[0])
         raise BadInput(f"send: there is no file or folder {excerpt(path)} on this machine", code=Code.NO_SUCH_FILE)
     if closed := [entry.path for entry in tree.values() if not os.access(entry.path, os.R_OK)]:
-        raise BadInput(f"send: cannot read {closed[0]}: Permission denied")
+        raise BadInput(f"send: cannot read {closed[0]}: Permission denied", code=Code.CANNOT_READ)
     if left_out := sorted(set(private) - tree.keys()):
         warn(f"not sent, as they may hold secrets: {some_of(left_out)}. To send one, name it itself")
     return tree

@@ -102,12 +102,16 @@ class Planner:
             directory=directory,
             executable=executable,
             name=request.name or request.executable or "script",
-            dependencies=tuple(
-                (kind, self._jobs.check_id(parent) if position_in(parent) is None else parent)
-                for kind, parent in request.dependencies
-            ),
+            dependencies=tuple((kind, self._checked_parent(kind, parent)) for kind, parent in request.dependencies),
             **paths,
         )
+
+    def _checked_parent(self, kind: str, parent: str) -> str:
+        try:
+            return self._jobs.check_id(parent) if position_in(parent) is None else parent
+        except BadInput as error:
+            error.field = custom_field(kind)
+            raise
 
     def resolve_parents(self, positions: Sequence[int]) -> None:
         """Refuses an unknown parent, and spells out an id that stands for several."""

@@ -48,9 +48,10 @@ class Session:
         self._scheduler = scheduler_class(settings.scheduler)(settings, host, self._clock)
 
     @classmethod
-    def open(cls, settings: Settings, *, may_submit: bool = True) -> Session:
+    def open(cls, settings: Settings, *, may_submit: bool = True, config_file: str | None = None) -> Session:
         """With the real machines, clock and threads."""
-        return cls(settings, connect(settings, may_submit=may_submit), LocalHost(), SYSTEM_CLOCK, start_daemon_thread)
+        host = connect(settings, may_submit=may_submit, config_file=config_file)
+        return cls(settings, host, LocalHost(), SYSTEM_CLOCK, start_daemon_thread)
 
     @classmethod
     def load(cls, scheduler: str) -> Session:

@@ -262,15 +262,14 @@ _psij_shadow_script() {
     while [[ $rest == *../* ]]; do _psij_root+=/d rest=${rest#*../}; done
     (umask 077 && command -p mkdir -p -- "$_psij_root/${path%/*}") || return
     _psij_write_once "$_psij_root/$path" \
-        'cd -- "$_psij_back" || exit; unset _psij_back _psij_root OLDPWD; '"$(<"$_psij_script")"$'\n'
+        'cd -- "$_psij_back" || exit; unset _psij_back _psij_text _psij_root OLDPWD; '"$(<"$_psij_script")"$'\n'
     _psij_lead=(/bin/bash --norc -c 'export _psij_back=$PWD; cd -- "$0" && exec "$@"' "$_psij_root") _psij_run=("$path")
 }
 
 # At its first level, `bash -c` would take itself for a command of ssh's, and read .bashrc in place of the profile.
-# shellcheck disable=SC2016
-_psij_source_script() { # PATH [FOLDER]
-    _psij_lead=(/usr/bin/env SHLVL=1 ${2:+"_psij_root=$2"})
-    _psij_run=(-c "${2:+_psij_back=\$PWD; cd -- \"\$_psij_root\" && }"'. "$0"' "$1")
+_psij_run_as() { # PATH CODE: the code is given the stored text's path, and the shadow's folder
+    [[ -d ${_psij_script_path%/*}/ ]] || return
+    _psij_lead=(/usr/bin/env SHLVL=1 "_psij_text=$_psij_script" "_psij_root=$_psij_root") _psij_run=(-c "$2" "$1")
 }
 
 _psij_name_script() {
@@ -291,17 +290,20 @@ _psij_copy_script() { # PATH: beside this file
     [[ $copy == /* ]] || _psij_stand_in=$PWD/$copy
 }
 
+# shellcheck disable=SC2016
 _psij_place_script() {
-    local way='' at=$_psij_program_at path=$_psij_script_path _psij_lead=() _psij_run=() _psij_root
+    local way='' at=$_psij_program_at path=$_psij_script_path _psij_lead=() _psij_run=() _psij_root=''
+    local forget='unset _psij_text _psij_root'
     for way in "${_psij_script_ways[@]}"; do
         case $way in
             shadow) _psij_shadow_script ;;
-            faithful-shadow) _psij_script_is_unchanged && _psij_shadow_script ;;
             itself) _psij_script_is_unchanged && _psij_run=("$path") ;;
-            sourced) _psij_script_is_unchanged && _psij_source_script "$path" ;;
-            sourced-shadow) _psij_shadow_script && _psij_source_script "${_psij_run[0]}" "$_psij_root" ;;
+            sourced) _psij_script_is_unchanged && _psij_run_as "$path" "$forget"'; . "$0"' ;;
+            sourced-shadow) _psij_shadow_script && _psij_run_as "${_psij_run[0]}" '_psij_back=$PWD; cd "$_psij_root" && . "$0"' ;;
+            evaluated) _psij_run_as "$path" 'eval "'"$forget"'; $(command -p cat "$_psij_text"; echo; echo exit)"' ;;
             named) _psij_name_script ;;
             copy) _psij_copy_script "$path" ;;
+            copy-if-edited) ! _psij_script_is_unchanged && _psij_copy_script "$path" ;;
             copy-at-target) _psij_copy_script "$(command -p readlink -f -- "$path" || echo "$path")" ;;
         esac && break
     done

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,31 +18,30 @@ from psij_ext.text import quote
 #: to the job's directory. No edit can reach it, even while it runs. An absolute path is spelt with so many `../`
 #: before it that it holds in any directory.
 _SHADOW = "shadow"
-#: The same, only if the file is unchanged, for a script that may read or run that file.
-_FAITHFUL_SHADOW = "faithful-shadow"
 #: The file itself, if it is unchanged.
 _ITSELF = "itself"
-#: Those two with the shell's `.`, which reads the whole file at once, and after a login's profile.
+#: Those two with bash's `.`, which reads the whole file at once, and after a login's profile.
 _SOURCED, _SOURCED_SHADOW = "sourced", "sourced-shadow"
-#: Python is given the stored text, and told the file's path.
-_NAMED = "named"
+#: A shell or Python is given the stored text, and told the file's path. That leaves BASH_SOURCE empty.
+_EVALUATED, _NAMED = "evaluated", "named"
 #: A hidden copy beside it, or beside the file that it links to. It has another name.
-_COPY, _COPY_AT_TARGET = "copy", "copy-at-target"
+_COPY, _COPY_IF_EDITED, _COPY_AT_TARGET = "copy", "copy-if-edited", "copy-at-target"
 
-_SHELL = r"(\S*/env (-S )?)?(\S*/)?(sh|bash|dash|zsh|ksh)( --login)?( -[a-z]*)*( pipefail)?"
-_LOGS_IN = r" (--login|-[a-z]*l)"
+_SHELL = r"(\S*/env (-S )?)?(\S*/)?(sh|bash|dash|zsh|ksh)( --?[A-Za-z]+| pipefail| errexit| nounset)*"
+_LOGS_IN = r" (--login|-[A-Za-z]*l)"
 #: They have read the whole file before they start.
 _READS_WHOLE = r"(\S*/env (-S )?)?(\S*/)?(python|pypy|perl|ruby|julia|node)[0-9.]*( -\w+)*"
 _OWN_PATH = r"\$\{?(0|BASH_SOURCE)"
-_OWN_FOLDER = rf"dirname\b[^)`;&|\n]{{0,40}}{_OWN_PATH}|{_OWN_PATH}(\[0\])?%/"
-_OWN_NAME = rf"(basename|echo)\b[^()`;&|\n]{{0,80}}{_OWN_PATH}|{_OWN_PATH}(\[0\])?[%#]"
-_MAKES_A_NAME = r"""basename|\$\{\w{1,80}(\[0\])?(%[^/]|#|/)|\$(0|\{0\})"?[._-]\w"""
-_MAKES_A_NAME_IN_PYTHON = (
-    r"(basename|splitext)\([\w.(]{0,80}(__file__|argv\[0\])"
-    r"|(__file__|argv\[0\])(\)|\.resolve\(|\.absolute\(){0,9}(\.(stem|name|with_s|replace|r?split)|\[| ?\+)"
+#: As a command, or given to one that reads or runs it.
+_OPENS_ITSELF = (
+    r"(?m)(^[ \t]{0,80}|[;&|(] ?|\b(then|else|do) "
+    r"|\b(exec|source|(ba)?sh|sed|tail|head|grep|cat|awk|cp|xargs|parallel|mpirun|oarsh|ssh) [^|;&(\n]{0,200})"
+    r'"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?("|\s|$)'
 )
+_MAKES_A_NAME = r"""basename|\$\{\w{1,80}(\[0\])?(%[^/]|#|/)|\$(0|\{0\})"?[._-]\w"""
+_MAKES_A_NAME_IN_PYTHON = r"basename|splitext|\.(stem|name|with_suffix)\b|__file__ ?(\+|\[|\.r)"
 #: By these a script could tell that it is sourced.
-_MINDS_SOURCING = r"\breturn\b[ 0]{0,9}[12&]?>|\b(FUNCNAME|ZSH_EVAL_CONTEXT|caller|ERR|RETURN|DEBUG)\b"
+_MINDS_SOURCING = r"\breturn\b.{0,12}>|\b(FUNCNAME|caller)\b"
 _LOOKS_AROUND = rf"(?m){_OWN_PATH}|__file__|FindBin|__DIR__|--file=|^[ \t]{{0,80}}(import|from|include)\b"
 _SOURCES = r"(?m)(^|[;&] ?)[ \t]{0,80}(source|\.) "
 
@@ -61,32 +60,43 @@ def arrival_of(path: str) -> str:
     return os.path.basename(path) if path.startswith("/") else path
 
 
+def _ways_of_a_shell(script: str, interpreter: str, *, is_relative: bool) -> Iterator[str]:
+    logs_in = re.search(_LOGS_IN, interpreter)  # its profile may change the directory
+    can_be_sourced = "bash" in interpreter and not re.search(_MINDS_SOURCING, script)
+    if re.search(_OPENS_ITSELF, script) and not re.search(_MAKES_A_NAME, script):
+        yield _COPY_IF_EDITED
+    if is_relative and not logs_in:
+        yield _SHADOW
+    elif can_be_sourced:
+        yield _SOURCED
+    if "BASH_SOURCE" not in script:
+        yield _EVALUATED
+    elif not logs_in:
+        yield _SHADOW
+    else:
+        yield _SOURCED_SHADOW if can_be_sourced else _COPY
+
+
 def _ways(script: str, interpreter: str, *, is_relative: bool, is_file_at_hand: bool) -> tuple[str, ...]:
     looks_around = re.search(_LOOKS_AROUND, script) or (is_file_at_hand and re.search(_SOURCES, script))
     if re.fullmatch(_READS_WHOLE, interpreter):
-        if "python" in interpreter and re.search(_MAKES_A_NAME_IN_PYTHON, script):
+        needs_name = re.search(r"__file__|argv\[0\]", script) and re.search(_MAKES_A_NAME_IN_PYTHON, script)
+        # Workers that are not forked read the script again, from its path.
+        if "python" in interpreter and needs_name and not re.search("multiprocessing|ProcessPool", script):
             return _ITSELF, _NAMED
         return (_ITSELF, _COPY_AT_TARGET) if looks_around or is_file_at_hand else ()
     if not looks_around:
         return ()
-    beyond_folder = re.sub(_OWN_FOLDER, "", script)
-    needs_name = re.search(_OWN_PATH, beyond_folder) and re.search(_MAKES_A_NAME, beyond_folder)
-    if not re.fullmatch(_SHELL, interpreter):
-        return (_ITSELF, _COPY) if needs_name else (_COPY, _ITSELF)
-    can_be_sourced, logs_in = not re.search(_MINDS_SOURCING, script), re.search(_LOGS_IN, interpreter)
-    shadow = _SOURCED_SHADOW if logs_in and can_be_sourced else _SHADOW
-    others = (shadow, _COPY) if needs_name else (_COPY, shadow)
-    if is_relative and not logs_in:  # a profile may change the directory
-        may_read_itself = re.search(_OWN_PATH, re.sub(_OWN_NAME, "", beyond_folder))
-        return _FAITHFUL_SHADOW if may_read_itself else _SHADOW, *others
-    return (_SOURCED, *others) if can_be_sourced else others
+    if re.fullmatch(_SHELL, interpreter):
+        return tuple(dict.fromkeys(_ways_of_a_shell(script, interpreter, is_relative=is_relative)))
+    return (_ITSELF, _COPY) if re.search(_OWN_PATH, script) and re.search(_MAKES_A_NAME, script) else (_COPY, _ITSELF)
 
 
 @lru_cache(4)
 def _start(script: str, shell: str | None, path: str, is_file_at_hand: bool) -> Start:
     first_line = script[:4096].partition("\n")[0]
     marked = first_line[2:].strip().split(None, 1) if first_line.startswith("#!") else []
-    interpreter = (shell,) if shell else tuple(marked or ["/bin/bash"])
+    interpreter = (shell,) if shell else tuple(word for word in marked or ["/bin/bash"] if word not in ("-", "--"))
     ways = _ways(script, " ".join(interpreter), is_relative=path.startswith("./"), is_file_at_hand=is_file_at_hand)
     return Start(interpreter, path if ways else "", ways)
 

@@ -47,6 +47,7 @@ def test_it_starts_with_the_present_and_shows_later_jobs(bed):
     )
 
 
+@pytest.mark.full_on_oar
 def test_it_shows_a_job_from_elsewhere_that_came_and_went_between_two_looks(bed):
     first, other = f"{bed.folder.name}-1", f"{bed.folder.name}-2"
     bed.submit("true", "--name", first, hold=True)
@@ -55,6 +56,15 @@ def test_it_shows_a_job_from_elsewhere_that_came_and_went_between_two_looks(bed)
         bed.configure(work_directory=bed.folder / "another")
         bed.cli("delete", bed.submit("true", "--name", other, start_time="2040-01-01"))
         assert until(**{other: "CANCELED"}) == {first: ["HELD"], other: ["CANCELED"]}
+
+
+@pytest.mark.at("htcondor")
+def test_a_job_that_is_named_twice_is_shown_once(bed):
+    native_id = bed.submit("true", "--name", "twice", hold=True)
+    with feed(bed, native_id, native_id.replace(".0", "")) as until:
+        until(twice="HELD")
+        bed.cli("delete", native_id)
+        assert until(twice="CANCELED") == {"twice": ["HELD", "CANCELED"]}
 
 
 @pytest.mark.full_on_oar

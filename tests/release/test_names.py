@@ -83,7 +83,7 @@ COMMON_SETTINGS = {
     "environment": ({}, "\n  A = b", {"A": "b"}),
     "submit_host": (None, "me@localhost", "me@localhost"),
     "ssh_command": (("ssh",), "ssh -F file", ("ssh", "-F", "file")),
-    "strict_host_checking": (True, "false", False),
+    "strict_host_checking": (None, "false", False),
     "command_timeout": (60, "5", 5),
     "default_duration": (None, "1:00:00", 3600),
     "additional_attributes": ({}, "\n  comment = hi", {"comment": "hi"}),

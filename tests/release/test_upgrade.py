@@ -118,7 +118,7 @@ def test_jobs_of_the_release_are_read_released_and_finished(released_program, be
 #: What the second release read in another way, or took where it is now refused.
 FILES = {
     "slurm.sh": "#!/bin/sh\n#SBATCH --time=1:00:00\ntrue\n",
-    "array.sh": "#!/bin/sh\n#OAR --array 2\n#OAR -O %jobname%.%a\ncat <<END\nEND\n#OAR -n late\n",
+    "array.sh": "#!/bin/sh\n#OAR --array 2\n#OAR -O %jobname%.%a.%arrayid%\ncat <<END\nEND\n#OAR -n late\n",
     "lines.sh": "#!/bin/sh\n#OAR --array-param-file lines\n",
     "lines": "$HOME 'two words'\n*.sh\n",
     "spaced.csv": "place, rate\nnorth, 1\n#south, 2\n",

@@ -46,6 +46,8 @@ def test_every_schema_is_printed_with_no_scheduler():
         ({"name": "a"}, "bad_input", "executable"),
         (spec(hold="perhaps"), "bad_input", "attributes.custom_attributes.hold"),
         (spec(after_ok="999999"), "unknown_id", "attributes.custom_attributes.after_ok"),
+        (spec(after_any="abc"), "bad_input", "attributes.custom_attributes.after_any"),
+        ({"executable": "a", "attributes": {"account": "a b"}}, "bad_input", "attributes.account"),
         ({"executable": "a", "launcher": "srun"}, "unsupported", "launcher"),
         ({"executable": "a", "directory": "/no/such"}, "no_such_file", "directory"),
         ({"script": "#SBATCH -c 4\n"}, "bad_input", "script"),
@@ -59,3 +61,18 @@ def test_a_bad_spec_is_named_by_its_field_and_index(world, monkeypatch, capsys, 
         validator("error").validate(printed := json.loads(capsys.readouterr().out))
         assert [printed["error"].get(key) for key in ("code", "field", "index")] == [code, field, index]
     assert not world.cluster.jobs
+
+
+def test_a_field_is_spelt_as_it_was_sent_and_a_flag_is_no_field(world, monkeypatch, capsys):
+    monkeypatch.setattr(job_input, "read_text", lambda *_: json.dumps(spec(**{f"{world.name}.hold": "perhaps"})))
+    assert world.command("submit") and world.command("submit", "--chdir", "/no/such", "--", "true")
+    of_spec, of_flag = (json.loads(line)["error"] for line in capsys.readouterr().out.splitlines())
+    assert of_spec["field"] == f"attributes.custom_attributes.{world.name}.hold" and not {"field", "index"} & {*of_flag}
+
+
+@pytest.mark.parametrize("parent", ["#7", "#1"])
+def test_a_parent_that_cannot_be_is_named_by_its_child(world, monkeypatch, capsys, parent):
+    monkeypatch.setattr(job_input, "read_text", lambda *_: json.dumps([spec(), spec(after_any=parent)]))
+    assert world.command("submit") == 2
+    error = json.loads(capsys.readouterr().out)["error"]
+    assert (error["field"], error["index"]) == ("attributes.custom_attributes.after_any", 1)

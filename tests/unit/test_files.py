@@ -335,7 +335,7 @@ def test_memory_and_round_trips_do_not_grow_with_the_files(folder):
         assert tracemalloc.get_traced_memory()[1] < 12 * 2**20
     finally:
         tracemalloc.stop()
-    assert contents("to/in") == contents("in") and Path("sessions").read_text() == "\n" * 3
+    assert contents("to/in") == contents("in") and Path("sessions").read_text() == "\n" * 2
 
 
 def test_a_submit_with_files_can_be_repeated_wherever_it_was_cut_short(world, monkeypatch):

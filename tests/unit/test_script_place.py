@@ -16,12 +16,16 @@ BY_ZERO = f'{EDIT}cd "$(dirname "$0")"; name=$(basename "$0"); cat "${{name%.sh}
 BY_SOURCE = f'{EDIT}[[ $0 == "$BASH_SOURCE" ]] && cat "${{BASH_SOURCE%.sh}}.cfg"; echo "$1" first\n'
 SCRIPTS = {
     "bash": f"#!/bin/bash\n{BY_SOURCE}",
-    "dash": f"#!/bin/sh -e\n{BY_ZERO}",
+    "long dash": "#!/bin/sh -e\n" + BY_ZERO.replace(EDIT, f"{EDIT}{'#' * 20_000}\n"),
+    "capitals": f"#!/usr/bin/env -S bash -eEuo pipefail\n{BY_SOURCE}",
+    "dash after bash": f"#!/bin/bash -\n{BY_SOURCE}",
+    "case": f'#!/bin/bash -l\ntrap "echo oh" ERR\n{EDIT}case $0 in */job.sh) echo setting "$1" first ;; esac\n',
+    "guarded by its source": f"#!/bin/bash\nif (return 0) 2>/dev/null; then exit; fi\n{BY_SOURCE}",
     "login": f"#!/bin/bash -l\n[ $PROFILE ] || exit\n{BY_SOURCE}",
     "guarded": f"#!/usr/bin/env bash\n(return 0 2>/dev/null) && exit\n{BY_ZERO}",
     "usage": f'#!/bin/bash\n[ $1 ] || echo "usage: $0"\n{EDIT}cat "$(dirname "$0")/job.cfg"; echo "$1" first\n',
-    "python": f"#!{os.path.realpath(sys.executable)} -B\nimport helper, pathlib, sys\n"
-    "if __name__ == '__main__': print(pathlib.Path(__file__).with_suffix('.cfg').read_text() + sys.argv[1], 'first')\n",
+    "python": f"#!{os.path.realpath(sys.executable)} -B\nimport helper, pathlib, sys\nHERE = pathlib.Path(__file__)\n"
+    "if __name__ == '__main__': print(HERE.with_suffix('.cfg').read_text() + sys.argv[1], 'first')\n",
 }
 
 
@@ -31,7 +35,7 @@ def run(folder, text, path, directory, *, is_edited):
     write_program(script := folder / "project/job.sh", text.replace("first", "later") if is_edited else text)
     (folder / "project/job.cfg").write_text("setting ")
     (folder / "project/helper.py").touch()
-    (folder / ".bash_profile").write_text("PROFILE=1\n")
+    (folder / ".bash_profile").write_text("PROFILE=1\n[[ $PWD != */batch/* ]] || echo astray\n")
     request = Request(
         script=text,
         arguments=("given",),
@@ -61,3 +65,16 @@ def test_a_script_finds_a_file_by_its_own_name_and_runs_as_it_was_submitted(fold
 def test_an_unchanged_script_has_its_exact_path_and_gets_its_own_signals(folder):
     done = run(folder, '#!/bin/bash\necho "$0"; kill -TERM $$\n', "{}/project/job.sh", ".", is_edited=False)
     assert (done.returncode, done.stdout) == (-15, f"{folder}/project/job.sh\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '#!/bin/sh\nif [ "$1" = inner ]; then echo first; else exec "$0" inner; fi\n',
+        f"#!{os.path.realpath(sys.executable)} -B\nimport multiprocessing, os\nNAME = os.path.basename(__file__)\n"
+        "def work(): print('first')\n"
+        "if __name__ == '__main__': multiprocessing.get_context('spawn').Process(None, work).start()\n",
+    ],
+)
+def test_an_edited_script_that_runs_itself_runs_as_it_was_submitted(folder, text):
+    assert run(folder, text, "job.sh", "project", is_edited=True).stdout == "first\n"

@@ -382,6 +382,7 @@ def test_a_line_that_is_not_honoured_is_refused_until_a_flag_settles_it(line, fl
 def test_each_variable_of_a_line_needs_its_own_flag():
     with pytest.raises(BadInput, match="give --env RATE=VALUE$"):
         script(["#SBATCH --export=ALL,SEED=3,RATE=4"], "--env", "SEED=3", "--env", "OTHER=1")
+    assert script(['#SBATCH --export=ALL,time=5,OPTS="-Dx=1 y=2"'], "--env", "time=5", "--env", "OPTS=1")
 
 
 def test_a_line_for_another_shell_is_refused():

@@ -9,11 +9,11 @@ module PsijPortal
     # With these exit codes, psij-ext itself has said what became of the call.
     SETTLED = [1, 2, 3].freeze
     # The last words of an ssh that never had a session.
-    NO_LOGIN = Regexp.union(
-      'Could not resolve hostname', 'connect to host', 'Permission denied (', 'Host key verification failed',
-      'Too many authentication failures', '_exchange_identification', 'during banner exchange'
-    )
-    AFTERWORD = /\A(Connection (closed|reset) by|Disconnected from) \S+ port \d+\z/
+    NO_LOGIN = /
+      (Could\snot\sresolve\shostname|connect\sto\shost|Permission\sdenied\s\(|Host\skey\sverification\sfailed|
+       Unable\sto\snegotiate|during\sbanner\sexchange).*(\n.*by\sUNKNOWN.*)?\z |
+      (Too\smany\sauthentication\sfailures|_exchange_identification).*(\n.*\sport\s\d+)?\z
+    /x.freeze
 
     def initialize(verb, stdout, stderr, status)
       @verb = verb
@@ -39,7 +39,7 @@ module PsijPortal
     end
 
     def never_connected?
-      @status.exitstatus == 255 && @lines.empty? && @stderr.lines(chomp: true).grep_v(AFTERWORD).last&.match?(NO_LOGIN)
+      @status.exitstatus == 255 && @lines.empty? && @stderr.match?(NO_LOGIN)
     end
 
     # The ids of the jobs that went in before a submit failed.

@@ -79,9 +79,8 @@ class OarJobs(Jobs):
 
     def given_ids(self, ids: Sequence[str]) -> list[str]:
         """A job that OAR has submitted again is no new one."""
-        jobs = {job_id: job for job_id, job in self._tools.jobs(ids).items() if not parse.is_watcher(job)}
-        first_ids = self._resubmissions.first_ids(jobs)
-        return [job_id for job_id in ids if first_ids.get(job_id) == job_id]
+        first_ids = self._resubmissions.first_ids(self._tools.jobs(ids))
+        return [job_id for job_id in ids if first_ids.get(job_id, job_id) == job_id]
 
     def place(self, record: Record) -> Place:
         """Ids are given in the order of submission, and a job keeps its first one when OAR submits it again."""
