@@ -195,8 +195,8 @@ class JobInput:
                 last = own_parts, request._replace(files=last[1].files) if last else request
             return changed(last[1], flags, self._settings)
 
-        rows = table.read(options.each, is_verbatim=options.verbatim or bool(self._as_release))
-        sweep.refuse_placeholders([options.token or ""], "--token", rows)
+        rows = table.read(options.each, is_verbatim=options.verbatim, as_release=self._as_release)
+        sweep.refuse_placeholders([] if self._as_release else [options.token or ""], "--token", rows)
         asked = self._header.fields if self._header else {}
         for_scheduler = [text for items in asked.get("native", {}).values() for text in items]
         for_scheduler += [asked.get(field, "") for field in ("account", "queue_name")]

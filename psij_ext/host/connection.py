@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -177,7 +178,9 @@ class Connection:
 
         hops = filter(None, self._config.get("proxyjump", "").split(","))
         jumps = [name(_as_mapping(self._config_lines("--", f"ssh://{hop}"))) for hop in hops]
-        return [*jumps, *filter(None, [self._config.get("proxycommand")]), name(self._config)]
+        if command := self._config.get("proxycommand"):  # which could hold a password
+            jumps.append(f"the host of ProxyCommand {zlib.crc32(command.encode()):08x}")
+        return [*jumps, name(self._config)]
 
     def _master(self, kept: int) -> tuple[str, list[str]]:
         """Its socket and its command. It takes the user's path if their own ssh would open one there unasked."""

@@ -159,8 +159,16 @@ def check_cells(table: Table, columns: Collection[int]) -> None:
                 raise _ambiguous(table.path, line, problem)
 
 
-def read(path: str, *, is_verbatim: bool = False) -> Table:
+def _as_released(text: str) -> str:
+    """The second release refused no row, and trimmed cells only if the header had spaces around its own."""
+    header = re.sub('"[^"]*"', "x", text.lstrip("\n").partition("\n")[0])
+    separator = next(iter(_separators_in_header(text)), ",")
+    is_padded = re.search(f"^ | $| {separator}|{separator} ", header)
+    return "\n".join(_trimmed(line, separator) for line in text.split("\n")) if is_padded else text
+
+
+def read(path: str, *, is_verbatim: bool = False, as_release: int | None = None) -> Table:
     text = read_text(path, f"the table {path}")
     if "\0" in text:
         raise BadInput(f"{path} is not a text file: save the table as CSV, in UTF-8")
-    return _only_reading(text, path, is_verbatim=is_verbatim)
+    return _only_reading(_as_released(text) if as_release else text, path, is_verbatim=is_verbatim or bool(as_release))

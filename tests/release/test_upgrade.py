@@ -122,11 +122,12 @@ FILES = {
     "lines.sh": "#!/bin/sh\n#OAR --array-param-file lines\n",
     "lines": "$HOME 'two words'\n*.sh\n",
     "spaced.csv": "place, rate\nnorth, 1\n#south, 2\n",
+    "tight.csv": "place,rate\nnorth, 1\n",
     "spec.json": json.dumps({"script": "#!/bin/sh\r\n#OAR --array 2\r\n#OAR -n named\r\n"}),
 }
 INPUTS = (
     *("slurm.sh", "array.sh", "lines.sh", "spec.json", "-- ./array.sh"),
-    *("--each spaced.csv -- echo {place} {rate}", "--array 3 -o out.%j -- true"),
+    *("--each spaced.csv -- echo {place} {rate}", "--each tight.csv -- echo {rate}", "--array 3 -o out.%j -- true"),
 )
 
 
