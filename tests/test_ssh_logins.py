@@ -126,7 +126,8 @@ def test_connect_asks_on_the_terminal_and_a_later_ctrl_c_spares_its_jump_host(lo
     monkeypatch.delenv("SSH_ASKPASS_REQUIRE")
     terminal, its_end = os.openpty()
     script = f"{sys.executable} {CHECKOUT}/scripts/psij-ext connect --url site; exec sh -c 'echo waiting; read x'"
-    with subprocess.Popen(["setsid", "-c", "bash", "-c", script], stdin=its_end, stdout=its_end, stderr=its_end):
+    command = ["setsid", "-c", "env", "--default-signal=INT", "bash", "-c", script]  # the tests may ignore it
+    with subprocess.Popen(command, stdin=its_end, stdout=its_end, stderr=its_end):
         read_until(b"passphrase")
         os.write(terminal, b"one code\n")
         read_until(b"waiting")

@@ -133,6 +133,8 @@ def read_plain_selection(options: Namespace, check_id: Callable[[str], str]) -> 
     if options.verb == "get_info":
         if not ids and options.ids_from is None:
             ids = None  # `--id=` is how a portal asks for all jobs
-    elif not (options.verb == "ls" or options.forever or owner or states) and ids is None and set(by_label) == {None}:
+    elif not (options.verb == "ls" or options.forever or owner or states) and all(
+        given is None for given in (ids, *by_label)
+    ):
         raise BadInput("say which jobs, with ids, --ids-from, --group, --name, --state, --cause or --owner")
     return Selection(ids, owner, states)

@@ -76,3 +76,8 @@ def test_a_parent_that_cannot_be_is_named_by_its_child(world, monkeypatch, capsy
     assert world.command("submit") == 2
     error = json.loads(capsys.readouterr().out)["error"]
     assert (error["field"], error["index"]) == ("attributes.custom_attributes.after_any", 1)
+
+
+@pytest.mark.parametrize("verb", ["wait", "delete", "resubmit", "clean"])
+def test_a_cause_alone_is_a_selector(world, capsys, verb):
+    assert (world.command(verb), world.command(verb, "--cause", "memory")) == (2, 0)
