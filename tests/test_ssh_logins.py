@@ -336,7 +336,7 @@ def test_a_profile_that_hangs_is_an_error_and_the_setting_passes_it_by(logins, m
     assert host_of(logins, login_shell=False).which("sh")
 
 
-def test_only_a_process_that_submits_reads_the_profile_afresh(logins):
+def test_only_a_process_that_changes_jobs_reads_the_profile_afresh(logins):
     def colour(*words):
         call(*words, code=None)
         return (logins.home / "colour").read_text()
@@ -347,6 +347,8 @@ def test_only_a_process_that_submits_reads_the_profile_afresh(logins):
     (logins.home / ".profile").write_text("PATH=~/oar:$PATH; export COLOUR=blue\n")
     assert [colour("nodes"), colour("nodes")] == ["red\n", "red\n"]
     assert [colour("submit", "--", "true"), colour("nodes")] == ["blue\n", "blue\n"]
+    (logins.home / ".profile").write_text("PATH=~/oar:$PATH; export COLOUR=green\n")
+    assert colour("delete", "5") == "green\n"
 
 
 def test_a_mended_profile_counts_at_once(logins):

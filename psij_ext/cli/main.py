@@ -26,8 +26,8 @@ _HOMES = {
     **{verb: verb for verb in ("submit", "run", "ls", "resubmit", "wait", "logs", "fetch", "clean", "usage")},
     **dict.fromkeys(arguments.ACTIONS, "actions"),
 }
-#: For these, a remote host's profile is always read afresh.
-_SUBMITTING = ("submit", "run", "resubmit", "doctor")
+#: For these, a remote host's profile is always read afresh. It may name another pool now, where ids mean other jobs.
+_READ_THE_PROFILE = ("submit", "run", "resubmit", "doctor", "clean", *arguments.ACTIONS)
 
 
 def _settings(options: Namespace, scheduler: str) -> Settings:
@@ -55,7 +55,7 @@ def _installed_executor(options: Namespace) -> str:
         host = connect(settings, may_submit=afresh, config_file=options.config) if is_one_host else LocalHost()
         return bool(host.which(settings.submit_tool))
 
-    for afresh in (options.verb in _SUBMITTING, True):
+    for afresh in (options.verb in _READ_THE_PROFILE, True):
         if len(installed := [settings.scheduler for settings in each if has(settings, afresh)]) == 1:
             return installed[0]
     raise _which_scheduler()
@@ -74,7 +74,7 @@ def _settings_to_connect(options: Namespace) -> Settings:
 def _open_session(options: Namespace) -> Session:
     options.executor = options.executor or _installed_executor(options)
     settings = _settings(options, options.executor)
-    return Session.open(settings, may_submit=options.verb in _SUBMITTING, config_file=options.config)
+    return Session.open(settings, may_submit=options.verb in _READ_THE_PROFILE, config_file=options.config)
 
 
 def run(options: Namespace) -> int:
