@@ -214,7 +214,7 @@ _psij_first_node() {
             ;;
         psij) exec 7>&1 >/dev/null ;; # Its launchers print a marker, so the program's stdout goes round them.
     esac
-    if [[ $_psij_launcher != multiple && ! $_psij_post_launch$_psij_stand_in ]]; then
+    if [[ $_psij_launcher != multiple && ! $_psij_post_launch$_psij_stand_in$_psij_guards_script ]]; then
         # Becoming the program lets the scheduler see its signals, and send it its own.
         [[ ! $_psij_stdin ]] || exec <"$_psij_stdin"
         exec -- "${_psij_argv[@]}"
@@ -229,6 +229,7 @@ _psij_first_node() {
     if [[ $_psij_launcher == multiple ]]; then _psij_start_ranks 0; else _psij_start "${_psij_argv[@]}"; fi
     _psij_wait "${_psij_rank_pids[@]}"
     [[ ! $_psij_spread ]] || _psij_await_other_nodes
+    [[ ! $_psij_guards_script ]] || ((_psij_status)) || _psij_require_unedited 'while it ran, so the edit may have run'
 
     if [[ $_psij_post_launch ]]; then
         trap '_psij_after_post_launch $?' EXIT
@@ -272,6 +273,7 @@ _psij_run_as() { # PATH CODE: the code is given the stored text's path, and the 
     _psij_lead=(/usr/bin/env SHLVL=1 "_psij_text=$_psij_script" "_psij_root=$_psij_root") _psij_run=(-c "$2" "$1")
 }
 
+# A worker of multiprocessing runs the file that the main module names, so that names a stub which does the same.
 _psij_name_script() {
     [[ -d ${_psij_script_path%/*}/ ]] || return
     _psij_run=(-c 'def start():
@@ -279,8 +281,30 @@ _psij_name_script() {
     stored, sys.argv[:] = sys.argv[1], sys.argv[2:]
     globals().update(__file__=os.path.abspath(sys.argv[0])); del globals()["start"]
     if not sys.path[0]: sys.path[0] = os.path.dirname(os.path.realpath(__file__))
-    with open(stored, "rb") as file: return compile(file.read(), stored, "exec")
+    with open(stored, "rb") as file: text = file.read()
+    if b"multiprocessing" in text or b"ProcessPool" in text:
+        import tempfile
+        handle, stub = tempfile.mkstemp(".py", dir=os.path.dirname(stored))
+        with open(handle, "w") as file:
+            file.write("__file__ = %a; exec(compile(open(%a, \"rb\").read(), %a, \"exec\"))" % (__file__, stored, stored))
+        main = sys.modules["__main__"]
+        main.__class__ = type("module", (type(main),), {"__file__": property(lambda _: stub)})
+    return compile(text, stored, "exec")
 exec(start())' "$_psij_script" "$_psij_script_path")
+}
+
+_psij_set_script_apart() {
+    local copy=$_psij_script.apart/${_psij_script_path##*/}
+    (umask 077 && command -p mkdir -p -- "${copy%/*}") || return
+    _psij_write_once "$copy" "$(<"$_psij_script")"$'\n'
+    command -p chmod u+x -- "$copy" && _psij_run=("$copy")
+}
+
+_psij_require_unedited() { # WHEN
+    _psij_script_is_unchanged && return
+    local why="The script $_psij_script_path needs its own file, name and folder"
+    [[ -e $_psij_script_path ]] || _psij_fail 1 "$why, and the node lacks that file: give it to --send."
+    _psij_fail 1 "$why, and that file was edited $1: submit it again."
 }
 
 _psij_copy_script() { # PATH: beside this file
@@ -303,7 +327,9 @@ _psij_place_script() {
             evaluated) _psij_run_as "$path" 'eval "'"$forget"'; $(command -p cat "$_psij_text"; echo; echo exit)"' ;;
             named) _psij_name_script ;;
             copy) _psij_copy_script "$path" ;;
-            copy-if-edited) ! _psij_script_is_unchanged && _psij_copy_script "$path" ;;
+            apart) _psij_set_script_apart ;;
+            unedited) ! _psij_require_unedited 'while the job waited' ;;
+            unedited-to-the-end) _psij_require_unedited 'while the job waited' && _psij_guards_script=1 && false ;;
             copy-at-target) _psij_copy_script "$(command -p readlink -f -- "$path" || echo "$path")" ;;
         esac && break
     done

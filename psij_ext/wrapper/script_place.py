@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from psij_ext.errors import BadInput
@@ -25,20 +26,28 @@ _SOURCED, _SOURCED_SHADOW = "sourced", "sourced-shadow"
 #: A shell or Python is given the stored text, and told the file's path. That leaves BASH_SOURCE empty.
 _EVALUATED, _NAMED = "evaluated", "named"
 #: A hidden copy beside it, or beside the file that it links to. It has another name.
-_COPY, _COPY_IF_EDITED, _COPY_AT_TARGET = "copy", "copy-if-edited", "copy-at-target"
+_COPY, _COPY_AT_TARGET = "copy", "copy-at-target"
+#: A copy with its name in a folder of ours.
+_APART = "apart"
+# For a script that needs its text, its name and its folder at one path. These start nothing.
+#: The job fails if the file was edited before the start; or, with the second, before the end.
+_UNEDITED, _UNEDITED_TO_THE_END = "unedited", "unedited-to-the-end"
 
 _SHELL = r"(\S*/env (-S )?)?(\S*/)?(sh|bash|dash|zsh|ksh)( --?[A-Za-z]+| pipefail| errexit| nounset)*"
 _LOGS_IN = r" (--login|-[A-Za-z]*l)"
 #: They have read the whole file before they start.
 _READS_WHOLE = r"(\S*/env (-S )?)?(\S*/)?(python|pypy|perl|ruby|julia|node)[0-9.]*( -\w+)*"
 _OWN_PATH = r"\$\{?(0|BASH_SOURCE)"
-#: As a command, or given to one that reads or runs it.
-_OPENS_ITSELF = (
-    r"(?m)(^[ \t]{0,80}|[;&|(] ?|\b(then|else|do) "
-    r"|\b(exec|source|(ba)?sh|sed|tail|head|grep|cat|awk|cp|xargs|parallel|mpirun|oarsh|ssh) [^|;&(\n]{0,200})"
-    r'"?\$\{?(0|BASH_SOURCE(\[0\])?)\}?("|\s|$)'
+_HOLDS_OWN_PATH = rf"(?m)^[ \t]{{0,80}}(?:\w{{1,8}} )?(\w{{1,80}})=(?![^\n]{{0,200}}dirname)[^\n;]{{0,80}}{_OWN_PATH}"
+#: What stands before the script's path where it is run, and where it is read.
+_RUNS = (
+    r"^[ \t]{0,80}|[;&|(] ?|\b(then|else|do) |\b(exec|source|(ba)?sh|xargs|parallel|mpirun|oarsh|ssh) [^|;&(\n]{0,200}"
 )
-_MAKES_A_NAME = r"""basename|\$\{\w{1,80}(\[0\])?(%[^/]|#|/)|\$(0|\{0\})"?[._-]\w"""
+_READS = r"\b(sed|tail|head|grep|cat|awk|cp) [^|;&(\n]{0,200}"
+_MAKES_A_NAME = (
+    r"""basename|\$\{\w{1,80}(\[0\])?(%[^/]|#|/)|\$(0|\{0\})"?([._-]\w|:[tr])|\b(cp|case) "?\$\{?(0|BASH_S)"""
+)
+_USES_ITS_FOLDER = r"""dirname|\$\{\w{1,80}(\[0\])?(%|/)|\$(0|\{0\})"?([._-]\w|:[hr])"""
 _MAKES_A_NAME_IN_PYTHON = r"basename|splitext|\.(stem|name|with_suffix)\b|__file__ ?(\+|\[|\.r)"
 #: By these a script could tell that it is sourced.
 _MINDS_SOURCING = r"\breturn\b.{0,12}>|\b(FUNCNAME|caller)\b"
@@ -60,11 +69,26 @@ def arrival_of(path: str) -> str:
     return os.path.basename(path) if path.startswith("/") else path
 
 
+def _opens_itself(script: str, before: str) -> bool:
+    holders = [found[1] for found in islice(re.finditer(_HOLDS_OWN_PATH, script), 10)]
+    names = "|".join(["0", r"BASH_SOURCE(\[0\])?", *holders])
+    return bool(re.search(rf'(?m)({before})"?\$\{{?({names})\}}?("(?!/)|\s|$)', script))
+
+
+def _ways_with_its_text_at_its_path(script: str) -> Iterator[str]:
+    if not re.search(_USES_ITS_FOLDER, script):
+        yield _APART
+    elif not re.search(_MAKES_A_NAME, script):
+        yield _COPY
+
+
 def _ways_of_a_shell(script: str, interpreter: str, *, is_relative: bool) -> Iterator[str]:
     logs_in = re.search(_LOGS_IN, interpreter)  # its profile may change the directory
     can_be_sourced = "bash" in interpreter and not re.search(_MINDS_SOURCING, script)
-    if re.search(_OPENS_ITSELF, script) and not re.search(_MAKES_A_NAME, script):
-        yield _COPY_IF_EDITED
+    runs_itself = _opens_itself(script, _RUNS)
+    if runs_itself or _opens_itself(script, _READS):
+        yield from _ways_with_its_text_at_its_path(script)
+        yield _UNEDITED_TO_THE_END if runs_itself else _UNEDITED
     if is_relative and not logs_in:
         yield _SHADOW
     elif can_be_sourced:
@@ -82,14 +106,18 @@ def _ways(script: str, interpreter: str, *, is_relative: bool, is_file_at_hand: 
     if re.fullmatch(_READS_WHOLE, interpreter):
         needs_name = re.search(r"__file__|argv\[0\]", script) and re.search(_MAKES_A_NAME_IN_PYTHON, script)
         # Workers that are not forked read the script again, from its path.
-        if "python" in interpreter and needs_name and not re.search("multiprocessing|ProcessPool", script):
+        if "python" in interpreter and re.search("multiprocessing|ProcessPool", script):
+            return (_NAMED,)
+        if "python" in interpreter and needs_name:
             return _ITSELF, _NAMED
         return (_ITSELF, _COPY_AT_TARGET) if looks_around or is_file_at_hand else ()
     if not looks_around:
         return ()
     if re.fullmatch(_SHELL, interpreter):
         return tuple(dict.fromkeys(_ways_of_a_shell(script, interpreter, is_relative=is_relative)))
-    return (_ITSELF, _COPY) if re.search(_OWN_PATH, script) and re.search(_MAKES_A_NAME, script) else (_COPY, _ITSELF)
+    if re.search(_OWN_PATH, script):
+        return *_ways_with_its_text_at_its_path(script), _UNEDITED_TO_THE_END, _ITSELF
+    return (_COPY, _UNEDITED_TO_THE_END, _ITSELF) if is_file_at_hand else (_COPY,)
 
 
 @lru_cache(4)

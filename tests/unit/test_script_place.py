@@ -71,10 +71,29 @@ def test_an_unchanged_script_has_its_exact_path_and_gets_its_own_signals(folder)
     "text",
     [
         '#!/bin/sh\nif [ "$1" = inner ]; then echo first; else exec "$0" inner; fi\n',
-        f"#!{os.path.realpath(sys.executable)} -B\nimport multiprocessing, os\nNAME = os.path.basename(__file__)\n"
-        "def work(): print('first')\n"
+        f'#!/bin/bash\nme=$0\n{EDIT}[[ $(basename "$me") == job.sh ]] || exit\n'
+        '[[ $1 == inner ]] && echo first || "$me" inner\n',
+        f'#!/bin/bash\n{EDIT}[ -e "$(dirname "$0")/job.cfg" ] || exit\n[ $1 = inner ] && echo first || "$0" inner\n',
+        f"#!{os.path.realpath(sys.executable)} -B\nimport multiprocessing, pathlib\n"
+        "def work(): print(pathlib.Path(__file__).with_suffix('.cfg').exists() and 'first')\n"
         "if __name__ == '__main__': multiprocessing.get_context('spawn').Process(None, work).start()\n",
     ],
 )
-def test_an_edited_script_that_runs_itself_runs_as_it_was_submitted(folder, text):
-    assert run(folder, text, "job.sh", "project", is_edited=True).stdout == "first\n"
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_an_edited_script_that_runs_itself_runs_as_it_was_submitted(folder, text, is_edited):
+    assert run(folder, text, "job.sh", "project", is_edited=is_edited).stdout == "first\n"
+
+
+NEEDS_ALL = '[ $1 = inner ] && echo first || { cat "${0%.sh}.cfg"; "$0" inner; }\n'
+
+
+#: The second stands for any interpreter that psij-ext does not know, such as csh.
+@pytest.mark.parametrize("first_line", ["#!/bin/bash\n", "#!/usr/bin/env -S nice bash\n"])
+@pytest.mark.parametrize("edit", [None, "while the job waited", "while it ran"])
+def test_a_script_that_needs_its_own_file_fails_if_that_is_edited(folder, first_line, edit):
+    text = first_line + EDIT * (edit == "while it ran") + NEEDS_ALL
+    done = run(folder, text, "job.sh", "project", is_edited=edit == "while the job waited")
+    if edit:
+        assert done.returncode == 1 and f"that file was edited {edit}" in done.stderr
+    else:
+        assert (done.returncode, done.stdout) == (0, "setting first\n")
