@@ -57,5 +57,16 @@ def with_trouble(reason: str, trouble: str | None) -> str:
     return f"{reason} Its watcher is in trouble: {trouble}" if trouble else reason
 
 
+def passing_trouble(error: object) -> str:
+    return f"{str(error).rstrip('.')}. The job goes on once that is mended, and `psij-ext doctor` may tell how."
+
+
+def folder_is_missing(batch: str) -> str:
+    return (
+        f"the job's folder in {batch.rpartition('/')[0]} is missing. The job waits a day for it to come back, "
+        "and `psij-ext delete` gives it up now."
+    )
+
+
 def failed(cause: str | None, reason: str | None) -> Status:
     return Status(State.FAILED, reason, cause=cause)

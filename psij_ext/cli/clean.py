@@ -17,7 +17,7 @@ def clean(session: Session, options: Namespace) -> int:
     selection = read_selection(options, session)
     records, unknown_ids = session.find(selection, from_logs=True)
     require_answers(records)
-    if others := [record.native_id for record in records if record.owner != session.user]:
+    if others := [record.native_id for record in records if not session.owns(record)]:
         raise Refused(f"job {some_of(others)} is not yours, so nothing was cleared", code=Code.NOT_YOURS).advised(
             "Only its owner can do that."
         )

@@ -51,7 +51,7 @@ def logs(session: Session, options: Namespace) -> int:
         raise BadInput(f"logs takes one job id, and was given {len(ids)}")
     offsets = given_offsets(options.stdout_offset, options.stderr_offset, "--{}-offset")
     record = one_job(session, ids.pop(), options)
-    if options.gated and record.owner != session.user:
+    if options.gated and not session.owns(record):
         # Anybody can submit a job that names one of this account's files as its output.
         raise Refused("this key may read the logs of its own account's jobs only", code=Code.NOT_ALLOWED)
     if options.follow:

@@ -92,7 +92,7 @@ def _version(site: Site) -> str:
 
 
 def _answers(scheduler: Scheduler, site: Site) -> str:
-    jobs, nodes = scheduler.jobs.unfinished(scheduler.workdir.host.identity.user), site.nodes()
+    jobs, nodes = scheduler.jobs.unfinished(scheduler.workdir.owner), site.nodes()
     alive = sum(node.state == "alive" for node in nodes)
     return f"{len(jobs)} unfinished jobs of yours; {alive} of {len(nodes)} nodes alive"
 

@@ -11,7 +11,7 @@ from psij_ext.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
 from psij_ext.model import UNMADE, Outcome, Record, State, unanswered
-from psij_ext.operations.find import Selection, unfinished, visible
+from psij_ext.operations.find import Selection, visible
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.spooled import output_waits, with_output_fetched
 from psij_ext.schedulers.base import Jobs, Scheduler
@@ -32,7 +32,7 @@ class Target(NamedTuple):
 
 def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
     if selection.ids is None:
-        targets = [Target(record.native_id, record) for record in unfinished(jobs, selection.owner)]
+        targets = [Target(record.native_id, record) for record in jobs.unfinished_or_unmade(selection.owner)]
     else:
         found = visible(jobs.lookup(list(dict.fromkeys(selection.ids)), brief=not selection.owner), selection)
         targets = []

@@ -35,7 +35,7 @@ class JobFiles:
     ) -> None:
         names, host = names_to_fetch(paths), workdir.host
         require_answers([record])
-        if record.owner != host.identity.user:
+        if not workdir.owns(record):
             # Anybody can submit a job that names one of this account's folders as its own.
             raise Refused(f"job {record.native_id} is not yours", code=Code.NOT_YOURS).advised(
                 "Only its owner can fetch its files."

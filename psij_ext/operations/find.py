@@ -90,7 +90,7 @@ class Found(NamedTuple):
 def select(jobs: Jobs, selection: Selection, *, with_unmade: bool = False) -> Found:
     """The scheduler's own records, not yet narrowed by the other parts of the selection."""
     if selection.ids is None:
-        return Found(unfinished(jobs, selection.owner) if with_unmade else jobs.unfinished(selection.owner), [])
+        return Found((jobs.unfinished_or_unmade if with_unmade else jobs.unfinished)(selection.owner), [])
     ids = list(dict.fromkeys(selection.ids))
     answers = visible(jobs.lookup(ids), selection)
     records = [record for native_id in ids for record in answers.get(native_id, ())]
@@ -104,13 +104,6 @@ def visible(answers: dict[str, list[Record]], selection: Selection) -> dict[str,
     if not selection.hides_others:
         return answers
     return {native_id: records for native_id, records in answers.items() if not any(map(selection.hides, records))}
-
-
-def unfinished(jobs: Jobs, owner: str | None) -> list[Record]:
-    """With those that are yet to be made, which are asked for first so that none slips between the two answers."""
-    records = {record.native_id: record for record in jobs.yet_to_be_made(owner) if not record.ended}
-    made = {record.native_id: record for record in jobs.unfinished(owner)}
-    return [*made.values(), *(record for native_id, record in records.items() if native_id not in made)]
 
 
 def present_records(jobs: Jobs, known: Sequence[Record]) -> list[Record | None]:

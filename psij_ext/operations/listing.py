@@ -15,7 +15,7 @@ from functools import partial
 from psij_ext.errors import Unreadable
 from psij_ext.log import warn
 from psij_ext.model import ID_REUSED, Origin, Record, State, iso_time
-from psij_ext.operations.find import Found, Selection, read_or_warn, unfinished
+from psij_ext.operations.find import Found, Selection, read_or_warn
 from psij_ext.operations.identity import ask_again, known_member
 from psij_ext.schedulers.base import Place, Scheduler
 from psij_ext.workdir import groups, manifest
@@ -51,7 +51,7 @@ class Listing:
         """The oldest first. States and causes are yet to be selected by, since the work directory may correct them."""
         selection = self._selection
         # The queue comes first, so that a job which ends meanwhile is not missed.
-        self._take(unfinished(self._jobs, selection.owner))
+        self._take(self._jobs.unfinished_or_unmade(selection.owner))
         batches = self._own_batches()
         if self._needs_history(batches):
             self._take(self._jobs.ended(selection.owner, selection.since))
@@ -63,12 +63,13 @@ class Listing:
         selection, jobs = self._selection, self._jobs
         if not before and selection.until:
             before = Place(selection.until)  # a job that ended before a time was submitted before it too
-        self._take(unfinished(jobs, selection.owner))
         batches = self._own_batches()
         members = self._members(batches)
-        steps: Iterable[tuple[list[Record], Place | None]] = [([], None)]
-        if self._needs_history(batches):
-            steps = jobs.ended_in_steps(selection.owner, selection.since, before, selection.limit or _LARGE_STEP)
+        steps: Iterable[tuple[list[Record], Place | None]] = (
+            jobs.in_steps(selection.owner, selection.since, before, selection.limit or _LARGE_STEP)
+            if self._needs_history(batches)
+            else [(jobs.unfinished_or_unmade(selection.owner), None)]
+        )
         for records, floor in steps:
             self._take(records)
             self._add_members(self._take_members_near(members, floor, before))
@@ -106,7 +107,7 @@ class Listing:
 
     def _own_batches(self) -> list[str]:
         selection, workdir = self._selection, self._workdir
-        if selection.owner not in (None, workdir.host.identity.user):
+        if selection.owner and selection.owner != workdir.owner:
             return []
         if selection.group:
             return groups.batches_of(workdir, selection.group)
@@ -162,7 +163,7 @@ class Listing:
         return left
 
     def _ask_scheduler(self, wanted: Members) -> Members:
-        owner = self._workdir.host.identity.user
+        owner = self._workdir.owner
         known = {
             (folder, member): known_member(native_id, Origin(folder, member), owner)
             for folder, members in wanted.items()

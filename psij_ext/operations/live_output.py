@@ -7,7 +7,6 @@ from typing import Callable
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Unreachable
-from psij_ext.host import Host
 from psij_ext.log import warn
 from psij_ext.model import OUTPUT_WAITS, Record, State, epoch_of
 from psij_ext.operations.logs import (
@@ -19,6 +18,7 @@ from psij_ext.operations.logs import (
     start_of_character,
 )
 from psij_ext.schedulers.base import Jobs
+from psij_ext.workdir.layout import Workdir
 
 _PIECE_BYTES = 2**20
 #: Seconds. Each look takes the schedd two queries, so they thin out as the job goes on.
@@ -60,10 +60,11 @@ class OutputReader:
     """For one job. A stream begins at its offset, or else `last_lines` before the end of what is there."""
 
     def __init__(
-        self, jobs: Jobs, host: Host, clock: Clock, last_lines: int | None, offsets: Mapping[str, int]
+        self, jobs: Jobs, workdir: Workdir, clock: Clock, last_lines: int | None, offsets: Mapping[str, int]
     ) -> None:
         self._jobs = jobs
-        self._host = host
+        self._workdir = workdir
+        self._host = workdir.host
         self._clock = clock
         self._streams = [_Stream(name, last_lines, offsets.get(name)) for name in STREAMS]
         self._warned: set[str] = set()
@@ -103,7 +104,7 @@ class OutputReader:
             self._await_file(record, path)
         elif OUTPUT_WAITS in record.native:
             return
-        elif record.owner == self._host.identity.user:
+        elif self._workdir.owns(record):
             if stream.is_on_node is not False:
                 yield self._from_node(stream, record)
             if stream.is_on_node is not False:

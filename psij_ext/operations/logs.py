@@ -44,10 +44,10 @@ def given_offsets(stdout: object, stderr: object, field: str) -> dict[str, int]:
 
 def logs(jobs: Jobs, workdir: Workdir, record: Record, lines: int, offsets: Mapping[str, int]) -> dict[str, Any]:
     """A stream that has no offset gives its last lines."""
-    host, paths = workdir.host, {"stdout": record.stdout_path, "stderr": record.stderr_path}
+    paths = {"stdout": record.stdout_path, "stderr": record.stderr_path}
     try:
         pieces = {
-            stream: _piece(jobs, host, record, stream, path, lines, offsets.get(stream))
+            stream: _piece(jobs, workdir, record, stream, path, lines, offsets.get(stream))
             for stream, path in paths.items()
         }
     except Unreadable as error:
@@ -93,10 +93,10 @@ def require_not_cleared(workdir: Workdir, record: Record) -> None:
 
 
 def _piece(
-    jobs: Jobs, host: Host, record: Record, stream: str, path: str | None, lines: int, offset: int | None
+    jobs: Jobs, workdir: Workdir, record: Record, stream: str, path: str | None, lines: int, offset: int | None
 ) -> _Piece:
-    note = None
-    if record.current_state in State.STARTED and record.owner == host.identity.user:
+    host, note = workdir.host, None
+    if record.current_state in State.STARTED and workdir.owns(record):
         try:
             if (content := jobs.output_on_node(record, stream, MAX_BYTES_FROM_NODE)) is not None:
                 return _from_node(content, lines, offset)

@@ -35,8 +35,16 @@ class RenderedBatch(NamedTuple):
 class Planner:
     """Making one checks every request. Jobs are then named by their position in the list."""
 
-    def __init__(self, scheduler: Scheduler, clock: Clock, requests: Sequence[Request], name: str = "NAME") -> None:
-        """`name` is the same at each repeat of this submit, and no other has it."""
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        clock: Clock,
+        requests: Sequence[Request],
+        name: str = "NAME",
+        joins: str | None = None,
+    ) -> None:
+        """`name` is the same at each repeat of this submit, and no other has it. `joins` names a throttle in use."""
+        self._joins = joins
         self._name = name
         self.submitter = scheduler.submitter()
         self._jobs = scheduler.jobs
@@ -71,7 +79,7 @@ class Planner:
         return [plan.request for plan in self._plans]
 
     def _checked(self, request: Request, count: int) -> Request:
-        if request.max_running and request.max_running >= count:
+        if request.max_running and request.max_running >= count and not self._joins:
             request = request._replace(max_running=None)
         if request.launcher not in jobscript.LAUNCHERS and not request.launch_command:
             raise Unsupported(
@@ -163,7 +171,8 @@ class Planner:
         batch.secrets = unnamed
         batch.has_children = not self._parents.isdisjoint(positions)
         if batch.first.max_running:
-            batch.throttle, batch.free_places = self._name, 0 if any(sent) else batch.first.max_running
+            batch.throttle = self._joins or self._name
+            batch.free_places = 0 if self._joins or any(sent) else batch.first.max_running
         return batch
 
     def render(self, positions: Sequence[int], sent: Sequence[Record | None] = ()) -> RenderedBatch:

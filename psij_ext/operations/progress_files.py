@@ -29,6 +29,7 @@ class _File(Generic[Follower]):
         self.reader = reader
         self.by_member: dict[int, tuple[Follower, ...]] = {}
         self.running: set[Follower] = set()
+        #: Negative if there is no such file.
         self.size = 0
         #: Up to the end of the last whole entry.
         self.consumed = 0
@@ -81,6 +82,10 @@ class ProgressFiles(Generic[Follower]):
     def report(self, origin: Origin, record: Record) -> Record | str | None:
         return self._files[origin.batch].reader.report(origin.member, record)
 
+    @property
+    def lacks_any(self) -> bool:
+        return any(file.size < 0 for file in self._files.values())
+
     def next_poll(self, now: float) -> float:
         if self._busy:
             return min(self._next_sweep, now + max(self._busy_pause, 100 * self._cost_per_file * len(self._busy)))
@@ -101,7 +106,8 @@ class ProgressFiles(Generic[Follower]):
                 # Queries go on for the jobs of a file that cannot be read. It is tried again when it grows.
                 with suppress(Unreadable):
                     self._read_new_entries(file, size)
-                file.size, self._last_activity = size, now
+                self._last_activity = now
+            file.size = size
         if is_sweep:
             # After a long silence, a start is in no hurry to be heard; an end is, but its file is busy by then.
             idle_delay = min(_LONGEST_IDLE_DELAY, (now - self._last_activity) / 100)

@@ -9,6 +9,8 @@ from psij_ext.log import warn
 
 _SLOWDOWN = 1.5
 _LONGEST_RETRY_PAUSE = 20
+#: With nobody there: the least pause for each job asked about, its limit, and the pause where no file tells of a job.
+_PAUSE_PER_JOB, _LONGEST_PAUSE, _BLIND_PAUSE = 0.2, 300, 15
 
 
 class Outage:
@@ -29,8 +31,10 @@ class QueryPace:
 
     FIRST_PAUSE = 0.5
 
-    def __init__(self, poll_interval: float) -> None:
+    def __init__(self, poll_interval: float, *, is_unattended: bool = False) -> None:
+        """An unattended follower runs for days on a machine that others use, so it seldom asks about many jobs."""
         self._slowest = poll_interval
+        self._is_unattended = is_unattended
         self.reset()
 
     def reset(self) -> None:
@@ -38,6 +42,7 @@ class QueryPace:
         self.next_query = math.inf
         self._pause = self._slowest
         self._retry_pause = 0.0
+        self._earliest = -math.inf
 
     @property
     def is_failing(self) -> bool:
@@ -50,7 +55,7 @@ class QueryPace:
     def hurry(self, latest: float) -> None:
         self._pause = min(self.FIRST_PAUSE, self._slowest)
         if not self.is_failing:
-            self.next_query = min(self.next_query, latest)
+            self.next_query = min(self.next_query, max(latest, self._earliest))
 
     def note_answer(self, now: float, cost: float, *, changed: bool, eager: bool) -> None:
         """`cost` is the seconds that the query took. `eager` says that some job can only be followed by asking."""
@@ -58,6 +63,12 @@ class QueryPace:
         self._pause = min(self.FIRST_PAUSE if changed else self._pause * _SLOWDOWN, self._slowest)
         pause = max(self._pause, 2 * cost) if eager else self._slowest
         self.next_query = now + min(pause, self._slowest)
+
+    def note_load(self, now: float, count: int, *, is_blind: bool) -> None:
+        """After an answer about so many jobs. `is_blind` says that some of them have no progress file."""
+        if self._is_unattended:
+            self._earliest = now + min(_LONGEST_PAUSE, _PAUSE_PER_JOB * count)
+            self.next_query = max(self._earliest, min(self.next_query, now + _BLIND_PAUSE if is_blind else math.inf))
 
     def note_failure(self, now: float) -> None:
         doubled = max(2 * self._retry_pause, min(1, self._slowest))

@@ -1,7 +1,8 @@
 """Sends ended jobs again, each at most once.
 
 An order is stored before it is sent, under a token. Once its jobs are in, each old job's folder names its successor
-and the order goes. So an order that is still there was cut short, and its token tells how far it got.
+and the order goes. So an order that is still there was cut short, and its token tells how far it got. It stays until
+all of its jobs have been sent again, since the rest must join its throttle.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ from psij_ext.workdir.resent import Successor
 #: Seconds after which an order from another machine is taken to have been cut short.
 _LONGEST_RESUBMIT = 3600
 _SCALABLE = {"memory": values.size_in_bytes, "duration": values.duration}
+
+_Conditions = tuple[tuple[str, str], ...]
 
 
 class Changes(NamedTuple):
@@ -69,6 +72,13 @@ class Result(NamedTuple):
     without_spec: list[str]
 
 
+class _Order(NamedTuple):
+    token: str
+    origins: list[Origin]
+    #: The name of the throttle that its jobs are under, if any.
+    throttle: str | None
+
+
 def no_spec_message(ids: Sequence[str]) -> str:
     return (
         f"no spec is stored for job {some_of(ids)}: only your own jobs can be sent again, and only if this or a later "
@@ -97,16 +107,19 @@ class Resubmitter:
         """A job whose id is `named` must be sent, or none is. Any other is passed over if it cannot be."""
         chosen, without_spec = self._choose(records, named, with_completed)
         with self._lock():
-            self._settle_orders(chosen)
+            orders = list(self._settled_orders(chosen))
             earlier = resent.read(self._workdir, (origin.batch for origin in chosen))
             fresh = {origin: record for origin, record in chosen.items() if origin not in earlier}
             requests = self._requests(fresh, changes)
-            sent = dict(zip(fresh, self._send(list(fresh), requests, dry_run)))
+            sent = dict(zip(fresh, self._send(list(fresh), requests, orders, dry_run)))
+            if not dry_run:
+                self._remove_fulfilled(orders)
         jobs, passed_over = [], []
+        cut_short = {origin for order in orders for origin in order.origins}
         for origin, old in chosen.items():
             if origin in sent:
                 jobs.append(Resent(old.native_id, sent[origin]))
-            elif old.native_id in named:
+            elif old.native_id in named or origin in cut_short:
                 native_id, place = earlier[origin]
                 jobs.append(Resent(old.native_id, Record(native_id, State.UNKNOWN, native=place.native_fields()), True))
             else:
@@ -157,9 +170,10 @@ class Resubmitter:
 
     def _requests(self, jobs: Mapping[Origin, Record], changes: Changes) -> list[Request]:
         stored = [self._batch(folder)[member] for folder, member in jobs]
+        added = changes.fields.get("dependencies", ())
         requests = [
-            changed(request, _new_fields(request, record, changes), self._settings)
-            for request, record in zip(self._with_new_parents(stored, jobs), jobs.values())
+            changed(request, _new_fields(request, record, changes), self._settings)._replace(dependencies=parents)
+            for request, record, parents in zip(stored, jobs.values(), self._new_parents(stored, jobs, added))
         ]
         callers, logins = self._own_host.environment(), self._workdir.host.environment()
         requests = [secrets.with_present_secrets(request, callers, logins) for request in requests]
@@ -167,24 +181,31 @@ class Resubmitter:
         limit = changes.max_running or min(filter(None, (request.max_running for request in stored)), default=None)
         return throttled([request._replace(max_running=None) for request in requests], limit)
 
-    def _with_new_parents(self, requests: Sequence[Request], jobs: Mapping[Origin, Record]) -> Iterator[Request]:
-        """A child waits for its parent's latest successor. Other conditions go if it ran, as they were met then."""
-        successors = self._successors(parents_of(requests), jobs)
-        renewed: dict[tuple[int, bool], tuple[tuple[str, str], ...]] = {}
+    def _new_parents(
+        self, requests: Sequence[Request], jobs: Mapping[Origin, Record], added: _Conditions
+    ) -> Iterator[_Conditions]:
+        """A child waits for its parent's latest successor. Other conditions go if it ran, as they were met then.
+
+        One that is added takes the place only of those of its kind whose parents have ended for good.
+        """
+        records = self._scheduler.jobs.lookup_each(sorted(parents_of(requests)))
+        require_answers(records.values())
+        successors = self._successors(records, jobs)
+        live = {parent for parent, record in records.items() if not record.ended}
+        renewed: dict[tuple[int, bool], _Conditions] = {}
         for request, record in zip(requests, jobs.values()):
             has_run = bool(record.start_count)
             if (key := (id(request.dependencies), has_run)) not in renewed:
-                renewed[key] = tuple(
+                kept = (
                     (kind, successors.get(parent, parent))
                     for kind, parent in request.dependencies
-                    if parent in successors or not has_run
+                    if parent in successors or (not has_run and (parent in live or kind not in dict(added)))
                 )
-            yield request._replace(dependencies=renewed[key])
+                renewed[key] = (*kept, *added)
+            yield renewed[key]
 
-    def _successors(self, parents: Collection[str], jobs: Mapping[Origin, Record]) -> dict[str, str]:
-        """For those that have one: its id, or its position among these jobs."""
-        records = self._scheduler.jobs.lookup_each(sorted(parents))
-        require_answers(records.values())
+    def _successors(self, records: Mapping[str, Record], jobs: Mapping[Origin, Record]) -> dict[str, str]:
+        """For those of these parents that have one: its id, or its position among these jobs."""
         latest = {key: origin for key, record in records.items() if (origin := self._workdir.own_origin(record))}
         found: dict[str, str] = {}
         while True:
@@ -201,53 +222,74 @@ class Resubmitter:
 
     # Sending once
 
-    def _submission(self, requests: Sequence[Request], token: str) -> Submission:
-        submission = Submission(self._scheduler, self._settings, self._own_host, self._clock, requests, token)
+    def _submission(self, requests: Sequence[Request], token: str, throttle: str | None) -> Submission:
+        submission = Submission(self._scheduler, self._settings, self._own_host, self._clock, requests, token, throttle)
         submission.empties_shared_outputs = False
         return submission
 
-    def _send(self, origins: Sequence[Origin], requests: Sequence[Request], dry_run: bool) -> Sequence[Record | None]:
-        token = new_mark(self._clock.epoch())
-        submission = self._submission(requests, token)
+    def _send(
+        self, origins: list[Origin], requests: Sequence[Request], earlier: Sequence[_Order], dry_run: bool
+    ) -> Sequence[Record | None]:
+        order = _Order(new_mark(self._clock.epoch()), origins, next((o.throttle for o in earlier if o.throttle), None))
+        submission = self._submission(requests, order.token, order.throttle)
         if dry_run or not requests:
             submission.check_files()
             return submission.records
-        self._claim(token, origins, requests)
+        self._claim(order, requests, {one.token for one in earlier})
         try:
             submission.send()
         except Error as error:
             if not submission.is_in_doubt:
-                self._close(token, origins, submission.records)
+                with suppress(Error):  # the next call then settles it
+                    self._note_successors(origins, submission.records)
+                    if any(submission.records):
+                        self._store(order, requests, caller=None)
+                    else:
+                        self._remove(order)
             error.token = None  # the order has it
             if submission.has_begun:
                 error.advised("Run the same resubmit again: it sends only what is left.")
             raise
-        self._close(token, origins, submission.records)
+        with suppress(Error):
+            self._note_successors(origins, submission.records)
+            self._remove(order)
         return submission.records
 
-    def _claim(self, token: str, origins: Sequence[Origin], requests: Sequence[Request]) -> None:
-        """The lock is lost with an ssh link. Both write and then read, so one of them sees the other."""
-        order = {
-            "caller": self._own_host.identity.hostname,
-            "previous": origins,
+    def _store(self, order: _Order, requests: Sequence[Request], caller: str | None) -> None:
+        """`caller` is the machine on which it is being sent."""
+        content = {
+            "caller": caller,
+            "previous": order.origins,
+            "throttle": order.throttle,
             "requests": specs.differences(secrets.without_secrets(requests)),
         }
-        self._workdir.write(self._workdir.resubmits, {token: specs.to_text(order)}, atomic=True)
-        has_rival = any(other != token for other, _, _ in self._orders(set(origins)))
-        if has_rival or not resent.read(self._workdir, (origin.batch for origin in origins)).keys().isdisjoint(origins):
-            self._workdir.host.remove([f"{self._workdir.resubmits}/{token}"])
+        self._workdir.write(self._workdir.resubmits, {order.token: specs.to_text(content)}, atomic=True)
+
+    def _remove(self, order: _Order) -> None:
+        self._workdir.host.remove([f"{self._workdir.resubmits}/{order.token}"])
+
+    def _claim(self, order: _Order, requests: Sequence[Request], settled: Collection[str]) -> None:
+        """The lock is lost with an ssh link. Both write and then read, so one of them sees the other."""
+        self._store(order, requests, self._own_host.identity.hostname)
+        has_rival = any(other != order.token and other not in settled for other, _, _ in self._orders({*order.origins}))
+        if has_rival or self._resent_among(order.origins):
+            self._remove(order)
             raise Unreachable("another resubmit has just taken some of these jobs, so nothing was sent")
 
-    def _close(self, token: str, origins: Sequence[Origin], records: Sequence[Record | None]) -> None:
-        with suppress(Error):  # the order then stays, for the next call to settle
-            self._note_successors(token, origins, records)
+    def _resent_among(self, origins: Sequence[Origin]) -> set[Origin]:
+        return resent.read(self._workdir, (origin.batch for origin in origins)).keys() & origins
 
-    def _note_successors(self, token: str, origins: Sequence[Origin], records: Sequence[Record | None]) -> None:
+    def _note_successors(self, origins: Sequence[Origin], records: Sequence[Record | None]) -> None:
         successors = {
             old: Successor(new.native_id, new.origin) for old, new in zip(origins, records) if new and new.origin
         }
         resent.add(self._workdir, successors)
-        self._workdir.host.remove([f"{self._workdir.resubmits}/{token}"])
+
+    def _remove_fulfilled(self, orders: Sequence[_Order]) -> None:
+        with suppress(Error):  # they do no harm
+            for order in orders:
+                if len(self._resent_among(order.origins)) == len(order.origins):
+                    self._remove(order)
 
     def _orders(self, wanted: Collection[Origin]) -> Iterator[tuple[str, list[Origin], Mapping[str, Any]]]:
         """The token, the old jobs and the content of each order that has any of these jobs."""
@@ -258,14 +300,23 @@ class Resubmitter:
             if any(origin in wanted for origin in origins):
                 yield token, origins, order
 
-    def _settle_orders(self, wanted: Collection[Origin]) -> None:
-        for token, origins, order in self._orders(wanted):
+    def _settled_orders(self, wanted: Collection[Origin]) -> Iterator[_Order]:
+        """Those that sent any job."""
+        for token, origins, content in self._orders(wanted):
             is_recent = self._clock.epoch() - (marked_at(token) or 0) < _LONGEST_RESUBMIT
-            if is_recent and order["caller"] != self._own_host.identity.hostname:
-                busy = Unreachable(f"a resubmit of some of these jobs may still be at work on {order['caller']}")
+            if is_recent and content["caller"] not in (None, self._own_host.identity.hostname):
+                busy = Unreachable(f"a resubmit of some of these jobs may still be at work on {content['caller']}")
                 raise busy.advised("Run it again there, or here in an hour.")
-            requests = [request._replace(warnings=()) for request in specs.from_differences(order["requests"])]
-            self._note_successors(token, origins, self._submission(requests, token).settle())
+            requests = [request._replace(warnings=()) for request in specs.from_differences(content["requests"])]
+            submission = self._submission(requests, token, content.get("throttle"))
+            self._note_successors(origins, records := submission.settle())
+            order = _Order(
+                token, origins, (content.get("throttle") or submission.name) if requests[0].max_running else None
+            )
+            if any(records):
+                yield order
+            else:
+                self._remove(order)
 
 
 def _new_fields(request: Request, record: Record, changes: Changes) -> dict[str, Any]:

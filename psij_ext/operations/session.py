@@ -60,7 +60,11 @@ class Session:
 
     @property
     def user(self) -> str:
-        return self.host.identity.user
+        """As the scheduler knows them."""
+        return self._scheduler.workdir.owner
+
+    def owns(self, record: Record) -> bool:
+        return self._scheduler.workdir.owns(record)
 
     # Submitting
 
@@ -177,7 +181,7 @@ class Session:
     def output_reader(self, last_lines: int | None, offsets: Mapping[str, int]) -> OutputReader:
         from psij_ext.operations.live_output import OutputReader
 
-        return OutputReader(self._scheduler.jobs, self.host, self._clock, last_lines, offsets)
+        return OutputReader(self._scheduler.jobs, self._scheduler.workdir, self._clock, last_lines, offsets)
 
     def explained(self, records: Sequence[Record]) -> list[Record]:
         """With all that can be found out of why each waits, which takes queries."""

@@ -23,6 +23,7 @@ from psij_ext.errors import (
 from psij_ext.host import Host
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
+from psij_ext.log import warn
 from psij_ext.model import ID_REUSED, Origin, Record, Request, State, iso_time
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.plan import Planner, RenderedBatch
@@ -58,21 +59,26 @@ class Submission:
         clock: Clock,
         requests: Sequence[Request],
         token: str | None,
+        throttle: str | None = None,
     ) -> None:
+        """With `throttle`, the jobs share their places with those of an earlier submit, which had that name."""
         self._scheduler = scheduler
         self._workdir = scheduler.workdir
         self._settings = settings
         self._clock = clock
         self._has_callers_token = token is not None
         self._was_locked_out = False
+        self._notices: set[str] = set()
         #: As it was asked for. The planner drops a limit that these jobs are too few to reach.
         self._max_running = requests[0].max_running if requests else None
         token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
         spare = spare_place(self._workdir, own_host, settings)
         self._ledger = Ledger(self._workdir, Work(requests, self._directories, self._checksums), token, spare)
-        name = submit_name(self._ledger.file_name)
+        self.name = name = submit_name(self._ledger.file_name)
         self._delivery = delivery_for(scheduler, own_host, requests, name)
-        self._planner = Planner(scheduler, clock, self._delivery.requests if self._delivery else requests, name)
+        self._planner = Planner(
+            scheduler, clock, self._delivery.requests if self._delivery else requests, name, throttle
+        )
         self._submitter = self._planner.submitter
         self._shared_outputs = SharedOutputs(self._workdir.host, self._planner.requests)
         #: Jobs that are sent again add to the output of the others.
@@ -256,6 +262,9 @@ class Submission:
             raise
         else:
             self._accept(attempt, batch, ids, recovered=False)
+            for notice in dict.fromkeys(line for line in self._submitter.notices if line not in self._notices):
+                warn(f"the site says: {notice}")
+            self._notices.update(self._submitter.notices)
 
     def _recover(self, attempt: Attempt, batch: Batch[Any], interruption: Interrupted) -> None:
         if ids := self._search(attempt, batch, str(interruption)):
@@ -348,7 +357,7 @@ class Submission:
         self._ledger.discard(attempt)
 
     def _make_records(self, attempt: Attempt, batch: Batch[Any]) -> None:
-        owner, submitted = self._workdir.host.identity.user, iso_time(marked_at(batch.folder))
+        owner, submitted = self._workdir.owner_at((attempt.ids or [""])[0]), iso_time(marked_at(batch.folder))
         # The members of an array share one list, which may be long.
         arguments = {words: list(words) for words in {request.arguments for request in batch.requests}}
         for member, (position, native_id) in enumerate(zip(attempt.positions, attempt.ids or ())):

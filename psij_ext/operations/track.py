@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import Enum, auto
 from typing import Callable
 
@@ -33,7 +33,10 @@ _ATTACH_REUSE = 3
 _ENDING_SECONDS = 3
 #: So long, at most, may a job that was seen be missing before it counts as lost.
 _LONGEST_GRACE = 60
+#: A caller who waits is told sooner of an id that was never known.
 _GRACE_IF_UNSEEN = 1
+#: For so long, a job that is about to end is asked about apart from the rest, less and less often.
+_PROMPT_SECONDS = 60
 #: Where it costs a query to tell which job has an id, that is done at each change of state, and otherwise so often.
 _IDENTITY_INTERVAL = 1800
 #: Where it costs a query to tell why a job waits, that is asked so often, and about so many jobs in turn.
@@ -69,14 +72,25 @@ class _Entry:
 
 
 class Tracker:
-    """For the jobs of one server. `add` and `nudge` may be called from any thread, and `step` from one at a time."""
+    """For the jobs of one server. `add` and `nudge` may be called from any thread, and the rest from one at a time."""
 
-    def __init__(self, scheduler: Scheduler, clock: Clock, start_thread: ThreadStarter, poll_interval: float) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        clock: Clock,
+        start_thread: ThreadStarter,
+        poll_interval: float,
+        *,
+        is_unattended: bool = False,
+    ) -> None:
+        """A watcher's is unattended. It asks seldom about all jobs, and at once about those that it has a cause to."""
         self._scheduler = scheduler
         self._jobs = scheduler.jobs
         self._clock = clock
         self._grace = min(_LONGEST_GRACE, 10 * poll_interval)
-        self._pace = QueryPace(poll_interval)
+        self._grace_if_unseen = self._grace if is_unattended else _GRACE_IF_UNSEEN
+        self._is_unattended = is_unattended
+        self._pace = QueryPace(poll_interval, is_unattended=is_unattended)
         self._files: ProgressFiles[_Entry] = ProgressFiles(scheduler.workdir.host, clock, scheduler.progress_reader)
         self._fetcher = BackgroundFetcher(scheduler.jobs, clock, start_thread, poll_interval)
         self._arrivals: deque[tuple[Record | str, Listener, Scheduler]] = deque()
@@ -84,12 +98,17 @@ class Tracker:
         self._entries: dict[_Entry, None] = {}
         #: Jobs whose program is over, each with the time up to which it is asked about at every step.
         self._ending: dict[_Entry, float] = {}
+        #: Jobs that do not wait for the next query about all, each with the time up to which that is repeated.
+        self._prompted: dict[_Entry, float] = {}
+        self._prompt_pace = QueryPace(poll_interval)
         #: By id: the entry that it was last looked up for, and when.
         self._looked_up: dict[str, tuple[_Entry, float]] = {}
         self._needs_query = False
         self._outage = Outage()
         self._next_identity_check = clock.monotonic() + _IDENTITY_INTERVAL
         self._next_reason_check = 0.0
+        #: Why the last step could not ask about some job. The caller empties it.
+        self.failure: str | None = None
 
     @property
     def is_idle(self) -> bool:
@@ -103,6 +122,21 @@ class Tracker:
         """Something was just done to a job, so it is worth asking soon."""
         self._needs_query = True
 
+    def prompt(self, ids: Collection[str], now: float) -> None:
+        """The same for these jobs alone. The scheduler may take a while to show what was done to them."""
+        for entry in self._entries if ids else ():
+            if entry.record.native_id in ids:
+                self._prompt(entry, now, _PROMPT_SECONDS)
+
+    def _prompt(self, entry: _Entry, now: float, seconds: float = 0) -> None:
+        if self._is_unattended:
+            self._prompted[entry] = max(now + seconds, self._prompted.get(entry, 0))
+            self._prompt_pace.hurry(now)
+
+    def drop(self, ids: Collection[str]) -> None:
+        for entry in [entry for entry in self._entries if entry.record.native_id in ids] if ids else ():
+            self._remove(entry)
+
     def step(self, now: float) -> float:
         """Does what is due, and returns the time at which there is more to do."""
         try:
@@ -113,6 +147,8 @@ class Tracker:
             self._hurry_if_needed(now)
             if self._entries and now >= self._pace.next_query:
                 self._ask_about_all(now)
+            elif self._prompted and now >= self._prompt_pace.next_query and not self._pace.is_failing:
+                self._ask_about_prompted(now)
         except Exception as error:
             return self._back_off(error)
         if not self._entries:
@@ -124,6 +160,7 @@ class Tracker:
         return min(self._pace.next_query, self._files.next_poll(now), next_fetch_poll)
 
     def _back_off(self, error: Exception) -> float:
+        self.failure = str(error)
         if not self._pace.is_failing:
             self._outage = Outage()
         if isinstance(error, Error):
@@ -143,6 +180,7 @@ class Tracker:
         entry = _Entry(job if isinstance(job, str) else job.native_id, listener, owner)
         self._entries[entry] = None
         self._pace.start(now)
+        self._prompt(entry, now)
         if not isinstance(job, str):
             self._needs_query = True
             self._update(entry, job, now)
@@ -164,6 +202,7 @@ class Tracker:
             elif report:
                 entry.phase = Phase.QUERIED
                 self._needs_query = True
+                self._prompt(entry, now, _PROMPT_SECONDS if report == Hint.ENDING else 0)
                 if report == Hint.ENDING:
                     self._ending[entry] = now + _ENDING_SECONDS
         self._files.mentioned.clear()
@@ -195,26 +234,40 @@ class Tracker:
         return any(entry.phase is not Phase.TAILED for entry in reversed(self._entries))
 
     def _ask_about_all(self, now: float) -> None:
+        changed, cost = self._ask(self._entries, now)
+        eager = self._has_untailed_jobs() or any(entry.missing_since is not None for entry in self._entries)
+        now = self._clock.monotonic()
+        self._pace.note_answer(now, cost, changed=changed, eager=eager)
+        is_blind = self._files.lacks_any or not all(entry.origin for entry in self._entries)
+        self._pace.note_load(now, len(self._entries), is_blind=is_blind)
+
+    def _ask_about_prompted(self, now: float) -> None:
+        _, cost = self._ask(self._prompted, now)
+        self._prompt_pace.note_answer(self._clock.monotonic(), cost, changed=False, eager=True)
+
+    def _ask(self, entries: Collection[_Entry], now: float) -> tuple[bool, float]:
+        """Says whether anything has changed, and how long the queries took."""
         started = self._clock.monotonic()
-        answers = {**self._first_answers(), **self._later_answers(now)}
+        answers = {**self._first_answers(entries), **self._later_answers(entries, now)}
         records = {}
-        for entry in self._entries:
+        for entry in entries:
             if answer := answers.get(entry):
                 entry.missing_since = None
-                if not answer.is_unanswered:
+                if answer.is_unanswered:
+                    self.failure = answer.reason
+                else:
                     records[entry] = self._fetcher.explained(answer)
             elif entry.missing_since is None:
                 entry.missing_since = now
             elif end := self._end_of_missing(entry, now - entry.missing_since):
                 records[entry] = end
         cost = self._clock.monotonic() - started
+        self._prompted = {entry: until for entry, until in self._prompted.items() if until > now}
         self._fetcher.fetch([record for record in records.values() if output_waits(record)])
-        changed = self._publish(records, now)
-        eager = self._has_untailed_jobs() or any(entry.missing_since is not None for entry in self._entries)
-        self._pace.note_answer(self._clock.monotonic(), cost, changed=changed, eager=eager)
+        return self._publish(records, now), cost
 
-    def _first_answers(self) -> dict[_Entry, Record | None]:
-        unseen = [entry for entry in self._entries if entry.phase is Phase.UNSEEN]
+    def _first_answers(self, entries: Collection[_Entry]) -> dict[_Entry, Record | None]:
+        unseen = [entry for entry in entries if entry.phase is Phase.UNSEEN]
         found = self._jobs.lookup_each(_ids(unseen))
         # An id that was unknown when it was attached may have come to stand for other jobs, as a cluster's does.
         exact = {native_id: record for native_id, record in found.items() if record.native_id == native_id}
@@ -222,11 +275,12 @@ class Tracker:
         self._looked_up.update((entry.record.native_id, (entry, now)) for entry in unseen)
         return {entry: exact.get(entry.record.native_id) for entry in unseen}
 
-    def _later_answers(self, now: float) -> dict[_Entry, Record | None]:
-        known = [entry for entry in self._entries if entry.phase is not Phase.UNSEEN]
+    def _later_answers(self, entries: Collection[_Entry], now: float) -> dict[_Entry, Record | None]:
+        known = [entry for entry in entries if entry.phase is not Phase.UNSEEN]
         briefs = self._jobs.refresh([entry.record for entry in known])
-        self._add_reasons(known, briefs, now)
-        is_due = now >= self._next_identity_check
+        if not self._is_unattended:
+            self._add_reasons(known, briefs, now)
+        is_due = now >= self._next_identity_check and entries is self._entries
         doubtful = {}
         for entry in known:
             brief = briefs.get(entry.record.native_id)
@@ -263,7 +317,7 @@ class Tracker:
 
     def _end_of_missing(self, entry: _Entry, seconds: float) -> Record | None:
         """None until it has been missing for long enough, and while files that could tell of it cannot be read."""
-        if seconds < (_GRACE_IF_UNSEEN if entry.phase is Phase.UNSEEN else self._grace):
+        if seconds < (self._grace_if_unseen if entry.phase is Phase.UNSEEN else self._grace):
             return None
         native_id = entry.record.native_id
         has_other_workdir = entry.owner.workdir.site_folder != self._scheduler.workdir.site_folder
@@ -300,6 +354,7 @@ class Tracker:
     def _remove(self, entry: _Entry) -> None:
         del self._entries[entry]
         self._ending.pop(entry, None)
+        self._prompted.pop(entry, None)
         self._looked_up.pop(entry.record.native_id, None)
         if entry.origin:
             self._files.remove(entry.origin, entry)

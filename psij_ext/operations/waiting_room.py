@@ -10,7 +10,6 @@ from itertools import islice
 
 from psij_ext.errors import Error
 from psij_ext.model import Cause, Record, State
-from psij_ext.operations.observe import Observed, Observer
 from psij_ext.operations.retries import Retries
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.schedulers.gates import CLOSED, OPENING, Child
@@ -20,7 +19,15 @@ from psij_ext.workdir.layout import MET
 _MOST_SKEW = timedelta(minutes=5)
 
 
-def _verdict(kind: str, parent: Observed) -> bool | str:
+class _Followed:
+    __slots__ = ("record", "has_started")
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.has_started = False
+
+
+def _verdict(kind: str, parent: _Followed) -> bool | str:
     """True if the condition is met, False if it may yet be, or else why it cannot."""
     record = parent.record
     if record.cause == Cause.LOST and record.current_state == State.FAILED:
@@ -59,10 +66,12 @@ class _Throttle:
 
 
 class WaitingRoom:
-    def __init__(self, scheduler: Scheduler, observer: Observer) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
         self._jobs = scheduler.jobs
         self._workdir = scheduler.workdir
-        self._observer = observer
+        #: The children and their parents, and the ids of those whose state has yet to be reviewed.
+        self._followed: dict[str, _Followed] = {}
+        self._changed: dict[str, None] = {}
         self.children: dict[str, Child] = {}
         #: How many of them each batch has.
         self.batches: Counter[str] = Counter()
@@ -76,6 +85,8 @@ class WaitingRoom:
         # What the watcher is to do, until it says that it has.
         self.to_open, self.to_close, self.to_cancel = Retries(0.5, 30), Retries(2, 30), Retries(10, 60)
         self.reasons: dict[str, str] = {}
+        self.to_follow: dict[str, Record | str] = {}
+        self.to_forget: set[str] = set()
 
     @property
     def is_idle(self) -> bool:
@@ -83,7 +94,7 @@ class WaitingRoom:
 
     def yet_to_start(self) -> list[str]:
         """Those that still need the watcher to let them run."""
-        opening = [native_id for native_id in self.to_open if not self._observer.jobs[native_id].has_started]
+        opening = [native_id for native_id in self.to_open if not self._followed[native_id].has_started]
         return [*self.gated, *opening]
 
     def admit(self, children: Iterable[Child]) -> None:
@@ -95,7 +106,7 @@ class WaitingRoom:
                 continue
             self.children[native_id] = child
             self.batches[batch or ""] += 1
-            self._observe(child.record)
+            self._follow(child.record)
             if child.throttle:
                 throttle = self._throttles.setdefault(child.throttle, _Throttle(child.max_running))
                 if child.gate != CLOSED:
@@ -114,13 +125,22 @@ class WaitingRoom:
         for wait in waits.values():
             for parent in wait.unmet:
                 self._waits_on.setdefault(parent, set()).add(wait)
-                self._observe(Record(parent, State.UNKNOWN))
+                self._follow(Record(parent, State.UNKNOWN))
             if not wait.unmet:
                 self._let_through(wait)
 
-    def _observe(self, known: Record) -> None:
-        self._observer.follow(known)
-        self._observer.changed[known.native_id] = None  # it may have been followed already
+    def _follow(self, known: Record) -> None:
+        native_id = known.native_id
+        if native_id not in self._followed:
+            self._followed[native_id] = _Followed(known)
+            self.to_follow[native_id] = known if known.is_identified else native_id
+        self._changed[native_id] = None
+
+    def hear(self, record: Record) -> None:
+        if job := self._followed.get(record.native_id):
+            job.record = record._replace(native={})  # which is large
+            job.has_started |= record.is_started or bool(record.start_count)
+            self._changed[record.native_id] = None
 
     def _stored_met(self, child: Child) -> set[str]:
         with suppress(Error):  # the scheduler most likely still knows
@@ -128,10 +148,10 @@ class WaitingRoom:
         return set()
 
     def review(self) -> None:
-        """Draws the conclusions from what the observer has seen."""
-        changed, self._observer.changed = self._observer.changed, {}
+        """Draws the conclusions from what it has heard."""
+        changed, self._changed = self._changed, {}
         for native_id in changed:
-            if job := self._observer.jobs.get(native_id):
+            if job := self._followed.get(native_id):
                 for wait in list(self._waits_on.get(native_id, ())):
                     self._review_wait(wait, job)
                 if job.record.ended:
@@ -145,10 +165,10 @@ class WaitingRoom:
                 self._workdir.host.append(f"{batch}/{MET}", "".join(dict.fromkeys(lines)))
         self._newly_met.clear()
 
-    def _review_wait(self, wait: _Wait, parent: Observed) -> None:
+    def _review_wait(self, wait: _Wait, parent: _Followed) -> None:
         parent_id = parent.record.native_id
         for kind in list(wait.unmet[parent_id]):
-            is_impostor = self._came_later(parent.known, wait.record)
+            is_impostor = self._came_later(parent.record, wait.record)
             verdict = f"the scheduler no longer knows job {parent_id}" if is_impostor else _verdict(kind, parent)
             if isinstance(verdict, str):
                 self.cancel(list(wait.children), f"Its dependency {kind} can never be met: {verdict}.")
@@ -180,7 +200,9 @@ class WaitingRoom:
 
     def _forget_if_unwanted(self, native_id: str) -> None:
         if native_id not in self.children and native_id not in self._waits_on:
-            self._observer.forget(native_id)
+            del self._followed[native_id]
+            self.to_follow.pop(native_id, None)
+            self.to_forget.add(native_id)
 
     def _let_through(self, wait: _Wait) -> None:
         for native_id in wait.children:
@@ -203,7 +225,7 @@ class WaitingRoom:
         """A held job gives up its place only once its gate is closed again, or its release would make one too many."""
 
         def state(native_id: str) -> str:
-            return self._observer.jobs[native_id].record.current_state
+            return self._followed[native_id].record.current_state
 
         able = (native_id for native_id in throttle.ready if state(native_id) not in (State.HELD, State.UNKNOWN))
         for native_id in list(islice(able, max(0, throttle.limit - len(throttle.placed)))):

@@ -60,10 +60,10 @@ class Jobs(ABC):
         """The jobs that ended at or after that time, and maybe others. It reads little of what is older."""
 
     @abstractmethod
-    def ended_in_steps(
+    def in_steps(
         self, owner: str | None, since: int | None, before: Place | None, count: int
     ) -> Iterator[tuple[list[Record], Place | None]]:
-        """The same for a page of about `count` jobs before that place, from the newest back.
+        """The same with the unfinished jobs, for a page of about `count` jobs before that place, from the newest back.
 
         Each step has more records, and a place from which on all have now been given. The last step has None.
         """
@@ -87,6 +87,12 @@ class Jobs(ABC):
     def yet_to_be_made(self, owner: str | None) -> list[Record]:
         """Jobs that were submitted, but that the scheduler will only put in its queue later."""
         return []
+
+    def unfinished_or_unmade(self, owner: str | None) -> list[Record]:
+        """The second kind is asked for first, so that none slips between the two answers."""
+        unmade = [record for record in self.yet_to_be_made(owner) if not record.ended]
+        made = {record.native_id: record for record in self.unfinished(owner)}
+        return [*made.values(), *(record for record in unmade if record.native_id not in made)]
 
     def lookup_each(self, ids: Sequence[str], *, brief: bool = False) -> dict[str, Record]:
         """For ids that each name one job."""
@@ -186,6 +192,8 @@ class Submitter(ABC, Generic[Options]):
     batch_limit: ClassVar[int]
     #: A batch goes in whole or not at all. Otherwise, a `send` that is cut short may have made its first members.
     is_atomic: ClassVar[bool] = True
+    #: What the site said as it accepted the last batch.
+    notices: Sequence[str] = ()
 
     @abstractmethod
     def plan(self, request: Request) -> Plan[Options]:

@@ -13,6 +13,8 @@ CLOSED = "closed"
 OPENING = "opening"
 OPEN = "open"
 
+HEARTBEAT_SECONDS = 10
+
 
 class Child(NamedTuple):
     #: Only what tells it from any other job.
@@ -26,15 +28,15 @@ class Child(NamedTuple):
 
 
 class Gates(ABC):
-    """Any call may raise an Error, and is then made again."""
+    """Any call may raise an Error, and is then made again. Of two watchers, the one that began last stays."""
 
-    #: Whoever holds a lock on it is the only watcher of these children.
-    lock_path: str
     sees_work_directory = True
+    #: Once it is true, as when another has taken its place, this watcher must do no more.
+    is_dismissed = False
 
     @abstractmethod
     def begin(self) -> None:
-        """Shows submitters that a watcher is at work."""
+        """Shows submitters that this watcher is at work, in the place of any other, and with no trouble."""
 
     @abstractmethod
     def news(self) -> Sequence[str] | None:
@@ -43,6 +45,10 @@ class Gates(ABC):
     @abstractmethod
     def new_children(self) -> list[Child]:
         """Each is given once. An open one is among them if it may take up a place of a throttle."""
+
+    @abstractmethod
+    def rewind(self) -> None:
+        """All children count as new again."""
 
     @abstractmethod
     def open(self, children: Sequence[Child]) -> Collection[str]:
@@ -57,7 +63,7 @@ class Gates(ABC):
         """Each with the reason that its record is to give."""
 
     @abstractmethod
-    def report(self, trouble: str | None) -> None:
+    def report(self, trouble: str | None, without_folder: Sequence[Child]) -> None:
         """Has the waiting children's records say what the watcher cannot do, or no longer say so."""
 
     @abstractmethod
@@ -66,6 +72,9 @@ class Gates(ABC):
 
     def follow_up(self) -> None:  # noqa: B027
         """Is called several times a second."""
+
+    def beat(self) -> None:  # noqa: B027
+        """Is called from another thread, every HEARTBEAT_SECONDS, however long a command takes."""
 
     def forget(self, folder: str) -> None:  # noqa: B027
         """No watcher will need this batch again."""

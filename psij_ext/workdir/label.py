@@ -28,10 +28,11 @@ class Label(NamedTuple):
     memory: int | None
     array_index: int | None
     group: str | None
+    is_gated: bool | None = None
 
     def record_fields(self) -> dict[str, Any]:
         fields = dict(zip(self._fields, self))
-        del fields["comment"]
+        del fields["comment"], fields["is_gated"]
         return fields
 
 
@@ -64,11 +65,12 @@ def describe(request: Request) -> Label:
         request.memory,
         request.array_index,
         request.group,
+        request.is_gated or None,
     )
 
 
 def encode(request: Request) -> str:
-    values = describe(request)[: None if request.group else -1]
+    values = describe(request)[: None if request.is_gated else -1 if request.group else -2]
     return PREFIX + ":".join(["" if value is None else escape(str(value)) for value in values])
 
 
@@ -93,4 +95,5 @@ def decode(word: object) -> Label | None:
         memory,
         index,
         unescape(parts[10]) or None if len(parts) > 10 else None,
+        parts[11:12] == ["True"] or None,
     )

@@ -35,6 +35,7 @@ RETURNED_NOTES = "returned-notes"
 RETENTION = "retention"
 #: When clean-up found that the scheduler no longer knew the batch.
 FORGOTTEN = "forgotten"
+PROBE = "probe"
 
 #: In a site's folder: when clean-up last ran.
 CLEANED = "cleaned"
@@ -80,6 +81,8 @@ class Workdir:
 
     def __init__(self, host: Host, settings: Settings, site_key: Callable[[], str]) -> None:
         self.host = host
+        #: The user's name at the server of the job with this id. With no id, at the one that gets new jobs.
+        self.owner_at: Callable[[str | None], str] = lambda _: host.identity.user
         self._settings = settings
         self._site_key = site_key
 
@@ -137,7 +140,19 @@ class Workdir:
     def own_origin(self, record: Record) -> Origin | None:
         """None for another user's job too: a path from such a record must not be read."""
         origin = record.origin
-        return origin if origin and record.owner == self.host.identity.user else None
+        return origin if origin and self.owns(record) else None
+
+    @property
+    def owner(self) -> str:
+        return self.owner_at(None)
+
+    def owns(self, record: Record) -> bool:
+        """The login name comes first, as it costs no question."""
+        return record.owner == self.host.identity.user or record.owner == self.owner_at(record.native_id)
+
+    def require_writable(self, folder: str) -> None:
+        """It leaves a file there, whose time is the disk's own."""
+        self.write(folder, {PROBE: "\n"}, atomic=True)
 
     def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
         self.host.write(folder, files, atomic=atomic)

@@ -17,6 +17,7 @@ class WatcherFolder:
     def __init__(self, host: Host, site_folder: str, server: str = "") -> None:
         """`server` tells apart the watchers of one site."""
         self._host = host
+        self.site_folder = site_folder
         self.key = f"{zlib.crc32(os.fsencode(f'{site_folder} {server}')):08x}-{_PROTOCOL}"
         self.path = f"{site_folder}/watchers/{self.key}"
         self._news = f"{self.path}/news"

@@ -16,8 +16,7 @@ from psij_ext.inputs.settings import Settings
 from psij_ext.text import quote
 from psij_ext.wrapper import bash
 
-# Exit codes.
-SECOND_WATCHER = 75
+#: An exit code.
 NO_PYTHON = 86
 
 _PYTHONS = ("python3", "/usr/bin/python3", *(f"python3.{minor}" for minor in range(20, 8, -1)))
@@ -26,15 +25,17 @@ _UNUSED_SETTINGS = ("submit_host", "additional_attributes", "environment")
 _NOT_NEEDED = ("bridge", "cli", "usage")
 
 
-def program(host: Host, settings: Settings, environment: Mapping[str, str], post: Mapping[str, object]) -> str:
-    """`post` has the site's folder, and whatever the scheduler's gates must know besides.
+def program(
+    host: Host, settings: Settings, folder: str, environment: Mapping[str, str], post: Mapping[str, object]
+) -> str:
+    """`folder` gets its log. `post` has the site's folder, and whatever the scheduler's gates must know besides.
 
     A variable that names a file of settings is dropped on a machine that lacks the file.
     """
     variables = {
         "pythons": _PYTHONS if host.remote else (sys.executable, *_PYTHONS),
         "no_python": NO_PYTHON,
-        "second_watcher": SECOND_WATCHER,
+        "log": f"{folder}/log",
     }
     orders = {"scheduler": settings.scheduler, "settings": _for_the_watcher(host, settings), "post": post}
     return "".join(

@@ -126,7 +126,7 @@ class HTCondorPool:
 
     def _ids(self, folder, tools):
         constraint = f'regexp("^{folder}/", Iwd) || regexp("^{folder}/", PsijBatch ?: "")'
-        constraint = f"PsijWatches =?= undefined && ({constraint})"
+        constraint = f"PsijWatcher =?= undefined && ({constraint})"
         found = [self.run(tool, "-constraint", constraint, "-af", 'strcat(ClusterId, ".", ProcId)') for tool in tools]
         jobs = sorted(set(" ".join(found).split()), key=lambda job: [int(part) for part in job.split(".")])
         return [job + self.suffix for job in jobs]
@@ -139,7 +139,9 @@ class HTCondorPool:
         return self._ids(folder, ("condor_q",))
 
     def watcher_jobs(self):
-        return self.run("condor_q", "-constraint", "PsijWatcher && JobStatus != 3", "-af", "ClusterId").split()
+        return self.run(
+            "condor_q", "-constraint", "PsijWatcher && ProcId == 0 && JobStatus != 3", "-af", "ClusterId"
+        ).split()
 
     def admit(self, folder):
         """Prepares a test's folder."""

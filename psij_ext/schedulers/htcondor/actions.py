@@ -8,13 +8,15 @@ from psij_ext.model import DONE_MESSAGES, UNMADE, Outcome, Record, State
 from psij_ext.schedulers.base import Actions
 from psij_ext.schedulers.htcondor import ads, factories, ids, states
 from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.schedulers.htcondor.watcher_care import WatcherCare
 
 _DONE, _DENIED = "1", "5"
 _FACTORY_MODES = {"hold": factories.ON_HOLD, "release": factories.MAKING, "delete": factories.REMOVED}
 _WAITS = " || ".join(f"JobStatus == {code}" for code in states.WAITING)
-#: Left out are a factory's jobs, which it would replace, and parallel ones, whose procs go together only by id.
+#: Left out are a factory's jobs, which it would replace; parallel ones, whose procs go together only by id; and held
+#: children, whose watcher may be held too.
 _SAFE_TO_REMOVE = (
-    f"({_WAITS} || JobStatus == {states.HELD}) && {factories.NEXT} =?= undefined"
+    f"({_WAITS} || (JobStatus == {states.HELD} && PsijReady =!= false)) && {factories.NEXT} =?= undefined"
     " && JobUniverse =!= 11 && WantParallelScheduling =!= true"
 )
 #: The schedd tries a constraint on every job that it has, which pays only for a short one that spares many ads.
@@ -24,8 +26,9 @@ _FEWEST_UNSEEN, _MOST_RUNS = 1000, 20
 class CondorActions(Actions):
     ids_per_call = 10_000
 
-    def __init__(self, tools: CondorTools) -> None:
+    def __init__(self, tools: CondorTools, watchers: WatcherCare | None) -> None:
         self._tools = tools
+        self._watchers = watchers
 
     def apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
         if not records:
@@ -41,6 +44,8 @@ class CondorActions(Actions):
             jobs = [ids.without_schedd(native_id) for native_id in native_ids]
             codes = self._hold_idle(schedd, jobs) if only_if_idle else self._tools.act(action, schedd, jobs)
             outcomes.update(_outcomes(verb, schedd, codes))
+        if self._watchers and verb != "hold":
+            self._watchers.free()
         return outcomes
 
     def delete_waiting(self, native_ids: Sequence[str], /) -> dict[str, Outcome]:

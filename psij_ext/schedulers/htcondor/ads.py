@@ -19,7 +19,7 @@ Ad = dict[str, Any]
 
 BRIEF = (
     *("ClusterId", "ProcId", "JobStatus", "HoldReason", "HoldReasonCode", "NumJobStarts"),
-    *("PsijReady", "PsijWhyGated", "PsijTrouble"),
+    *("PsijReady", "PsijWhyGated", "PsijTrouble", "PsijWatchedBy", "Owner"),
 )
 #: What tells how a job that has not ended stands, besides.
 _STANDING = (
@@ -37,7 +37,7 @@ _NATIVE = ("JobUniverse", "JobPrio", "GlobalJobId", "HoldReasonCode", "HoldReaso
 #: For the whole record of a job that is not over.
 UNFINISHED = (
     *{*BRIEF, *_NATIVE, *_STANDING},
-    *("Owner", "AcctGroup", "AcctGroupUser", "AccountingGroup"),
+    *("AcctGroup", "AcctGroupUser", "AccountingGroup"),
     *("JobBatchName", "Cmd", "Args", "Arguments", "Iwd", "Out", "Err", "QDate", "JobCurrentStartDate"),
     *("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "AllowedJobDuration", "AllowedExecuteDuration"),
     *("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"),
@@ -211,11 +211,11 @@ def status(ad: Ad, now: float) -> Status:
     code = ad["JobStatus"]
     if code in _PLAIN:
         return Status(_PLAIN[code], _why_waiting(ad, now) if code in states.WAITING else _failed_start(ad))
-    if code == states.HELD and (trouble := _text(ad, "PsijTrouble")) and states.is_wake_up(_text(ad, "HoldReason")):
-        return Status(State.QUEUED, with_trouble("It is being let run.", trouble))
     if code == states.HELD:
         why = integer(ad, "HoldReasonCode")
         held = states.held(why, _text(ad, "HoldReason"))
+        if is_gated(ad) and (trouble := _text(ad, "PsijTrouble")):
+            held = held._replace(reason=with_trouble(f"{(held.reason or '').rstrip('.')}.", trouble))
         return states.with_exit(held, _exit_before_hold(ad, why)) if "JobCurrentStartDate" in ad else held
     if code == states.COMPLETED:
         return _own_end(ad)
@@ -226,6 +226,10 @@ def status(ad: Ad, now: float) -> Status:
         own_end = _exit_before_hold(ad, hold[0]) if hold else None
         return states.removed(_text(ad, "RemoveReason"), hold, _time_limit(ad), own_end)
     return Status(State.UNKNOWN, f"HTCondor reports a JobStatus of {code}.")
+
+
+def is_gated(ad: Ad) -> bool:
+    return ad.get("PsijReady") is False and "PsijWatchedBy" in ad and ad["JobStatus"] in (states.IDLE, states.HELD)
 
 
 def is_over(ad: Ad) -> bool:

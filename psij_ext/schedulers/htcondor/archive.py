@@ -69,7 +69,7 @@ def batch_ends(workdir: Workdir, folder: str, schedd: str | None, *, only_certai
         submitted = Record(
             ids.join(job, schedd),
             State.UNKNOWN,
-            owner=workdir.host.identity.user,
+            owner=workdir.owner_at(ids.join(job, schedd)),
             account=member["account"],
             queue_name=schedd,
             duration=member["duration"],

@@ -9,6 +9,7 @@ from psij_ext.clock import Clock
 from psij_ext.host import Host
 from psij_ext.model import HistoryEntry
 from psij_ext.schedulers.base import Actions, ProgressReader, Scheduler, Site, Submitter
+from psij_ext.schedulers.htcondor import ids
 from psij_ext.schedulers.htcondor.jobs import CondorJobs
 from psij_ext.schedulers.htcondor.schedds import Schedds
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
@@ -31,6 +32,14 @@ class Client(Scheduler):
         self.workdir = Workdir(host, settings, self._tools.site_key)
         self._schedds = Schedds(self._tools, settings, self.workdir)
         self.jobs = self._jobs = CondorJobs(self._tools, self._schedds, self.workdir, clock)
+        self._owners: dict[str | None, str] = {}
+        self.workdir.owner_at = self._owner_at
+
+    def _owner_at(self, native_id: str | None) -> str:
+        schedd = self._schedds.default if native_id is None else ids.schedd_of(native_id)
+        if schedd not in self._owners:
+            self._owners[schedd] = self._surroundings().owner(schedd)
+        return self._owners[schedd]
 
     def site_key(self) -> str:
         return self._tools.site_key()
@@ -38,7 +47,7 @@ class Client(Scheduler):
     def actions(self) -> Actions:
         from psij_ext.schedulers.htcondor.actions import CondorActions
 
-        return CondorActions(self._tools)
+        return CondorActions(self._tools, self._jobs.watchers)
 
     def submitter(self) -> Submitter[Any]:
         from psij_ext.schedulers.htcondor.submit import CondorSubmitter
@@ -53,7 +62,8 @@ class Client(Scheduler):
     def gates(self, post: Mapping[str, Any]) -> Gates:
         from psij_ext.schedulers.htcondor.gates import CondorGates
 
-        self._jobs.awaits_output = False
+        self._jobs.awaits_output, self._jobs.watchers = False, None
+        self.workdir.owner_at = lambda _: post["owner"]
         self._tools.ignore_schedd_host()  # it runs beside the schedd that needs no name
         return CondorGates(self._tools, self.workdir, self._clock, post)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Unreachable
-from psij_ext.model import State
-from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, Child, Gates
+from psij_ext.errors import Error, Unreachable
+from psij_ext.reasons import folder_is_missing, passing_trouble
+from psij_ext.schedulers.gates import CLOSED, OPEN, Child, Gates
 from psij_ext.schedulers.htcondor import ads, ids, native, states, waits
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.parents_files import ParentsFiles
@@ -20,18 +20,18 @@ from psij_ext.workdir.layout import Workdir
 #: With no shared disk, the watcher's own ad is the only news.
 _SECONDS_BETWEEN_CALLS = 4
 _SECONDS_TO_EXPECT_CHILDREN = 120
-_GATE = ("ClusterId", "ProcId", "JobStatus", "HoldReasonSubCode", waits.READY)
-_CHILD = (*_GATE, "QDate", "PsijBatch", waits.WATCHED_BY, waits.AFTER, waits.THROTTLE, waits.MAX_RUNNING)
-_OWN = ("ClusterId", "ProcId", "JobStatus", waits.CALL, waits.SENDER, waits.ARMED)
+_GATE = ("ClusterId", "ProcId", "JobStatus", waits.READY)
+_CHILD = (*ads.BRIEF, "QDate", "PsijBatch", waits.AFTER, waits.THROTTLE, waits.MAX_RUNNING)
+_OWN = ("ClusterId", "ProcId", "JobStatus", waits.CALL, waits.SENDER)
 _IS_CLOSED = f"{waits.READY} =?= false"
-_IS_HELD_BY_US = f"JobStatus == {states.HELD} && HoldReasonSubCode =?= {states.WAKE_UP_SUBCODE}"
-_DISARM = {waits.ARMED: native.string(waits.DISARMED)}
 
 
 def _gate(ad: Ad) -> str:
-    if ad["JobStatus"] == states.HELD and ad.get("HoldReasonSubCode") == states.WAKE_UP_SUBCODE:
-        return OPENING
     return CLOSED if ad.get(waits.READY) is False else OPEN
+
+
+def _as_trouble(words: str) -> dict[str, str]:
+    return {waits.TROUBLE: native.string(one_line(words).replace("\\", "/"))}
 
 
 def _jobs(children: Sequence[Child]) -> list[str]:
@@ -44,39 +44,45 @@ class CondorGates(Gates):
         self._clock = clock
         self._schedd: str | None = post["schedd"]
         self._folder = waits.folder_of(workdir, self._schedd, spooled=post["spooled"])
-        self._owner = workdir.host.identity.user
+        self._owner: str = post["owner"]
         self._children = waits.children_of(self._folder.key, self._owner)
-        self._job = f"{post['arguments'][0]}.0"
-        watchers = waits.watchers_of(self._folder.key, self._owner)
-        self._this = f"ClusterId == {post['arguments'][0]} && {watchers}"
-        self._others = f"ClusterId != {post['arguments'][0]} && {watchers} && {waits.LIVE}"
+        self._cluster: str = post["arguments"][0]
+        self._job = f"{self._cluster}.0"
+        self._watchers = waits.watchers_of(self._folder.key, self._owner)
+        self._this = f"ClusterId == {self._cluster} && {self._watchers}"
         self.sees_work_directory = not post["spooled"]
-        spare_lock = f"/tmp/psij-ext-watcher-{os.getuid()}-{self._folder.key}"
-        self.lock_path = f"{self._folder.path}/lock" if self.sees_work_directory else spare_lock
         self._parents_files = ParentsFiles(workdir)
-        self._known_clusters: set[int] = set()
+        self._known: set[str] = set()
         #: As of the last listing, with the time at which it was new.
         self._call: tuple[str | None, float] = (None, clock.monotonic())
         self._expects_children = False
         self._next_look_at_call = 0.0
-        self._is_armed = True
 
     def _edit(self, constraint: str, attributes: Mapping[str, str]) -> str | None:
         return self._tools.edit_where(self._schedd, constraint, attributes)
 
     def begin(self) -> None:
-        # With no owner, the rule would reach the jobs of a user who has copied the key.
-        rule = native.string(f"{self._children} && {_IS_CLOSED}")
-        if complaint := self._edit(self._this, {waits.ARMED: rule}):
+        if complaint := self._edit(self._this, {waits.AT_WORK: "true"}):
             raise Unreachable(complaint)
-        self._relieve_others()
+        found = self._tools.queued_where(self._schedd, self._watchers, (*_OWN, waits.AT_WORK))
+        others = [ad for job, ad in found.items() if job != self._job]
+        self.is_dismissed = any(ad["ClusterId"] > int(self._cluster) and ad.get(waits.AT_WORK) for ad in others)
+        if not self.is_dismissed and any(ad["ClusterId"] < int(self._cluster) for ad in others):
+            self._replace(f"{self._watchers} && ClusterId < {self._cluster}")
+        self.report(None, ())
 
-    def _relieve_others(self) -> None:
-        """A watcher that was replaced while it was down would fail on the lock, and at last take the children along."""
-        found_none = self._edit(f"{self._others} && {waits.IS_ARMED}", _DISARM)
-        if not found_none:
-            self._edit(self._this, {waits.SENDER: f'"{waits.SEVERAL}"'})  # they may have expected children
-            self._tools.try_where("delete", self._schedd, f'{self._others} && {waits.ARMED} =?= "{waits.DISARMED}"')
+    def _replace(self, elders: str) -> None:
+        self._edit(self._this, {waits.SENDER: f'"{waits.SEVERAL}"'})  # they may have expected children
+        # One of the second release would take its children along, and may have one of them on hold just now.
+        old = f"{elders} && {waits.AT_WORK} =?= undefined"
+        self._edit(old, {"OtherJobRemoveRequirements": '"false"'})
+        harmless = f'({waits.AT_WORK} =!= undefined || OtherJobRemoveRequirements =?= "false")'
+        self._tools.try_where("delete", self._schedd, f"{elders} && {harmless}")
+        if self._tools.queued_where(self._schedd, elders, _GATE):
+            raise Unreachable("an earlier watcher could not be removed")
+        self._tools.try_where(
+            "release", self._schedd, f"{self._children} && HoldReasonSubCode =?= {states.WAKE_UP_SUBCODE}"
+        )
 
     def news(self) -> Sequence[str] | None:
         if self.sees_work_directory:
@@ -95,22 +101,24 @@ class CondorGates(Gates):
         return listed.pop(self._job)
 
     def new_children(self) -> list[Child]:
-        wanted = f"({_IS_CLOSED} || {waits.THROTTLE} =!= undefined || ({_IS_HELD_BY_US}))"
+        wanted = f"({_IS_CLOSED} || {waits.THROTTLE} =!= undefined)"
         constraint = f"({self._this}) || ({self._children} && {waits.LIVE} && {wanted})"
         # The call is read first: children that were in before it was made are then sure to be listed.
         own = self._own_ad()
         listed = self._tools.queued_where(self._schedd, constraint, _GATE[:3])
         self._own_among(listed)
-        self._is_armed = own.get(waits.ARMED) != waits.DISARMED
-        new = [job for job, ad in listed.items() if self._is_armed and ad["ClusterId"] not in self._known_clusters]
+        new = [job for job in listed if job not in self._known]
         found = self._tools.queued_where(self._schedd, self._around(new), _CHILD) if new else {}
         if new:
             self._own_among(found)
-        self._known_clusters = {ad["ClusterId"] for ad in listed.values()}
+        self._known = set(listed)
         if own.get(waits.CALL) != self._call[0]:
             self._call = (own.get(waits.CALL), self._clock.monotonic())
         self._expects_children = bool(own.get(waits.SENDER))
         return [self._child(job, found[job]) for job in sorted(new, key=ids.numbers) if job in found]
+
+    def rewind(self) -> None:
+        self._known.clear()
 
     def _around(self, jobs: Sequence[str]) -> str:
         clusters = [int(ids.cluster_of(job)) for job in jobs]
@@ -118,25 +126,19 @@ class CondorGates(Gates):
 
     def _child(self, job: str, ad: Ad) -> Child:
         record = ads.brief_record(ids.join(job, self._schedd), ad, self._clock.epoch())
-        known = record._replace(current_state=State.UNKNOWN, reason=None, owner=self._owner)
+        known = record._replace(owner=self._owner)
         conditions = waits.decode(ad.get(waits.AFTER, ""))
         return Child(known, _gate(ad), conditions, ad.get(waits.THROTTLE), ad.get(waits.MAX_RUNNING, 0))
 
     def open(self, children: Sequence[Child]) -> Collection[str]:
-        """A change of an ad wakes nothing, so one of the jobs is held first and released afterwards."""
         for child in children if self.sees_work_directory else ():
             self._parents_files.hand_to(child)
         jobs = _jobs(children)
-        idle = [ids.without_schedd(c.record.native_id) for c in children if c.record.current_state != State.HELD]
-        reason = ("-reason", states.WAKE_UP_REASON, "-subcode", str(states.WAKE_UP_SUBCODE))
-        for first in ids.exact_constraints(idle[:1]):
-            self._tools.act_where(
-                "hold", self._schedd, f"{first} && JobStatus == {states.IDLE} && {_IS_CLOSED}", *reason
-            )
         complaints = [
             self._edit(f"{self._children} && {some}", {waits.READY: "true"}) for some in ids.exact_constraints(jobs)
         ]
-        complaints.append(self._tools.try_where("release", self._schedd, f"{self._children} && {_IS_HELD_BY_US}"))
+        with suppress(Error):  # the negotiator also comes by itself
+            waits.wake_schedd(self._tools, self._schedd, self._cluster)
         opened = self._seen(OPEN, jobs)
         if not opened and (complaint := next(filter(None, complaints), None)):
             raise Unreachable(complaint)
@@ -163,21 +165,22 @@ class CondorGates(Gates):
         if complaint := next(filter(None, complaints), None):
             raise Unreachable(complaint)
 
-    def report(self, trouble: str | None) -> None:
+    def report(self, trouble: str | None, without_folder: Sequence[Child]) -> None:
         if trouble:
-            words = native.string(one_line(trouble).replace("\\", "/"))
-            self._edit(f"{self._children} && ({_IS_CLOSED} || ({_IS_HELD_BY_US}))", {waits.TROUBLE: words})
+            self._edit(f"{self._children} && {_IS_CLOSED}", _as_trouble(passing_trouble(trouble)))
         else:
             self._edit(f"{self._children} && {waits.TROUBLE} =!= undefined", {waits.TROUBLE: "undefined"})
+        for some in ids.exact_constraints(_jobs(without_folder)):
+            self._edit(
+                f"{self._children} && {some}", _as_trouble(folder_is_missing(without_folder[0].record.batch or ""))
+            )
 
     def forget(self, folder: str) -> None:
         self._parents_files.forget(folder)
 
     def leave(self) -> bool:
         call, heard_at = self._call
-        if not self._is_armed:
-            return True
         if self._expects_children and self._clock.monotonic() - heard_at < _SECONDS_TO_EXPECT_CHILDREN:
             return False
         unchanged = f"{waits.CALL} =?= {native.string(call) if call else 'undefined'}"
-        return not self._edit(f"{self._this} && {unchanged}", _DISARM)
+        return not self._edit(f"{self._this} && {unchanged}", {waits.AT_WORK: "false"})

@@ -39,8 +39,6 @@ _EXIT_FIELDS = slice(_COLUMNS.index("ExitCode"), _COLUMNS.index("ExitSignal") + 
 _COLUMN_PART = slice(len(TEXTS), len(TEXTS) + len(_COLUMNS))
 _TEXT_PART, _LAST_PART = slice(_COLUMN_PART.start), slice(_COLUMN_PART.stop, None)
 _CLUSTER, _PROC, _STATUS = map((*TEXTS, *NUMBERS).index, ("ClusterId", "ProcId", "JobStatus"))
-#: The defaults of HISTORY_HELPER_MAX_HISTORY, old and new, for a schedd that will not tell its own.
-_USUAL_CAPS = (10_000, 50_000)
 #: A removed job leaves the queue only once its node has answered or been given up.
 _LATE_LEAVING_SECONDS = 86400
 
@@ -82,14 +80,9 @@ def entry_of(values: Values) -> HistoryEntry | None:
     )
 
 
-def _caps(tools: CondorTools, schedd: str | None) -> Sequence[int]:
-    cap = tools.history_cap(schedd)
-    return _USUAL_CAPS if cap is None else [cap]
-
-
 def _from_tool(tools: CondorTools, schedd: str | None, since: int | None, *, is_named: bool) -> Iterator[Values]:
     """A schedd stops at its cap without a word. The tool reads the files itself unless a schedd is named."""
-    printout, caps, count = Printout(TEXTS, NUMBERS), _caps(tools, schedd) if is_named else (), 0
+    printout, caps, count = Printout(TEXTS, NUMBERS), tools.history_caps(schedd) if is_named else (), 0
     for values in printout.parse(
         tools.stream_history(schedd, since and since - _LATE_LEAVING_SECONDS, printout.formats())
     ):

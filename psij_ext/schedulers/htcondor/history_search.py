@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from psij_ext.schedulers.htcondor import ads, ids
 from psij_ext.schedulers.htcondor.ads import Ad
-from psij_ext.schedulers.htcondor.tools import CondorTools, back_to
+from psij_ext.schedulers.htcondor.tools import USUAL_CAPS, CondorTools, back_to
 from psij_ext.text import chunks
 
 _IDS_PER_QUERY = 500
-#: The lowest default of HISTORY_HELPER_MAX_HISTORY, at which a schedd stops without a word.
-_USUAL_CAP = 10_000
+#: The default of later releases, which no history reaches.
+_NO_CAP = 2_000_000_000
 #: So many records are parsed in about a tenth of a second.
 _FEW_RECORDS = 1000
 
@@ -22,7 +22,7 @@ def ended(tools: CondorTools, schedd: str | None, jobs: Sequence[str]) -> dict[s
     if len(jobs) > _IDS_PER_QUERY:
         found, count = _scan(tools, schedd, jobs)
         jobs = [job for job in jobs if job not in found]
-        if not (jobs and (schedd or (count >= _USUAL_CAP and tools.default_schedd_is_named()))):
+        if not (jobs and (schedd or (count >= USUAL_CAPS[0] and tools.default_schedd_is_named()))):
             return found
     for some in chunks(jobs, _IDS_PER_QUERY):
         while some:
@@ -55,7 +55,7 @@ def queued_or_ended(tools: CondorTools, schedd: str | None, job: str) -> Ad | No
 
 def ended_where(tools: CondorTools, schedd: str | None, constraint: str, since: int) -> dict[str, Ad]:
     """The scan is bounded, as a constraint makes the tool parse every record."""
-    bounds = ["-since", f"EnteredCurrentStatus < {since}", "-scanlimit", "10000"]
+    bounds = [*back_to(since), "-scanlimit", "10000"]
     return ads.from_history(tools.history(schedd, ["-constraint", constraint, *bounds]))
 
 
@@ -85,5 +85,20 @@ def ended_since(
 
 def _has_little_of_others(tools: CondorTools, schedd: str | None, owner: str, since: int) -> bool:
     """Going by the newest records of the span."""
-    owners = tools.history_owners(schedd, since, _FEW_RECORDS)
+    owners = tools.history_owners(schedd, since, _FEW_RECORDS) or []
     return len(owners) < _FEW_RECORDS or owners.count(owner) > _FEW_RECORDS / 10
+
+
+def why_cut_short(tools: CondorTools, schedd: str | None, since: int | None) -> str | None:
+    """A schedd that is asked by name stops at its cap without a word, and counts the records of all users."""
+    if not (schedd or tools.default_schedd_is_named()):
+        return None
+    caps = tools.history_caps(schedd)
+    owners = tools.history_owners(schedd, since, 1 if caps[-1] >= _NO_CAP else caps[-1])
+    if owners is None:
+        return "the schedd gives its history to no other machine (HISTORY_HELPER_MAX_CONCURRENCY)"
+    if len(owners) in caps:
+        return (
+            f"the schedd reads only its last {len(owners)} records (HISTORY_HELPER_MAX_HISTORY); try a shorter --since"
+        )
+    return None

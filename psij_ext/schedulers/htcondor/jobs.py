@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Unreachable, Unreadable
+from psij_ext.log import warn
 from psij_ext.model import OUTPUT_WAITS, UNMADE, Record, State, Status, epoch_of, unanswered
 from psij_ext.schedulers.base import Jobs, Place
 from psij_ext.schedulers.htcondor import ads, archive, factories, history_search, ids, states
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.schedds import Schedds
 from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.schedulers.htcondor.watcher_care import WatcherCare
 from psij_ext.workdir.layout import Workdir
 
 if TYPE_CHECKING:
@@ -35,6 +37,8 @@ class CondorJobs(Jobs):
         self._clock = clock
         #: The id and batch of jobs whose output is back, as the schedd takes a moment to note that.
         self._fetched: set[tuple[str, str | None]] = set()
+        #: None in a watcher.
+        self.watchers: WatcherCare | None = WatcherCare(tools, workdir, clock)
         #: A job is not over until its spooled output is back. A watcher, which cannot fetch it, turns this off.
         self.awaits_output = True
         #: The last log that `recall` read, since the jobs of a batch are lost together.
@@ -54,24 +58,42 @@ class CondorJobs(Jobs):
         constraint = f'{_MAY_BE_UNFINISHED} && Owner =?= "{owner}"' if owner else _MAY_BE_UNFINISHED
         records: dict[tuple[int, int], Record] = {}
 
+        gated: dict[str, Ad] = {}
+
         def take(found: dict[str, Ad]) -> None:
             now = self._clock.epoch()
             for job, ad in found.items():
-                if not ads.is_over(ad):
+                if ads.is_gated(ad) and found is not gated:
+                    gated[job] = ad
+                elif not ads.is_over(ad):
                     records[ad["ClusterId"], ad["ProcId"]] = ads.record(job, schedd, ad, now)
 
         self._tools.read_queue(schedd, constraint, ads.UNFINISHED, take)
+        take(self._attended(schedd, gated))
         return [records[numbers] for numbers in sorted(records)]
+
+    def _attended(self, schedd: str | None, found: dict[str, Ad]) -> dict[str, Ad]:
+        if self.watchers:
+            self.watchers.attend(schedd, found.values())
+        return found
 
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
         in_queue = self._over_in_queue(owner)
         in_history = history_search.ended_since(self._tools, self._schedds.default, owner, since)
+        self._say_if_cut_short(since)
         return self._ended_records(in_queue, in_history)
 
-    def ended_in_steps(
+    def _say_if_cut_short(self, since: int | None) -> bool:
+        if why := history_search.why_cut_short(self._tools, self._schedds.default, since):
+            warn(f"the listing is cut short, and may lack ended jobs that are not in your work directory: {why}")
+        return bool(why)
+
+    def in_steps(
         self, owner: str | None, since: int | None, before: Place | None, count: int
     ) -> Iterator[tuple[list[Record], Place | None]]:
         """The history is in the order of ends. But no job ends before its submit, so a time bounds the search."""
+        # The queue comes first, so that a job which ends meanwhile is not missed.
+        waiting = self.unfinished_or_unmade(owner)
         in_queue, newest = self._over_in_queue(owner), before.submitted if before else None
         search = partial(history_search.ended_since, self._tools, self._schedds.default, owner, submitted_by=newest)
         while True:
@@ -80,9 +102,13 @@ class CondorJobs(Jobs):
             times = sorted((ads.integer(ad, "QDate") or 0 for ad in latest.values()), reverse=True)
             floor = times[count - 1] if len(times) >= count else 0
             if floor <= (since or 0):
-                yield self._ended_records(in_queue, search(since)), None
+                self._say_if_cut_short(since)
+                yield [*waiting, *self._ended_records(in_queue, search(since))], None
                 return
-            yield self._ended_records(in_queue, search(floor)), Place(floor)
+            is_cut = self._say_if_cut_short(floor)
+            yield [*waiting, *self._ended_records(in_queue, search(floor))], None if is_cut else Place(floor)
+            if is_cut:
+                return
             count *= 4
 
     def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
@@ -184,7 +210,7 @@ class CondorJobs(Jobs):
         self, schedd: str | None, jobs: Sequence[str], attributes: Sequence[str]
     ) -> tuple[dict[str, Record], dict[str, Ad]]:
         """Their records, and the ads that were read in full. A job goes from the queue to the history, never back."""
-        found = _only(jobs, self._tools.queued(schedd, jobs, attributes))
+        found = self._attended(schedd, _only(jobs, self._tools.queued(schedd, jobs, attributes)))
         records: dict[str, Record] = {}
         if attributes is not ads.FULL:
             records = self._take_unfinished(schedd, found)
@@ -244,7 +270,7 @@ class CondorJobs(Jobs):
         return events.apply_to(known) if events and events.ended else None
 
     def _active_until_fetched(self, record: Record) -> Record:
-        if record.owner != self._workdir.host.identity.user or (record.native_id, record.batch) in self._fetched:
+        if not self._workdir.owns(record) or (record.native_id, record.batch) in self._fetched:
             return record
         return record._replace(
             **Status(State.ACTIVE, "It has ended, and its output has yet to be fetched.")._asdict(),

@@ -71,6 +71,20 @@ def submitted_jobs(result: Result, count: int) -> list[str]:
     return jobs
 
 
+def notices(result: Result) -> list[str]:
+    """Without HTCondor's heading for them, and its false alarms about the macros of our tables."""
+    lines = (line.strip().removeprefix("WARNING: ") for line in result.stderr.splitlines())
+    return [
+        line for line in lines if line and not re.search("^Committed job submission|was unused by condor_submit", line)
+    ]
+
+
+def mapped_name(ping: str) -> str:
+    """A daemon's own identity, or none, leaves the owner to the client."""
+    found = re.search(r"(?m)^Remote Mapping: +([\w.-]+)@(?!unmapped)", ping)
+    return found[1] if found and found[1] not in ("condor", "condor_pool", "root") else ""
+
+
 def _submit_failure(result: Result, *, named_jobs: bool) -> Error:
     said = result.stderr
     if re.search(_OVER_A_CAP, said):

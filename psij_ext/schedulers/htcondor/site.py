@@ -96,7 +96,7 @@ class Pool(Site):
         content = self._host.read(self._host.resolve(path))
         if content is None:
             raise Misconfigured(f"cannot read the accounting-group map {path} (user_group_map)")
-        groups = groups_of(self._host.identity.user, content.decode("utf-8-sig", "replace"))
+        groups = groups_of(self._pool.owner(self._pool.default_schedd), content.decode("utf-8-sig", "replace"))
         return [{"name": group, "default": position == 0} for position, group in enumerate(groups)]
 
     def queues(self) -> list[dict[str, Any]]:

@@ -27,7 +27,7 @@ _POLICY_HOLDS = (3, 21, 26, 34)
 #: Of the policy hold that ends a job which may not run again.
 NO_RERUN_SUBCODE = 7401
 NO_RERUN_REASON = "It was stopped before its end, and it is not rerunnable."
-#: A watcher holds a job for a moment, since a release is the one way to wake the negotiator that every pool allows.
+#: The second release's watcher holds a job for a moment as it lets it run, which stays in that job's log.
 WAKE_UP_SUBCODE = 7402
 WAKE_UP_REASON = "psij-ext is letting it run"
 #: How the reason begins when a job is removed from a loop of failed starts.

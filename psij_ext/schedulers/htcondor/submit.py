@@ -267,8 +267,12 @@ class CondorSubmitter(Submitter[JobOptions]):
         if watcher := self._watcher(shared, batch.folder) if batch.first.is_gated else None:
             watcher.expect(batch.first)
             self._keep_slots_of_parents(batch)
+        is_alike = all(options.description is shared for options in batch.options)
+        is_plain = is_alike and not (watcher or shared.spooled or batch.first.hold)
         try:
-            jobs = self._tools.submit(shared.schedd, path, len(batch.requests), spool=shared.spooled)
+            jobs, self.notices = self._tools.submit(
+                shared.schedd, path, len(batch.requests), spool=shared.spooled, is_plain=is_plain
+            )
         except Refused:
             if watcher:
                 watcher.expect_no_more()
@@ -292,7 +296,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         """A child then starts without the negotiator. It works only for a parent that has not started yet."""
         schedd = batch.options[0].description.schedd
         parents = ids.by_schedd(parents_of(batch.requests))
-        ours = f"PsijBatch =!= undefined && Owner =?= {native.string(self._workdir.host.identity.user)}"
+        ours = f"PsijBatch =!= undefined && Owner =?= {native.string(self._workdir.owner_at(ids.join('', schedd)))}"
         wanted = f"{ours} && KeepClaimIdle =?= undefined && (JobStatus == {states.IDLE} || JobStatus == {states.HELD})"
         for some in ids.exact_constraints(parents.get(schedd, ()))[:1]:
             with suppress(Unreachable):

@@ -77,6 +77,12 @@ class Surroundings:
         pattern = f"UID_DOMAIN|{_RELEASE}"  # a schedd takes a leading ^ for another kind of question
         return self._answer(f"schedd {schedd or ''}", lambda: self._tools.schedd_configuration(schedd, pattern)) or {}
 
+    def owner(self, schedd: str | None) -> str:
+        """A map file or a token can give the user another name there than the login's."""
+        name: str | None = self._answer(f"owner {schedd or ''}", lambda: self._tools.name_at(schedd))
+        self.save()
+        return name or self._workdir.host.identity.user
+
     def release_rules(self, schedd: str | None) -> tuple[str, ...]:
         """The expressions by which the site releases held jobs."""
         found = self._schedd_configuration(schedd)

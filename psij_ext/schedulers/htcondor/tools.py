@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Callable
 
-from psij_ext.errors import Interrupted, Unreachable
+from psij_ext.errors import Interrupted, Misconfigured, Unreachable
 from psij_ext.host import Command, Host, Result
 from psij_ext.schedulers.htcondor import ads, factories, ids, replies
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
-from psij_ext.schedulers.programs import Programs
+from psij_ext.schedulers.programs import Programs, Submitted
 from psij_ext.text import quote_all
 
 _ESSENTIAL = (
@@ -21,18 +22,21 @@ _ESSENTIAL = (
 )
 _OCCASIONAL = (
     *("condor_config_val", "condor_continue", "condor_qedit"),
-    *("condor_tail", "condor_transfer_data"),
-    "condor_reschedule",  # never run, but settings files may name it
+    *("condor_tail", "condor_transfer_data", "condor_reschedule", "condor_ping"),
 )
 _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm", "continue": "condor_continue"}
 _SITE_VARIABLES = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
 _NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)")
+_NO_REMOTE_HISTORY = "Remote history has been disabled"
+#: The defaults of HISTORY_HELPER_MAX_HISTORY in older releases, at which a schedd stops without a word.
+USUAL_CAPS = (10_000, 50_000)
 #: An option for each query that asks no daemon, and a word that it prints.
 _PROBES = {
     "condor_q": ("-version", "CondorVersion"),
     "condor_status": ("-version", "CondorVersion"),
     "condor_history": ("-help", "Usage"),
 }
+_FACTORY_BY_DEFAULT = "_CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT"
 #: Seconds, for a question that a submit can do without.
 _SHORT_WAIT = 10
 
@@ -118,6 +122,9 @@ class CondorTools:
         answer = self._run("condor_history", schedd, *selection, "-json", "-attributes", ",".join(ads.FULL))
         if answer.code and _NO_HISTORY.search(answer.stderr + answer.stdout):
             return []
+        if _NO_REMOTE_HISTORY in answer.stderr + answer.stdout:
+            nearby = self.history(None, selection) if schedd else []  # this may be the schedd's own machine
+            return [ad for ad in nearby if str(ad.get("GlobalJobId")).startswith(f"{schedd}#")]
         return self._ads("condor_history", answer)
 
     def history_as_it_comes(self, schedd: str | None, selection: Sequence[str]) -> Iterator[Ad]:
@@ -128,13 +135,13 @@ class CondorTools:
                 if line.startswith(b"{"):
                     yield ads.parse_line(line)
         except Unreachable as error:
-            if not _NO_HISTORY.search(str(error)):
+            if not (_NO_HISTORY.search(str(error)) or _NO_REMOTE_HISTORY in str(error)):
                 raise
 
-    def history_owners(self, schedd: str | None, since: int, limit: int) -> list[str]:
-        """Of the newest records."""
-        options = [*back_to(since), "-limit", str(limit), "-af", "Owner"]
-        return self._run("condor_history", schedd, *options).stdout.split()
+    def history_owners(self, schedd: str | None, since: int | None, limit: int) -> list[str] | None:
+        """Of the newest records. None if the schedd gives no history to other machines."""
+        answer = self._run("condor_history", schedd, *back_to(since), "-limit", str(limit), "-af", "Owner")
+        return None if _NO_REMOTE_HISTORY in answer.stderr + answer.stdout else answer.stdout.split()
 
     def stream_history(self, schedd: str | None, since: int | None, formats: dict[str, str]) -> Iterator[bytes]:
         """The records back to that time at least, with each attribute printed in its format."""
@@ -204,6 +211,10 @@ class CondorTools:
             raise Unreachable(answer.complaint)
         return answer.complaint if answer.code else None
 
+    def reschedule(self, schedd: str | None) -> None:
+        """Some pools deny it, and HTCondor 25.14 ignores it."""
+        self._run("condor_reschedule", schedd)
+
     def fetch_output(self, schedd: str | None, jobs: Sequence[str], timeout: float) -> str | None:
         """Brings back the output of spooled jobs. Gives HTCondor's complaint if that failed."""
         command = self._programs.command("condor_transfer_data", *self.schedd_options(schedd), *jobs)
@@ -226,9 +237,17 @@ class CondorTools:
     def submit_line(self, schedd: str | None, path: str, *, spool: bool) -> str:
         return quote_all(self._submit_command(schedd, path, spool).argv)
 
-    def submit(self, schedd: str | None, path: str, count: int, *, spool: bool) -> list[str]:
-        """Sends a submit file of `count` jobs. Raises Interrupted unless it is sure what went in."""
-        return replies.submitted_jobs(self._host.run(self._submit_command(schedd, path, spool)), count)
+    def submit(self, schedd: str | None, path: str, count: int, *, spool: bool, is_plain: bool = False) -> Submitted:
+        """Sends a submit file of `count` jobs. Raises Interrupted unless it is sure what went in.
+
+        A site may have jobs made late by default. That suits only plain ones: a factory spools nothing, holds each
+        job anew, and gives all the first one's requirements.
+        """
+        command = self._submit_command(schedd, path, spool)
+        if not is_plain:
+            command = command._replace(environment={**command.environment, _FACTORY_BY_DEFAULT: "false"})
+        answer = self._host.run(command)
+        return Submitted(replies.submitted_jobs(answer, count), replies.notices(answer))
 
     def is_submitting(self, path: str) -> bool:
         """Whether some process is sending this file of a batch."""
@@ -278,6 +297,13 @@ class CondorTools:
         options = [*self.schedd_options(schedd), "-schedd", "-expand", "-dump", pattern]
         return replies.configuration(self._run_briefly("condor_config_val", *options).checked().stdout)
 
+    def name_at(self, schedd: str | None) -> str:
+        """The owner that it would give to a job of ours, or nothing if that is the login's name."""
+        options = [*self.schedd_options(schedd), "-type", "schedd", "-verbose", "QMGMT_WRITE_CMD"]
+        with suppress(Misconfigured):  # a site that wraps the tools may leave this one out
+            return replies.mapped_name(self._run_briefly("condor_ping", *options).checked().stdout)
+        return ""
+
     def schedds(self, attributes: Sequence[str]) -> list[Ad]:
         return self._status("-schedd", "-attributes", ",".join(attributes))
 
@@ -294,10 +320,10 @@ class CondorTools:
     def default_schedd_is_named(self) -> bool:
         return not self._programs.run("condor_config_val", "SCHEDD_HOST").code
 
-    def history_cap(self, schedd: str | None) -> int | None:
-        """The most records that the schedd sends for one query; None if it will not tell."""
+    def history_caps(self, schedd: str | None) -> Sequence[int]:
+        """The most records that the schedd reads for one query; or, if it will not tell, what that may be."""
         words = self._run("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
-        return int(words[-1]) if words and words[-1].isdecimal() else None
+        return [int(words[-1])] if words and words[-1].isdecimal() else USUAL_CAPS
 
 
 def _format_options(formats: dict[str, str]) -> list[str]:
@@ -307,12 +333,12 @@ def _format_options(formats: dict[str, str]) -> list[str]:
 def back_to(epoch: int | None) -> list[str]:
     """The option that stops condor_history at a record which has only ends before that time behind it.
 
-    The order is that of leaving the queue, where a spooled job may stay for ten days after its end.
+    The order is that of leaving the queue, where a spooled job may stay for any time after its end.
     """
     if not epoch:
         return []
     left_at_once = 'unparse(LeaveJobInQueue) == "false" || LeaveJobInQueue =?= undefined'
-    return ["-since", f"EnteredCurrentStatus < ifThenElse({left_at_once}, {epoch - 3600}, {epoch - 11 * 86400})"]
+    return ["-since", f"EnteredCurrentStatus < {epoch - 3600} && ({left_at_once})"]
 
 
 def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:

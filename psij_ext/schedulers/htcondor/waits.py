@@ -11,8 +11,12 @@ from functools import lru_cache
 from psij_ext.model import Request
 from psij_ext.reasons import why_gated
 from psij_ext.schedulers.htcondor import ids, native, states
+from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.workdir.layout import Workdir
 from psij_ext.workdir.watcher_folder import WatcherFolder
+
+#: In a watcher's folder: what the schedd last accepted, from which a reader can send it again.
+SUBMIT_FILE = "watcher.sub"
 
 # In a child's ad.
 READY = "PsijReady"
@@ -29,11 +33,8 @@ CALL = "PsijCall"
 SENDER = "PsijSender"
 #: Stands there once two submits have overlapped, so that neither can speak for the other.
 SEVERAL = "several"
-#: HTCondor removes the jobs that this selects when the watcher leaves the queue. The watcher sets it once it is at
-#: work, and clears it before it leaves, so only a watcher that is removed or broken takes its children along.
-ARMED = "OtherJobRemoveRequirements"
-DISARMED = "false"
-IS_ARMED = f'({ARMED} =!= undefined && {ARMED} =!= "{DISARMED}")'
+#: The watcher sets it to true once it is at work, and to false before it leaves.
+AT_WORK = "PsijAtWork"
 
 #: Seconds for which a slot is kept after a job, so that the next one need not wait for the negotiator.
 KEEP_CLAIM_IDLE = 20
@@ -45,11 +46,22 @@ def folder_of(workdir: Workdir, schedd: str | None, *, spooled: bool) -> Watcher
 
 
 def children_of(key: str, owner: str) -> str:
-    return f'{WATCHED_BY} =?= "{key}" && Owner =?= {native.string(owner)}'
+    return f"{WATCHED_BY} =?= {native.string(key)} && Owner =?= {native.string(owner)}"
 
 
 def watchers_of(key: str, owner: str) -> str:
-    return f'{WATCHES} =?= "{key}" && Owner =?= {native.string(owner)}'
+    return f"{WATCHES} =?= {native.string(key)} && Owner =?= {native.string(owner)} && {LIVE}"
+
+
+def wake_schedd(tools: CondorTools, schedd: str | None, cluster: object) -> None:
+    """A change of an ad starts nothing, and a release is the one way to wake the negotiator that every pool allows.
+
+    So the watcher's cluster has a second job, which never runs, and is there to be held and released.
+    """
+    bell = f"ClusterId == {cluster} && ProcId == 1 && PsijWatcher =?= true"
+    tools.try_where("hold", schedd, bell, "-reason", "psij-ext is waking the negotiator")
+    if tools.try_where("release", schedd, bell):  # a rule of the site's has removed it, or limits its releases
+        tools.reschedule(schedd)
 
 
 def attributes(request: Request, after: str, key: str, throttle: str | None) -> dict[str, str]:

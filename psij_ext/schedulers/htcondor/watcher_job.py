@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable
+from psij_ext.lazy import cached_property
 from psij_ext.model import Request
 from psij_ext.schedulers.htcondor import ads, history_search, ids, native, render, states, waits
 from psij_ext.schedulers.htcondor.render import SubmitDescription
@@ -17,12 +18,13 @@ from psij_ext.workdir.layout import Workdir
 from psij_ext.workdir.watcher_folder import PROGRAM
 from psij_ext.wrapper import watcher
 
-SUBMIT_FILE = "watcher.sub"
-
 _UNIVERSES = ("scheduler", "local")
 #: For the attributes by which a site limits a job's time. It takes the longest that the site accepts.
 _LIFETIMES = (365 * 86400, 7 * 86400)
-_MOST_RESTARTS = 100
+#: A schedd with room starts one within 5 s. After so long, another way is tried as well.
+_SECONDS_TO_START = 8
+_RULES = "START_(SCHEDULER|LOCAL)_UNIVERSE|MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER|SYSTEM_MAX_RELEASES"
+_SCHEDULER_UNIVERSE = 7
 #: The child's commands that say who pays and with which rights, and those of its attributes that only suit itself.
 _SHARED_COMMANDS = (
     *("accounting_group", "accounting_group_user", "x509userproxy", "use_x509userproxy"),
@@ -51,7 +53,9 @@ class WatcherJob:
         self._mark = os.path.basename(batch)
         self._schedd = child.schedd
         self.folder = waits.folder_of(workdir, child.schedd, spooled=child.spooled)
-        self._own = f"{waits.watchers_of(self.folder.key, workdir.host.identity.user)} && {waits.LIVE}"
+        self._owner = workdir.owner_at(ids.join("", child.schedd))
+        # One of the second release lacks this attribute, and so is replaced.
+        self._own = f"{waits.watchers_of(self.folder.key, self._owner)} && {waits.AT_WORK} =!= undefined"
 
     def expect(self, child: Request) -> None:
         """Before children are sent. Raises Refused, with the cause, if they could have no watcher."""
@@ -70,7 +74,7 @@ class WatcherJob:
 
     def _call(self, sender: str) -> bool:
         """Whether a watcher has heard it, and so will look at the queue again before it leaves."""
-        at_work = f"{self._own} && {waits.IS_ARMED} && JobStatus != {states.HELD}"
+        at_work = f"{self._own} && {waits.AT_WORK} =?= true && JobStatus == {states.RUNNING}"
         alone = " || ".join(f"{waits.SENDER} =?= {value}" for value in ('""', f'"{self._mark}"'))
         call = f'"{os.urandom(8).hex()}"'
         return any(
@@ -82,55 +86,70 @@ class WatcherJob:
         if self._call(sender) or self._await_others(sender):
             return
         causes: list[str] = []
-        for universe in self._universes(causes):
-            try:
-                return self._start(universe, child, sender)
-            except TooManyJobs as error:
-                raise Refused(f"there is no room for the watcher of dependencies and throttles: {error}") from None
-            except Refused as error:
-                causes.append(f"in the {universe} universe, {error}")
+        sent: dict[str, str | None] = {}
+        try:
+            for universe in self._universes(causes):
+                try:
+                    sent[universe] = self._submit(universe, child)
+                except TooManyJobs as error:
+                    if not sent:
+                        raise Refused(
+                            f"there is no room for the watcher of dependencies and throttles: {error}"
+                        ) from None
+                except Refused as error:
+                    causes.append(f"in the {universe} universe, {error}")
+                if universe in sent and self._await_work(sender, _SECONDS_TO_START):
+                    return
+            if sent and self._await_work(sender, self._settings.command_timeout - _SECONDS_TO_START * len(sent)):
+                return
+            causes += [f"in the {universe} universe, {self._why_not_at_work(job)}" for universe, job in sent.items()]
+        finally:
+            for some in ids.exact_constraints(filter(None, sent.values())):
+                self._tools.act_where("delete", self._schedd, f"{self._own} && {some} && {waits.AT_WORK} =?= false")
         raise Refused(f"dependencies and max_running need a watcher job, and it cannot run: {'; '.join(causes)}")
 
     def _await_others(self, sender: str) -> bool:
-        """There may be one that is held after a crash, one that is starting, or one that is leaving."""
+        """There may be one that is held, one that is starting, or one that is leaving."""
         found = self._tools.queued_where(self._schedd, self._own, ads.BRIEF)
-        if any(ad["JobStatus"] == states.HELD for ad in found.values()):
-            self._tools.act_where("release", self._schedd, f"{self._own} && {waits.IS_ARMED}")
-        return bool(found) and self._await_work(sender, f"{self._own} && JobStatus != {states.HELD}")
+        for ad in found.values():
+            if ad["JobStatus"] == states.HELD:
+                self._tools.act("release", self._schedd, [str(ad["ClusterId"])])
+        return bool(found) and self._await_work(sender, _SECONDS_TO_START)
 
-    def _await_work(self, sender: str, hopeful: str) -> bool:
-        """Until some watcher hears the call, no job meets `hopeful`, or time is up."""
+    def _await_work(self, sender: str, seconds: float) -> bool:
+        """Until some watcher hears the call, none is left that could, or time is up."""
+        hopeful = f"{self._own} && (JobStatus != {states.HELD} || HoldReasonCode =?= {states.SPOOLING})"
         started = self._clock.monotonic()
         while not self._call(sender):
             waited = self._clock.monotonic() - started
-            if waited > self._settings.command_timeout or not self._tools.queued_where(
-                self._schedd, hopeful, ads.BRIEF
-            ):
+            if waited > seconds or not self._tools.queued_where(self._schedd, hopeful, ads.BRIEF):
                 return self._call(sender)
             self._clock.sleep(min(0.1 + waited / 10, 2))
         return True
 
-    def _universes(self, causes: list[str]) -> Iterator[str]:
-        rules: dict[str, str] = {}
+    @cached_property
+    def _rules(self) -> dict[str, str]:
         with suppress(Unreachable):
-            rules = self._tools.schedd_configuration(self._schedd, "START_(SCHEDULER|LOCAL)_UNIVERSE")
+            return self._tools.schedd_configuration(self._schedd, _RULES)
+        return {}
+
+    def _universes(self, causes: list[str]) -> Iterator[str]:
         for universe in _UNIVERSES:
-            if rules.get(rule := f"START_{universe.upper()}_UNIVERSE", "").lower() == "false":
+            if self._rules.get(rule := f"START_{universe.upper()}_UNIVERSE", "").lower() == "false":
                 causes.append(f"the schedd's {rule} is false")
+            elif universe == "scheduler" and self._is_over_own_limit():
+                causes.append("you have reached the schedd's MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER")
             else:
                 yield universe
 
-    def _start(self, universe: str, child: Request, sender: str) -> None:
-        job = self._submit(universe, child)
-        this = f"{self._own} && ClusterId == {ids.cluster_of(job)}" if job else self._own
-        if self._await_work(sender, f"{this} && (JobStatus != {states.HELD} || HoldReasonCode =?= {states.SPOOLING})"):
-            return
-        cause = self._why_not_at_work(job) if job else "it did not start"
-        self._tools.act_where("delete", self._schedd, f"{this} && !{waits.IS_ARMED}")
-        raise Refused(cause)
+    def _is_over_own_limit(self) -> bool:
+        limit = self._rules.get("MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER", "")
+        running = f"JobUniverse == {_SCHEDULER_UNIVERSE} && JobStatus == {states.RUNNING}"
+        own = f"{running} && Owner =?= {native.string(self._owner)}"
+        return limit.isdecimal() and len(self._tools.queued_where(self._schedd, own, ads.BRIEF)) >= int(limit)
 
-    def _why_not_at_work(self, job: str) -> str:
-        ad = history_search.queued_or_ended(self._tools, self._schedd, job)
+    def _why_not_at_work(self, job: str | None) -> str:
+        ad = job and history_search.queued_or_ended(self._tools, self._schedd, job)
         if not ad or ad["JobStatus"] == states.IDLE:
             return f"the schedd did not start it within {self._settings.command_timeout:g} s (command_timeout)"
         if ad["JobStatus"] == states.COMPLETED and ad.get("ExitCode") == watcher.NO_PYTHON:
@@ -141,7 +160,10 @@ class WatcherJob:
     def _submit(self, universe: str, child: Request) -> str | None:
         """Gives the job, unless its id was lost on the way."""
         post = {"site_folder": self._workdir.site_folder, "schedd": self._schedd, "spooled": self._child.spooled}
-        program = watcher.program(self._workdir.host, self._settings, self._tools.variables_for_watcher(), post)
+        variables = self._tools.variables_for_watcher()
+        program = watcher.program(
+            self._workdir.host, self._settings, self.folder.path, variables, {**post, "owner": self._owner}
+        )
         self._workdir.write(self.folder.path, {PROGRAM: program}, atomic=True)
         commands = {**self._site_demands(child), **self._commands(universe)}
         limits = self._time_limits()
@@ -155,14 +177,24 @@ class WatcherJob:
         return self._send({**commands, **limits[-1]})
 
     def _send(self, commands: Mapping[str, str]) -> str | None:
-        self._workdir.write(self.folder.path, {SUBMIT_FILE: render.submit_file([commands])}, atomic=True)
+        own = {
+            f"+{waits.WATCHES}": f'"{self.folder.key}"',
+            "+OtherJobRemoveRequirements": '"ClusterId == $(ClusterId)"',
+        }
+        # The second job is for waits.wake_schedd, and goes when the first does.
+        text = render.submit_file(
+            [{**commands, **own, "+Requirements": "true"}, {**commands, "+Requirements": "false"}]
+        )
+        name = f"{commands['universe']}-{waits.SUBMIT_FILE}"
+        self._workdir.write(self.folder.path, {name: text}, atomic=True)
         try:
-            path = f"{self.folder.path}/{SUBMIT_FILE}"
-            return self._tools.submit(self._schedd, path, 1, spool=self._child.spooled)[0]
+            job: str | None = self._tools.submit(self._schedd, f"{self.folder.path}/{name}", 2, spool=True).jobs[0]
         except Interrupted as error:
-            if self._tools.queued_where(self._schedd, self._own, ads.BRIEF):
-                return None
-            raise error.otherwise(str(error)) from None
+            if not self._tools.queued_where(self._schedd, self._own, ads.BRIEF):
+                raise error.otherwise(str(error)) from None
+            job = None
+        self._workdir.write(self.folder.path, {waits.SUBMIT_FILE: text}, atomic=True)
+        return job
 
     def _time_limits(self) -> list[dict[str, str]]:
         names = [f"+{name}" for name in self._settings.duration_attributes]
@@ -180,30 +212,23 @@ class WatcherJob:
         return {key: commands[key] for key in sorted({*_SHARED_COMMANDS, *extended, *attributes}) if key in commands}
 
     def _commands(self, universe: str) -> dict[str, str]:
-        script, words = f"{self.folder.path}/{PROGRAM}", ["run", "$(ClusterId)"]
-        # A spooled program is made executable. On a shared disk it stays private, so bash reads it.
-        if self._child.spooled:
-            program = {"executable": script, "initialdir": self.folder.path, "leave_in_queue": "false"}
-        else:
-            program = {"executable": "/bin/bash", "initialdir": "/", "transfer_executable": "false"}
-            words = [script, *words]
+        """It is spooled, so that it starts also when the schedd does so before the work directory is mounted."""
+        # In the scheduler universe, a hold brings a killed job back within a minute, and a plain restart within five.
+        may_hold = universe == "scheduler" and not self._rules.get("SYSTEM_MAX_RELEASES", "").isdecimal()
         return {
             "universe": universe,
-            **program,
-            "arguments": native.arguments(*words),
+            "executable": f"{self.folder.path}/{PROGRAM}",
+            "initialdir": self.folder.path,
+            "leave_in_queue": "false",
+            "arguments": native.arguments("run", "$(ClusterId)"),
             "batch_name": "psij-ext-watcher",
             "notification": "Never",
             "request_memory": "64M",
             "request_disk": "10M",
-            "+Requirements": "true",
-            # A hold brings it back sooner than a plain restart does. 127 says that its program was deleted.
-            "on_exit_hold": f"{waits.IS_ARMED} && ExitCode =!= 127",
-            "periodic_release": f"HoldReasonCode =!= {states.SPOOLING} && {waits.IS_ARMED}",
-            "periodic_remove": (
-                f"(NumHolds ?: 0) > {_MOST_RESTARTS}"
-                f" || (!{waits.IS_ARMED} && JobStatus != {states.RUNNING} && time() - QDate > 3600)"
-            ),
+            "on_exit_remove": "ExitBySignal =!= true",
+            "on_exit_hold": "ExitBySignal =?= true" if may_hold else "false",
+            "periodic_release": f"HoldReasonCode =!= {states.SPOOLING}",
             "+PsijWatcher": "true",
+            f"+{waits.AT_WORK}": "false",
             f"+{waits.SENDER}": '""',
-            f"+{waits.WATCHES}": f'"{self.folder.key}"',
         }

@@ -16,7 +16,11 @@ from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.workdir.layout import Workdir
 
-_STATES_BEFORE = {"hold": ["Waiting"], "release": ["Hold", "Suspended", "Resuming"]}
+_STATES_BEFORE: dict[str, Sequence[str]] = {
+    "hold": ["Waiting"],
+    "release": ["Hold", "Suspended", "Resuming"],
+    "delete": parse.LIVE_WORDS,
+}
 _NOT_YET = "OAR noted the request, but its server has not acted within {:g} s (command_timeout). It still may."
 
 
@@ -73,7 +77,7 @@ class OarActions(Actions):
         with suppress(Error):  # what was taken stays taken
             if verb == "delete":
                 self._dismiss_old_watchers(waiting, answers)
-            else:
+            if verb != "delete" or not self._tools.is_version_2:  # OAR 3's oardel cannot tell that its server is down
                 self._await_effect(verb, answers, running)
         for job_id, native_id in first_ids.items():
             if job_id in answers:
@@ -86,7 +90,7 @@ class OarActions(Actions):
         The server looks at requests only between two scheduling passes, and the pass under way may start the job.
         """
         unchanged = ["Running"] if running else _STATES_BEFORE[verb]
-        pending = [job_id for job_id, answer in answers.items() if answer.outcome == "done"]
+        pending = [job_id for job_id, answer in answers.items() if answer.outcome in ("done", "already")]
         started = self._clock.monotonic()
         while pending:
             words = self._tools.states(pending)

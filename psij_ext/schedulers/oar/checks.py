@@ -1,15 +1,21 @@
-"""What `doctor` checks of OAR's own settings."""
+"""What `doctor` checks of OAR's own settings, and of the front end."""
 
 from __future__ import annotations
 
 from psij_ext.errors import Misconfigured
 from psij_ext.host import Host
 from psij_ext.lazy import cached_property
+from psij_ext.log import warn
 from psij_ext.schedulers.base import Check
 from psij_ext.schedulers.oar import nodes
 from psij_ext.schedulers.oar.parse import Resource
 from psij_ext.schedulers.oar.settings import NO_PROPERTY, OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
+
+_LOGOUTS_KILL = (
+    "a logout ends your processes here (KillUserProcesses), so jobs with dependencies or a throttle then wait until "
+    "psij-ext next reads one. Run `loginctl enable-linger`, and submit them under `systemd-run --user --scope`"
+)
 
 
 class SettingChecks:
@@ -25,6 +31,7 @@ class SettingChecks:
             Check("gpu_property", self._gpus, remedy.format("gpu_property", "a GPU")),
             Check("memory_property", self._memory, remedy.format("memory_property", "a node's memory")),
             Check("remote_shell", self._remote_shell, "Set remote_shell to a program that exists, or leave it out."),
+            Check("logouts", self._logouts, ""),
         ]
 
     @cached_property
@@ -68,3 +75,14 @@ class SettingChecks:
         if self._settings.is_given("remote_shell") and program != "oarsh" and not self._host.which(program):
             raise Misconfigured(f"{program} was not found")
         return f"a job reaches its other nodes with {program}"
+
+    def _logouts(self) -> str:
+        ask = "busctl get-property org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
+        answer = self._host.shell(f"{ask} KillUserProcesses KillOnlyUsers KillExcludeUsers").stdout.splitlines()
+        if len(answer) != 3:
+            return "systemd-logind does not answer here, so a logout most likely leaves the watcher running"
+        (kills_all, only, excluded), user = answer, f'"{self._host.identity.user}"'
+        if user in excluded or not (user in only if '"' in only else kills_all == "b true"):
+            return "a logout leaves the watcher of dependencies and throttles running"
+        warn(_LOGOUTS_KILL)
+        return _LOGOUTS_KILL

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import Callable
 
 from psij_ext.errors import Error, Unreadable
 from psij_ext.model import Origin, Outcome, Record, State, unanswered
-from psij_ext.reasons import why_gated, with_trouble
+from psij_ext.reasons import folder_is_missing, why_gated, with_trouble
 from psij_ext.schedulers.gates import OPEN
 from psij_ext.schedulers.oar import first_release, waits
 from psij_ext.schedulers.oar.watcher_process import WatcherProcess
-from psij_ext.workdir.layout import Workdir
+from psij_ext.workdir.layout import MANIFEST, Workdir
 from psij_ext.workdir.watcher_folder import WatcherFolder
 
 #: The key under `native` that has a waiting child's folder.
@@ -19,15 +20,26 @@ _FOLDER_KEY = "psij_gate"
 
 
 def corrected(
-    workdir: Workdir, watcher: WatcherProcess | None, records: Mapping[str, Record], origins: Mapping[str, Origin]
+    workdir: Workdir,
+    watcher: WatcherProcess | None,
+    records: Mapping[str, Record],
+    origins: Mapping[str, Origin],
+    gated_among: Callable[[list[str]], list[str]],
 ) -> dict[str, Record]:
-    """The true records of those among these held jobs that wait for a watcher. `watcher` is None in a watcher."""
+    """The true records of those among these held jobs that wait for a watcher. `watcher` is None in a watcher.
+
+    `gated_among` asks OAR, and is for the jobs whose folders are missing.
+    """
     batches: dict[str, dict[str, int]] = {}
     for native_id, (folder, member) in origins.items():
         batches.setdefault(folder, {})[native_id] = member
     reader = _Reader(workdir, watcher)
     result: dict[str, Record] = {}
-    for folder in _may_have_children(workdir, list(batches)):
+    with_children, missing = _sort_out(workdir, list(batches))
+    for folder in (origins[first].batch for first in gated_among([next(iter(batches[one])) for one in missing])):
+        why = with_trouble("It waits for its dependencies or its turn.", folder_is_missing(folder))
+        result.update((key, records[key]._replace(current_state=State.QUEUED, reason=why)) for key in batches[folder])
+    for folder in with_children:
         members = batches[folder]
         try:
             reasons = reader.reasons(folder, members)
@@ -41,13 +53,15 @@ def corrected(
     return result
 
 
-def _may_have_children(workdir: Workdir, folders: list[str]) -> list[str]:
-    """One call sorts out the rest."""
+def _sort_out(workdir: Workdir, folders: list[str]) -> tuple[list[str], list[str]]:
+    """In one call: those that may have children, and those that are missing."""
+    names = (waits.PLAN, first_release.WAITING, MANIFEST)
     try:
-        sizes = workdir.host.sizes([f"{f}/{name}" for f in folders for name in (waits.PLAN, first_release.WAITING)])
+        sizes = workdir.host.sizes([f"{folder}/{name}" for folder in folders for name in names])
     except Unreadable:
-        return folders  # to find out whose trouble it is
-    return [folder for folder, new, old in zip(folders, sizes[::2], sizes[1::2]) if max(new, old) >= 0]
+        return folders, []  # to find out whose trouble it is
+    with_children = [folder for folder, new, old in zip(folders, sizes[::3], sizes[1::3]) if max(new, old) >= 0]
+    return with_children, [folder for folder, size in zip(folders, sizes[2::3]) if size < 0]
 
 
 class _Reader:
@@ -72,6 +86,9 @@ class _Reader:
 
     def _trouble(self, folder: str) -> str | None:
         site = folder.rpartition("/")[0]
+        if self._watcher and self._workdir.host.sizes([waits.announcement(self._workdir, folder)])[0] < 0:
+            with suppress(Error):  # then no watcher can be started either, and that is told
+                waits.announce(self._workdir, folder)
         if self._watcher and site not in self._troubles:
             self._troubles[site] = self._watcher.trouble(folder)
         return self._troubles.get(site)
@@ -103,7 +120,7 @@ def note_holds(workdir: Workdir, origins: Iterable[Origin]) -> None:
     batches: dict[str, list[int]] = {}
     for folder, member in origins:
         batches.setdefault(folder, []).append(member)
-    for folder in _may_have_children(workdir, list(batches)):
+    for folder in _sort_out(workdir, list(batches))[0]:
         with suppress(Error):  # the hold itself matters more
             gates = waits.read_gates(workdir, folder)
             waits.set_holds(workdir, folder, [m for m in batches[folder] if gates.get(m) != OPEN], held=True)

@@ -48,7 +48,9 @@ class Client(Scheduler):
         from psij_ext.schedulers.oar.gates import OarGates
 
         self._jobs.watcher = None
-        return OarGates(self._tools, self._resubmissions, self.submitter(), self.workdir, self._clock)
+        return OarGates(
+            self._tools, self._resubmissions, self.submitter(), self.workdir, self._clock, post["arguments"]
+        )
 
     def progress_reader(self) -> ProgressReader:
         from psij_ext.schedulers.oar.follow import WrapperReports

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Error, Unreachable
+from psij_ext.errors import Error, StorageError, Unreachable
 from psij_ext.model import Origin, Outcome, Record, State, iso_time
 from psij_ext.schedulers.base import Submitter
 from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, Child, Gates
 from psij_ext.schedulers.oar import first_release, parse, waits
+from psij_ext.schedulers.oar.relay import Relay
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.text import chunks, one_line
+from psij_ext.workdir.label import plain_name
 from psij_ext.workdir.layout import MANIFEST, NOTES, Workdir, marked_at
-from psij_ext.workdir.watcher_folder import WatcherFolder
+from psij_ext.workdir.watcher_folder import PROGRAM, WatcherFolder
 
-_HEARTBEAT_SECONDS = 60
 #: A batch with no receipt is looked for in the queue after this long, and given up after that long.
 _SECONDS_TO_SEND, _SECONDS_TO_EXPECT = 10, 120
 #: OAR 2 leaves 5 s between two passes by default, and then sleeps for 10 s unless something wakes it.
@@ -28,14 +30,22 @@ _SECONDS_TO_SEND, _SECONDS_TO_EXPECT = 10, 120
 _WAKE_AFTER = (4, 5, 6)
 _MOST_SECONDS_EARLY = 0.25
 _IDS_PER_CALL = 1000
+_PAUSE_WITHOUT_FOLDER = 20
 #: For a held job whose deletion the server has yet to act on. If it were resumed, it could run first.
 _LEAVING = "leaving"
 
 
 class OarGates(Gates):
     def __init__(
-        self, tools: OarTools, resubmissions: Resubmissions, submitter: Submitter[Any], workdir: Workdir, clock: Clock
+        self,
+        tools: OarTools,
+        resubmissions: Resubmissions,
+        submitter: Submitter[Any],
+        workdir: Workdir,
+        clock: Clock,
+        arguments: Sequence[str],
     ) -> None:
+        """`arguments` has the job whose watcher it is to take over from, if it is a relay."""
         self._tools = tools
         self._resubmissions = resubmissions
         self._submitter = submitter
@@ -45,22 +55,55 @@ class OarGates(Gates):
         self._folder = WatcherFolder(workdir.host, workdir.site_folder)
         self._announced = f"{self._folder.path}/{waits.ANNOUNCED}"
         self._at_work = f"{self._folder.path}/{waits.AT_WORK}"
-        self.lock_path = f"{self._folder.path}/lock"
+        self._program = f"{self._folder.path}/{PROGRAM}"
+        self._relay = Relay(tools, self._program, self._host.environment(), clock, arguments)
+        self._name = f"{os.getpid()}@{plain_name(self._host.identity.hostname)}@{self._relay.own_job}"
+        #: Keeps a heartbeat from bringing back a name that is no longer there.
+        self._at_work_lock = threading.Lock()
         self._known: set[str] = set()
         #: By mark: since when a batch has been announced, with no jobs to be found.
         self._expected: dict[str, float] = {}
         self._trouble = ""
-        self._next_heartbeat = 0.0
         self._wake_times: set[int] = set()
         self._seconds_to_wake = 0.0
 
     def begin(self) -> None:
-        self._workdir.write(self._folder.path, {waits.AT_WORK: f"{os.getpid()}\n{self._trouble}"}, atomic=True)
-        self._next_heartbeat = self._clock.monotonic() + _HEARTBEAT_SECONDS
+        if self._host.sizes([self._program])[0] < 0:
+            self._await_folder()
+        elif self._relay.is_needless(self._holder().rpartition("@")[2]):
+            self.is_dismissed = True
+        else:
+            with suppress(Error):  # follow_up tries again, and tells
+                self._relay.book()
+            self._write_name()
+
+    def _await_folder(self) -> None:
+        """It was started again while the disk is away, and stays as long as any job may need it."""
+        self._clock.sleep(_PAUSE_WITHOUT_FOLDER)
+        jobs = self._tools.unfinished(self._host.identity.user).values()
+        self.is_dismissed = not any(self._workdir.batches in str(job.get("command")) for job in jobs)
+        raise StorageError(f"{self._program} is missing")
+
+    def _write_name(self) -> None:
+        self._workdir.write(self._folder.path, {waits.AT_WORK: f"{self._name}\n{self._trouble}"}, atomic=True)
+
+    def _holder(self) -> str:
+        return (self._workdir.read(self._at_work) or "").partition("\n")[0]
+
+    def beat(self) -> None:
+        with self._at_work_lock:
+            if not self.is_dismissed and self._holder() == self._name:
+                self._write_name()
 
     def _is_in_charge(self) -> bool:
-        """Once its folder was deleted, the next submit starts another watcher, and this one only sees its own off."""
-        return (self._workdir.read(self._at_work) or "").partition("\n")[0] == str(os.getpid())
+        """If not, it still sees its own children off, unless another has them: a folder that is gone may come back."""
+        with self._at_work_lock:
+            holder = self._holder()
+            if holder not in ("", self._name):
+                self.is_dismissed = not (self._known and self._known.isdisjoint(self._host.names(self._announced)))
+        if self.is_dismissed:
+            self._relay.call_off(unless=holder.rpartition("@")[2])
+        return holder == self._name
 
     def news(self) -> Sequence[str] | None:
         return self._folder.take_news() if self._is_in_charge() else None
@@ -84,6 +127,9 @@ class OarGates(Gates):
             del self._expected[mark]
         children = (child for own in found.values() for child in own)
         return sorted(children, key=lambda child: int(child.record.native_id))
+
+    def rewind(self) -> None:
+        self._known.clear()
 
     def _children_of(self, mark: str) -> list[Child]:
         folder, waited = f"{self._workdir.batches}/{mark}", self._clock.monotonic() - self._expected[mark]
@@ -141,6 +187,8 @@ class OarGates(Gates):
 
     def open(self, children: Sequence[Child]) -> Collection[str]:
         words, to_resume = self._states(children), []
+        if not self._is_in_charge() and self.is_dismissed:  # that query may have taken long
+            return []
         opened: list[str] = []
         failure = None
         staying = [child for child in children if words.get(child.record.native_id, _LEAVING) != _LEAVING]
@@ -200,8 +248,10 @@ class OarGates(Gates):
         else:
             self._host.append(f"{folder}/{NOTES}", lines)
 
-    def report(self, trouble: str | None) -> None:
-        self._trouble, self._next_heartbeat = one_line(trouble or ""), 0
+    def report(self, trouble: str | None, without_folder: Sequence[Child]) -> None:
+        """Readers see for themselves that a folder is missing."""
+        self._trouble = one_line(trouble or "")
+        self.beat()
 
     def follow_up(self) -> None:
         # The command is started so that it reaches the server just as the second begins.
@@ -211,19 +261,23 @@ class OarGates(Gates):
             self._wake_times = {moment for moment in self._wake_times if moment > started + self._seconds_to_wake + 0.5}
             self._tools.wake_server()
             self._seconds_to_wake = min(self._clock.epoch() - started, _MOST_SECONDS_EARLY)
-        if self._clock.monotonic() >= self._next_heartbeat and self._is_in_charge():
-            self.begin()
+        self._relay.book()
 
     def leave(self) -> bool:
-        if not self._is_in_charge():
-            return True
-        if self._expected:
-            return False
-        self._host.remove([self._at_work])
+        if self._is_in_charge():
+            if self._expected:
+                return False
+            with self._at_work_lock:
+                self._host.remove([self._at_work])
+            if not self._has_seen_all():
+                self._write_name()
+                return False
+        self._relay.call_off()
+        return True
+
+    def _has_seen_all(self) -> bool:
         with suppress(Error):
-            if self._known.issuperset(self._host.names(self._announced)):
-                return True
-        self.begin()
+            return self._known.issuperset(self._host.names(self._announced))
         return False
 
 

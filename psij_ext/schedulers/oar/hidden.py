@@ -16,6 +16,7 @@ from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.workdir import manifest
 from psij_ext.workdir.layout import Workdir, marked_at
 
+WHY_LEFT_OUT = "OAR 3 prints no record of some jobs that were deleted while they waited"
 #: What OAR copies to a successor.
 _INHERITED = (
     *("command", "initial_request", "name", "owner", "project", "queue", "launching_directory", "info_type"),

@@ -12,7 +12,7 @@ from psij_ext.host import Host
 from psij_ext.log import warn
 from psij_ext.model import HistoryEntry, UsageRow
 from psij_ext.schedulers import saved_files
-from psij_ext.schedulers.oar import parse, records
+from psij_ext.schedulers.oar import hidden, parse, records
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.tools import OarTools
@@ -134,6 +134,8 @@ def _checked(jobs: Iterable[tuple[str, Job]], path: str) -> Iterator[tuple[str, 
 
 
 def _live(tools: OarTools, owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
+    if tools.hides_ended_jobs(owner, since):
+        warn(f"the export is not whole: {hidden.WHY_LEFT_OUT}")
     for page in tools.history_pages(owner, since, PAGE_SIZE):
         newest_first = sorted(with_missing_fields(tools, page).items(), key=lambda pair: -int(pair[0]))
         yield from (entry(job_id, job) for job_id, job in filter(_is_exported, newest_first))

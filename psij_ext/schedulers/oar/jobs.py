@@ -6,10 +6,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Unreadable
 from psij_ext.inputs import values
+from psij_ext.log import warn
 from psij_ext.model import Origin, Record, iso_time
 from psij_ext.schedulers.base import Jobs, Place
 from psij_ext.schedulers.oar import children, hidden, parse
@@ -23,7 +25,7 @@ from psij_ext.workdir.layout import Workdir
 
 _PAGE_SIZE = 2000
 #: A query costs about as much as this many records do.
-_SMALLEST_PAGE = 100
+_SMALLEST_PAGE, _SMALLEST_PAGE_ON_3 = 100, 20
 #: So that a sample which spares no record adds little to the cost of them all.
 _FEWEST_TO_SAMPLE, _SAMPLE_SIZE = 500, 20
 
@@ -47,32 +49,44 @@ class OarJobs(Jobs):
         return str(int(text))
 
     def unfinished(self, owner: str | None) -> list[Record]:
-        listed = with_missing_fields(self._tools, self._tools.unfinished(owner))
-        live = {job_id: job for job_id, job in listed.items() if not parse.is_over(job) and not parse.is_watcher(job)}
-        jobs = {first_id: live[job_id] for job_id, first_id in self._resubmissions.first_ids(live).items()}
+        return self._unfinished_among(self._tools.unfinished(owner))
+
+    def _unfinished_among(self, page: dict[str, Job]) -> list[Record]:
+        live = {job_id: job for job_id, job in page.items() if not parse.is_over(job) and not parse.is_watcher(job)}
+        first_ids = self._resubmissions.first_ids(with_missing_fields(self._tools, live))
+        jobs = {first_id: live[job_id] for job_id, first_id in first_ids.items()}
         records = {native_id: self._record(native_id, jobs[native_id]) for native_id in sorted(jobs, key=int)}
         return list(self._with_dependencies(records, jobs).values())
 
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
+        self._say_if_some_are_hidden(owner, since)
         pages = self._tools.history_pages(owner, since, _PAGE_SIZE, only_recent_ids=True)
         return [record for page in pages for record in self._ended_among(page)]
 
-    def ended_in_steps(
+    def _say_if_some_are_hidden(self, owner: str | None, since: int | None) -> None:
+        """The work directory names the user's own."""
+        site = os.path.basename(self._workdir.site_folder) if owner in (None, self._workdir.owner) else ""
+        if self._tools.hides_ended_jobs(owner, since, apart_from_batches_in=site):
+            warn(f"the listing is not whole: {hidden.WHY_LEFT_OUT}")
+
+    def in_steps(
         self, owner: str | None, since: int | None, before: Place | None, count: int
     ) -> Iterator[tuple[list[Record], Place | None]]:
+        self._say_if_some_are_hidden(owner, since)
         below = before.numbers[0] if before and before.numbers else None
-        if below and since and self._tools.is_version_2:
+        pages = partial(self._tools.history_pages, owner, since, only_recent_ids=True, with_unfinished=True)
+        if below and since:
             # A job whose first id ended before the span is found only through its copies, which may have any later id.
-            pages = self._tools.history_pages(owner, since, _PAGE_SIZE, only_recent_ids=True, only_copies=True)
-            yield [record for page in pages for record in self._ended_among(page)], Place(0, (below,))
-        size = min(_PAGE_SIZE, max(_SMALLEST_PAGE, count))
-        while True:
-            page = next(self._tools.history_pages(owner, since, size, only_recent_ids=True, below=below))
-            if len(page) < size or not self._tools.is_version_2:  # OAR 3 gives all at once
-                yield self._ended_among(page), None
-                return
+            copies = pages(_PAGE_SIZE, only_copies=True)
+            yield [record for page in copies for record in self._all_among(page)], Place(0, (below,))
+        size = min(_PAGE_SIZE, max(_SMALLEST_PAGE if self._tools.is_version_2 else _SMALLEST_PAGE_ON_3, count))
+        while len(page := next(pages(size, below=below))) >= size:
             below, size = min(map(int, page)), min(_PAGE_SIZE, 4 * size)
-            yield self._ended_among(page), Place(0, (below,))
+            yield self._all_among(page), Place(0, (below,))
+        yield self._all_among(page), None
+
+    def _all_among(self, page: dict[str, Job]) -> list[Record]:
+        return [*self._unfinished_among(page), *self._ended_among(page)]
 
     def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
         return sorted(self._tools.ids_submitted_since(owner, since), key=int)
@@ -173,7 +187,11 @@ class OarJobs(Jobs):
         on_hold = [native_id for native_id, record in records.items() if record.native_state == "Hold"]
         if not (origins := self.origins_of(on_hold, jobs)):
             return records
-        return {**records, **children.corrected(self._workdir, self.watcher, records, origins)}
+        return {**records, **children.corrected(self._workdir, self.watcher, records, origins, self._gated_among)}
+
+    def _gated_among(self, ids: list[str]) -> list[str]:
+        labelled = {job_id: parse.origin_and_label(job) for job_id, job in self._with_commands(ids).items()}
+        return [job_id for job_id in ids if (found := labelled.get(job_id)) and found[1].is_gated]
 
     def origins_of(self, ids: Sequence[str], at_hand: dict[str, Job] | None = None) -> dict[str, Origin]:
         """Of those among these unfinished jobs that are in the user's own batches."""

@@ -39,6 +39,7 @@ _STATES = {
     "toError": State.QUEUED,  # only a job that never started goes that way
     "Hold": State.HELD,
 }
+LIVE_WORDS = tuple(_STATES)
 _NODE_FAILURE = re.compile(
     r"EXIT_VALUE_OAREXEC|PING_CHECKER_NODE_SUSPECTED.*|(SERVER_)?PROLOGUE_.*|CPUSET_ERROR|CANNOT_(WRITE|CREATE)_.*"
     r"|USER_SHELL|LAUNCHING_OAREXEC_TIMEOUT|SSH_TRANSFER_TIMEOUT|BAD_HASHTABLE_DUMP|RESERVATION_NO_NODE"
@@ -263,7 +264,7 @@ def origin_and_label(job: Job) -> tuple[Origin, label.Label] | None:
 
 
 def is_watcher(job: Job) -> bool:
-    return job.get("name") == WATCHER_NAME and "/watch.sh" in str(job.get("command"))
+    return job.get("name") == WATCHER_NAME and bool(re.search(r"/watch(er)?\.sh", str(job.get("command"))))
 
 
 def version(text: str) -> str | None:

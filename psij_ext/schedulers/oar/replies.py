@@ -33,6 +33,16 @@ _OVER_A_CAP = (
 # A server that comes back does not look for such requests until somebody's next oardel.
 _UNHEARD = "OAR noted the request, but its server is down, and the job may live on: delete it again later."
 _UNREAD_PARAMETERS = r"Cannot open the parameter file|(?s:cat: .*Permission denied.*number of sub-jobs)"
+_NO_PART_OF_A_REFUSAL = (
+    r"\[ADMISSION RULE\] (Set default walltime|Modify resource description)|OAR_JOB_ID|# INFO: +Moldable instance"
+    r"|Advance reservation request: waiting"
+)
+#: What OAR and its stock rules print when all is as it was asked for.
+_ROUTINE = (
+    rf"{_NO_PART_OF_A_REFUSAL}|OAR_ARRAY_ID|Simple array job submission|Generate a job key"
+    r"|\[ADMISSION RULE\] Automatically"
+    r"|Reservation (mode|valid)|Advance reservation is GRANTED|Use of uninitialized value"
+)
 _NO_JSON = (
     "OAR's commands cannot print JSON, as Perl's JSON module is missing on their machine: ask its administrator to "
     "install libjson-perl (Debian, Ubuntu) or perl-JSON (Red Hat and the like)"
@@ -55,7 +65,8 @@ def without_traceback(result: Result) -> Result:
 def query_output(result: Result) -> str:
     if result.code and "No Perl JSON module" in result.stderr:
         raise Misconfigured(_NO_JSON)
-    return without_traceback(result).checked().stdout
+    # OAR 3 colours even its JSON when FORCE_COLOR is set.
+    return re.sub(r"\x1b\[[0-9;]*m", "", without_traceback(result).checked().stdout)
 
 
 def action_outcomes(verb: str, result: Result) -> dict[str, Outcome]:
@@ -77,16 +88,22 @@ def printed_ids(stdout: str) -> list[str]:
     return re.findall(r"(?m)^OAR_JOB_ID= ?([1-9][0-9]*)\s*$", stdout)
 
 
+def notices(result: Result) -> list[str]:
+    """Of an oarsub that went well. With the server down, it says falsely that the job is killed."""
+    lines = map(str.strip, f"{result.stdout}\n{'' if result.code else result.stderr}".splitlines())
+    return [line for line in lines if line and not re.match(_ROUTINE, line)]
+
+
 def submitted_jobs(result: Result, count: int) -> list[str]:
     """The jobs that oarsub names, of which there must be `count`."""
-    ids = printed_ids(result.stdout)
+    ids, is_rejected = printed_ids(result.stdout), "Advance reservation is REJECTED" in result.stderr  # with exit 0
     # With the server down, oarsub says that the job is killed. It is not: it waits.
-    if len(ids) == count and result.code in (0, _SERVER_DOWN):
+    if len(ids) == count and result.code in (0, _SERVER_DOWN) and not is_rejected:
         return sorted(ids, key=int)  # members are numbered in order, but OAR 3 may print them in any
     said = f"{result.stdout}\n{without_traceback(result).stderr}"
-    telling = [line for line in said.split("\n") if not re.match(r"\[ADMISSION RULE\] (Set|Modify)|OAR_JOB_ID", line)]
+    telling = [line for line in said.split("\n") if not re.match(_NO_PART_OF_A_REFUSAL, line)]
     complaint = result._replace(stderr="\n".join(telling)).complaint
-    if result.code == _RESERVATION_REFUSED:
+    if result.code == _RESERVATION_REFUSED or is_rejected:
         raise Refused(complaint)
     if ids or not result.code or re.search(_DATABASE_TROUBLE, said):
         raise Interrupted(complaint, otherwise=Refused if ids else Unreachable)

@@ -22,6 +22,7 @@ from psij_ext.schedulers.oar.replies import UnreadParameters
 from psij_ext.schedulers.oar.settings import NO_PROPERTY, OARSettings
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
 from psij_ext.schedulers.oar.watcher_process import WatcherProcess
+from psij_ext.schedulers.programs import Submitted
 from psij_ext.workdir import label
 from psij_ext.workdir.layout import Workdir, marked_at, new_mark
 from psij_ext.wrapper import bash, jobscript
@@ -70,7 +71,8 @@ class OarSubmitter(Submitter[Options]):
         if request.memory and not self._memory and not self._settings.memory_property:
             request = request._replace(warnings=(*request.warnings, _MEMORY_IS_IGNORED))
         options = self._options(request, self._settings)
-        alone = object() if "reservation" in request.native else None  # OAR has no arrays of reservations
+        # OAR has no arrays of reservations, or of jobs with several sizes to choose from.
+        alone = object() if "reservation" in request.native or options.count("-l") > 1 else None
         return Plan(request, (options, request.hold, alone), options)
 
     def _options(self, request: Request, settings: OARSettings) -> Options:
@@ -141,7 +143,8 @@ class OarSubmitter(Submitter[Options]):
             waits.announce(self._workdir, batch.folder)
             self._watcher.ensure()
         try:
-            return self._submit(batch, batch.options[0])
+            ids, self.notices = self._submit(batch, batch.options[0])
+            return ids
         except Refused as error:
             if batch.first.start_time and "unknown job type: postpone" in str(error):
                 raise Unsupported(_NO_POSTPONING) from None
@@ -150,7 +153,8 @@ class OarSubmitter(Submitter[Options]):
         # Every site has this level, and a bare oarsub counts in it.
         settings = copy(self._settings)
         settings.core_property = "resource_id"
-        return self._submit(batch, self._options(batch.first, settings))
+        ids, self.notices = self._submit(batch, self._options(batch.first, settings))
+        return ids
 
     def _site_lacks_cores(self, refusal: str) -> bool:
         if self._settings.is_given("core_property") or not re.search(r"\bcore\b", refusal):
@@ -161,7 +165,7 @@ class OarSubmitter(Submitter[Options]):
             return False  # the refusal says more
         return bool(hosts) and not nodes.has_property(hosts, "core")
 
-    def _submit(self, batch: Batch[Options], options: Options) -> list[str]:
+    def _submit(self, batch: Batch[Options], options: Options) -> Submitted:
         call = _oarsub_call(batch)._replace(options=options)
         try:
             return self._tools.submit(call)

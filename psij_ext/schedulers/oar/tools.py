@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from psij_ext.model import Outcome
 from psij_ext.schedulers.oar import parse, replies
 from psij_ext.schedulers.oar.parse import Job, Resource
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.schedulers.programs import Programs
+from psij_ext.schedulers.programs import Programs, Submitted
 from psij_ext.text import chunks, quote_all
 
 _NAMES = ("oarsub", "oarstat", "oarnodes", "oardel", "oarhold", "oarresume")
@@ -30,6 +29,14 @@ _PRIVATE_OPTION = r"(?s)^(--(?!name=|project=|queue=)[\w-]+=).*"
 _IS_IDEMPOTENT = "EXISTS (SELECT 1 FROM job_types t WHERE t.job_id = jobs.job_id AND t.type = 'idempotent')"
 #: A search goes back this many jobs further than the time asks for, so that a wrong clock does not hide a job.
 _SPARE_IDS = 100_000
+#: OAR 3 looks at ended jobs only within a span of time.
+_ALL_TIME = "1970-01-03 00:00:00, 2037-12-31 00:00:00"
+#: It prints no record of a job that never had nodes, but has a stop time.
+_IS_PRINTED = (
+    "(stop_time = 0 OR EXISTS (SELECT 1 FROM assigned_resources a WHERE a.moldable_job_id = assigned_moldable_job))"
+)
+_HAS_ENDED = "state IN ('Terminated', 'Error')"
+_IS_UNFINISHED = "state IN ({})".format(", ".join(f"'{word}'" for word in parse.LIVE_WORDS))
 
 
 class OarsubCall(NamedTuple):
@@ -68,7 +75,15 @@ class OarTools:
         return self.version.startswith("2.")
 
     def local_time(self, epoch: int) -> str:
-        """As OAR reads dates: on the cluster's clock, whatever the user's TZ."""
+        """As OAR reads dates: on the cluster's clock, whatever the user's TZ. It is never earlier than `epoch`.
+
+        Of the hour that comes twice each autumn, OAR would take the first. So a time in the second moves to its end.
+        """
+        while (time := self._date(epoch)) <= self._date(epoch - 3600):
+            epoch += 900 - epoch % 900
+        return time
+
+    def _date(self, epoch: int) -> str:
         date = Command(["env", "-u", "TZ", "date", "-d", f"@{epoch}", "+%F %T"])
         return self._host.run(date).checked().stdout.strip()
 
@@ -150,24 +165,18 @@ class OarTools:
 
     def jobs_running_script(self, path: str, owner: str, since: int) -> dict[str, Job]:
         """The jobs, ended ones too, whose command names this file of a batch; and maybe others."""
-        if not self.is_version_2:
-            return self._from_gantt(since, owner)
         named = f"command LIKE '%/{_within_batches(path)}%'"
-        return self._select("--sql", f"{_ids_since(since)} AND job_user = '{owner}' AND {named}")
+        return self._search(f"SELECT job_id FROM jobs WHERE {_ids_since(since)}{_of(owner)} AND {named}")
 
     def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
-        if not self.is_version_2:
-            jobs = self._from_gantt(since, owner)
-            return [job_id for job_id, job in jobs.items() if (parse.integer(job.get("submission_time")) or 0) >= since]
-        mine = f" AND job_user = '{owner}'" if owner else ""
-        return list(self._select("--sql", f"{_ids_since(since)} AND submission_time >= {since}{mine}"))
+        recent = f"{_ids_since(since)} AND submission_time >= {since}{_of(owner)}"
+        found = self._search(f"SELECT job_id FROM jobs WHERE {recent}")
+        return [job_id for job_id, job in found.items() if not parse.is_watcher(job)]
 
     def one_job_of_each(self, column: str, owner: str, since: int) -> dict[str, Job]:
         """At least one job for each value that this column has among the owner's."""
-        if not self.is_version_2:
-            return self._from_gantt(since, owner)
-        recent = f"{_ids_since(since)} AND submission_time >= {since} AND job_user = '{owner}'"
-        return self._select("--sql", f"job_id IN (SELECT MAX(job_id) FROM jobs WHERE {recent} GROUP BY {column})")
+        recent = f"{_ids_since(since)} AND submission_time >= {since}{_of(owner)}{self._printed}"
+        return self._search(f"SELECT MAX(job_id) FROM jobs WHERE {recent} GROUP BY {column}")
 
     def history_pages(
         self,
@@ -177,38 +186,44 @@ class OarTools:
         *,
         only_recent_ids: bool = False,
         only_copies: bool = False,
+        with_unfinished: bool = False,
         below: int | None = None,
     ) -> Iterator[dict[str, Job]]:
         """Ended jobs and maybe others, the newest page first."""
-        if not self.is_version_2:
-            yield self._from_gantt(since or 0, owner)
-            return
-        terms = ["state IN ('Terminated', 'Error')"]
-        if only_copies:
-            terms.append("resubmit_job_id > 0")
-        if owner:
-            terms.append(f"job_user = '{owner}'")
-        if since:
-            # A job that was removed before it started has no stop time, only events.
-            event = f"SELECT 1 FROM event_logs e WHERE e.job_id = jobs.job_id AND e.date >= {since}"
-            lately = f"submission_time >= {since} OR EXISTS ({event})"
-            terms.append(f"(stop_time >= {since} OR (stop_time = 0 AND ({lately})))")
-            terms += [_ids_since(since)] if only_recent_ids else []
+        ended = _ended_since(since) + (f" AND {_ids_since(since)}" if since and only_recent_ids else "")
+        shared = _of(owner) + self._printed + (" AND resubmit_job_id > 0" if only_copies else "")
+        newest = f"ORDER BY job_id DESC LIMIT {page_size}"
         below = below or 2**31
         while True:
-            where = " AND ".join([*terms, f"job_id < {below}"])
-            newest = f"SELECT job_id FROM jobs WHERE {where} ORDER BY job_id DESC LIMIT {page_size}"
-            page = self._select("-f", "--sql", f"job_id IN (SELECT job_id FROM ({newest}) AS page)")
+            # Each kind apart, so that the database can use an index for each.
+            parts = (
+                f"(SELECT job_id FROM jobs WHERE {kind}{shared} AND job_id < {below} {newest})"
+                for kind in ([ended, _IS_UNFINISHED] if with_unfinished else [ended])
+            )
+            page = self._search(f"SELECT job_id FROM ({' UNION '.join(parts)}) AS kinds {newest}", "-f")
             yield page
             if len(page) < page_size:
                 return
             below = min(map(int, page))
 
-    def _from_gantt(self, since: int, owner: str | None) -> dict[str, Job]:
-        """OAR 3's way to ended jobs, which its --sql leaves out. A day's margin covers the cluster's time zone."""
-        bounds = (max(86400, since - 86400), 2**31 - 86400)
-        span = ", ".join(time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(epoch)) for epoch in bounds)
-        return {**self.unfinished(owner), **self._select("-f", "-g", span, *(["-u", owner] if owner else []))}
+    def hides_ended_jobs(self, owner: str | None, since: int | None, *, apart_from_batches_in: str = "") -> bool:
+        """OAR 3 cannot be made to print them. But it can be asked to print another job if there are any."""
+        if self.is_version_2:
+            return False
+        hidden = f"{_ended_since(since)}{_of(owner)} AND NOT {_IS_PRINTED}"
+        hidden += f" AND {_ids_since(since)}" if since else ""
+        hidden += f" AND command NOT LIKE '%/{apart_from_batches_in}/batches/%'" if apart_from_batches_in else ""
+        any_job = f"SELECT job_id FROM jobs WHERE {_IS_PRINTED} AND EXISTS (SELECT 1 FROM jobs WHERE {hidden})"
+        return bool(self._search(f"{any_job} ORDER BY job_id DESC LIMIT 1"))
+
+    @property
+    def _printed(self) -> str:
+        return "" if self.is_version_2 else f" AND {_IS_PRINTED}"
+
+    def _search(self, ids: str, *options: str) -> dict[str, Job]:
+        """The jobs, ended ones too, whose ids this query gives. Each has its command."""
+        options = options if self.is_version_2 else ("-f", "-g", _ALL_TIME)
+        return self._select(*options, "--sql", f"jobs.job_id IN (SELECT * FROM ({ids}) AS found)")
 
     def _those_where(self, ids: Sequence[str], sql: str) -> list[str]:
         found: dict[str, Job] = {}
@@ -278,9 +293,10 @@ class OarTools:
     def submit_line(self, call: OarsubCall) -> str:
         return quote_all(self._submit_command(call).argv)
 
-    def submit(self, call: OarsubCall) -> list[str]:
+    def submit(self, call: OarsubCall) -> Submitted:
         """Raises Interrupted unless it is sure what went in."""
-        return replies.submitted_jobs(self._host.run(self._submit_command(call)), call.size)
+        answer = self._host.run(self._submit_command(call))
+        return Submitted(replies.submitted_jobs(answer, call.size), replies.notices(answer))
 
     def is_submitting(self, script: str) -> bool:
         """Whether some process is sending a job that runs this file of a batch. A running job has lost the quote."""
@@ -297,6 +313,19 @@ class OarTools:
 def _selections(ids: Iterable[str], per_query: int) -> Iterator[list[str]]:
     for some in chunks(list(dict.fromkeys(ids)), per_query):
         yield [word for job_id in some for word in ("-j", job_id)]
+
+
+def _of(owner: str | None) -> str:
+    return f" AND job_user = '{owner}'" if owner else ""
+
+
+def _ended_since(since: int | None) -> str:
+    if not since:
+        return _HAS_ENDED
+    # A job that was removed before it started has only events, and no stop time.
+    event = f"SELECT 1 FROM event_logs e WHERE e.job_id = jobs.job_id AND e.date >= {since}"
+    lately = f"submission_time >= {since} OR EXISTS ({event})"
+    return f"{_HAS_ENDED} AND (stop_time >= {since} OR (stop_time = 0 AND ({lately})))"
 
 
 def _ids_since(since: int) -> str:

@@ -24,7 +24,8 @@ HOLDS = "holds"
 # In a watcher's folder.
 #: A folder with a file for each batch that it must look at, made before the batch is sent.
 ANNOUNCED = "batches"
-#: While it is at work: its process id, and on a second line any trouble. It is written anew each minute.
+#: While it is at work: `PID@HOST@JOB`, and on a second line any trouble. It is written anew at each heartbeat.
+#: JOB is the one that it runs in, if any. The second release wrote only the PID, once a minute.
 AT_WORK = "at-work"
 
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import suppress
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Error, Refused
+from psij_ext.errors import Error, Refused, Unreadable
 from psij_ext.host import Command
+from psij_ext.reasons import passing_trouble
+from psij_ext.schedulers.gates import HEARTBEAT_SECONDS
 from psij_ext.schedulers.oar import waits
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
-from psij_ext.workdir.layout import Workdir
+from psij_ext.workdir.label import plain_name
+from psij_ext.workdir.layout import PROBE, Workdir
 from psij_ext.workdir.watcher_folder import PROGRAM, WatcherFolder
 
-#: A watcher on another front end counts as dead when it has not written for this long.
-_SECONDS_OF_SILENCE = 300
+#: A watcher counts as dead when it has not written for this long; and one of the second release, for that long.
+_SECONDS_OF_SILENCE, _SECONDS_OF_OLD_SILENCE = 4 * HEARTBEAT_SECONDS, 300
 _SECONDS_TO_START = 30
-_SECONDS_BETWEEN_REVIVALS = 60
+_SECONDS_BETWEEN_REVIVALS = 20
 
 
 class WatcherProcess:
@@ -40,41 +42,46 @@ class WatcherProcess:
             self._start(folder)
 
     def trouble(self, batch: str) -> str | None:
-        """For a reader of waiting children. It starts their watcher again if that has died."""
+        """For a reader of waiting children, on any host. It starts a watcher here if theirs has died."""
         folder = waits.watcher_folder(self._workdir, batch)
-        if os.path.dirname(batch) != self._workdir.batches:
-            return self._trouble_elsewhere(folder)
-        if (word := self._word_of(folder)) is not None:
-            return word
-        if self._clock.monotonic() >= self._failure[1]:
-            try:
+        try:
+            word = self._word_of(folder)
+            if word is None and self._clock.monotonic() < self._failure[1]:
+                return self._failure[0]
+            if word is None:
                 self._start(folder)
-                return None
-            except Error as error:
-                self._failure = (str(error), self._clock.monotonic() + _SECONDS_BETWEEN_REVIVALS)
-        return self._failure[0]
-
-    def _trouble_elsewhere(self, folder: WatcherFolder) -> str | None:
-        path = f"{folder.path}/{waits.AT_WORK}"
-        with suppress(Error):
-            if self._clock.epoch() - self._host.modified_at(path) < _SECONDS_OF_SILENCE:
-                return (self._workdir.read(path) or "").partition("\n")[2]
-        front_end = folder.path.split("/")[-3].rpartition("-")[0]
-        return f"it has stopped; to start it again, run `psij-ext get_info` on {front_end}."
+        except Error as error:
+            self._failure = (passing_trouble(error), self._clock.monotonic() + _SECONDS_BETWEEN_REVIVALS)
+            return self._failure[0]
+        return word and passing_trouble(word)
 
     def _word_of(self, folder: WatcherFolder) -> str | None:
         """None if no watcher is at work; otherwise its trouble, which is usually empty."""
-        pid, _, trouble = (self._workdir.read(f"{folder.path}/{waits.AT_WORK}") or "").partition("\n")
-        with suppress(Error):  # as when the process ends while we read
-            if pid.isdecimal() and f"{folder.key}/{PROGRAM}" in (self._workdir.read(f"/proc/{pid}/cmdline") or ""):
+        path = f"{folder.path}/{waits.AT_WORK}"
+        name, _, trouble = (self._workdir.read(path) or "").partition("\n")
+        pid, host, *_ = (*name.split("@"), folder.site_folder.rpartition("/")[2].rpartition("-")[0])
+        if not pid.isdecimal() or (host == plain_name(self._host.identity.hostname) and not self._runs(pid, folder)):
+            return None
+        patience = _SECONDS_OF_SILENCE if "@" in name else _SECONDS_OF_OLD_SILENCE
+        with suppress(Unreadable):  # it has just left
+            if self._clock.epoch() - (written := self._host.modified_at(path)) < patience:
+                return trouble
+            # It may be unable to write, as we then are too; or the disk's clock may differ from ours.
+            self._workdir.require_writable(folder.path)
+            if self._host.modified_at(f"{folder.path}/{PROBE}") - written < patience:
                 return trouble
         return None
+
+    def _runs(self, pid: str, folder: WatcherFolder) -> bool:
+        with suppress(Error):  # as when the process ends while we read
+            return f"{folder.key}/{PROGRAM}" in (self._workdir.read(f"/proc/{pid}/cmdline") or "")
+        return False
 
     def _start(self, folder: WatcherFolder) -> None:
         from psij_ext.wrapper import watcher
 
-        post = {"site_folder": self._workdir.site_folder}
-        program = watcher.program(self._host, self._settings, self._tools.variables_for_watcher(), post)
+        post = {"site_folder": folder.site_folder}
+        program = watcher.program(self._host, self._settings, folder.path, self._tools.variables_for_watcher(), post)
         self._workdir.write(folder.path, {PROGRAM: program}, atomic=True)
         answer = self._host.run(Command(["bash", f"{folder.path}/{PROGRAM}", "detach"]))
         if answer.code:

@@ -59,7 +59,7 @@ class ScriptedCluster:
         return [job for job in self.jobs.values() if not job.is_watcher]
 
     def watchers(self):
-        return [job for job in self.jobs.values() if job.is_watcher]
+        return [job for job in self.jobs.values() if job.is_watcher and not job.id.endswith(".1")]
 
     def change(self, job, state):
         job.state = state

@@ -50,7 +50,7 @@ def _read_submit_file(text):
 class ScriptedHTCondor(ScriptedCluster):
     name = "htcondor"
     tools = ("condor_submit", "condor_q", "condor_history", "condor_hold", "condor_release", "condor_rm")
-    tools += ("condor_config_val", "condor_status", "condor_qedit")
+    tools += ("condor_config_val", "condor_status", "condor_qedit", "condor_ping", "condor_reschedule")
     submit_tool, query_tool, delete_tool = "condor_submit", "condor_q", "condor_rm"
     unknown_id = "999.0"
     outage = "ERROR: Can't find address of local schedd"
@@ -71,6 +71,12 @@ class ScriptedHTCondor(ScriptedCluster):
     def condor_status(self, arguments, _):
         wants_sharing = not arguments[arguments.index("-constraint") + 1].startswith("!")
         return '[\n{"Name": "slot"}\n]' if wants_sharing in self.slots_share else ""
+
+    def condor_ping(self, *_):
+        return f"Remote Mapping:              {self.host.identity.user}@site\n"
+
+    def condor_reschedule(self, *_):
+        return ""
 
     def condor_submit(self, arguments, _):
         if "-dry-run" in arguments or "-capabilities" in arguments:
@@ -104,11 +110,15 @@ class ScriptedHTCondor(ScriptedCluster):
             self.watcher = ScriptedWatcher(self.host, f"{job.folder}/watcher.sh", job.id.partition(".")[0])
             self.watchers_started += 1
         else:
-            self.end(job.id, 86)
+            self._end_with_bell(job, 86)
 
     def end_watcher(self):
         self.watcher = None
-        self.end(self._watcher_job.id)
+        self._end_with_bell(self._watcher_job, 0)
+
+    def _end_with_bell(self, job, exit_code):
+        self.end(job.id, exit_code)
+        self.change(self.jobs[job.id.replace(".0", ".1")], "removed")
 
     def condor_qedit(self, arguments, _):
         jobs, pairs = self._selected(arguments, over=False), arguments[arguments.index("-constraint") + 2 :]

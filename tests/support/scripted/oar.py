@@ -100,8 +100,8 @@ class ScriptedOar(ScriptedCluster):
             found = re.search(f"{after} ([0-9]+)", sql)
             return int(found[1]) if found else otherwise
 
-        jobs = [job for job in self.jobs.values() if job.is_over and int(job.id) < number("job_id <", 2**31)]
-        jobs = [job for job in jobs if job.ended >= number("stop_time >=", 0)]
+        jobs = [job for job in self.jobs.values() if int(job.id) < number("job_id <", 2**31)]
+        jobs = [job for job in jobs if (job.ended >= number("stop_time >=", 0) if job.is_over else "UNION" in sql)]
         jobs = [job for job in jobs if "resubmit_job_id" in job.own or "resubmit_job_id" not in sql]
         return jobs[::-1][: number(r"job_id < [0-9]+ ORDER BY job_id DESC LIMIT", None)]
 

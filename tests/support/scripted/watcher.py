@@ -26,4 +26,4 @@ class ScriptedWatcher:
         scheduler.workdir.use_site_folder(self._orders["post"]["site_folder"])
         gates = scheduler.gates({**self._orders["post"], "arguments": self._arguments})
         self.process = Watcher(scheduler, gates, self.host.clock)
-        gates.begin()
+        self.process._begin()

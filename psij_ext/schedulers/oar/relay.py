@@ -1,0 +1,61 @@
+"""A watcher that runs inside an OAR job ends with that job. So it books a small job that takes over from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from psij_ext.clock import Clock
+from psij_ext.errors import Error, Refused
+from psij_ext.model import Request
+from psij_ext.schedulers.oar import parse, render
+from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
+
+#: Every site has this level, and even a queue for trials allows this time. The relay books the next in its turn.
+_SIZE = "/resource_id=1,walltime=0:30:0"
+_RETRY_PAUSE = 30
+
+
+class Relay:
+    def __init__(
+        self, tools: OarTools, program: str, environment: Mapping[str, str], clock: Clock, arguments: Sequence[str]
+    ) -> None:
+        self._tools = tools
+        self._program = program
+        self._clock = clock
+        self._predecessor = arguments[0] if arguments else None
+        # People also set OAR_JOB_ID by hand, for oarsh.
+        job = environment.get("OAR_JOB_ID", "") if "OAR_NODEFILE" in environment else ""
+        #: Empty on a front end.
+        self.own_job = job if job.isdecimal() else ""
+        self._booked: str | None = None
+        self._next_try = 0.0
+
+    def is_needless(self, holders_job: str) -> bool:
+        """Whether this is a relay whose watcher has left, or has been replaced already."""
+        return self._predecessor is not None and holders_job not in (self._predecessor, self.own_job)
+
+    def book(self) -> None:
+        if not self.own_job or self._booked is not None or self._clock.monotonic() < self._next_try:
+            return
+        self._next_try = self._clock.monotonic() + _RETRY_PAUSE
+        job = self._tools.jobs([self.own_job]).get(self.own_job)
+        if not job or parse.is_over(job):
+            self._booked = ""  # this process has outlived it
+            return
+        options = render.billing(Request(account=job.get("project"), queue_name=job.get("queue")))
+        # On OAR 3, -a waits for ever after an exit code but 0, which only a relay is sure not to have.
+        if self._tools.is_version_2 or self._predecessor:
+            options += ["-a", self.own_job]
+        command = f"{render.command(self._program)} run {self.own_job}"
+        try:
+            self._booked = self._tools.submit(OarsubCall(parse.WATCHER_NAME, [*options, "-l", _SIZE], command)).jobs[0]
+        except Error as error:
+            raise Refused(f"it will end with job {self.own_job}, and could book no job to go on in: {error}") from None
+
+    def call_off(self, unless: str = "") -> None:
+        """`unless` is the job that has taken over."""
+        if self._booked and self._booked != unless:
+            with suppress(Error):  # it would start, and leave at once
+                self._tools.request("delete", [self._booked])
+        self._booked = ""
