@@ -79,7 +79,7 @@ set_pace() { # SECONDS_BETWEEN_PASSES SECONDS_BETWEEN_JOBS
     start_server
 }
 
-# As at sites that limit a user's waiting jobs, but only for the project "capped".
+# As at sites that limit a user's waiting jobs and their walltime, but only for the project "capped".
 add_cap() {
     sql "$NAME" <<'SQL'
 DELETE FROM admission_rules WHERE rule LIKE '%"capped"%';
@@ -87,6 +87,8 @@ INSERT INTO admission_rules (priority, enabled, rule) VALUES (100, 'YES', $rule$
 if ($project eq "capped") {
     my ($waiting) = $dbh->selectrow_array("SELECT COUNT(*) FROM jobs WHERE project = 'capped' AND state IN ('Waiting', 'Hold')");
     die("[ADMISSION RULE] Error: you cannot have more than 5 jobs waiting.\n") if $waiting + $array_job_nb > 5;
+    $_->[1] = 600 for @$ref_resource_list;
+    print("[ADMISSION RULE] Set walltime to 600.\n");
 }$rule$);
 SQL
 }

@@ -254,17 +254,21 @@ class Submission:
             self._abandon(attempt)
             raise
         try:
-            ids = self._submitter.send(batch)
+            ids, notices = self._submitter.send(batch)
         except Interrupted as error:
             self._recover(attempt, batch, error)
         except Error:
             self._abandon(attempt)
             raise
         else:
+            self._tell_once(notices)
             self._accept(attempt, batch, ids, recovered=False)
-            for notice in dict.fromkeys(line for line in self._submitter.notices if line not in self._notices):
+
+    def _tell_once(self, notices: Sequence[str]) -> None:
+        for notice in notices:
+            if notice not in self._notices:
+                self._notices.add(notice)
                 warn(f"the site says: {notice}")
-            self._notices.update(self._submitter.notices)
 
     def _recover(self, attempt: Attempt, batch: Batch[Any], interruption: Interrupted) -> None:
         if ids := self._search(attempt, batch, str(interruption)):

@@ -186,14 +186,18 @@ class Batch(Generic[Options]):
         return self.requests[0]
 
 
+class Submitted(NamedTuple):
+    ids: list[str]
+    #: What the site had to say.
+    notices: list[str]
+
+
 class Submitter(ABC, Generic[Options]):
     """Made for one submit."""
 
     batch_limit: ClassVar[int]
     #: A batch goes in whole or not at all. Otherwise, a `send` that is cut short may have made its first members.
     is_atomic: ClassVar[bool] = True
-    #: What the site said as it accepted the last batch.
-    notices: Sequence[str] = ()
 
     @abstractmethod
     def plan(self, request: Request) -> Plan[Options]:
@@ -216,8 +220,8 @@ class Submitter(ABC, Generic[Options]):
         return []
 
     @abstractmethod
-    def send(self, batch: Batch[Options]) -> list[str]:
-        """The ids, by member. Raises Interrupted unless it is sure what went in.
+    def send(self, batch: Batch[Options]) -> Submitted:
+        """The ids are by member. Raises Interrupted unless it is sure what went in.
 
         For gated jobs it first makes sure of a watcher, so that they get one even if this process dies.
         """

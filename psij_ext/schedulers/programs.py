@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from psij_ext.errors import Code, Misconfigured, Unreachable
 from psij_ext.host import Command, Host, Result
@@ -14,12 +13,6 @@ from psij_ext.text import excerpt, unknown
 
 #: What Perl, Python and HTCondor say of their own code or settings while they work as they should.
 _HARMLESS = re.compile("Use of uninitialized value|[Dd]eprecat").search
-
-
-class Submitted(NamedTuple):
-    jobs: list[str]
-    #: What the site had to say.
-    notices: list[str]
 
 
 class Programs:

@@ -152,6 +152,8 @@ def wrappers(
     `scheduler_part` is bash that defines `_psij_main` and the ways to reach other nodes.
     """
     shared = bash.assignments({"_psij_batch": folder}) + bash.source("wrapper/job.sh") + scheduler_part
+    if any(request.script is not None and script_place.start_of(request).ways for request in requests):
+        shared += bash.source("wrapper/script_place.sh")
     if any(request.inherit_environment for request in requests):
         shared += inheritance.function(tuple(inherited.items()), place)
     files = {}

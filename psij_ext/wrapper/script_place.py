@@ -14,7 +14,7 @@ from psij_ext.host import Host
 from psij_ext.model import Request
 from psij_ext.text import quote
 
-# The ways to run it, of which job.sh takes the first that works.
+# The ways to run it, of which script_place.sh takes the first that works.
 #: A shell is started on a copy that has the same relative path in a folder of ours, and which begins by going back
 #: to the job's directory. No edit can reach it, even while it runs. An absolute path is spelt with so many `../`
 #: before it that it holds in any directory.

@@ -196,7 +196,7 @@ def test_a_wrong_answer_or_a_failed_command_changes_nothing(bed):
     """Only for the watcher: its first queries find nothing, and its first try at each change fails."""
     for tool, code, times in (
         *[(bed.cluster.query_tool, 0, 3), (bed.cluster.delete_tool, 1, 1)],
-        ("oarresume" if bed.name == "oar" else "condor_release", 1, 1),
+        ("oarresume" if bed.name == "oar" else "condor_qedit", 1, 1),
     ):
         is_due = (
             f"grep -q watcher.sh /proc/$PPID/cmdline && echo >>$here/{tool} && (($(wc -l <$here/{tool}) <= {times}))"
@@ -211,13 +211,37 @@ def test_a_wrong_answer_or_a_failed_command_changes_nothing(bed):
     assert Path("runs").read_text() == "ran\n" and Path(bed.cluster.delete_tool).stat().st_size > 1
 
 
-def test_children_end_when_the_work_directory_is_deleted(bed):
-    child = bed.submit(after_ok=bed.submit(hold=True))
-    time.sleep(2)
-    shutil.rmtree(bed.work)
-    eventually(lambda: not bed.watcher_processes())
-    record = bed.until(child, "CANCELED")
-    assert record["cause"] == "dependency" and "work directory was deleted" in record["reason"]
+@pytest.mark.full_on_oar
+def test_a_child_waits_for_a_work_directory_that_is_away(bed):
+    script, go = bed.barrier()
+    parent = bed.cluster.submit_natively(bed.folder, script)
+    child = bed.submit(COUNT_RUNS, after_any=parent)
+    bed.reached()
+    with bed.work_directory_away():
+        go.touch()
+        assert "psij-ext delete" in bed.reason_with(child, "is missing")
+        bed.kill_watcher(only_python=True)
+        time.sleep(25)
+        assert bed.info(child)["current_state"] == "QUEUED"
+    eventually(Path("runs").exists)  # with no call of ours
+    assert states(bed.wait(child)) == ["COMPLETED"] and Path("runs").read_text() == "ran\n"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("part", ["watchers", ""])
+def test_a_child_says_that_a_folder_is_read_only(bed, part):
+    script, go = bed.barrier()
+    parent = bed.cluster.submit_natively(bed.folder, script)
+    child = bed.submit(COUNT_RUNS, after_ok=parent)
+    bed.reached()
+    (site,) = bed.work.glob("psij-ext/v1/*/sites/*/batches/..")
+    with bed.read_only(site / part):
+        go.touch()
+        if part:  # which need not hold it up
+            eventually(lambda: Path("runs").exists() or "Permission denied" in (bed.info(child)["reason"] or ""))
+        else:
+            assert "Permission denied" in bed.reason_with(child, "in trouble") and not Path("runs").exists()
+    assert states(bed.wait(child)) == ["COMPLETED"] and Path("runs").read_text() == "ran\n"
 
 
 @pytest.mark.parametrize("signal", [pytest.param("TERM", marks=pytest.mark.full_on_oar), "KILL"])

@@ -1,6 +1,6 @@
 """Jobs go in under tokens while clients, ssh links, watchers and daemons are killed and frozen at random.
 
-Some submits are chains, and some have a throttle.
+Some submits are chains, and some have a throttle. A second run has only those, and ends their jobs amid each fault.
 
 scripts/test.sh --full -k fault_run [--fault-jobs N] [--fault-seed SEED]
 
@@ -15,7 +15,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -65,7 +65,7 @@ class Faults:
             (0.2, 1.5, [self._kill_a_client] * 3 + [self._freeze_a_client]),
             (3, 10, [self._drop_links, self._freeze_links, self._stop_sshd]),
             (8, 20, [self._stop_a_daemon]),
-            (10, 30, [self._kill_the_watcher]),
+            (10, 30, [self._kill_the_watcher, self._stall_the_watcher]),
         ]
         with ThreadPoolExecutor(len(kinds)) as threads:
             loops = [threads.submit(self._loop, f"{self._seed}/{n}", *kind) for n, kind in enumerate(kinds)]
@@ -100,6 +100,10 @@ class Faults:
 
     def _kill_the_watcher(self, chance):
         self._bed.kill_watcher(only_python=chance.random() < 0.5)
+
+    def _stall_the_watcher(self, chance):
+        with self._bed.watcher_stalled():
+            time.sleep(chance.uniform(1, 5))
 
     def _drop_links(self, _):
         self._sshd.drop_connections()
@@ -191,3 +195,65 @@ def test_fault_run(bed, own_sshd, request, capsys):
     eventually(lambda: not bed.watcher_processes(), 200)
     with capsys.disabled():
         print(f"faults {dict(faults.counts)}\nexits {dict(clients.exits)}; the scheduler gave up {failed_by_scheduler}")
+
+
+@pytest.mark.full
+@pytest.mark.alone
+@pytest.mark.whole_cluster
+@pytest.mark.timeout(1500)
+def test_fault_run_of_waiting_jobs(bed, request, capsys):
+    """A chain and a throttle move on by one job at each fault, and their running jobs end while it lasts."""
+    seed = request.config.getoption("--fault-seed") or random.randrange(10**6)
+
+    @contextmanager
+    def killed(**options):
+        bed.kill_watcher(**options)
+        yield
+
+    @contextmanager
+    def scheduler_down(kind):
+        with ExitStack() as down:
+            with bed.watcher_stalled() if bed.name == "oar" else nullcontext():
+                if bed.name == "oar":  # it would lose the ends, and give the jobs up
+                    end_the_running_jobs()
+                    eventually(lambda: not bed.cluster.jobs_from(bed.folder, "state IN ('Running', 'Finishing')"))
+                down.enter_context(bed.cluster.outage(kind))
+            yield
+
+    faults = {
+        "killed": killed,
+        "restarted": lambda: killed(only_python=True),
+        "stalled": bed.watcher_stalled,
+        "away": bed.work_directory_away,
+        "read-only": lambda: bed.read_only(bed.work),
+        **{kind: lambda kind=kind: scheduler_down(kind) for kind in bed.cluster.outages},
+    }
+    order = random.Random(seed).sample(sorted(faults), len(faults))
+    with capsys.disabled():
+        print(f"\nfaults for waiting jobs on {bed.name}: --fault-seed {seed}: {order}", flush=True)
+
+    def spec(lane, turn, **custom):
+        steps = f"echo +{turn} >>{lane}; until [ -e go{turn} ]; do sleep 0.2; done; echo -{turn} >>{lane}"
+        return {**bed.spec(steps, **custom), "directory": str(bed.folder)}
+
+    def end_the_running_jobs():
+        Path(f"go{turn}").touch()
+
+    def have_reached(steps):
+        bed.cli("get_info", "--id", ",".join(ids), code=None)  # which mends what it can
+        seen = [Path(lane).read_text().split() if Path(lane).exists() else [] for lane in ("chain", "throttle")]
+        assert all(own == steps[: len(own)] for own in seen), (seed, seen)
+        return seen == [steps] * 2
+
+    turns = range(len(order) + 1)
+    chain = [spec("chain", turn, after_ok=f"#{turn - 1}" if turn else None) for turn in turns]
+    ids = bed.cli("submit", stdin=chain).column("native_id")
+    ids += bed.cli("submit", "--max-running", "1", stdin=[spec("throttle", turn) for turn in turns]).column("native_id")
+    steps = [f"{sign}{turn}" for turn in turns for sign in "+-"]
+    for turn in turns:
+        eventually(lambda turn=turn: have_reached(steps[: 2 * turn + 1]), 200, 1)
+        with faults[order[turn]]() if turn < len(order) else nullcontext():
+            end_the_running_jobs()
+            time.sleep(12)
+    assert [record["current_state"] for record in bed.wait(*ids)] == ["COMPLETED"] * len(ids) and have_reached(steps)
+    eventually(lambda: not bed.watcher_processes(), 200)

@@ -10,7 +10,7 @@ import pandas
 import pytest
 from psij import Job
 
-from support import DATA
+from support import DATA, eventually
 from support.history import history_text, write_history
 
 CAPTURED = DATA / "htcondor-23.9/history"
@@ -178,3 +178,41 @@ def test_ls_reads_back_one_day_and_past_a_job_that_left_the_queue_late(bed, of_o
     bed.configure(environment={**bed.cluster.environment, "_CONDOR_HISTORY": str(bed.folder / "history")})
     ended = bed.cli("ls", "--format", "ids").stdout.split()
     assert [native_id for native_id in ended if native_id.startswith("9000")] == ["900003.0", "900006.0"]
+
+
+def pool_with_history(own_pool, folder, records, config=""):
+    """The records are the user's own, the oldest first. The pool's schedd is asked by name."""
+    (folder / "pool/spool").mkdir(parents=True)
+    texts = (history_text(100 + n, getpass.getuser(), **changes) for n, changes in enumerate(records))
+    (folder / "pool/spool/history").write_text("".join(texts))
+    bed = own_pool(config)
+    bed.configure(schedd=eventually(lambda: bed.cluster.run("condor_status", "-schedd", "-af", "Name").strip()))
+    return bed
+
+
+def ended_ago(seconds, **changes):
+    return {**dict.fromkeys(("QDate", "CompletionDate", "EnteredCurrentStatus"), int(time.time()) - seconds), **changes}
+
+
+def test_a_job_that_was_fetched_late_does_not_end_a_listing(own_pool, folder):
+    late = ended_ago(13 * 86400, LeaveJobInQueue="JobStatus == 4 && StageOutFinish =?= undefined")
+    bed = pool_with_history(own_pool, folder, [*[ended_ago(600)] * 41, late, ended_ago(60)])
+    listing = bed.cli("ls", "--format", "json")
+    assert len(listing.json) == 42 and "cut short" not in listing.stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--limit", "30")])
+def test_a_listing_says_that_the_schedd_cut_it_short(own_pool, folder, options):
+    bed = pool_with_history(own_pool, folder, [ended_ago(600)] * 42, "HISTORY_HELPER_MAX_HISTORY = 10")
+    listing = bed.cli("ls", "--format", "json", *options)
+    assert len(listing.json) == 10 and listing.stderr.count("reads only its last 10 records") == 1
+
+
+def test_the_event_log_answers_where_the_schedd_gives_no_history(own_pool, folder):
+    bed = pool_with_history(own_pool, folder, [], "HISTORY_HELPER_MAX_CONCURRENCY = 0")
+    bed.replace_tool("condor_history", '[[ $1 != -name ]] || real "$@"')  # as on another machine
+    native_id = bed.submit("exit 3")
+    eventually(lambda: not bed.cluster.run("condor_q", "-af", "ProcId"))
+    assert bed.info(native_id)["exit_code"] == 3
+    listing = bed.cli("ls", "--format", "json")
+    assert listing.column("native_id") == [native_id] and "to no other machine" in listing.stderr

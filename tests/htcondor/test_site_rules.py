@@ -177,3 +177,14 @@ def test_doctor_says_why_its_job_does_not_run(bed):
     bed.configure(additional_attributes="request_cpus = 999")
     last = bed.cli("doctor", "--test-job", "--timeout", "1", code=1).json[-1]
     assert "no slot has TARGET.Cpus >= RequestCpus" in last["detail"]
+
+
+def test_a_sites_warning_is_passed_on_once(own_pool):
+    bed = own_pool("""
+        SUBMIT_REQUIREMENT_NAMES = Hint
+        SUBMIT_REQUIREMENT_Hint = false
+        SUBMIT_REQUIREMENT_Hint_IS_WARNING = true
+        SUBMIT_REQUIREMENT_Hint_REASON = "the pool closes on Friday"
+    """)
+    said = bed.cli("submit", stdin=[bed.spec(hold=True), bed.spec(after_ok="#0")]).stderr
+    assert said.count("the site says: ") == said.count("the pool closes on Friday") == 1

@@ -1,5 +1,7 @@
 """The watcher job under a site's rules, on other schedds, and at the default intervals."""
 
+import getpass
+import time
 from pathlib import Path
 
 import pytest
@@ -13,27 +15,102 @@ def states(records):
     return [record["current_state"] for record in records]
 
 
-def test_children_end_with_a_watcher_that_is_removed(bed):
+def test_a_reader_replaces_a_watcher_that_was_removed(bed):
     parent = bed.submit(hold=True)
     child = bed.submit(after_ok=parent)
-    bed.cluster.run("condor_rm", *bed.cluster.watcher_jobs())
-    (record,) = bed.wait(child)
-    assert (record["current_state"], record["cause"]) == ("CANCELED", "dependency")
-    assert "Its watcher has left the queue" in record["reason"] and bed.info(parent)["current_state"] == "HELD"
+    bed.cluster.run("condor_rm", f"{bed.cluster.watcher_jobs()[0]}.0")
+    eventually(lambda: not bed.cluster.run("condor_q", "-constraint", "PsijWatcher", "-af", "ProcId"))
+    bed.cli("release", "--id", parent)
+    assert states(bed.wait(child)) == ["COMPLETED"]
     exported = bed.cli("usage", "--since", bed.began, "--format", "jsonl").lines
     assert exported and not any(row["JobUniverse"] in (7, 12) for row in exported)
 
 
-def test_a_watcher_that_was_replaced_while_it_was_down_leaves_without_the_children(bed):
+def test_the_newer_of_two_watchers_stays(bed):
     parent = bed.submit(hold=True)
     child = bed.submit(after_ok=parent)
     (first,) = bed.cluster.watcher_jobs()
-    bed.cluster.run("condor_hold", first)
-    eventually(lambda: not bed.watcher_processes())
-    bed.cluster.run("condor_submit", *bed.work.rglob("watcher.sub"))
+    bed.cluster.run("condor_submit", "-spool", *bed.work.rglob("watcher.sub"))
     eventually(lambda: first not in bed.cluster.watcher_jobs())
     bed.cli("release", "--id", parent)
     assert states(bed.wait(child)) == ["COMPLETED"]
+
+
+@pytest.mark.parametrize(("verb", "end"), [("release", "COMPLETED"), ("delete", "CANCELED")])
+def test_a_watcher_that_is_held_with_its_children_goes_on_with_them(bed, verb, end):
+    specs = [bed.spec(hold=True), bed.spec(after_ok="#0")]
+    ids = bed.cli("submit", "--group", "g", stdin=specs).column("native_id")
+    bed.cluster.run("condor_hold", "-all")
+    assert "is held too. `psij-ext release`" in bed.info(ids[1])["reason"]
+    assert "is held too" in bed.cli("ls", "--group", "g", "--format", "json").json[1]["reason"]
+    bed.cli(verb, "--group", "g")
+    eventually(lambda: not bed.cluster.run("condor_q", "-af", "ProcId"))  # with no further call
+    assert states(bed.wait(*ids)) == [end] * 2
+
+
+def test_no_job_of_the_users_is_held_and_no_limit_on_releases_strands_one(own_pool):
+    bed = own_pool("SYSTEM_MAX_RELEASES = 0")
+    spec = bed.spec(periodic_remove="JobStatus == 5 || NumHolds > 0")
+    records = bed.cli("submit", "--array", "1-3%1", "--wait", stdin=spec).json
+    assert states(records) == ["COMPLETED"] * 3
+    assert not any(bed.cluster.raw(record["native_id"]).get("NumHolds") for record in records)
+
+    parent = bed.submit(bed.barrier()[0])
+    child = bed.submit(after_ok=parent)
+    bed.cluster.run("condor_hold", *bed.cluster.watcher_jobs())
+    Path("go").touch()
+    assert states(bed.wait(child)) == ["COMPLETED"]
+
+
+@pytest.mark.parametrize("rule", ["", "START_SCHEDULER_UNIVERSE = false"])
+def test_a_watcher_job_that_is_killed_starts_again(own_pool, rule):
+    bed = own_pool(rule)
+    parent = bed.submit(hold=True)
+    bed.submit("touch ran", after_ok=parent)
+    assert bed.watcher_processes()
+    bed.kill_watcher()
+    bed.cluster.run("condor_release", parent)
+    eventually(Path("ran").exists)
+
+
+def test_children_wait_when_the_schedd_starts_before_their_disk_is_there(own_pool):
+    bed = own_pool("")
+    parent = bed.submit(hold=True)
+    child = bed.submit(after_ok=parent)
+    bed.cluster.stop()
+    with bed.work_directory_away():
+        bed.cluster.start()
+        bed.reason_with(child, "is missing")
+    bed.cli("release", "--id", parent)
+    assert states(bed.wait(child)) == ["COMPLETED"]
+
+
+def test_an_owner_that_is_not_the_login_name(own_pool, folder):
+    Path("map").write_text(f"FS {getpass.getuser()} alice\n")
+    bed = own_pool(f"CERTIFICATE_MAPFILE = {folder}/map\nALLOW_WRITE = *")
+    bed.configure(file_transfer="spool")
+    records = bed.cli("submit", "--wait", stdin=[bed.spec("echo 1 >out"), bed.spec(after_ok="#0")]).json
+    assert [(record["current_state"], record["owner"]) for record in records] == [("COMPLETED", "alice")] * 2
+    assert Path("out").read_text() == "1\n" and len(bed.cli("ls", "--format", "json").json) == 2
+
+
+def test_a_throttle_where_jobs_are_made_late_by_default(own_pool):
+    bed = own_pool("SUBMIT_FACTORY_JOBS_BY_DEFAULT = true\nMAX_MATERIALIZED_JOBS_PER_CLUSTER = 3")
+    ids = bed.cli("submit", "--array", "1-8%2", stdin=bed.spec()).column("native_id")
+    assert states(bed.wait(*ids)) == ["COMPLETED"] * 8
+
+
+@pytest.mark.parametrize(
+    "rule", ["MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER = 1", "START_SCHEDULER_UNIVERSE = TotalSchedulerJobsRunning < 1"]
+)
+def test_a_full_scheduler_universe_does_not_keep_a_submit_waiting(own_pool, rule):
+    bed = own_pool(rule)
+    bed.configure(command_timeout=3000)  # for which it would wait
+    blocker = bed.cluster.submit_natively(bed.folder, "sleep 600", extra="universe = scheduler")
+    bed.until(blocker, "ACTIVE")
+    ids = bed.cli("submit", stdin=[bed.spec(), bed.spec(after_ok="#0")], timeout=100).column("native_id")
+    assert states(bed.wait(*ids)) == ["COMPLETED"] * 2
+    eventually(lambda: not bed.cluster.watcher_jobs())
 
 
 @pytest.mark.at("strict", "no-shared-disk")
@@ -97,7 +174,7 @@ def test_where_no_watcher_may_run_the_submit_is_refused_with_the_causes(own_pool
 
 
 def test_under_a_cap_the_token_sends_the_rest(own_pool):
-    bed = own_pool("MAX_JOBS_PER_OWNER = 6")
+    bed = own_pool("MAX_JOBS_PER_OWNER = 7")
     script, go = bed.barrier()
     command, spec = ("submit", "--array", "1-8%3", "--token", "key"), bed.spec(f"{script}; echo ran >>runs")
     error = bed.cli(*command, stdin=spec, code=1).error
@@ -121,3 +198,17 @@ def test_a_chain_needs_no_negotiation_cycle_and_no_reschedule(own_pool):
     bed.cli("release", "--id", first)
     assert states(bed.wait(*ids)) == ["COMPLETED"] * 4 and not calls()
     assert (bed.cluster.folder / "log/NegotiatorLog").read_text().count("Successfully matched") == 1
+
+
+@pytest.mark.full
+def test_a_child_that_needs_a_match_starts_as_soon_as_under_dagman(own_pool):
+    """Its parent runs already, and so leaves it no slot. Under DAGMan such a child waits for NEGOTIATOR_CYCLE_DELAY."""
+    bed = own_pool(f"{HTCondorPool.default_intervals}\nNEGOTIATOR_INTERVAL = 3000\n")
+    script, go = bed.barrier()
+    parent = bed.submit(hold=True, script=script)
+    bed.cli("release", "--id", parent)
+    bed.reached()
+    bed.submit("touch ran", after_ok=parent, request_cpus=2)
+    time.sleep(30)  # the cycle that the submit has caused
+    go.touch()
+    eventually(Path("ran").exists, 30)

@@ -146,3 +146,16 @@ def test_a_job_is_kept_when_nobody_reads_its_id(bed, sshd, remote):
     bed.executor(url=sshd.url if remote else None).submit(job)
     assert bed.ends(job) == [("COMPLETED", 0)]
     assert bed.cluster.jobs_from(bed.folder) == [job.native_id]
+
+
+def test_an_array_of_jobs_with_two_sizes_to_choose_from(bed):
+    spec = bed.spec(resource=["/core=1,walltime=0:5:0", "/core=2,walltime=0:4:0"], hold=True)
+    ids = bed.cli("submit", "--array", "1-2", stdin=spec).column("native_id")
+    assert bed.cluster.jobs_from(bed.folder) == ids and len(ids) == 2
+
+
+def test_what_an_admission_rule_says_is_passed_on_once(bed):
+    assert "the site says" not in bed.cli("submit", stdin=bed.spec(hold=True)).stderr
+    bed.cluster.fault("add-cap")
+    specs = [bed.spec(hold=True, project="capped"), bed.spec(after_ok="#0", project="capped")]
+    assert bed.cli("submit", stdin=specs).stderr.count("the site says: [ADMISSION RULE] Set walltime to 600") == 1

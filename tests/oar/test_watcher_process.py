@@ -1,11 +1,16 @@
 """The watcher on the front end, and OAR's own ways round it."""
 
+import json
+import os
+import shlex
+import signal
 import time
 from pathlib import Path
 
 import pytest
 
 from support import eventually
+from support.cli import command_line
 
 
 def states(records):
@@ -49,3 +54,20 @@ def test_under_a_cap_the_token_sends_the_rest(bed):
     bed.wait(*error["submitted"][:5])
     assert states(bed.cli(*command, "--wait", stdin=spec).json) == ["COMPLETED"] * 8
     assert Path("runs").read_text() == "ran\n" * 8
+
+
+def test_a_job_that_submits_its_own_successor(bed):
+    """The test bed has no cpusets, so the test ends the processes that the job started."""
+    submit = shlex.join(command_line("submit", "--executor", "oar"))
+    Path("child.json").write_text(json.dumps(bed.spec("touch ran")))
+    script, go = bed.barrier()
+    parent = bed.submit(f'{submit} --after-ok "$OAR_JOB_ID" <child.json && {{ {script}; }}')
+    bed.reached()
+    for pid in bed.watcher_processes():
+        if f"OAR_JOB_ID={parent}\0" in Path(f"/proc/{pid}/environ").read_text():
+            os.kill(pid, signal.SIGKILL)
+    go.touch()
+    eventually(Path("ran").exists, 150)  # with no call of ours
+    eventually(lambda: not bed.cluster.unfinished_from(bed.folder) and not bed.watcher_processes())
+    listed = bed.cli("ls", "--since", bed.began, "--format", "json").json
+    assert len([record for record in listed if str(bed.folder) in str(record)]) == 2

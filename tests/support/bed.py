@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 
 from psij import Job, JobAttributes, JobExecutor, JobSpec, ResourceSpecV1
@@ -110,14 +110,55 @@ class Bed:
         return self.cli("wait", "--id", ",".join(ids), "--timeout", "150", code=None).json
 
     def watcher_processes(self):
-        """The ids of those that serve this test's work directory from a shared disk."""
-        return sorted({*processes_with(f"{self.folder}/")} & {*processes_with("/watcher.sh")})
+        """The ids of those that serve this test's work directory. HTCondor runs them from its spool."""
+        place = self.cluster.folder if self.name == "htcondor" else self.folder
+        return sorted({*processes_with(f"{place}/")} & {*processes_with("/watcher.sh")})
 
     def kill_watcher(self, *, only_python=False):
-        """On OAR, a shell beside it would start it again."""
-        for pid in set(self.watcher_processes()) - set(processes_with("supervise") if only_python else ()):
+        """A shell beside it would start it again."""
+        found = set(self.watcher_processes())
+        self._signal(found & set(processes_with("runpy")) if only_python else found, signal.SIGKILL)
+
+    @contextmanager
+    def watcher_stalled(self):
+        """On HTCondor it is held, and left so. On OAR it is frozen meanwhile."""
+        pids = self.watcher_processes() if self.name == "oar" else []
+        if self.name == "htcondor":
+            with suppress(subprocess.TimeoutExpired):  # the schedd may be frozen
+                hold = [f"{self.cluster.bin}/condor_hold", "-constraint", "PsijWatcher"]
+                subprocess.run(hold, env=self.cluster.environment, capture_output=True, timeout=10)
+        try:
+            self._signal(pids, signal.SIGSTOP)
+            yield
+        finally:
+            self._signal(pids, signal.SIGCONT)
+
+    def _signal(self, pids, number):
+        for pid in pids:
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, number)
+
+    @contextmanager
+    def work_directory_away(self):
+        """As a disk that is not mounted: nothing is there, and nothing can be made there."""
+        self.work.rename(away := self.folder / "away")
+        self.work.symlink_to("nowhere")
+        try:
+            yield
+        finally:
+            self.work.unlink()
+            away.rename(self.work)
+
+    @contextmanager
+    def read_only(self, folder):
+        subprocess.run(["chmod", "-R", "u-w", folder], check=False)  # a draft may go meanwhile
+        try:
+            yield
+        finally:
+            subprocess.run(["chmod", "-R", "u+w", folder], check=False)
+
+    def reason_with(self, native_id, words):
+        return eventually(lambda: words in (reason := self.info(native_id)["reason"] or "") and reason, pause=2)
 
     def barrier(self, name="go"):
         """Bash that waits until the returned path is touched; it says that it got there in NAME.reached."""

@@ -305,3 +305,37 @@ def test_an_error_ends_with_what_to_do_next(world, cli):
     assert cli("submit", "--format=ids", "--bogus", code=2) == "" and cli.err.endswith("See --help for examples.\n")
     world.cluster.is_down = True
     assert cli("ls", code=3) == "" and cli.err.endswith("Try again later, or run `psij-ext doctor`.\n")
+
+
+def test_a_new_parent_for_a_chain_keeps_the_chain(world, capsys):
+    first, _ = world.submit(spec(group="g"), spec(group="g", after_ok="#0"))
+    world.cluster.run(first, 1)
+    world.cluster.watch(5)
+    (fix,) = world.submit()
+    assert world.command("resubmit", "--group", "g", "--after-ok", fix) == 0
+    parent, child = (row["native_id"] for row in json.loads(capsys.readouterr().out))
+    world.cluster.run(fix)
+    world.cluster.watch(5)
+    assert world.cluster.able_to_start() == [parent]
+    world.cluster.run(parent, 1)
+    world.cluster.watch(5)
+    assert world.states(child) == ["CANCELED"]
+
+
+def test_a_repeat_of_a_half_failed_resubmit_keeps_its_throttle_and_prints_all_ids(world, capsys):
+    other = {"project": "other"} if world.name == "oar" else {"rank": "1"}
+    old = world.submit(spec(group="g"), spec(group="g", **other))
+    for native_id in old:
+        world.cluster.run(native_id, 1)
+    command = ("resubmit", "--group", "g", "--max-running", "1")
+    world.cluster.refusal = lambda jobs: len(world.cluster.users_jobs()) > 2 and "SUBMIT_REQUIREMENT says no"
+    assert world.command(*command) == 1
+    world.cluster.refusal = lambda jobs: None
+    capsys.readouterr()
+    assert world.command(*command) == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert [row["previous_id"] for row in rows] == old and not world.paths("/resubmits/")
+    world.cluster.watch(5)
+    assert world.cluster.able_to_start() == [rows[0]["native_id"]]
+    world.cluster.run_all()
+    assert world.states(*(row["native_id"] for row in rows)) == ["COMPLETED"] * 2

@@ -2,16 +2,20 @@
 
 import json
 import re
+import subprocess
+from datetime import datetime
 
 import pytest
 
-from psij_ext.errors import Misconfigured, Unsupported
+from psij_ext.errors import Misconfigured, Refused, Unsupported
 from psij_ext.model import Request
+from psij_ext.operations.find import Selection
 from psij_ext.operations.identity import ask_again
 from psij_ext.schedulers.base import Batch
 from psij_ext.schedulers.oar import nodes, parse
 from psij_ext.schedulers.oar.client import Client
 from psij_ext.schedulers.oar.settings import OARSettings
+from psij_ext.schedulers.oar.tools import OarTools
 from support import DATA
 from support.scripted.host import FakeClock, ScriptedHost
 from support.scripted.world import World, spec
@@ -228,3 +232,85 @@ def test_a_missing_json_module_is_no_outage(code, said):
         with pytest.raises(Misconfigured, match="JSON module is missing.*libjson-perl") as raised:
             query()
         assert not raised.value.transient
+
+
+def captured(name, code=0):
+    stderr = DATA / "oar-3" / f"{name}.stderr"
+    return code, text("oar-3", f"{name}.txt"), stderr.read_text() if stderr.exists() else ""
+
+
+def oar_3_with(**programs):
+    """Its oarstat gives the version, and leaves all else to the one that is given."""
+    world, oarstat = World("oar"), programs.pop("oarstat", None)
+    world.host.programs.update(programs)
+    world.host.programs["oarstat"] = lambda words, _: captured("version") if words == ["-V"] else oarstat(words)
+    return world
+
+
+def test_oar_3_rejects_a_reservation_and_exits_0(caplog):
+    booking = spec(reservation="2030-01-01 00:00:00")
+    assert oar_3_with(oarsub=lambda *_: captured("reservation-granted")).submit(booking) == ["749"] and not caplog.text
+    with pytest.raises(Refused, match="This advance reservation cannot run"):
+        oar_3_with(oarsub=lambda *_: captured("reservation-rejected")).submit(booking)
+
+
+def test_a_delete_is_not_done_while_oar_3s_server_is_down():
+    answers = iter([captured("oardel-server-down"), captured("oardel-again", 6)])
+    world = oar_3_with(
+        oardel=lambda *_: next(answers),
+        oarstat=lambda words: captured("state-server-down" if "-s" in words else "coloured"),
+    )
+    assert world.act("delete", "751") == ["failed"] and not list(answers)
+
+
+def test_oar_3s_colours_are_passed_over():
+    (record,) = oar_3_with(oarstat=lambda words: captured("coloured")).records("751")
+    assert (record.current_state, record.executable) == ("HELD", "true")
+
+
+class History:
+    """OAR 3's oarstat over so many copies of a captured job. It takes the SQL's bound and limit, and counts records."""
+
+    def __init__(self, count, *, hides_some=False):
+        self.count, self.hides_some, self.largest, self.printed = count, hides_some, 0, 0
+        self.job = {**json.loads(text("oar-3", "success.full.json"))["9"], "user": "alice", "stop_time": 1_800_000_000}
+
+    def __call__(self, words):
+        ids = range(self.count, 0, -1) if "-g" in words else ()
+        if "AND NOT (" in words[-1]:
+            ids = ids[: self.hides_some]
+        elif found := re.search(r"job_id < ([0-9]+) ORDER BY job_id DESC LIMIT ([0-9]+)", words[-1]):
+            ids = [number for number in ids if number < int(found[1])][: int(found[2])]
+        self.largest, self.printed = max(self.largest, len(ids)), self.printed + len(ids)
+        return json.dumps({number: {**self.job, "id": number} for number in ids})
+
+
+def test_a_page_on_oar_3_reads_as_much_among_6000_jobs_as_among_60():
+    histories = [History(60), History(6000)]
+    for history in histories:
+        page = oar_3_with(oarstat=history).session().find(Selection(since=1, with_ended=True, limit=5)).records
+        assert [int(record.native_id) for record in page] == list(range(history.count, history.count - 5, -1))
+    assert histories[0].printed == histories[1].printed == 20
+
+
+@pytest.mark.parametrize("hides_some", [False, True])
+def test_an_export_on_oar_3_goes_in_pages_and_says_if_it_is_not_whole(caplog, hides_some):
+    history = History(2500, hides_some=hides_some)
+    session = oar_3_with(oarstat=history).session()
+    assert [entry.row.ClusterId for entry in session.history([], None, None)] == list(range(2500, 0, -1))
+    assert history.largest == 1000 and ("the export is not whole" in caplog.text) == hides_some
+    session.find(Selection(since=1, with_ended=True, limit=5))
+    assert ("the listing is not whole" in caplog.text) == hides_some
+
+
+# In Paris, 02:00 to 03:00 came twice on 25 October 2026: from 00:00 and from 01:00 UTC.
+@pytest.mark.parametrize(
+    ("utc", "given"), [("00:30", "02:30"), ("01:00", "03:00"), ("01:40", "03:00"), ("02:10", "03:10")]
+)
+def test_a_start_time_in_the_hour_that_comes_twice_is_not_early(utc, given):
+    def date(words, _):
+        return subprocess.check_output(words[2:], env={"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}, text=True)
+
+    tools = OarTools(ScriptedHost(FakeClock(), {"env": date}), OARSettings())
+    epoch = int(datetime.fromisoformat(f"2026-10-25T{utc}+00:00").timestamp())
+    assert tools.local_time(epoch) == f"2026-10-25 {given}:00"

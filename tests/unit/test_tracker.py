@@ -170,7 +170,7 @@ def test_another_users_files_are_not_read(world, following):
     following.run_for(2)
     world.cluster.run(native_id, 1)
     following.run_for(10)
-    assert heard[-1].exit_code == 1 and world.host.commands("read") == world.host.commands("sizes") == []
+    assert heard[-1].exit_code == 1 and not [words for words in world.host.calls if "/batches/" in str(words)]
 
 
 def test_both_ids_of_a_resubmitted_oar_job_end_alike(caplog):

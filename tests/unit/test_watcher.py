@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from psij_ext.errors import Refused, Unreachable, Unreadable
+from psij_ext.errors import Refused, StorageError, Unreachable, Unreadable
 from psij_ext.schedulers.htcondor import waits
 from support.scripted.world import World, spec
 
@@ -128,7 +128,7 @@ def test_an_empty_answer_changes_nothing(world):
 def test_a_parent_that_stays_unknown_ends_its_child(world):
     parent, child = family(world)
     world.cluster.forget(parent)
-    world.cluster.watch(120)
+    world.cluster.watch(160)  # a minute until it asks, and over one in which the parent stays missing
     (record,) = world.records(child)
     assert record.current_state == "CANCELED" and f"no longer knows job {parent}" in record.reason
 
@@ -174,9 +174,59 @@ def test_a_child_says_what_its_watcher_cannot_do(world):
     assert world.states(child) == ["COMPLETED"]
 
 
-def test_children_end_when_the_work_directory_is_deleted(world):
+def test_an_outage_between_two_wrong_answers_loses_no_parent(world):
+    parent, child = family(world)
+    world.cluster.watcher.restart()
+    for answer, seconds in (("", 5), ((1, "", "it is down"), 90), ("", 25)):
+        mend = break_tool(world, world.cluster.query_tool, answer)
+        world.cluster.watch(seconds)
+        mend()
+    world.cluster.watch(60)
+    world.cluster.run_all()
+    assert world.states(parent, child) == ["COMPLETED"] * 2
+
+
+def take_away(world):
+    """The work directory. Gives the function that brings it back."""
+    away = {path: world.host.files.pop(path) for path in world.host.under(world.scheduler().workdir.root)}
+    return lambda: world.host.files.update(away)
+
+
+def test_children_wait_for_a_work_directory_that_is_missing(world):
+    (parent, child), (forgotten,) = family(world), world.submit()
+    (other,) = world.submit(spec(after_ok=[parent, forgotten]))
+    world.cluster.run(forgotten)
+    world.cluster.watch()
+    world.cluster.forget(forgotten)
+    bring_back = take_away(world)
+    if world.name == "htcondor":
+        world.cluster.watcher.restart()  # it cannot read which conditions were met
+    world.cluster.run(parent)
+    world.cluster.watch(300)
+    for record in world.records(child, other):
+        assert record.current_state == "QUEUED" and "is missing" in record.reason and "psij-ext delete" in record.reason
+    assert not world.cluster.able_to_start()
+    bring_back()
+    world.cluster.run_all()
+    assert world.states(child, other) == ["COMPLETED"] * 2
+
+
+def test_the_watcher_leaves_with_the_last_child_though_the_work_directory_is_missing(world):
     _, child = family(world)
-    world.host.remove([world.scheduler().workdir.root])
+    take_away(world)
+    world.cluster.watch(30)
+    world.act("delete", child)
+    world.cluster.watch(90)
+    assert not world.cluster.watcher
+
+
+def test_children_end_when_the_work_directory_stays_away_for_a_day(world):
+    _, child = family(world)
+    take_away(world)
+    for seconds in (86000, 400):
+        world.cluster.watch(15)
+        assert world.states(child) == ["QUEUED"]
+        world.clock.sleep(seconds)
     world.cluster.watch(60)
     (record,) = world.records(child)
     assert (record.current_state, record.cause, world.cluster.watcher) == ("CANCELED", "dependency", None)
@@ -192,7 +242,7 @@ def test_a_child_whose_folder_is_deleted_as_its_parent_ends_says_so(world):
     world.cluster.watch()
     assert world.cluster.able_to_start() == [other]
     world.cluster.watch(60)
-    assert "Its work directory was deleted" in world.records(doomed)[0].reason and not world.cluster.watcher
+    assert "is missing" in world.records(doomed)[0].reason and "trouble" not in (world.records(other)[0].reason or "")
 
 
 def test_on_oar_a_damaged_batch_holds_up_no_other():
@@ -225,11 +275,14 @@ def test_a_hold_that_comes_just_as_a_child_is_freed_stays(world):
     assert world.cluster.able_to_start() == [child]
 
 
-@pytest.mark.parametrize(("tool", "exit_code"), [("condor_release", 0), ("condor_rm", 1)])
+@pytest.mark.parametrize(("tool", "exit_code"), [("condor_qedit", 0), ("condor_rm", 1)])
 def test_on_htcondor_an_action_that_keeps_failing_is_reported(tool, exit_code):
     world = World("htcondor")
     parent, child = family(world)
-    break_tool(world, tool, (1, "", "it is denied"))
+    working = world.host.programs[tool]
+    world.host.programs[tool] = lambda words, _: (
+        working(words, _) if "PsijTrouble" in words else (1, "", "it is denied")
+    )
     world.cluster.run(parent, exit_code)
     world.cluster.watch(60)
     (record,) = world.records(child)
@@ -322,13 +375,58 @@ def test_a_reader_starts_an_oar_watcher_that_has_died():
     assert world.states(parent, child) == ["COMPLETED"] * 2
 
 
-def test_a_reader_on_another_front_end_is_told_of_a_dead_watcher():
+def test_any_host_takes_over_a_silent_oar_watcher():
+    world = World("oar")
+    parent, child = family(world)
+    first, world.host.identity = world.cluster.watcher, world.host.identity._replace(hostname="other")
+    assert world.records(child)[0].reason == "It waits for its dependencies." and world.cluster.watcher is first
+    world.host.written_at[world.paths("at-work")[0]] = world.clock.now - 45
+    assert world.records(child)[0].reason == "It waits for its dependencies." and world.cluster.watcher is not first
+    first.process.step()
+    assert first.process.has_left  # as one that was only frozen does
+    world.cluster.run_all()
+    assert world.states(parent, child) == ["COMPLETED"] * 2
+
+
+def test_a_disk_whose_clock_is_behind_does_not_get_an_oar_watcher_replaced():
     world = World("oar")
     _, child = family(world)
-    world.host.identity = world.host.identity._replace(hostname="other")
-    assert world.records(child)[0].reason == "It waits for its dependencies."
-    world.host.seconds_fast = 400  # so its file looks that old
-    assert "run `psij-ext get_info` on login" in world.records(child)[0].reason
+    world.host.seconds_fast = 400
+    assert world.records(child)[0].reason == "It waits for its dependencies." and world.cluster.watchers_started == 1
+
+
+def test_a_child_says_that_the_work_directory_is_read_only(world):
+    parent, child = family(world)
+    world.host.written_at.update(dict.fromkeys(world.paths("at-work"), world.clock.now))
+
+    def refuse(words, effect):
+        if words[0] in ("write", "remove"):
+            raise StorageError(f"cannot write {words[1]}: Read-only file system")
+        return effect()
+
+    world.cluster.run(parent)
+    with world.host.intercepting(refuse), world.cluster.watcher.host.intercepting(refuse):
+        world.cluster.watch(55)
+        assert "Read-only file system" in world.records(child)[0].reason and not world.cluster.able_to_start()
+    world.host.written_at.clear()
+    world.cluster.run_all()
+    assert world.states(child) == ["COMPLETED"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_warned"),
+    [
+        ('b true\nas 0\nas 1 "root"\n', True),
+        ("b false\nas 0\nas 0\n", False),
+        ('b true\nas 0\nas 1 "alice"\n', False),
+        ("", False),
+    ],
+)
+def test_doctor_warns_where_a_logout_kills_the_oar_watcher(caplog, answer, is_warned):
+    world = World("oar")
+    world.host.programs["sh"] = world.host.programs["bash"] = lambda *_: answer
+    (check,) = [check for check in world.scheduler().site().own_checks() if check.name == "logouts"]
+    assert ("KillUserProcesses" in check.run(), "systemd-run" in caplog.text) == (is_warned, is_warned)
 
 
 def test_a_held_member_gives_up_its_place_and_queues_again(world):

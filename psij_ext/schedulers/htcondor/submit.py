@@ -17,7 +17,7 @@ from psij_ext.inputs.spec import parents_of
 from psij_ext.lazy import cached_property, once_for_each_object
 from psij_ext.log import warn
 from psij_ext.model import Request
-from psij_ext.schedulers.base import Batch, Plan, Submitter
+from psij_ext.schedulers.base import Batch, Plan, Submitted, Submitter
 from psij_ext.schedulers.htcondor import (
     ads,
     archive,
@@ -257,7 +257,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         shared = batch.options[0].description
         return self._tools.submit_line(shared.schedd, f"{batch.folder}/{SUBMIT_FILE}", spool=shared.spooled)
 
-    def send(self, batch: Batch[JobOptions]) -> list[str]:
+    def send(self, batch: Batch[JobOptions]) -> Submitted:
         shared, path = batch.options[0].description, f"{batch.folder}/{SUBMIT_FILE}"
         if shared.transfer != "no":
             awaited = {carried.awaited for carried in self._carried(batch) if carried.awaited}
@@ -270,14 +270,14 @@ class CondorSubmitter(Submitter[JobOptions]):
         is_alike = all(options.description is shared for options in batch.options)
         is_plain = is_alike and not (watcher or shared.spooled or batch.first.hold)
         try:
-            jobs, self.notices = self._tools.submit(
+            jobs, notices = self._tools.submit(
                 shared.schedd, path, len(batch.requests), spool=shared.spooled, is_plain=is_plain
             )
         except Refused:
             if watcher:
                 watcher.expect_no_more()
             raise
-        return [ids.join(job, shared.schedd) for job in jobs]
+        return Submitted([ids.join(job, shared.schedd) for job in jobs], notices)
 
     def _make_output_folders(self, batch: Batch[JobOptions]) -> None:
         """On a shared disk the wrapper does it, but here HTCondor writes the files."""

@@ -10,10 +10,11 @@ from typing import Callable
 
 from psij_ext.errors import Interrupted, Misconfigured, Unreachable
 from psij_ext.host import Command, Host, Result
+from psij_ext.schedulers.base import Submitted
 from psij_ext.schedulers.htcondor import ads, factories, ids, replies
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
-from psij_ext.schedulers.programs import Programs, Submitted
+from psij_ext.schedulers.programs import Programs
 from psij_ext.text import quote_all
 
 _ESSENTIAL = (

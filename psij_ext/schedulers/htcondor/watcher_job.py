@@ -18,13 +18,12 @@ from psij_ext.workdir.layout import Workdir
 from psij_ext.workdir.watcher_folder import PROGRAM
 from psij_ext.wrapper import watcher
 
-_UNIVERSES = ("scheduler", "local")
+_UNIVERSES = {"scheduler": 7, "local": 12}
 #: For the attributes by which a site limits a job's time. It takes the longest that the site accepts.
 _LIFETIMES = (365 * 86400, 7 * 86400)
 #: A schedd with room starts one within 5 s. After so long, another way is tried as well.
 _SECONDS_TO_START = 8
 _RULES = "START_(SCHEDULER|LOCAL)_UNIVERSE|MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER|SYSTEM_MAX_RELEASES"
-_SCHEDULER_UNIVERSE = 7
 #: The child's commands that say who pays and with which rights, and those of its attributes that only suit itself.
 _SHARED_COMMANDS = (
     *("accounting_group", "accounting_group_user", "x509userproxy", "use_x509userproxy"),
@@ -87,26 +86,25 @@ class WatcherJob:
             return
         causes: list[str] = []
         sent: dict[str, str | None] = {}
-        try:
-            for universe in self._universes(causes):
-                try:
-                    sent[universe] = self._submit(universe, child)
-                except TooManyJobs as error:
-                    if not sent:
-                        raise Refused(
-                            f"there is no room for the watcher of dependencies and throttles: {error}"
-                        ) from None
-                except Refused as error:
-                    causes.append(f"in the {universe} universe, {error}")
-                if universe in sent and self._await_work(sender, _SECONDS_TO_START):
-                    return
-            if sent and self._await_work(sender, self._settings.command_timeout - _SECONDS_TO_START * len(sent)):
-                return
+        is_at_work = False
+        for universe in self._universes(causes):
+            try:
+                sent[universe] = self._submit(universe, child)
+            except TooManyJobs as error:
+                if not sent:
+                    raise Refused(f"there is no room for the watcher of dependencies and throttles: {error}") from None
+            except Refused as error:
+                causes.append(f"in the {universe} universe, {error}")
+            if is_at_work := universe in sent and self._await_work(sender, _SECONDS_TO_START):
+                break
+        if sent and not is_at_work:
+            is_at_work = self._await_work(sender, self._settings.command_timeout - _SECONDS_TO_START * len(sent))
+        if not is_at_work:
             causes += [f"in the {universe} universe, {self._why_not_at_work(job)}" for universe, job in sent.items()]
-        finally:
-            for some in ids.exact_constraints(filter(None, sent.values())):
-                self._tools.act_where("delete", self._schedd, f"{self._own} && {some} && {waits.AT_WORK} =?= false")
-        raise Refused(f"dependencies and max_running need a watcher job, and it cannot run: {'; '.join(causes)}")
+        for some in ids.exact_constraints(filter(None, sent.values())) if len(sent) > is_at_work else ():
+            self._tools.act_where("delete", self._schedd, f"{self._own} && {some} && {waits.AT_WORK} =?= false")
+        if not is_at_work:
+            raise Refused(f"dependencies and max_running need a watcher job, and it cannot run: {'; '.join(causes)}")
 
     def _await_others(self, sender: str) -> bool:
         """There may be one that is held, one that is starting, or one that is leaving."""
@@ -144,7 +142,7 @@ class WatcherJob:
 
     def _is_over_own_limit(self) -> bool:
         limit = self._rules.get("MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER", "")
-        running = f"JobUniverse == {_SCHEDULER_UNIVERSE} && JobStatus == {states.RUNNING}"
+        running = f"JobUniverse == {_UNIVERSES['scheduler']} && JobStatus == {states.RUNNING}"
         own = f"{running} && Owner =?= {native.string(self._owner)}"
         return limit.isdecimal() and len(self._tools.queued_where(self._schedd, own, ads.BRIEF)) >= int(limit)
 
@@ -188,9 +186,10 @@ class WatcherJob:
         name = f"{commands['universe']}-{waits.SUBMIT_FILE}"
         self._workdir.write(self.folder.path, {name: text}, atomic=True)
         try:
-            job: str | None = self._tools.submit(self._schedd, f"{self.folder.path}/{name}", 2, spool=True).jobs[0]
+            job: str | None = self._tools.submit(self._schedd, f"{self.folder.path}/{name}", 2, spool=True).ids[0]
         except Interrupted as error:
-            if not self._tools.queued_where(self._schedd, self._own, ads.BRIEF):
+            alike = f"{self._own} && JobUniverse == {_UNIVERSES[commands['universe']]}"
+            if not self._tools.queued_where(self._schedd, alike, ads.BRIEF):
                 raise error.otherwise(str(error)) from None
             job = None
         self._workdir.write(self.folder.path, {waits.SUBMIT_FILE: text}, atomic=True)

@@ -148,8 +148,9 @@ _psij_run_other_node() { # NODE NODES JOB_ID NAME=VALUE...
 
 # A bare oarresume gets a job past its hold. One with a throttle may only have come before its turn.
 _psij_await_gate() {
-    local tries
-    for ((tries = 0; tries < 60 || _psij_is_throttled; tries++)); do
+    local tries=0
+    while ((tries < 60 || _psij_is_throttled)); do
+        [[ ! -r $_psij_batch/gates ]] || ((++tries))
         [[ $(command -p grep "^$_psij_member " "$_psij_batch/gates") =~ (open|opening)$ ]] && return
         command -p sleep 1 # a shared disk can be slow to show a change
     done

@@ -49,7 +49,7 @@ class Relay:
             options += ["-a", self.own_job]
         command = f"{render.command(self._program)} run {self.own_job}"
         try:
-            self._booked = self._tools.submit(OarsubCall(parse.WATCHER_NAME, [*options, "-l", _SIZE], command)).jobs[0]
+            self._booked = self._tools.submit(OarsubCall(parse.WATCHER_NAME, [*options, "-l", _SIZE], command)).ids[0]
         except Error as error:
             raise Refused(f"it will end with job {self.own_job}, and could book no job to go on in: {error}") from None
 

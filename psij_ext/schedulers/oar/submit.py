@@ -14,7 +14,7 @@ from psij_ext.errors import Error, Refused, Unreachable, Unreadable, Unsupported
 from psij_ext.host import Command
 from psij_ext.lazy import cached_property
 from psij_ext.model import Request
-from psij_ext.schedulers.base import Batch, Plan, Submitter
+from psij_ext.schedulers.base import Batch, Plan, Submitted, Submitter
 from psij_ext.schedulers.oar import first_release, nodes, parse, render, waits
 from psij_ext.schedulers.oar.follow import PROGRESS_FILE
 from psij_ext.schedulers.oar.parse import Job
@@ -22,7 +22,6 @@ from psij_ext.schedulers.oar.replies import UnreadParameters
 from psij_ext.schedulers.oar.settings import NO_PROPERTY, OARSettings
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
 from psij_ext.schedulers.oar.watcher_process import WatcherProcess
-from psij_ext.schedulers.programs import Submitted
 from psij_ext.workdir import label
 from psij_ext.workdir.layout import Workdir, marked_at, new_mark
 from psij_ext.wrapper import bash, jobscript
@@ -136,15 +135,14 @@ class OarSubmitter(Submitter[Options]):
     def preview(self, batch: Batch[Options]) -> str:
         return self._tools.submit_line(_oarsub_call(batch))
 
-    def send(self, batch: Batch[Options]) -> list[str]:
+    def send(self, batch: Batch[Options]) -> Submitted:
         if batch.first.is_gated:
             if batch.first.hold:
                 waits.set_holds(self._workdir, batch.folder, range(len(batch.requests)), held=True)
             waits.announce(self._workdir, batch.folder)
             self._watcher.ensure()
         try:
-            ids, self.notices = self._submit(batch, batch.options[0])
-            return ids
+            return self._submit(batch, batch.options[0])
         except Refused as error:
             if batch.first.start_time and "unknown job type: postpone" in str(error):
                 raise Unsupported(_NO_POSTPONING) from None
@@ -153,8 +151,7 @@ class OarSubmitter(Submitter[Options]):
         # Every site has this level, and a bare oarsub counts in it.
         settings = copy(self._settings)
         settings.core_property = "resource_id"
-        ids, self.notices = self._submit(batch, self._options(batch.first, settings))
-        return ids
+        return self._submit(batch, self._options(batch.first, settings))
 
     def _site_lacks_cores(self, refusal: str) -> bool:
         if self._settings.is_given("core_property") or not re.search(r"\bcore\b", refusal):

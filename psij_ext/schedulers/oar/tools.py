@@ -11,10 +11,11 @@ from psij_ext.errors import Unreachable
 from psij_ext.host import Command, Host, Result
 from psij_ext.lazy import cached_property
 from psij_ext.model import Outcome
+from psij_ext.schedulers.base import Submitted
 from psij_ext.schedulers.oar import parse, replies
 from psij_ext.schedulers.oar.parse import Job, Resource
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.schedulers.programs import Programs, Submitted
+from psij_ext.schedulers.programs import Programs
 from psij_ext.text import chunks, quote_all
 
 _NAMES = ("oarsub", "oarstat", "oarnodes", "oardel", "oarhold", "oarresume")

@@ -53,6 +53,8 @@ class ScriptedHost(Host):
         self.programs = dict(programs)
         self.files = {}
         self.grown_at = {}
+        #: For files that have not just been written.
+        self.written_at = {}
         self.variables = {"PATH": "/usr/bin"}
         #: The command lines of processes that have outlived their caller.
         self.processes = []
@@ -101,6 +103,8 @@ class ScriptedHost(Host):
     def write(self, folder, files, *, atomic=False):
         paths = {f"{folder}/{name}": os.fsencode(text) for name, text in files.items()}
         self._call(["write", *paths], lambda: self.files.update(paths))
+        for path in paths:
+            self.written_at.pop(path, None)
 
     def append(self, path, text):
         def add():
@@ -111,7 +115,7 @@ class ScriptedHost(Host):
         self._call(["write", path, "(appended)"], add)
 
     def modified_at(self, path):
-        return self._call(["modified_at", path], lambda: self.clock.now - self.seconds_fast)
+        return self._call(["modified_at", path], lambda: self.written_at.get(path, self.clock.now) - self.seconds_fast)
 
     def changed_since(self, paths, epoch):
         return [path for path in paths if self.grown_at.get(path, 0) >= epoch]
