@@ -191,7 +191,9 @@ class Resubmitter:
         records = self._scheduler.jobs.lookup_each(sorted(parents_of(requests)))
         require_answers(records.values())
         successors = self._successors(records, jobs)
-        live = {parent for parent, record in records.items() if not record.ended}
+        resent_before = sorted(successor for successor in successors.values() if successor[0] != "#")
+        latest = {**records, **self._scheduler.jobs.lookup_each(resent_before if added else [], brief=True)}
+        live = {key for key, record in latest.items() if not record.ended} | {f"#{n}" for n in range(len(jobs))}
         renewed: dict[tuple[int, bool], _Conditions] = {}
         for request, record in zip(requests, jobs.values()):
             has_run = bool(record.start_count)
@@ -199,7 +201,8 @@ class Resubmitter:
                 kept = (
                     (kind, successors.get(parent, parent))
                     for kind, parent in request.dependencies
-                    if parent in successors or (not has_run and (parent in live or kind not in dict(added)))
+                    if (parent in successors or not has_run)
+                    and (successors.get(parent, parent) in live or kind not in dict(added))
                 )
                 renewed[key] = (*kept, *added)
             yield renewed[key]

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Callable
 
 from psij_ext.clock import SYSTEM_CLOCK, Clock, start_daemon_thread
-from psij_ext.errors import Error, StorageError
+from psij_ext.errors import Error, StorageError, Unreadable
 from psij_ext.host.local import LocalHost
 from psij_ext.log import warn
 from psij_ext.operations.track import Tracker
@@ -70,6 +70,7 @@ class Watcher:
             for part in (*learning, *acting):
                 self._try(part)
         else:
+            self._try(self._report)
             self._clock.sleep(_RETRY_PAUSE)
         self.has_left |= self._gates.is_dismissed
 
@@ -155,6 +156,11 @@ class Watcher:
         sizes = self._workdir.host.sizes([f"{batch}/{MANIFEST}" for batch in batches], strict=False)
         missing = {batch for batch, size in zip(batches, sizes) if size < 0}
         self._missing = {**dict.fromkeys(missing, self._clock.monotonic()), **self._missing}
+        try:
+            self._workdir.host.sizes([f"{batch}/{MANIFEST}" for batch in missing])
+        except Unreadable as error:  # which no deletion causes, so their day begins anew
+            self._note_failure(str(error))
+            self._missing.update(dict.fromkeys(missing, self._clock.monotonic()))
         return missing
 
     def _deleted(self) -> set[str]:
@@ -210,7 +216,8 @@ class Watcher:
         news = (self._trouble, frozenset(self._missing), len(room.batches) if self._trouble else 0)
         if news != self._reported and now >= self._next_report:
             self._next_report = now + _RETRY_PAUSE
-            self._gates.report(self._trouble, [c for c in room.children.values() if c.record.batch in self._missing])
+            without_folder = [child for child in room.children.values() if child.record.batch in self._missing]
+            self._gates.report(self._trouble, () if self._trouble else without_folder)
             self._reported = news
 
     def _leave_if_idle(self) -> None:

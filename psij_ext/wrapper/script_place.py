@@ -38,16 +38,23 @@ _LOGS_IN = r" (--login|-[A-Za-z]*l)"
 #: They have read the whole file before they start.
 _READS_WHOLE = r"(\S*/env (-S )?)?(\S*/)?(python|pypy|perl|ruby|julia|node)[0-9.]*( -\w+)*"
 _OWN_PATH = r"\$\{?(0|BASH_SOURCE)"
-_HOLDS_OWN_PATH = rf"(?m)^[ \t]{{0,80}}(?:\w{{1,8}} )?(\w{{1,80}})=(?![^\n]{{0,200}}dirname)[^\n;]{{0,80}}{_OWN_PATH}"
-#: What stands before the script's path where it is run, and where it is read.
-_RUNS = (
-    r"^[ \t]{0,80}|[;&|(] ?|\b(then|else|do) |\b(exec|source|(ba)?sh|xargs|parallel|mpirun|oarsh|ssh) [^|;&(\n]{0,200}"
+_RESOLVED = r"""("?\$\((readlink -[efm]|realpath)( --)? )?"?"""
+_HOLDS_OWN_PATH = rf"(?m)^[ \t]{{0,80}}(?:\w{{1,8}} )?(\w{{1,80}})={_RESOLVED}{_OWN_PATH}(\[0\])?\}}?[\")]*$"
+_AWK_PROGRAM = r"awk [^'\n]{0,80}'[^']{0,5000}'"
+_WORD_ENDS = r"""\}?("?(\s|$|[;)|&]))"""
+#: What a script may do with its own path, by what stands before and after it. The first that fits counts.
+_USES = (
+    ("name", "", r"##\*/\}|:t\b"),
+    ("folder", "", r"%/\*\}|:h\b"),
+    ("name", rf"basename( --)? {_RESOLVED}$", _WORD_ENDS),
+    ("folder", r'dirname( --)? "?$', _WORD_ENDS),
+    ("target's folder", rf"dirname( --)? {_RESOLVED}$", _WORD_ENDS),
+    ("nothing", rf"^\s*(\w+ )?\w+={_RESOLVED}$", r'\}?[")]*$'),
+    ("nothing", r"^\s*#|[Uu]sage:", ""),
+    ("copies", r"\bcp [^|;&(]*$", _WORD_ENDS),
+    ("reads", r"\b(sed|tail|head|grep|cat|awk) [^|;&(]*$", _WORD_ENDS),
+    ("runs", r'(^\s*|[;&|(] ?|\b(then|else|do) )"?$|\b(exec|source|\w*sh|xargs|parallel|mpirun) [^|;&(]*$', _WORD_ENDS),
 )
-_READS = r"\b(sed|tail|head|grep|cat|awk|cp) [^|;&(\n]{0,200}"
-_MAKES_A_NAME = (
-    r"""basename|\$\{\w{1,80}(\[0\])?(%[^/]|#|/)|\$(0|\{0\})"?([._-]\w|:[tr])|\b(cp|case) "?\$\{?(0|BASH_S)"""
-)
-_USES_ITS_FOLDER = r"""dirname|\$\{\w{1,80}(\[0\])?(%|/)|\$(0|\{0\})"?([._-]\w|:[hr])"""
 _MAKES_A_NAME_IN_PYTHON = r"basename|splitext|\.(stem|name|with_suffix)\b|__file__ ?(\+|\[|\.r)"
 #: By these a script could tell that it is sourced.
 _MINDS_SOURCING = r"\breturn\b.{0,12}>|\b(FUNCNAME|caller)\b"
@@ -69,26 +76,34 @@ def arrival_of(path: str) -> str:
     return os.path.basename(path) if path.startswith("/") else path
 
 
-def _opens_itself(script: str, before: str) -> bool:
+def _uses_of_own_path(script: str) -> set[str]:
+    script = re.sub(_AWK_PROGRAM, "awk ", script)
     holders = [found[1] for found in islice(re.finditer(_HOLDS_OWN_PATH, script), 10)]
-    names = "|".join(["0", r"BASH_SOURCE(\[0\])?", *holders])
-    return bool(re.search(rf'(?m)({before})"?\$\{{?({names})\}}?("(?!/)|\s|$)', script))
+    names = "|".join(["0", "BASH_SOURCE", *holders])
+    uses = set()
+    for found in islice(re.finditer(rf"\$\{{?({names})\b(\[0\])?", script), 1000):
+        before = script[max(0, found.start() - 200) : found.start()].rpartition("\n")[2]
+        after = script[found.end() : found.end() + 200].partition("\n")[0]
+        fits = (use for use, left, right in _USES if re.search(left, before) and re.match(right, after))
+        uses.add(next(fits, "anything"))
+    return uses - {"nothing"}
 
 
-def _ways_with_its_text_at_its_path(script: str) -> Iterator[str]:
-    if not re.search(_USES_ITS_FOLDER, script):
+def _ways_to_its_own_text(uses: set[str], *, is_run_from_file: bool) -> Iterator[str]:
+    """For a script that opens its own path, or whose interpreter keeps reading from there."""
+    needs = uses - {"reads", "runs"}
+    if needs <= {"name", "copies"}:
         yield _APART
-    elif not re.search(_MAKES_A_NAME, script):
-        yield _COPY
+    elif needs <= {"folder", "target's folder"}:
+        yield _COPY if needs == {"folder"} else _COPY_AT_TARGET
+    yield _UNEDITED_TO_THE_END if is_run_from_file else _UNEDITED
 
 
 def _ways_of_a_shell(script: str, interpreter: str, *, is_relative: bool) -> Iterator[str]:
     logs_in = re.search(_LOGS_IN, interpreter)  # its profile may change the directory
     can_be_sourced = "bash" in interpreter and not re.search(_MINDS_SOURCING, script)
-    runs_itself = _opens_itself(script, _RUNS)
-    if runs_itself or _opens_itself(script, _READS):
-        yield from _ways_with_its_text_at_its_path(script)
-        yield _UNEDITED_TO_THE_END if runs_itself else _UNEDITED
+    if not (uses := _uses_of_own_path(script)).isdisjoint(("runs", "reads", "copies")):
+        yield from _ways_to_its_own_text(uses, is_run_from_file="runs" in uses)
     if is_relative and not logs_in:
         yield _SHADOW
     elif can_be_sourced:
@@ -116,7 +131,7 @@ def _ways(script: str, interpreter: str, *, is_relative: bool, is_file_at_hand: 
     if re.fullmatch(_SHELL, interpreter):
         return tuple(dict.fromkeys(_ways_of_a_shell(script, interpreter, is_relative=is_relative)))
     if re.search(_OWN_PATH, script):
-        return *_ways_with_its_text_at_its_path(script), _UNEDITED_TO_THE_END, _ITSELF
+        return *_ways_to_its_own_text(_uses_of_own_path(script), is_run_from_file=True), _ITSELF
     return (_COPY, _UNEDITED_TO_THE_END, _ITSELF) if is_file_at_hand else (_COPY,)
 
 

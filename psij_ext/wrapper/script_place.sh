@@ -23,7 +23,7 @@ _psij_run_as() { # PATH CODE: the code is given the stored text's path, and the 
     _psij_lead=(/usr/bin/env SHLVL=1 "_psij_text=$_psij_script" "_psij_root=$_psij_root") _psij_run=(-c "$2" "$1")
 }
 
-# A worker of multiprocessing runs the file that the main module names, so that names a stub which does the same.
+# A worker of multiprocessing runs the file that the main module names, so it is given a stub which does the same.
 _psij_name_script() {
     [[ -d ${_psij_script_path%/*}/ ]] || return
     _psij_run=(-c 'def start():
@@ -32,14 +32,16 @@ _psij_name_script() {
     globals().update(__file__=os.path.abspath(sys.argv[0])); del globals()["start"]
     if not sys.path[0]: sys.path[0] = os.path.dirname(os.path.realpath(__file__))
     with open(stored, "rb") as file: text = file.read()
-    if b"multiprocessing" in text or b"ProcessPool" in text:
-        import tempfile
-        handle, stub = tempfile.mkstemp(".py", dir=os.path.dirname(stored))
-        with open(handle, "w") as file:
-            file.write("__file__ = %a; exec(compile(open(%a, \"rb\").read(), %a, \"exec\"))" % (__file__, stored, stored))
-        main = sys.modules["__main__"]
-        main.__class__ = type("module", (type(main),), {"__file__": property(lambda _: stub)})
-    return compile(text, stored, "exec")
+    import linecache
+    path, main = __file__, sys.modules["__main__"]
+    linecache.cache[path] = (len(text), None, text.decode(errors="replace").splitlines(True), path)
+    def file_to_run(_):
+        if sys._getframe(1).f_globals.get("__name__") != "multiprocessing.spawn": return path
+        with open("%s.%s.%d" % (stored, os.uname()[1], os.getpid()), "a") as stub:
+            if not stub.tell(): stub.write("__file__ = %a; exec(compile(%a, __file__, \"exec\"))" % (path, text))
+        return stub.name
+    main.__class__ = type("module", (type(main),), {"__file__": property(file_to_run)})
+    return compile(text, path, "exec")
 exec(start())' "$_psij_script" "$_psij_script_path")
 }
 
@@ -51,10 +53,11 @@ _psij_set_script_apart() {
 }
 
 _psij_require_unedited() { # WHEN
-    _psij_script_is_unchanged && return
-    local why="The script $_psij_script_path needs its own file, name and folder"
+    local text why="The script $_psij_script_path needs its own file, name and folder"
     [[ -e $_psij_script_path ]] || _psij_fail 1 "$why, and the node lacks that file: give it to --send."
-    _psij_fail 1 "$why, and that file was edited $1: submit it again."
+    text=$(command -p tr -d '\r' <"$_psij_script_path") # the stored text has no BOM and no CRLF
+    [[ ${text#$'\xef\xbb\xbf'} == "$(command -p tr -d '\r' <"$_psij_script")" ]] ||
+        _psij_fail 1 "$why, and that file was edited $1: submit it again."
 }
 
 _psij_copy_script() { # PATH: beside this file

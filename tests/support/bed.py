@@ -112,7 +112,7 @@ class Bed:
     def watcher_processes(self):
         """The ids of those that serve this test's work directory. HTCondor runs them from its spool."""
         place = self.cluster.folder if self.name == "htcondor" else self.folder
-        return sorted({*processes_with(f"{place}/")} & {*processes_with("/watcher.sh")})
+        return sorted({*processes_with(f"{place}/")} & {*processes_with("watcher.sh")})
 
     def kill_watcher(self, *, only_python=False):
         """A shell beside it would start it again."""

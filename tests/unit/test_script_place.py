@@ -24,6 +24,10 @@ SCRIPTS = {
     "login": f"#!/bin/bash -l\n[ $PROFILE ] || exit\n{BY_SOURCE}",
     "guarded": f"#!/usr/bin/env bash\n(return 0 2>/dev/null) && exit\n{BY_ZERO}",
     "usage": f'#!/bin/bash\n[ $1 ] || echo "usage: $0"\n{EDIT}cat "$(dirname "$0")/job.cfg"; echo "$1" first\n',
+    "awk": f"#!/bin/bash\nLOG=$(basename $0).log; tail $LOG 2>&-\nawk '{{ if ($0) print $0 }}' </dev/null\n{BY_ZERO}",
+    "help": f'#!/bin/bash\nhelp() {{ grep "^##" "$0"; }}\n{EDIT}cat "$(dirname "$0")/job.cfg"; echo $1 first\n',
+    "inspect": f"#!{os.path.realpath(sys.executable)} -B\nimport inspect, multiprocessing, sys\nclass First: 'first'\n"
+    "print(open(inspect.getfile(First)[:-2] + 'cfg').read() + sys.argv[1], inspect.getsource(First)[-7:-2])\n",
     "python": f"#!{os.path.realpath(sys.executable)} -B\nimport helper, pathlib, sys\nHERE = pathlib.Path(__file__)\n"
     "if __name__ == '__main__': print(HERE.with_suffix('.cfg').read_text() + sys.argv[1], 'first')\n",
 }
@@ -97,3 +101,9 @@ def test_a_script_that_needs_its_own_file_fails_if_that_is_edited(folder, first_
         assert done.returncode == 1 and f"that file was edited {edit}" in done.stderr
     else:
         assert (done.returncode, done.stdout) == (0, "setting first\n")
+
+
+def test_a_script_that_reads_itself_still_writes_beside_itself(folder):
+    text = '#!/bin/bash\nself=$0\ngrep -c "^#" "$0" >"$self.out"\n'
+    assert run(folder, text, "job.sh", "project", is_edited=False).returncode == 0
+    assert (folder / "project/job.sh.out").read_text() == "1\n"

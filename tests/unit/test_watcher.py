@@ -514,3 +514,38 @@ def test_a_throttled_graph_under_random_events(world, seed):
     cluster.watch(60)
     cluster.run_all()
     assert len(cluster.runs) == len(set(cluster.runs)) == len(ids)
+
+
+def test_a_work_directory_that_cannot_be_read_is_not_taken_as_deleted(world):
+    _, child = family(world)
+
+    def sizes(paths, *, strict=True):
+        if strict and paths:
+            raise Unreadable(paths[0], "Key has expired")
+        return [-1] * len(paths)
+
+    with patch.object(world.cluster.watcher.host, "sizes", sizes):
+        world.cluster.watch(40)
+        world.clock.sleep(90_000)
+        world.cluster.watch(40)
+    assert world.states(child) == ["QUEUED"] and "Key has expired" in world.records(child)[0].reason
+
+
+def test_a_reader_says_that_it_sent_a_watcher_job_again():
+    world = World("htcondor")
+    _, child = family(world)
+    world.cluster.end_watcher()
+    assert "has been sent again" in world.records(child)[0].reason
+    assert world.records(child)[0].reason == "It waits for its dependencies."
+    world.cluster.run_all()
+    assert world.states(child) == ["COMPLETED"]
+
+
+def test_a_submit_inside_an_oar_job_says_that_its_watcher_can_book_no_relay(caplog):
+    world = World("oar")
+    (parent,) = world.submit()
+    world.host.variables.update(OAR_JOB_ID=parent, OAR_NODEFILE="/nodes")
+    working = world.host.programs["oarsub"]
+    world.host.programs["oarsub"] = lambda words, _: (1, "", "No.") if "watcher" in words[0] else working(words, _)
+    world.submit(spec(after_ok=parent))
+    assert f"it will end with job {parent}, and could book no job" in caplog.text

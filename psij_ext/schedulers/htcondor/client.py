@@ -32,14 +32,15 @@ class Client(Scheduler):
         self.workdir = Workdir(host, settings, self._tools.site_key)
         self._schedds = Schedds(self._tools, settings, self.workdir)
         self.jobs = self._jobs = CondorJobs(self._tools, self._schedds, self.workdir, clock)
-        self._owners: dict[str | None, str] = {}
+        #: By schedd: the user's name there, and until when that serves.
+        self._owners: dict[str | None, tuple[str, float]] = {}
         self.workdir.owner_at = self._owner_at
 
     def _owner_at(self, native_id: str | None) -> str:
         schedd = self._schedds.default if native_id is None else ids.schedd_of(native_id)
-        if schedd not in self._owners:
-            self._owners[schedd] = self._surroundings().owner(schedd)
-        return self._owners[schedd]
+        if schedd not in self._owners or self._owners[schedd][1] < self._clock.monotonic():
+            self._owners[schedd] = (self._surroundings().owner(schedd), self._clock.monotonic() + 60)
+        return self._owners[schedd][0]
 
     def site_key(self) -> str:
         return self._tools.site_key()

@@ -68,11 +68,12 @@ class CondorGates(Gates):
         others = [ad for job, ad in found.items() if job != self._job]
         self.is_dismissed = any(ad["ClusterId"] > int(self._cluster) and ad.get(waits.AT_WORK) for ad in others)
         if not self.is_dismissed and any(ad["ClusterId"] < int(self._cluster) for ad in others):
+            if any(ad.get(waits.SENDER) for ad in others):  # they expected children
+                self._edit(self._this, {waits.SENDER: f'"{waits.SEVERAL}"'})
             self._replace(f"{self._watchers} && ClusterId < {self._cluster}")
         self.report(None, ())
 
     def _replace(self, elders: str) -> None:
-        self._edit(self._this, {waits.SENDER: f'"{waits.SEVERAL}"'})  # they may have expected children
         # One of the second release would take its children along, and may have one of them on hold just now.
         old = f"{elders} && {waits.AT_WORK} =?= undefined"
         self._edit(old, {"OtherJobRemoveRequirements": '"false"'})

@@ -98,7 +98,5 @@ def why_cut_short(tools: CondorTools, schedd: str | None, since: int | None) -> 
     if owners is None:
         return "the schedd gives its history to no other machine (HISTORY_HELPER_MAX_CONCURRENCY)"
     if len(owners) in caps:
-        return (
-            f"the schedd reads only its last {len(owners)} records (HISTORY_HELPER_MAX_HISTORY); try a shorter --since"
-        )
+        return f"the schedd reads only its last {len(owners)} records (HISTORY_HELPER_MAX_HISTORY)"
     return None

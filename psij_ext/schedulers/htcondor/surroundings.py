@@ -21,6 +21,8 @@ FILE = "pool.json"
 
 _KEEP_SECONDS = 600
 _KEEP_SECONDS_UNANSWERED = 60
+#: Before a question: its last answer, for when the schedd gives none.
+_LAST_KNOWN = "last "
 #: Past this many, jobs of one submit that differ only in the values of their own attributes share an answer.
 _MOST_QUESTIONS = 20
 _RELEASE = "SYSTEM_PERIODIC_RELEASE"
@@ -52,6 +54,7 @@ class Surroundings:
                 question: [asked_at, answer]
                 for question, (asked_at, answer) in found.items()
                 if 0 <= now - asked_at < (_KEEP_SECONDS_UNANSWERED if answer is None else _KEEP_SECONDS)
+                or question.startswith(_LAST_KNOWN)
             }
         return {}
 
@@ -80,6 +83,10 @@ class Surroundings:
     def owner(self, schedd: str | None) -> str:
         """A map file or a token can give the user another name there than the login's."""
         name: str | None = self._answer(f"owner {schedd or ''}", lambda: self._tools.name_at(schedd))
+        last = f"{_LAST_KNOWN}owner {schedd or ''}"
+        if name is None:
+            name = self._stored.get(last, [0, ""])[1]
+        self._stored[last] = [0, name]
         self.save()
         return name or self._workdir.host.identity.user
 

@@ -334,12 +334,13 @@ def _format_options(formats: dict[str, str]) -> list[str]:
 def back_to(epoch: int | None) -> list[str]:
     """The option that stops condor_history at a record which has only ends before that time behind it.
 
-    The order is that of leaving the queue, where a spooled job may stay for any time after its end.
+    The order is that of leaving the queue, where a spooled job may stay until it is fetched, and ten days more.
     """
     if not epoch:
         return []
     left_at_once = 'unparse(LeaveJobInQueue) == "false" || LeaveJobInQueue =?= undefined'
-    return ["-since", f"EnteredCurrentStatus < {epoch - 3600} && ({left_at_once})"]
+    fetched_long_ago = f"(StageOutFinish > 0 && StageOutFinish < {epoch - 11 * 86400}) =?= true"
+    return ["-since", f"EnteredCurrentStatus < {epoch - 3600} && ({left_at_once} || {fetched_long_ago})"]
 
 
 def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.workdir.layout import Workdir
 from psij_ext.workdir.watcher_folder import WatcherFolder
 
-#: In a watcher's folder: what the schedd last accepted, from which a reader can send it again.
+#: In a watcher's folder: the one from which a reader can send it again.
 SUBMIT_FILE = "watcher.sub"
 
 # In a child's ad.

@@ -76,7 +76,9 @@ class WatcherCare:
         job, ad = max(found.items(), key=lambda pair: (pair[1]["JobStatus"] == states.RUNNING, pair[1]["ClusterId"]))
         if ad["JobStatus"] == states.HELD and ad.get("HoldReasonCode") != states.SPOOLING:
             is_released = self._tools.act("release", schedd, [ids.cluster_of(job)]).get(job) == "1"
-            return None if is_released else self._send_again(schedd, key, owner)
+            if is_released:
+                return f"it was held, and has been released: {ad.get('HoldReason')}"
+            return self._send_again(schedd, key, owner)
         if self._clock.epoch() - (ads.integer(ad, "EnteredCurrentStatus") or 0) < _SECONDS_TO_START:
             return None
         if ad["JobStatus"] == states.HELD:  # its submitter died as it sent the program
@@ -101,4 +103,4 @@ class WatcherCare:
                 f"{path} is missing here; run `psij-ext get_info {ids.join(job, schedd)}` on a host that has it"
             )
         self._tools.submit(schedd, path, 2 if waits.AT_WORK in text else 1, spool=True)
-        return None
+        return "it had stopped, and has been sent again. If that recurs, `condor_history -long` tells why."

@@ -15,8 +15,10 @@ from psij_ext.schedulers.htcondor.render import SubmitDescription
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.workdir.layout import Workdir
-from psij_ext.workdir.watcher_folder import PROGRAM
 from psij_ext.wrapper import watcher
+
+#: Not the name from which a watcher of the second release starts again.
+PROGRAM = "spooled-watcher.sh"
 
 _UNIVERSES = {"scheduler": 7, "local": 12}
 #: For the attributes by which a site limits a job's time. It takes the longest that the site accepts.
@@ -105,6 +107,15 @@ class WatcherJob:
             self._tools.act_where("delete", self._schedd, f"{self._own} && {some} && {waits.AT_WORK} =?= false")
         if not is_at_work:
             raise Refused(f"dependencies and max_running need a watcher job, and it cannot run: {'; '.join(causes)}")
+        self._keep_for_readers(list(sent))
+
+    def _keep_for_readers(self, universes: list[str]) -> None:
+        """The submit file that has worked."""
+        if universes[1:]:
+            found = self._tools.queued_where(self._schedd, self._own, (*ads.BRIEF, "JobUniverse")).values()
+            universes.sort(key=lambda name: all(ad.get("JobUniverse") != _UNIVERSES[name] for ad in found))
+        text = self._workdir.read(f"{self.folder.path}/{universes[0]}-{waits.SUBMIT_FILE}") or ""
+        self._workdir.write(self.folder.path, {waits.SUBMIT_FILE: text}, atomic=True)
 
     def _await_others(self, sender: str) -> bool:
         """There may be one that is held, one that is starting, or one that is leaving."""
@@ -186,14 +197,12 @@ class WatcherJob:
         name = f"{commands['universe']}-{waits.SUBMIT_FILE}"
         self._workdir.write(self.folder.path, {name: text}, atomic=True)
         try:
-            job: str | None = self._tools.submit(self._schedd, f"{self.folder.path}/{name}", 2, spool=True).ids[0]
+            return self._tools.submit(self._schedd, f"{self.folder.path}/{name}", 2, spool=True).ids[0]
         except Interrupted as error:
             alike = f"{self._own} && JobUniverse == {_UNIVERSES[commands['universe']]}"
             if not self._tools.queued_where(self._schedd, alike, ads.BRIEF):
                 raise error.otherwise(str(error)) from None
-            job = None
-        self._workdir.write(self.folder.path, {waits.SUBMIT_FILE: text}, atomic=True)
-        return job
+        return None
 
     def _time_limits(self) -> list[dict[str, str]]:
         names = [f"+{name}" for name in self._settings.duration_attributes]

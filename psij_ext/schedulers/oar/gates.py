@@ -63,26 +63,29 @@ class OarGates(Gates):
         self._known: set[str] = set()
         #: By mark: since when a batch has been announced, with no jobs to be found.
         self._expected: dict[str, float] = {}
+        self._has_listed = False
         self._trouble = ""
         self._wake_times: set[int] = set()
         self._seconds_to_wake = 0.0
 
     def begin(self) -> None:
         if self._host.sizes([self._program])[0] < 0:
-            self._await_folder()
-        elif self._relay.is_needless(self._holder().rpartition("@")[2]):
+            self.is_dismissed = not self._may_be_needed()
+            raise StorageError(f"{self._program} is missing")
+        if self._relay.is_needless(self._holder().rpartition("@")[2]):
             self.is_dismissed = True
         else:
-            with suppress(Error):  # follow_up tries again, and tells
+            try:
                 self._relay.book()
+            except Error as error:  # for its submitter to tell
+                self._trouble = one_line(str(error))
             self._write_name()
 
-    def _await_folder(self) -> None:
-        """It was started again while the disk is away, and stays as long as any job may need it."""
+    def _may_be_needed(self) -> bool:
+        """For when the disk went away before it had read what waits."""
         self._clock.sleep(_PAUSE_WITHOUT_FOLDER)
         jobs = self._tools.unfinished(self._host.identity.user).values()
-        self.is_dismissed = not any(self._workdir.batches in str(job.get("command")) for job in jobs)
-        raise StorageError(f"{self._program} is missing")
+        return any(job["state"] == "Hold" and self._workdir.batches in str(job.get("command")) for job in jobs)
 
     def _write_name(self) -> None:
         self._workdir.write(self._folder.path, {waits.AT_WORK: f"{self._name}\n{self._trouble}"}, atomic=True)
@@ -109,7 +112,9 @@ class OarGates(Gates):
         return self._folder.take_news() if self._is_in_charge() else None
 
     def new_children(self) -> list[Child]:
-        marks = set(self._host.names(self._announced)) if self._is_in_charge() else set()
+        marks: set[str] = set()
+        if self._is_in_charge():
+            marks, self._has_listed = set(self._host.names(self._announced)), True
         self._expected = {mark: self._expected.get(mark, self._clock.monotonic()) for mark in marks - self._known}
         found: dict[str, list[Child]] = {}
         failure = None
@@ -130,6 +135,7 @@ class OarGates(Gates):
 
     def rewind(self) -> None:
         self._known.clear()
+        self._has_listed = False
 
     def _children_of(self, mark: str) -> list[Child]:
         folder, waited = f"{self._workdir.batches}/{mark}", self._clock.monotonic() - self._expected[mark]
@@ -162,8 +168,10 @@ class OarGates(Gates):
 
     def forget(self, folder: str) -> None:
         mark = os.path.basename(folder)
-        self._host.remove([f"{self._announced}/{mark}"])
-        self._known.discard(mark)
+        with suppress(Error):  # it then stays known
+            self._known.add(mark)
+            self._host.remove([f"{self._announced}/{mark}"])
+            self._known.discard(mark)
         self._expected.pop(mark, None)
 
     def _states(self, children: Iterable[Child]) -> dict[str, str]:
@@ -261,17 +269,23 @@ class OarGates(Gates):
             self._wake_times = {moment for moment in self._wake_times if moment > started + self._seconds_to_wake + 0.5}
             self._tools.wake_server()
             self._seconds_to_wake = min(self._clock.epoch() - started, _MOST_SECONDS_EARLY)
-        self._relay.book()
+        if self._relay.book():
+            self.report(None, ())
 
     def leave(self) -> bool:
         if self._is_in_charge():
             if self._expected:
                 return False
-            with self._at_work_lock:
-                self._host.remove([self._at_work])
+            try:
+                with self._at_work_lock:
+                    self._host.remove([self._at_work])
+            except Error:
+                return True  # on a disk that cannot be written, nobody can announce a batch either
             if not self._has_seen_all():
                 self._write_name()
                 return False
+        elif not self._has_listed and self._may_be_needed():
+            return False
         self._relay.call_off()
         return True
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Error, Refused
+from psij_ext.errors import Error, Refused, Unreachable
 from psij_ext.model import Request
 from psij_ext.schedulers.oar import parse, render
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools
@@ -35,14 +35,17 @@ class Relay:
         """Whether this is a relay whose watcher has left, or has been replaced already."""
         return self._predecessor is not None and holders_job not in (self._predecessor, self.own_job)
 
-    def book(self) -> None:
+    def book(self) -> bool:
+        """Says whether it has done so just now."""
         if not self.own_job or self._booked is not None or self._clock.monotonic() < self._next_try:
-            return
+            return False
         self._next_try = self._clock.monotonic() + _RETRY_PAUSE
         job = self._tools.jobs([self.own_job]).get(self.own_job)
-        if not job or parse.is_over(job):
+        if not job:
+            raise Unreachable(f"it runs in job {self.own_job}, of which OAR says nothing")
+        if parse.is_over(job):
             self._booked = ""  # this process has outlived it
-            return
+            return False
         options = render.billing(Request(account=job.get("project"), queue_name=job.get("queue")))
         # On OAR 3, -a waits for ever after an exit code but 0, which only a relay is sure not to have.
         if self._tools.is_version_2 or self._predecessor:
@@ -52,6 +55,7 @@ class Relay:
             self._booked = self._tools.submit(OarsubCall(parse.WATCHER_NAME, [*options, "-l", _SIZE], command)).ids[0]
         except Error as error:
             raise Refused(f"it will end with job {self.own_job}, and could book no job to go on in: {error}") from None
+        return True
 
     def call_off(self, unless: str = "") -> None:
         """`unless` is the job that has taken over."""

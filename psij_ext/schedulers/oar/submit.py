@@ -13,6 +13,7 @@ from psij_ext.clock import Clock
 from psij_ext.errors import Error, Refused, Unreachable, Unreadable, Unsupported
 from psij_ext.host import Command
 from psij_ext.lazy import cached_property
+from psij_ext.log import warn
 from psij_ext.model import Request
 from psij_ext.schedulers.base import Batch, Plan, Submitted, Submitter
 from psij_ext.schedulers.oar import first_release, nodes, parse, render, waits
@@ -209,7 +210,8 @@ class OarSubmitter(Submitter[Options]):
             first_release.adopt(self._workdir, batch.folder, dict(zip(ids, batch.requests)))
         self._workdir.write_receipt(batch.folder, list(ids))
         waits.announce(self._workdir, batch.folder)  # again, as the watcher may have given up on it
-        self._watcher.ensure()
+        if trouble := self._watcher.ensure():
+            warn(f"the watcher of dependencies and throttles is in trouble: {trouble}")
         waits.watcher_folder(self._workdir, batch.folder).tell()
 
     def leftovers(self, folder: str, ids: Sequence[str], /) -> list[str]:

@@ -197,11 +197,12 @@ class OarTools:
         below = below or 2**31
         while True:
             # Each kind apart, so that the database can use an index for each.
-            parts = (
-                f"(SELECT job_id FROM jobs WHERE {kind}{shared} AND job_id < {below} {newest})"
-                for kind in ([ended, _IS_UNFINISHED] if with_unfinished else [ended])
+            over, live = (
+                f"SELECT job_id FROM jobs WHERE {kind}{shared} AND job_id < {below} {newest}"
+                for kind in (ended, _IS_UNFINISHED)
             )
-            page = self._search(f"SELECT job_id FROM ({' UNION '.join(parts)}) AS kinds {newest}", "-f")
+            both = f"SELECT job_id FROM (({over}) UNION ({live})) AS kinds {newest}"
+            page = self._search(both if with_unfinished else over, "-f")
             yield page
             if len(page) < page_size:
                 return
@@ -214,12 +215,12 @@ class OarTools:
         hidden = f"{_ended_since(since)}{_of(owner)} AND NOT {_IS_PRINTED}"
         hidden += f" AND {_ids_since(since)}" if since else ""
         hidden += f" AND command NOT LIKE '%/{apart_from_batches_in}/batches/%'" if apart_from_batches_in else ""
-        any_job = f"SELECT job_id FROM jobs WHERE {_IS_PRINTED} AND EXISTS (SELECT 1 FROM jobs WHERE {hidden})"
+        any_job = f"SELECT job_id FROM jobs WHERE EXISTS (SELECT 1 FROM jobs WHERE {hidden}){self._printed}"
         return bool(self._search(f"{any_job} ORDER BY job_id DESC LIMIT 1"))
 
     @property
     def _printed(self) -> str:
-        return "" if self.is_version_2 else f" AND {_IS_PRINTED}"
+        return "" if self.is_version_2 else f" AND {_IS_PRINTED} AND state <> 'toError'"
 
     def _search(self, ids: str, *options: str) -> dict[str, Job]:
         """The jobs, ended ones too, whose ids this query gives. Each has its command."""

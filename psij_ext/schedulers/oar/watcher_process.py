@@ -32,14 +32,16 @@ class WatcherProcess:
         #: Why it last could not be started, and until when that answer serves.
         self._failure = ("", 0.0)
 
-    def ensure(self) -> None:
+    def ensure(self) -> str | None:
         """Call it after announcing a batch, as a watcher looks once more after it has said that it leaves.
 
-        Raises Refused, with the cause, if none can run.
+        Gives its trouble, if it has any. Raises Refused, with the cause, if none can run.
         """
         folder = WatcherFolder(self._host, self._workdir.site_folder)
-        if self._word_of(folder) is None:
+        if (word := self._word_of(folder)) is None:
             self._start(folder)
+            word = self._word_of(folder)
+        return word
 
     def trouble(self, batch: str) -> str | None:
         """For a reader of waiting children, on any host. It starts a watcher here if theirs has died."""

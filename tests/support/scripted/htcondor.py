@@ -107,7 +107,7 @@ class ScriptedHTCondor(ScriptedCluster):
         self._watcher_job = job
         if self.has_python:
             self.change(job, "running")
-            self.watcher = ScriptedWatcher(self.host, f"{job.folder}/watcher.sh", job.id.partition(".")[0])
+            self.watcher = ScriptedWatcher(self.host, job.own["commands"]["executable"], job.id.partition(".")[0])
             self.watchers_started += 1
         else:
             self._end_with_bell(job, 86)
