@@ -140,7 +140,8 @@ def test_a_header_reaches_oar_as_it_does_through_oarsub(bed):
     bare = re.search(r"OAR_JOB_ID=(\d+)", bed.cluster.run("oarsub", "-d", str(bed.folder), "-S", str(script)))[1]
     ours = bed.cli("submit", "job.sh").json[0]["native_id"]
     keys = ("wanted_resources", "properties", "project", "types", "name", "state")
-    expected, found = ({key: bed.cluster.raw(native_id)[key] for key in keys} for native_id in (bare, ours))
+    expected, found = ({key: bed.cluster.raw(native_id).get(key) for key in keys} for native_id in (bare, ours))
+    assert expected["wanted_resources"] or "R=3,W=1:0:0" in bed.cluster.raw(ours)["message"]  # OAR 3 has only this
     assert found == expected and "--checkpoint=60 --signal=10" in bed.cluster.raw(ours)["initial_request"]
 
 

@@ -49,7 +49,8 @@ def test_rows_of_live_jobs(bed, monkeypatch):
 
     run = bed.cli("usage", "--since", start.isoformat())
     table = list(csv.reader(io.StringIO(run.stdout)))
-    assert (" ".join(table[0]), run.stderr) == (COLUMNS, "")
+    said = [line for line in run.stderr.splitlines() if "OAR 3 prints no record" not in line]  # of other tests' jobs
+    assert (" ".join(table[0]), said) == (COLUMNS, [])
     assert first.Owner in {row[0] for row in table} and me not in run.stdout.lower()
     monkeypatch.setenv("ANON_SALT", "another")
     assert ours()[0].Owner != first.Owner

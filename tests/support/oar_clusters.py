@@ -140,11 +140,14 @@ def _is_version_2(folder):
 _USE_START_TIME = (
     "test_start_time",
     "test_a_member_that_is_held_in_its_turn_gives_it_up",
+    "test_a_repeat_leaves_the_users_hold",
     "test_a_users_hold_lasts",
     "test_cancel_many",
     "test_delete_by_owner_and_state_shows_progress_on_a_terminal",
     "test_each_job_of_a_mix_keeps_its_own_request",
+    "test_explain_gives_the_start_that_oar_predicts",
     "test_hold_release_and_delete",
+    "test_it_shows_a_job_from_elsewhere_that_came_and_went_between_two_looks",
     "test_reason_says_why_a_job_waits",
     "test_selectors_intersect",
 )
@@ -166,6 +169,10 @@ class OthersOarCluster(OarCluster):
 
     def run_where_root_is_squashed(self, script):
         pytest.skip(self._NO_ROOT)
+
+    def raw(self, native_id):
+        found = super().raw(native_id)
+        return {"queue": found.get("queue_name"), **found}
 
     def _own_jobs(self, *options):
         found = self.run("oarstat", "-f", "-J", "-u", pwd.getpwuid(os.getuid()).pw_name, *options)

@@ -212,8 +212,8 @@ class OarTools:
         """OAR 3 cannot be made to print them. But it can be asked to print another job if there are any."""
         if self.is_version_2:
             return False
-        hidden = f"{_ended_since(since)}{_of(owner)} AND NOT {_IS_PRINTED}"
-        hidden += f" AND {_ids_since(since)}" if since else ""
+        hidden = f"{_HAS_ENDED}{_of(owner)} AND NOT {_IS_PRINTED}"
+        hidden += f" AND {_ids_since(since)} AND {_has_event_since(since)}" if since else ""
         hidden += f" AND command NOT LIKE '%/{apart_from_batches_in}/batches/%'" if apart_from_batches_in else ""
         any_job = f"SELECT job_id FROM jobs WHERE EXISTS (SELECT 1 FROM jobs WHERE {hidden}){self._printed}"
         return bool(self._search(f"{any_job} ORDER BY job_id DESC LIMIT 1"))
@@ -321,12 +321,15 @@ def _of(owner: str | None) -> str:
     return f" AND job_user = '{owner}'" if owner else ""
 
 
+def _has_event_since(since: int) -> str:
+    return f"EXISTS (SELECT 1 FROM event_logs e WHERE e.job_id = jobs.job_id AND e.date >= {since})"
+
+
 def _ended_since(since: int | None) -> str:
     if not since:
         return _HAS_ENDED
     # A job that was removed before it started has only events, and no stop time.
-    event = f"SELECT 1 FROM event_logs e WHERE e.job_id = jobs.job_id AND e.date >= {since}"
-    lately = f"submission_time >= {since} OR EXISTS ({event})"
+    lately = f"submission_time >= {since} OR {_has_event_since(since)}"
     return f"{_HAS_ENDED} AND (stop_time >= {since} OR (stop_time = 0 AND ({lately})))"
 
 
