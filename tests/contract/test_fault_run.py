@@ -212,11 +212,11 @@ def test_fault_run_of_waiting_jobs(bed, request, capsys):
 
     @contextmanager
     def scheduler_down(kind):
+        """The jobs end just before, unseen. Amid it, OAR would give them up, and HTCondor might run them again."""
         with ExitStack() as down:
-            with bed.watcher_stalled() if bed.name == "oar" else nullcontext():
-                if bed.name == "oar":  # it would lose the ends, and give the jobs up
-                    end_the_running_jobs()
-                    eventually(lambda: not bed.cluster.jobs_from(bed.folder, "state IN ('Running', 'Finishing')"))
+            with bed.watcher_frozen():
+                end_the_running_jobs()
+                eventually(lambda: len(bed.cluster.unfinished_from(bed.folder)) == len(ids) - 2 * (turn + 1))
                 down.enter_context(bed.cluster.outage(kind))
             yield
 
@@ -226,7 +226,7 @@ def test_fault_run_of_waiting_jobs(bed, request, capsys):
         "stalled": bed.watcher_stalled,
         "away": bed.work_directory_away,
         "read-only": lambda: bed.read_only(bed.work),
-        **{kind: lambda kind=kind: scheduler_down(kind) for kind in bed.cluster.outages},
+        **{f"scheduler: {kind}": lambda kind=kind: scheduler_down(kind) for kind in bed.cluster.outages},
     }
     order = random.Random(seed).sample(sorted(faults), len(faults))
     with capsys.disabled():
@@ -242,7 +242,7 @@ def test_fault_run_of_waiting_jobs(bed, request, capsys):
     def have_reached(steps):
         bed.cli("get_info", "--id", ",".join(ids), code=None)  # which mends what it can
         seen = [Path(lane).read_text().split() if Path(lane).exists() else [] for lane in ("chain", "throttle")]
-        assert all(own == steps[: len(own)] for own in seen), (seed, seen)
+        assert all(own == steps[: len(own)] for own in seen), f"{seed}: {seen}"
         return seen == [steps] * 2
 
     turns = range(len(order) + 1)

@@ -98,7 +98,9 @@ def test_a_dozen_scripts_leave_what_they_leave_under_oarsub(bed):
     assert not bare_ids or [record["exit_code"] for record in bed.wait(*bare_ids)] == codes
     for way in ("bare", "ours") if bare_ids else ("ours",):
         left = {name: left_in(bed.folder / f"{way}-{number}", name) for number, name in enumerate(scripts)}
-        assert left == {name: expected for name, (_, expected) in scripts.items()}, way
+        # OAR 3 does not cut a parameter line at `#`, and leaves %jobname% in the path of a job with no name.
+        unlike = ("parameters.sh", "late_header.sh") if way == "bare" and bed.cluster.is_oar_3 else ()
+        assert left == {name: left[name] if name in unlike else wanted for name, (_, wanted) in scripts.items()}, way
 
 
 @pytest.mark.full_on_oar

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 
 from psij import Job, JobAttributes, JobExecutor, JobSpec, ResourceSpecV1
@@ -120,18 +120,21 @@ class Bed:
         self._signal(found & set(processes_with("runpy")) if only_python else found, signal.SIGKILL)
 
     @contextmanager
-    def watcher_stalled(self):
-        """On HTCondor it is held, and left so. On OAR it is frozen meanwhile."""
-        pids = self.watcher_processes() if self.name == "oar" else []
-        if self.name == "htcondor":
-            with suppress(subprocess.TimeoutExpired):  # the schedd may be frozen
-                hold = [f"{self.cluster.bin}/condor_hold", "-constraint", "PsijWatcher"]
-                subprocess.run(hold, env=self.cluster.environment, capture_output=True, timeout=10)
+    def watcher_frozen(self):
+        self._signal(pids := self.watcher_processes(), signal.SIGSTOP)
         try:
-            self._signal(pids, signal.SIGSTOP)
             yield
         finally:
             self._signal(pids, signal.SIGCONT)
+
+    def watcher_stalled(self):
+        """On HTCondor it is held, and left so. On OAR it is frozen meanwhile."""
+        if self.name == "oar":
+            return self.watcher_frozen()
+        with suppress(subprocess.TimeoutExpired):  # the schedd may be frozen
+            hold = [f"{self.cluster.bin}/condor_hold", "-constraint", "PsijWatcher"]
+            subprocess.run(hold, env=self.cluster.environment, capture_output=True, timeout=10)
+        return nullcontext()
 
     def _signal(self, pids, number):
         for pid in pids:

@@ -29,6 +29,7 @@ class OarCluster:
     harmless_options = ({}, {"property": "core>0"})
     traces_of_native_options = ('"queue": "besteffort"', "--checkpoint=1", "core>0")
     bin = "/usr/bin"
+    is_oar_3 = False
     environment = {}
 
     def __init__(self, sshd):
@@ -158,7 +159,8 @@ class OthersOarCluster(OarCluster):
 
     variable = "TESTBED_OAR_BIN"
     bin = os.environ.get(variable)
-    left_out = dict.fromkeys(_USE_START_TIME, "OAR 3 has no start_time") if bin and not _is_version_2(bin) else {}
+    is_oar_3 = bool(bin) and not _is_version_2(bin)
+    left_out = dict.fromkeys(_USE_START_TIME, "OAR 3 has no start_time") if is_oar_3 else {}
     _NO_ROOT = "it needs root on OAR's server, and TESTBED_OAR_BIN gives only the commands"
 
     def settings(self):
@@ -179,7 +181,7 @@ class OthersOarCluster(OarCluster):
         return json.loads(found or "{}")
 
     def jobs_from(self, folder, also="true"):
-        if _is_version_2(self.bin):
+        if not self.is_oar_3:
             return super().jobs_from(folder, also)
         # OAR 3 gives ended jobs only within a span of time.
         sql = f"command LIKE '%{folder}/%' AND {also}"
