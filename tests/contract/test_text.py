@@ -43,7 +43,7 @@ def test_arbitrary_text_arrives_byte_for_byte(bed, request):
 
 
 def test_an_awkward_work_directory(bed):
-    bed.configure(work_directory=bed.folder / 'it\'s "my" #1 é')
+    bed.configure(work_directory=bed.folder / 'it\'s "my" #1, é')
     parents = bed.cli("submit", "--array", "1-2", stdin=bed.spec()).column("native_id")
     child = bed.submit("echo fine", after_ok=parents)
     assert bed.wait(child)[0]["current_state"] == "COMPLETED"

@@ -115,6 +115,24 @@ def test_jobs_of_the_release_are_read_released_and_finished(released_program, be
     assert (bed.folder / "runs").read_text() == "ran\n"
 
 
+@pytest.mark.at("htcondor")
+@pytest.mark.parametrize("is_held", [False, True])
+@pytest.mark.parametrize("released_program", [SECOND], indirect=True)
+def test_the_releases_watcher_is_replaced_and_leaves_its_children_behind(released_program, bed, is_held):
+    parent = bed.submit(hold=True)
+    spec = bed.spec("echo ran >>runs", after_ok=parent)
+    (old_child,) = json.loads(run(released_program, "submit", "--executor", bed.name, input=json.dumps(spec)))
+    (old_watcher,) = bed.cluster.watcher_jobs()
+    if is_held:
+        bed.cluster.run("condor_hold", old_watcher)
+    new_child = bed.cli("submit", stdin=spec).json[0]
+    eventually(lambda: old_watcher not in bed.cluster.watcher_jobs())
+    bed.cli("release", "--id", parent)
+    records = bed.wait(old_child["native_id"], new_child["native_id"])
+    assert [record["current_state"] for record in records] == ["COMPLETED"] * 2
+    assert (bed.folder / "runs").read_text() == "ran\n" * 2
+
+
 #: What the second release read in another way, or took where it is now refused.
 FILES = {
     "slurm.sh": "#!/bin/sh\n#SBATCH --time=1:00:00\ntrue\n",
