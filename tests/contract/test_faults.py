@@ -196,7 +196,9 @@ def test_the_work_directory_is_private_and_secrets_stay_in_it(bed, monkeypatch):
     assert Path("own").stat().st_mode & 0o044
 
 
-def test_a_full_disk_submits_nothing(bed):
+def test_a_full_disk_submits_nothing(bed, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # or Python leaves cut-off files in the checkout for all tests
+
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 

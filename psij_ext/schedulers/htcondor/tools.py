@@ -319,12 +319,17 @@ class CondorTools:
         return answer.checked().stdout.strip().rpartition("\n")[2]
 
     def default_schedd_is_named(self) -> bool:
-        return not self._programs.run("condor_config_val", "SCHEDD_HOST").code
+        with suppress(Misconfigured):  # a site that wraps the tools may leave this one out
+            return not self._programs.run("condor_config_val", "SCHEDD_HOST").code
+        return False
 
     def history_caps(self, schedd: str | None) -> Sequence[int]:
         """The most records that the schedd reads for one query; or, if it will not tell, what that may be."""
-        words = self._run("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
-        return [int(words[-1])] if words and words[-1].isdecimal() else USUAL_CAPS
+        with suppress(Misconfigured):
+            words = self._run("condor_config_val", schedd, "-schedd", "HISTORY_HELPER_MAX_HISTORY").stdout.split()
+            if words and words[-1].isdecimal():
+                return [int(words[-1])]
+        return USUAL_CAPS
 
 
 def _format_options(formats: dict[str, str]) -> list[str]:

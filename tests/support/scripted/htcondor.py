@@ -89,6 +89,7 @@ class ScriptedHTCondor(ScriptedCluster):
             literals = {key[1:]: text for key, text in commands.items() if key[0] == "+" and text != "undefined"}
             ad = {name: json.loads(text) for name, text in literals.items() if name not in _EXPRESSIONS}
             ad["RequestMemory"] = int(commands.get("request_memory", "1").rstrip("M"))
+            ad["JobUniverse"] = {"scheduler": 7, "local": 12}.get(commands["universe"], 5)
             state = "held" if commands.get("hold") == "true" else "waiting"
             member = None if ad.get("PsijWatcher") else proc
             own = {"ad": ad, "commands": commands, "log": commands.get("log")}
