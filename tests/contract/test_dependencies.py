@@ -211,7 +211,7 @@ def test_a_wrong_answer_or_a_failed_command_changes_nothing(bed):
     assert Path("runs").read_text() == "ran\n" and Path(bed.cluster.delete_tool).stat().st_size > 1
 
 
-@pytest.mark.full_on_oar
+@pytest.mark.full
 def test_a_child_waits_for_a_work_directory_that_is_away(bed):
     script, go = bed.barrier()
     parent = bed.cluster.submit_natively(bed.folder, script)

@@ -73,6 +73,7 @@ def test_a_watcher_job_that_is_killed_starts_again(own_pool, rule):
     eventually(Path("ran").exists)
 
 
+@pytest.mark.full
 def test_children_wait_when_the_schedd_starts_before_their_disk_is_there(own_pool):
     bed = own_pool("")
     parent = bed.submit(hold=True)
@@ -100,6 +101,7 @@ def test_a_throttle_where_jobs_are_made_late_by_default(own_pool):
     assert states(bed.wait(*ids)) == ["COMPLETED"] * 8
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "rule", ["MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER = 1", "START_SCHEDULER_UNIVERSE = TotalSchedulerJobsRunning < 1"]
 )
