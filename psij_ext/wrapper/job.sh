@@ -229,7 +229,9 @@ _psij_first_node() {
     if [[ $_psij_launcher == multiple ]]; then _psij_start_ranks 0; else _psij_start "${_psij_argv[@]}"; fi
     _psij_wait "${_psij_rank_pids[@]}"
     [[ ! $_psij_spread ]] || _psij_await_other_nodes
-    [[ ! $_psij_guards_script ]] || ((_psij_status)) || _psij_require_unedited 'while it ran, so the edit may have run'
+    # A script may tidy itself away.
+    [[ ! $_psij_guards_script || ! -e $_psij_script_path ]] || ((_psij_status)) ||
+        _psij_require_unedited 'while it ran, so the edit may have run'
 
     if [[ $_psij_post_launch ]]; then
         trap '_psij_after_post_launch $?' EXIT

@@ -50,11 +50,13 @@ _USES = (
     ("folder", r'dirname( --)? "?$', _WORD_ENDS),
     ("target's folder", rf"dirname( --)? {_RESOLVED}$", _WORD_ENDS),
     ("nothing", rf"^\s*(\w+ )?\w+={_RESOLVED}$", r'\}?[")]*$'),
-    ("nothing", r"^\s*#|[Uu]sage:", ""),
+    ("nothing", r"^\s*#|[Uu]sage:[^;&|(`]*$", ""),
     ("copies", r"\bcp [^|;&(]*$", _WORD_ENDS),
     ("reads", r"\b(sed|tail|head|grep|cat|awk) [^|;&(]*$", _WORD_ENDS),
     ("runs", r'(^\s*|[;&|(] ?|\b(then|else|do) )"?$|\b(exec|source|\w*sh|xargs|parallel|mpirun) [^|;&(]*$', _WORD_ENDS),
 )
+#: With so many it would take too long to tell, so the script is taken to need everything.
+_MOST_HOLDERS, _MOST_MENTIONS = 50, 1000
 _MAKES_A_NAME_IN_PYTHON = r"basename|splitext|\.(stem|name|with_suffix)\b|__file__ ?(\+|\[|\.r)"
 #: By these a script could tell that it is sourced.
 _MINDS_SOURCING = r"\breturn\b.{0,12}>|\b(FUNCNAME|caller)\b"
@@ -78,10 +80,13 @@ def arrival_of(path: str) -> str:
 
 def _uses_of_own_path(script: str) -> set[str]:
     script = re.sub(_AWK_PROGRAM, "awk ", script)
-    holders = [found[1] for found in islice(re.finditer(_HOLDS_OWN_PATH, script), 10)]
+    holders = [found[1] for found in islice(re.finditer(_HOLDS_OWN_PATH, script), _MOST_HOLDERS)]
     names = "|".join(["0", "BASH_SOURCE", *holders])
+    mentions = list(islice(re.finditer(rf"\$\{{?({names})\b(\[0\])?", script), _MOST_MENTIONS))
+    if len(holders) == _MOST_HOLDERS or len(mentions) == _MOST_MENTIONS:
+        return {"runs", "anything"}
     uses = set()
-    for found in islice(re.finditer(rf"\$\{{?({names})\b(\[0\])?", script), 1000):
+    for found in mentions:
         before = script[max(0, found.start() - 200) : found.start()].rpartition("\n")[2]
         after = script[found.end() : found.end() + 200].partition("\n")[0]
         fits = (use for use, left, right in _USES if re.search(left, before) and re.match(right, after))

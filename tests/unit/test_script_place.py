@@ -78,6 +78,7 @@ def test_an_unchanged_script_has_its_exact_path_and_gets_its_own_signals(folder)
         f'#!/bin/bash\nme=$0\n{EDIT}[[ $(basename "$me") == job.sh ]] || exit\n'
         '[[ $1 == inner ]] && echo first || "$me" inner\n',
         f'#!/bin/bash\n{EDIT}[ -e "$(dirname "$0")/job.cfg" ] || exit\n[ $1 = inner ] && echo first || "$0" inner\n',
+        f'#!/bin/bash\n{EDIT}[ $1 = inner ] && echo first || {{ : "usage: $0 N"; "$0" inner; }}\n',
         f"#!{os.path.realpath(sys.executable)} -B\nimport multiprocessing, pathlib\n"
         "def work(): print(pathlib.Path(__file__).with_suffix('.cfg').exists() and 'first')\n"
         "if __name__ == '__main__': multiprocessing.get_context('spawn').Process(None, work).start()\n",
@@ -101,6 +102,17 @@ def test_a_script_that_needs_its_own_file_fails_if_that_is_edited(folder, first_
         assert done.returncode == 1 and f"that file was edited {edit}" in done.stderr
     else:
         assert (done.returncode, done.stdout) == (0, "setting first\n")
+
+
+def test_a_script_with_too_many_uses_of_its_path_to_tell_is_guarded(folder):
+    text = "#!/bin/bash\n" + ': "${0##*/}"\n' * 1000 + EDIT + NEEDS_ALL
+    done = run(folder, text, "job.sh", "project", is_edited=False)
+    assert done.returncode == 1 and "that file was edited while it ran" in done.stderr
+
+
+def test_a_script_that_needs_its_own_file_may_delete_it(folder):
+    done = run(folder, f'#!/bin/bash\n{NEEDS_ALL}[ $1 = inner ] || rm "$0"\n', "job.sh", "project", is_edited=False)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "setting first\n", "")
 
 
 def test_a_script_that_reads_itself_still_writes_beside_itself(folder):
