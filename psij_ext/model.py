@@ -53,6 +53,8 @@ class Cause:
 JOB_ID_IN_PATH = "%psij-job-id%"
 #: In an output path, a `%a` that is only text.
 PLAIN_PERCENT_A = "%psij-percent-a%"
+#: In an output path, the `%jobname%` of a job that has no name.
+NO_JOB_NAME = "%psij-no-job-name%"
 
 
 #: The fields of a request whose relative paths start in the job's directory.
@@ -183,6 +185,8 @@ class Origin(NamedTuple):
 # Keys under a record's `native`, each there only when it applies.
 #: The job has ended, and its output waits to be fetched.
 OUTPUT_WAITS = "psij_output_waits"
+#: Nothing tells just now whether its user holds it as well.
+HOLD_IS_UNKNOWN = "psij_hold_is_unknown"
 #: Its id has gone to another job.
 ID_REUSED = "psij_id_reused"
 #: The scheduler has yet to put it in the queue. The value counts the jobs of its submission that are so.

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from psij_ext.cli import job_flags
 from psij_ext.errors import BadInput, Code, Error, Refused, Unreadable
-from psij_ext.host import Host
 from psij_ext.inputs import attributes, spec, values
 from psij_ext.inputs.files import read_text
 from psij_ext.inputs.overlay import asked_for, changed
@@ -21,20 +20,21 @@ from psij_ext.model import Request
 
 if TYPE_CHECKING:
     from psij_ext.inputs.header import Header
+    from psij_ext.operations.session import Session
 
 #: Of a program: as much as is searched for header lines.
 _START_BYTES = 256 * 1024
 
 
 class JobInput:
-    def __init__(
-        self, options: Namespace, settings: Settings, host: Host | None = None, as_release: int | None = None
-    ) -> None:
-        """`host` is the scheduler's, if psij-ext drives it. `as_release` is the earlier one that stored the token."""
-        self._as_release = as_release
+    def __init__(self, options: Namespace, settings: Settings, session: Session | None = None) -> None:
+        """There is a session if psij-ext itself drives the scheduler."""
+        #: The earlier one that stored the token.
+        self._as_release = session.release_of(options.token) if session else None
         self._options = options
         self._settings = settings
-        self._host = host
+        self._host = session.host if session else None
+        self._is_oar_3 = session.reads_scripts_as_oar_3 if session and not self._as_release else lambda: False
         #: Of a job script, or of a script that is given as the command.
         self._header: Header | None = None
         #: The fields of a job script that no spec has.
@@ -172,7 +172,7 @@ class JobInput:
         from psij_ext.inputs import script_file
 
         (request,) = requests
-        return script_file.as_array(request, array, options.array, self._as_release)
+        return script_file.as_array(request, array, options.array, self._as_release, self._is_oar_3)
 
     def _for_each_row(self) -> list[Request]:
         from psij_ext.inputs import sweep, table

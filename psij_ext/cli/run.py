@@ -75,7 +75,7 @@ def _exit_code(record: Record, options: Namespace) -> int:
 
 
 def run(session: Session, options: Namespace) -> int:
-    requests = JobInput(options, session.settings, session.host, session.release_of(options.token)).requests
+    requests = JobInput(options, session.settings, session).requests
     if len(requests) != 1:
         raise BadInput(f"run is for one job, and this is {len(requests)}: use `psij-ext submit --wait`")
     check_parents(session, options, parents_of(requests))

@@ -68,7 +68,7 @@ def _say_ids(records: Sequence[Record]) -> None:
 
 
 def submit(session: Session, options: Namespace) -> int:
-    given = JobInput(options, session.settings, session.host, session.release_of(options.token))
+    given = JobInput(options, session.settings, session)
     with given.naming_specs():
         return _submit(session, options, given.requests)
 

@@ -6,7 +6,7 @@ import re
 
 from psij_ext.errors import BadInput
 from psij_ext.inputs import values
-from psij_ext.model import JOB_ID_IN_PATH, PLAIN_PERCENT_A
+from psij_ext.model import JOB_ID_IN_PATH, NO_JOB_NAME, PLAIN_PERCENT_A
 
 FIELDS = ("stdout_path", "stderr_path")
 #: Other tools' patterns, with ours. As text, they would give all the jobs one oddly named file.
@@ -32,9 +32,9 @@ def of_flag(given: str, flag: str) -> str:
     return with_job_id(path, flag)
 
 
-def of_header(written: str, job_name: str) -> str:
+def of_header(written: str, job_name: str | None) -> str:
     """oarsub knows these two, and takes all else as text."""
-    meanings = {"%jobid%": JOB_ID_IN_PATH, "%jobname%": job_name, "%a": PLAIN_PERCENT_A}
+    meanings = {"%jobid%": JOB_ID_IN_PATH, "%jobname%": job_name or NO_JOB_NAME, "%a": PLAIN_PERCENT_A}
     return re.sub("|".join(meanings), lambda found: meanings[found[0]], written)
 
 
@@ -42,5 +42,5 @@ def with_index(path: str, index: object) -> str:
     """The last `%` of a marker starts no `%a`."""
     if "%a" not in path:
         return path
-    text = f"{JOB_ID_IN_PATH}|{PLAIN_PERCENT_A}|%array_?(id|index)%"
+    text = f"{JOB_ID_IN_PATH}|{NO_JOB_NAME}|{PLAIN_PERCENT_A}|%array_?(id|index)%"
     return re.sub(f"{text}|%a", lambda found: str(index) if found[0] == "%a" else found[0], path)

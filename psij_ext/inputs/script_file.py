@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, Callable
 
 from psij_ext.errors import BadInput, Code
 from psij_ext.inputs import spec, values
@@ -126,11 +126,12 @@ def _neighbours(path: str, text: str) -> Iterator[str]:
             yield neighbour
 
 
-def _parameter_lines(path: str) -> list[str]:
-    """oarsub cuts each line at its first `#`, also inside quotes."""
+def _parameter_lines(path: str, is_oar_3: Callable[[], bool]) -> list[str]:
+    """OAR 2 cuts each line at its first `#`, also inside quotes. OAR 3 only drops the lines that start with one."""
     what = f"the file of parameters {path}"
     text = read_text(path, what, limit=spec.MAX_SCRIPT_BYTES)
-    lines = [kept for line in text.split("\n") if (kept := line.partition("#")[0].strip())]
+    comment = "(?m)^#.*" if re.search("(?m)^[^#\n]+#", text) and is_oar_3() else "#.*"
+    lines = [kept for line in re.sub(comment, "", text).split("\n") if (kept := line.strip())]
     if not lines:
         raise BadInput(f"{what} is empty")
     check_count(len(lines), "lines", what, spec.MAX_JOBS)
@@ -151,13 +152,19 @@ def _with_words_as_released(request: Request, line: str) -> Request:
     return request
 
 
-def as_array(request: Request, array: Mapping[str, str], indices: str | None, as_release: int | None) -> list[Request]:
+def as_array(
+    request: Request,
+    array: Mapping[str, str],
+    indices: str | None,
+    as_release: int | None,
+    is_oar_3: Callable[[], bool],
+) -> list[Request]:
     """The jobs that `#OAR --array` or `#OAR --array-param-file` asks for. `indices` are those of the flag --array."""
     if as_release:
         request = request._replace(environment={"OAR_ARRAY_INDEX": "${PSIJ_ARRAY_INDEX}", **request.environment})
     if not (path := array.get("array-param-file")):
         return spec.expand_array([request], indices or f"1-{array['array']}")
-    lines, members = dict(enumerate(_parameter_lines(path), 1)), []
+    lines, members = dict(enumerate(_parameter_lines(path, is_oar_3), 1)), []
     for member in spec.expand_array([request], indices or f"1-{len(lines)}"):
         if (line := lines.get(member.array_index or 0)) is None:
             raise BadInput(f"--array names index {member.array_index}, but {path} has lines 1 to {len(lines)}")

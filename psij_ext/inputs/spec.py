@@ -13,7 +13,7 @@ from psij_ext.errors import BadInput, Code, Error, Unsupported
 from psij_ext.inputs import attributes, output_paths, values
 from psij_ext.inputs.files import check_count, check_json_size, with_unix_lines
 from psij_ext.inputs.overlay import asked_for, overlay
-from psij_ext.model import JOB_ID_IN_PATH, PLAIN_PERCENT_A, Request
+from psij_ext.model import JOB_ID_IN_PATH, NO_JOB_NAME, PLAIN_PERCENT_A, Request
 from psij_ext.text import excerpt, quote, unknown
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ def _with_header(fields: dict[str, Any], usual: dict[str, Any], header: Header, 
     """The header wins over the site's usual attributes, and loses to the spec's own fields."""
     asked = dict(header.fields)
     for key in asked.keys() & output_paths.FIELDS:
-        asked[key] = output_paths.of_header(asked[key], fields.get("name") or asked.get("name") or "")
+        asked[key] = output_paths.of_header(asked[key], fields.get("name") or asked.get("name"))
     return overlay(overlay(usual, asked, settings), fields, settings)
 
 
@@ -190,7 +190,7 @@ def read_spec(
         usual_fields = attributes.request_fields({key: value for key, value in usual.items() if key not in own})
         fields = _with_header({**fields, **attributes.request_fields(own)}, usual_fields, header, settings)
         for key in fields.keys() & output_paths.FIELDS if as_release else ():
-            fields[key] = fields[key].replace(PLAIN_PERCENT_A, "%a")
+            fields[key] = fields[key].replace(PLAIN_PERCENT_A, "%a").replace(NO_JOB_NAME, "")
     else:
         fields.update(attributes.request_fields({**usual, **own}))
     if (memory := fields.get("memory")) and memory < 2**20:

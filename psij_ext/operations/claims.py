@@ -49,7 +49,7 @@ class Claims:
                 continue
             ids = workdir.receipt(folder) or self._scheduler.submitter().find(folder, stored["queue_name"])
             known += [
-                known_member(ids[member], Origin(folder, member), workdir.owner)
+                known_member(ids[member], Origin(folder, member), workdir.owner_at(ids[member]))
                 for member, label in manifest.labels(stored).items()
                 if member < len(ids) and label.directory == directory
             ]

@@ -114,7 +114,7 @@ class Cleaner:
                 elif batch.ids is not None:
                     unsure.append(batch)
         known = [
-            known_member(native_id, Origin(batch.folder, member), self._workdir.owner)
+            known_member(native_id, Origin(batch.folder, member), self._workdir.owner_at(native_id))
             for batch in unsure
             for member, native_id in enumerate(batch.ids or ())
         ]

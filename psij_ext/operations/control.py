@@ -10,7 +10,7 @@ from psij_ext.clock import Clock
 from psij_ext.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
-from psij_ext.model import UNMADE, Outcome, Record, State, unanswered
+from psij_ext.model import HOLD_IS_UNKNOWN, UNMADE, Outcome, Record, State, unanswered
 from psij_ext.operations.find import Selection, visible
 from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.operations.spooled import output_waits, with_output_fetched
@@ -77,7 +77,7 @@ def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
     native_id, record = target
     if record is None:
         return Outcome(native_id, "unknown", f"{UNKNOWN_ID}.")
-    if record.is_unanswered:
+    if record.is_unanswered or (HOLD_IS_UNKNOWN in record.native and verb != "delete"):
         return Outcome(native_id, "failed", str(record.reason))
     state = record.current_state
     if record.ended:

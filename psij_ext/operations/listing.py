@@ -163,9 +163,8 @@ class Listing:
         return left
 
     def _ask_scheduler(self, wanted: Members) -> Members:
-        owner = self._workdir.owner
         known = {
-            (folder, member): known_member(native_id, Origin(folder, member), owner)
+            (folder, member): known_member(native_id, Origin(folder, member), self._workdir.owner_at(native_id))
             for folder, members in wanted.items()
             for member, native_id in members.items()
         }

@@ -13,7 +13,7 @@ from psij_ext.inputs.attributes import custom_field
 from psij_ext.inputs.spec import position_in, with_shared_outputs
 from psij_ext.lazy import once_for_each_object
 from psij_ext.log import warn
-from psij_ext.model import PATH_FIELDS, PLAIN_PERCENT_A, Record, Request
+from psij_ext.model import NO_JOB_NAME, PATH_FIELDS, PLAIN_PERCENT_A, Record, Request
 from psij_ext.operations.identity import require_answers
 from psij_ext.schedulers.base import Batch, Plan, Scheduler
 from psij_ext.text import chunks, excerpt, some_of
@@ -47,6 +47,7 @@ class Planner:
         self._joins = joins
         self._name = name
         self.submitter = scheduler.submitter()
+        self._scheduler = scheduler
         self._jobs = scheduler.jobs
         self._workdir = scheduler.workdir
         self._clock = clock
@@ -102,7 +103,7 @@ class Planner:
         if executable and executable.startswith("~/"):
             executable = self._resolve(executable)
         paths: dict[str, Any] = {
-            name: host.absolute(path, directory).replace(PLAIN_PERCENT_A, "%a")
+            name: host.absolute(self._without_markers(path), directory)
             for name in PATH_FIELDS
             if (path := getattr(request, name))
         }
@@ -113,6 +114,11 @@ class Planner:
             dependencies=tuple((kind, self._checked_parent(kind, parent)) for kind, parent in request.dependencies),
             **paths,
         )
+
+    def _without_markers(self, path: str) -> str:
+        if NO_JOB_NAME in path:
+            path = path.replace(NO_JOB_NAME, "%jobname%" if self._scheduler.reads_scripts_as_oar_3() else "")
+        return path.replace(PLAIN_PERCENT_A, "%a")
 
     def _checked_parent(self, kind: str, parent: str) -> str:
         try:

@@ -68,6 +68,9 @@ class Session:
 
     # Submitting
 
+    def reads_scripts_as_oar_3(self) -> bool:
+        return self._scheduler.reads_scripts_as_oar_3()
+
     def submission(self, requests: Sequence[Request], token: str | None = None) -> Submission:
         """Checks the requests, and sends nothing yet."""
         from psij_ext.operations.submit import Submission

@@ -285,6 +285,8 @@ class Submission:
                 raise Unreachable("it was made from another machine, or to another pool")
             self._await_senders(batch)
             ids = self._submitter.find(batch.folder, batch.first.queue_name)
+            if not ids:
+                self._submitter.confirm_absent(batch.folder, batch.first.queue_name)
             is_partial = 0 < len(ids) < len(batch.requests) and not attempt.withdrawn
             stopped_half_way = is_partial and not self._submitter.is_atomic and self._are_first_members(ids)
         except Unreachable as error:

@@ -234,6 +234,9 @@ class Submitter(ABC, Generic[Options]):
     def find(self, folder: str, queue_name: str | None) -> list[str]:
         """The ids of the jobs that carry this batch's mark, by member."""
 
+    def confirm_absent(self, folder: str, queue_name: str | None) -> None:
+        """For a batch of which `find` gave no job. Raises Unreachable if its jobs could have come and gone unseen."""
+
     @abstractmethod
     def finish(self, batch: Batch[Options], ids: Sequence[str], /, *, recovered: bool) -> None:
         """Does what the jobs still need in order to run. With `recovered`, any part of it may be done already.
@@ -322,6 +325,10 @@ class Scheduler(ABC):
     @abstractmethod
     def site_key(self) -> str:
         """Tells apart the sites that one machine can submit to. Its checksum names a stored folder."""
+
+    def reads_scripts_as_oar_3(self) -> bool:
+        """Otherwise a job script means what it does to OAR 2. The answer can cost a command."""
+        return False
 
     @abstractmethod
     def actions(self) -> Actions: ...

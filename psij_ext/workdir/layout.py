@@ -147,8 +147,7 @@ class Workdir:
         return self.owner_at(None)
 
     def owns(self, record: Record) -> bool:
-        """The login name comes first, as it costs no question."""
-        return record.owner == self.host.identity.user or record.owner == self.owner_at(record.native_id)
+        return record.owner == self.owner_at(record.native_id)
 
     def require_writable(self, folder: str) -> None:
         """It leaves a file there, whose time is the disk's own."""

@@ -96,11 +96,13 @@ def test_a_dozen_scripts_leave_what_they_leave_under_oarsub(bed):
     codes = [record["exit_code"] for record in bed.wait(*ids)]
     assert [code for code in codes if code] == [1] and None not in codes
     assert not bare_ids or [record["exit_code"] for record in bed.wait(*bare_ids)] == codes
+    wanted = {name: dict(files) for name, (_, files) in scripts.items()}
+    if bed.name == "oar" and bed.cluster.is_oar_3:
+        wanted["parameters.sh"]["task-2"] = "given,cut#here\n"
+        wanted["late_header.sh"]["out%jobname%"] = wanted["late_header.sh"].pop("out")
     for way in ("bare", "ours") if bare_ids else ("ours",):
         left = {name: left_in(bed.folder / f"{way}-{number}", name) for number, name in enumerate(scripts)}
-        # OAR 3 does not cut a parameter line at `#`, and leaves %jobname% in the path of a job with no name.
-        unlike = ("parameters.sh", "late_header.sh") if way == "bare" and bed.cluster.is_oar_3 else ()
-        assert left == {name: left[name] if name in unlike else wanted for name, (_, wanted) in scripts.items()}, way
+        assert left == wanted, way
 
 
 @pytest.mark.full_on_oar

@@ -4,6 +4,7 @@ import pytest
 
 from psij_ext.cli import gate
 from psij_ext.errors import Refused, Uncertain, Unreachable
+from psij_ext.model import Record
 from psij_ext.schedulers.htcondor import ads, replies, states
 from support.scripted.world import World, spec
 
@@ -179,3 +180,10 @@ def test_a_key_that_may_not_submit_runs_no_test_job():
     assert gate.admit("psij-ext doctor --test-job", ["doctor", "submit"]).test_job
     with pytest.raises(Refused, match="test-job"):
         gate.admit("psij-ext doctor --test-job", ["doctor"])
+
+
+def test_the_login_name_is_someone_else_where_the_schedd_maps_the_user():
+    world = World("htcondor")
+    world.host.programs["condor_ping"] = lambda *_: "Remote Mapping:              mapped@site\n"
+    owns = world.session().owns
+    assert [owns(Record("1.0", "QUEUED", owner=name)) for name in ("mapped", world.host.identity.user)] == [True, False]

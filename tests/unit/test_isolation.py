@@ -87,6 +87,13 @@ def test_a_slow_transfer_fails_no_query(pool, spooled):
     assert "could not be fetched" in slow.reason
 
 
+def test_output_is_awaited_though_the_schedd_has_not_told_the_users_name(pool, spooled):
+    pool.host.remove(pool.paths("pool.json"))
+    pool.host.programs["condor_ping"] = lambda *_: (1, "", "ERROR: failed to make connection")
+    pool.host.identity = pool.host.identity._replace(user="not-the-owner")
+    assert pool.states(*spooled) == ["ACTIVE", "COMPLETED"]
+
+
 def test_a_delete_fetches_output_last_and_before_it_could_be_lost(pool, spooled):
     (other,) = pool.submit()
     assert pool.act("delete", spooled[1], other) == ["finished", "done"]

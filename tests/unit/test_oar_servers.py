@@ -7,10 +7,13 @@ from datetime import datetime
 
 import pytest
 
+from psij_ext.cli import arguments
+from psij_ext.cli.job_input import JobInput
 from psij_ext.errors import Misconfigured, Refused, Unsupported
 from psij_ext.model import Request
 from psij_ext.operations.find import Selection
 from psij_ext.operations.identity import ask_again
+from psij_ext.operations.plan import Planner
 from psij_ext.schedulers.base import Batch
 from psij_ext.schedulers.oar import nodes, parse
 from psij_ext.schedulers.oar.client import Client
@@ -314,3 +317,26 @@ def test_a_start_time_in_the_hour_that_comes_twice_is_not_early(utc, given):
     tools = OarTools(ScriptedHost(FakeClock(), {"env": date}), OARSettings())
     epoch = int(datetime.fromisoformat(f"2026-10-25T{utc}+00:00").timestamp())
     assert tools.local_time(epoch) == f"2026-10-25 {given}:00"
+
+
+@pytest.mark.parametrize(("version", "line", "output"), [("oar-2.6", "a", "out"), ("oar-3", "a#b", "out%jobname%")])
+def test_a_job_script_means_what_it_does_to_the_sites_own_oar(folder, version, line, output):
+    world = World("oar")
+    world.host.programs["oarstat"] = lambda *_: text(version, "version.txt")
+    (folder / "lines").write_text("# none\na#b\n")
+    (folder / "job.sh").write_text("#OAR --array-param-file lines\n#OAR -O /out%jobname%\n")
+    session = world.session()
+    (request,) = JobInput(arguments.parse(["submit", "job.sh"]), world.settings, session).requests
+    assert (request.parameter_line or request.arguments[0]) == line
+    assert Planner(world.scheduler(), world.clock, [request]).requests[0].stdout_path == f"/{output}"
+
+
+def test_a_successor_that_oar_3_does_not_print_is_listed():
+    replay = Replay("oar-3", "exit99-resubmitted")
+    replay.table["7"], replay.answers["-s"]["7"] = {"id": 7, "array_id": 6, "resubmit_job_id": 6}, "Waiting"
+    replay.host.programs["oarstat"] = lambda words, _: replay.oarstat(
+        ["-j", "6", *words] if "SELECT resubmit_job_id" in words[-1] else words, _
+    )
+    paged = [record for records, _ in replay.client.jobs.in_steps(None, 1, None, 5) for record in records]
+    for listed in (replay.client.jobs.unfinished(None), paged):
+        assert [(record.native_id, record.current_state) for record in listed] == [("6", "QUEUED")]

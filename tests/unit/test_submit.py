@@ -78,6 +78,21 @@ def test_a_lost_reply_is_made_up_for_by_the_mark(world):
     assert ids == list(world.cluster.jobs) and world.paths("/tokens/") == []
 
 
+def test_a_spooled_submit_is_not_sent_again_where_it_could_have_come_and_gone_unseen():
+    world = World("htcondor")
+    world.host.programs["condor_history"] = lambda *_: (1, "", "Remote history has been disabled on this daemon")
+
+    def remove_with_its_log():
+        world.cluster.jobs.clear()
+        world.host.files.update(dict.fromkeys(world.paths("events.log"), b""))
+
+    with reply_is_lost(world, remove_with_its_log), pytest.raises(Uncertain, match="history to no other machine"):
+        world.submit(spec(file_transfer="spool"), token="key")
+    with pytest.raises(Uncertain):
+        world.submit(spec(file_transfer="spool"), token="key")
+    assert not world.cluster.jobs
+
+
 def test_a_command_that_never_ends_leaves_the_submit_uncertain(world):
     def hang(words, effect):
         if words[0] != world.cluster.submit_tool:

@@ -211,6 +211,16 @@ def test_children_wait_for_a_work_directory_that_is_missing(world):
     assert world.states(child, other) == ["COMPLETED"] * 2
 
 
+def test_on_oar_no_hold_or_release_is_claimed_while_the_work_directory_is_missing():
+    world = World("oar")
+    _, child = family(world)
+    world.act("hold", child)
+    bring_back = take_away(world)
+    assert world.act("release", child) == world.act("hold", child) == ["failed"]
+    bring_back()
+    assert world.states(child) == ["HELD"]
+
+
 def test_the_watcher_leaves_with_the_last_child_though_the_work_directory_is_missing(world):
     _, child = family(world)
     take_away(world)

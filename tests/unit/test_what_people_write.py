@@ -9,9 +9,9 @@ import pytest
 from psij_ext.cli import arguments
 from psij_ext.cli.job_input import JobInput
 from psij_ext.errors import BadInput
-from psij_ext.host.local import LocalHost
 from psij_ext.inputs import spec, values
 from psij_ext.model import JOB_ID_IN_PATH
+from psij_ext.operations.session import Session
 from psij_ext.schedulers import scheduler_class
 from psij_ext.wrapper.script_place import require_neighbours
 
@@ -416,8 +416,8 @@ def test_another_schedulers_variables_are_set_or_refused_by_name():
 @pytest.mark.parametrize("command", ["./job.sh", "bash -l job.sh", "env A=1 timeout 5m ./job.sh", "python3 -u job.sh"])
 def test_the_header_of_a_command_is_read(command):
     Path("job.sh").write_text("#!/bin/sh\n#OAR --array 2\n#OAR -l nodes=3\n")
-    options = arguments.parse(["submit", "--", *command.split()])
-    assert [job.node_count for job in JobInput(options, settings_of("oar"), LocalHost()).requests] == [3, 3]
+    options, settings = arguments.parse(["submit", "--", *command.split()]), settings_of("oar")
+    assert [job.node_count for job in JobInput(options, settings, Session.open(settings)).requests] == [3, 3]
 
 
 def test_a_placeholder_in_a_line_for_the_scheduler_is_refused():

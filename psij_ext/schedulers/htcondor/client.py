@@ -63,7 +63,7 @@ class Client(Scheduler):
     def gates(self, post: Mapping[str, Any]) -> Gates:
         from psij_ext.schedulers.htcondor.gates import CondorGates
 
-        self._jobs.awaits_output, self._jobs.watchers = False, None
+        self._jobs.watchers = None
         self.workdir.owner_at = lambda _: post["owner"]
         self._tools.ignore_schedd_host()  # it runs beside the schedd that needs no name
         return CondorGates(self._tools, self.workdir, self._clock, post)

@@ -9,6 +9,8 @@ from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.tools import USUAL_CAPS, CondorTools, back_to
 from psij_ext.text import chunks
 
+NO_REMOTE_HISTORY = "the schedd gives its history to no other machine (HISTORY_HELPER_MAX_CONCURRENCY)"
+
 _IDS_PER_QUERY = 500
 #: The default of later releases, which no history reaches.
 _NO_CAP = 2_000_000_000
@@ -96,7 +98,7 @@ def why_cut_short(tools: CondorTools, schedd: str | None, since: int | None) -> 
     caps = tools.history_caps(schedd)
     owners = tools.history_owners(schedd, since, 1 if caps[-1] >= _NO_CAP else caps[-1])
     if owners is None:
-        return "the schedd gives its history to no other machine (HISTORY_HELPER_MAX_CONCURRENCY)"
+        return NO_REMOTE_HISTORY
     if len(owners) in caps:
         return f"the schedd reads only its last {len(owners)} records (HISTORY_HELPER_MAX_HISTORY)"
     return None

@@ -37,10 +37,8 @@ class CondorJobs(Jobs):
         self._clock = clock
         #: The id and batch of jobs whose output is back, as the schedd takes a moment to note that.
         self._fetched: set[tuple[str, str | None]] = set()
-        #: None in a watcher.
+        #: None in a watcher, which looks after no other, and does not wait for spooled output that it cannot fetch.
         self.watchers: WatcherCare | None = WatcherCare(tools, workdir, clock)
-        #: A job is not over until its spooled output is back. A watcher, which cannot fetch it, turns this off.
-        self.awaits_output = True
         #: The last log that `recall` read, since the jobs of a batch are lost together.
         self._recalled: tuple[str, float, dict[str, JobEvents]] = ("", 0, {})
 
@@ -57,18 +55,19 @@ class CondorJobs(Jobs):
         schedd = self._schedds.default
         constraint = f'{_MAY_BE_UNFINISHED} && Owner =?= "{owner}"' if owner else _MAY_BE_UNFINISHED
         records: dict[tuple[int, int], Record] = {}
-
         gated: dict[str, Ad] = {}
 
         def take(found: dict[str, Ad]) -> None:
             now = self._clock.epoch()
             for job, ad in found.items():
-                if ads.is_gated(ad) and found is not gated:
-                    gated[job] = ad
-                elif not ads.is_over(ad):
+                if not ads.is_over(ad):
                     records[ad["ClusterId"], ad["ProcId"]] = ads.record(job, schedd, ad, now)
 
-        self._tools.read_queue(schedd, constraint, ads.UNFINISHED, take)
+        def take_all_but_gated(found: dict[str, Ad]) -> None:
+            gated.update((job, found.pop(job)) for job, ad in list(found.items()) if ads.is_gated(ad))
+            take(found)
+
+        self._tools.read_queue(schedd, constraint, ads.UNFINISHED, take_all_but_gated)
         take(self._attended(schedd, gated))
         return [records[numbers] for numbers in sorted(records)]
 
@@ -215,7 +214,7 @@ class CondorJobs(Jobs):
         if attributes is not ads.FULL:
             records = self._take_unfinished(schedd, found)
             found = _only(list(found), self._tools.queued(schedd, list(found), ads.FULL)) if found else {}
-        spooled = [job for job, ad in found.items() if self.awaits_output and ads.output_is_spooled(ad)]
+        spooled = [job for job, ad in found.items() if self.watchers and ads.output_is_spooled(ad)]
 
         missing = [job for job in jobs if job not in found and job not in records]
         if missing:
@@ -270,7 +269,9 @@ class CondorJobs(Jobs):
         return events.apply_to(known) if events and events.ended else None
 
     def _active_until_fetched(self, record: Record) -> Record:
-        if not self._workdir.owns(record) or (record.native_id, record.batch) in self._fetched:
+        # Its folder vouches for it too, as the schedd may not yet have told the user's name.
+        is_own = (record.batch or "").startswith(f"{self._workdir.batches}/") or self._workdir.owns(record)
+        if not is_own or (record.native_id, record.batch) in self._fetched:
             return record
         return record._replace(
             **Status(State.ACTIVE, "It has ended, and its output has yet to be fetched.")._asdict(),

@@ -305,9 +305,12 @@ class CondorSubmitter(Submitter[JobOptions]):
     def is_sending(self, folder: str) -> bool:
         return any(self._tools.is_submitting(f"{folder}/{name}") for name in (SUBMIT_FILE, _OLD_WATCHER_FILE))
 
+    def _schedd_of(self, folder: str, queue_name: str | None) -> str | None:
+        stored = manifest.read(self._workdir, folder)  # the default schedd may have changed since
+        return stored["queue_name"] if stored else queue_name
+
     def find(self, folder: str, queue_name: str | None) -> list[str]:
-        if stored := manifest.read(self._workdir, folder):  # the default schedd may have changed since
-            queue_name = stored["queue_name"]
+        queue_name = self._schedd_of(folder, queue_name)
         marked = f'PsijBatch =?= "{label.escape(folder)}"'
         jobs = {*self._tools.queued_where(queue_name, marked, ads.BRIEF), *archive.logged_events(self._workdir, folder)}
         if not jobs:
@@ -315,6 +318,12 @@ class CondorSubmitter(Submitter[JobOptions]):
             since = (marked_at(folder) or 0) - 86400
             jobs = set(history_search.ended_where(self._tools, queue_name, marked, since))
         return [ids.join(job, queue_name) for job in sorted(jobs, key=ids.proc_of)]
+
+    def confirm_absent(self, folder: str, queue_name: str | None) -> None:
+        """A spooled job that is removed takes its event log along."""
+        is_spooled = self._workdir.host.sizes([f"{folder}/{eventlog.SPOOLED_FILE}"])[0] >= 0
+        if is_spooled and self._tools.history_owners(self._schedd_of(folder, queue_name), None, 1) is None:
+            raise Unreachable(history_search.NO_REMOTE_HISTORY)
 
     def finish(self, batch: Batch[JobOptions], native_ids: Sequence[str], /, *, recovered: bool) -> None:
         shared = batch.options[0].description._replace(schedd=ids.schedd_of(native_ids[0]))

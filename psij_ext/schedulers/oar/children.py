@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Callable
 
 from psij_ext.errors import Error, Unreadable
-from psij_ext.model import Origin, Outcome, Record, State, unanswered
+from psij_ext.model import HOLD_IS_UNKNOWN, Origin, Outcome, Record, State, unanswered
 from psij_ext.reasons import folder_is_missing, why_gated, with_trouble
 from psij_ext.schedulers.gates import OPEN
 from psij_ext.schedulers.oar import first_release, waits
@@ -37,8 +37,10 @@ def corrected(
     result: dict[str, Record] = {}
     with_children, missing = _sort_out(workdir, list(batches))
     for folder in (origins[first].batch for first in gated_among([next(iter(batches[one])) for one in missing])):
-        why = with_trouble("It waits for its dependencies or its turn.", folder_is_missing(folder))
-        result.update((key, records[key]._replace(current_state=State.QUEUED, reason=why)) for key in batches[folder])
+        why = with_trouble("It waits for its dependencies or its turn, unless you hold it.", folder_is_missing(folder))
+        for key in batches[folder]:
+            native = {**records[key].native, HOLD_IS_UNKNOWN: True}
+            result[key] = records[key]._replace(current_state=State.QUEUED, reason=why, native=native)
     for folder in with_children:
         members = batches[folder]
         try:

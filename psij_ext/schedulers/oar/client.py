@@ -34,6 +34,9 @@ class Client(Scheduler):
     def site_key(self) -> str:
         return self._tools.site_key()
 
+    def reads_scripts_as_oar_3(self) -> bool:
+        return not self._tools.is_version_2
+
     def actions(self) -> Actions:
         from psij_ext.schedulers.oar.actions import OarActions
 

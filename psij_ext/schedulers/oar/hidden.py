@@ -30,9 +30,14 @@ def jobs_and_hidden_ones(tools: OarTools, ids: Iterable[str]) -> dict[str, Job]:
     ids = list(ids)
     jobs = tools.jobs(ids)
     missing = [job_id for job_id in ids if job_id not in jobs]
-    if missing and not any("events" in job for job in jobs.values()) and not tools.is_version_2:
+    if missing and not is_from_oar_2(jobs) and not tools.is_version_2:
         jobs.update({job_id: {"id": int(job_id), "state": word} for job_id, word in tools.states(missing).items()})
     return jobs
+
+
+def is_from_oar_2(full_records: dict[str, Job]) -> bool:
+    """This spares a question about the version."""
+    return any("events" in job for job in full_records.values())
 
 
 def is_hidden(job: Job) -> bool:

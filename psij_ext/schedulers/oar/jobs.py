@@ -49,7 +49,13 @@ class OarJobs(Jobs):
         return str(int(text))
 
     def unfinished(self, owner: str | None) -> list[Record]:
-        return self._unfinished_among(self._tools.unfinished(owner))
+        page = self._tools.unfinished(owner)
+        successors = [] if hidden.is_from_oar_2(page) else self._hidden_successors(owner)
+        return list({record.native_id: record for record in (*self._unfinished_among(page), *successors)}.values())
+
+    def _hidden_successors(self, owner: str | None) -> list[Record]:
+        replaced = {} if self._tools.is_version_2 else self._tools.replaced_by_hidden_ones(owner)
+        return [record for record in self._ended_among(replaced) if not record.ended]
 
     def _unfinished_among(self, page: dict[str, Job]) -> list[Record]:
         live = {job_id: job for job_id, job in page.items() if not parse.is_over(job) and not parse.is_watcher(job)}
@@ -80,10 +86,11 @@ class OarJobs(Jobs):
             copies = pages(_PAGE_SIZE, only_copies=True)
             yield [record for page in copies for record in self._all_among(page)], Place(0, (below,))
         size = min(_PAGE_SIZE, max(_SMALLEST_PAGE if self._tools.is_version_2 else _SMALLEST_PAGE_ON_3, count))
+        successors = self._hidden_successors(owner)
         while len(page := next(pages(size, below=below))) >= size:
             below, size = min(map(int, page)), min(_PAGE_SIZE, 4 * size)
-            yield self._all_among(page), Place(0, (below,))
-        yield self._all_among(page), None
+            yield [*successors, *self._all_among(page)], Place(0, (below,))
+        yield [*successors, *self._all_among(page)], None
 
     def _all_among(self, page: dict[str, Job]) -> list[Record]:
         return [*self._unfinished_among(page), *self._ended_among(page)]

@@ -159,6 +159,11 @@ class OarTools:
         copied = f"SELECT later.resubmit_job_id FROM jobs later WHERE later.job_id BETWEEN {lowest} AND {highest}"
         return self._those_where(ids, f"jobs.job_id IN ({copied}) AND {_IS_IDEMPOTENT}")
 
+    def replaced_by_hidden_ones(self, owner: str | None) -> dict[str, Job]:
+        """The ended jobs whose successors wait, and have no record."""
+        hidden = f"{_IS_UNFINISHED}{_of(owner)} AND NOT {_IS_PRINTED}"
+        return self._search(f"SELECT resubmit_job_id FROM jobs WHERE {hidden}")
+
     # Searches
 
     def unfinished(self, owner: str | None = None, *, full: bool = True) -> dict[str, Job]:
