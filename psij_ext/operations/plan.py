@@ -103,9 +103,9 @@ class Planner:
         if executable and executable.startswith("~/"):
             executable = self._resolve(executable)
         paths: dict[str, Any] = {
-            name: host.absolute(self._without_markers(path), directory)
+            name: host.absolute(path, directory) if (path := self._without_markers(given)) else None
             for name in PATH_FIELDS
-            if (path := getattr(request, name))
+            if (given := getattr(request, name))
         }
         return request._replace(
             directory=directory,

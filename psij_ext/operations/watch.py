@@ -21,7 +21,7 @@ from psij_ext.operations.waiting_room import WaitingRoom
 from psij_ext.reasons import WORK_DIRECTORY_DELETED
 from psij_ext.schedulers import scheduler_class
 from psij_ext.schedulers.base import Scheduler
-from psij_ext.schedulers.gates import HEARTBEAT_SECONDS, Child, Gates
+from psij_ext.schedulers.gates import HEARTBEAT_SECONDS, SECONDS_TO_COME_BACK, Child, Gates
 from psij_ext.workdir.layout import MANIFEST
 
 TICK = 0.25
@@ -30,8 +30,8 @@ _POLL_INTERVAL = 60
 _LINGER_SECONDS = 5
 #: Between listings that no news has prompted, which find the jobs of a submitter that died.
 _LISTING_PAUSE, _LISTING_PAUSE_PER_CHILD = 15, 0.1
-#: Between two looks for the batches' folders, and until one that is missing counts as deleted.
-_FOLDERS_PAUSE, _SECONDS_TO_COME_BACK = 10, 86400
+#: Between two looks for the batches' folders.
+_FOLDERS_PAUSE = 10
 #: Failures are reported once they have gone on for this long, and are over when there has been none for that long.
 _TROUBLE_BEGINS, _TROUBLE_ENDS = 20, 90
 _RETRY_PAUSE = 2
@@ -165,7 +165,7 @@ class Watcher:
 
     def _deleted(self) -> set[str]:
         now = self._clock.monotonic()
-        return {batch for batch, since in self._missing.items() if now - since >= _SECONDS_TO_COME_BACK}
+        return {batch for batch, since in self._missing.items() if now - since >= SECONDS_TO_COME_BACK}
 
     # Acting
 

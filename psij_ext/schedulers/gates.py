@@ -14,6 +14,8 @@ OPENING = "opening"
 OPEN = "open"
 
 HEARTBEAT_SECONDS = 10
+#: Until a batch's folder that is missing counts as deleted.
+SECONDS_TO_COME_BACK = 86400
 
 
 class Child(NamedTuple):

@@ -319,16 +319,16 @@ def test_a_start_time_in_the_hour_that_comes_twice_is_not_early(utc, given):
     assert tools.local_time(epoch) == f"2026-10-25 {given}:00"
 
 
-@pytest.mark.parametrize(("version", "line", "output"), [("oar-2.6", "a", "out"), ("oar-3", "a#b", "out%jobname%")])
+@pytest.mark.parametrize(("version", "line", "output"), [("oar-2.6", "a", None), ("oar-3", "a#b", "/%jobname%")])
 def test_a_job_script_means_what_it_does_to_the_sites_own_oar(folder, version, line, output):
     world = World("oar")
     world.host.programs["oarstat"] = lambda *_: text(version, "version.txt")
     (folder / "lines").write_text("# none\na#b\n")
-    (folder / "job.sh").write_text("#OAR --array-param-file lines\n#OAR -O /out%jobname%\n")
+    (folder / "job.sh").write_text("#OAR --array-param-file lines\n#OAR -d /\n#OAR -O %jobname%\n")
     session = world.session()
     (request,) = JobInput(arguments.parse(["submit", "job.sh"]), world.settings, session).requests
     assert (request.parameter_line or request.arguments[0]) == line
-    assert Planner(world.scheduler(), world.clock, [request]).requests[0].stdout_path == f"/{output}"
+    assert Planner(world.scheduler(), world.clock, [request]).requests[0].stdout_path == output
 
 
 def test_a_successor_that_oar_3_does_not_print_is_listed():

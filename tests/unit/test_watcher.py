@@ -211,6 +211,24 @@ def test_children_wait_for_a_work_directory_that_is_missing(world):
     assert world.states(child, other) == ["COMPLETED"] * 2
 
 
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_watcher_that_restarts_while_one_folder_is_missing_keeps_its_children(world, comes_back):
+    parent, child = family(world)
+    away = {path: world.host.files.pop(path) for path in world.host.under(world.records(child)[0].batch)}
+    world.cluster.watcher.restart()
+    world.cluster.run(parent)
+    world.cluster.watch(200)
+    assert not world.cluster.able_to_start()
+    if comes_back:
+        world.host.files.update(away)
+        world.cluster.watch(30)
+        assert world.cluster.able_to_start() == [child]  # with no call of ours
+    else:
+        world.clock.sleep(86400)
+        world.cluster.watch(60)
+        assert "was deleted" in world.records(child)[0].reason and not world.cluster.watcher
+
+
 def test_on_oar_no_hold_or_release_is_claimed_while_the_work_directory_is_missing():
     world = World("oar")
     _, child = family(world)

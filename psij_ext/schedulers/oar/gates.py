@@ -12,8 +12,9 @@ from typing import Any
 from psij_ext.clock import Clock
 from psij_ext.errors import Error, StorageError, Unreachable
 from psij_ext.model import Origin, Outcome, Record, State, iso_time
+from psij_ext.reasons import WORK_DIRECTORY_DELETED
 from psij_ext.schedulers.base import Submitter
-from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, Child, Gates
+from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, SECONDS_TO_COME_BACK, Child, Gates
 from psij_ext.schedulers.oar import first_release, parse, waits
 from psij_ext.schedulers.oar.relay import Relay
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
@@ -84,8 +85,12 @@ class OarGates(Gates):
     def _may_be_needed(self) -> bool:
         """For when the disk went away before it had read what waits."""
         self._clock.sleep(_PAUSE_WITHOUT_FOLDER)
-        jobs = self._tools.unfinished(self._host.identity.user).values()
-        return any(job["state"] == "Hold" and self._workdir.batches in str(job.get("command")) for job in jobs)
+        return "Hold" in self._unfinished_in(self._workdir.batches).values()
+
+    def _unfinished_in(self, folder: str) -> dict[str, str]:
+        """OAR's word for each."""
+        jobs = self._tools.unfinished(self._host.identity.user)
+        return {job_id: job["state"] for job_id, job in jobs.items() if f"{folder}/" in str(job.get("command"))}
 
     def _write_name(self) -> None:
         self._workdir.write(self._folder.path, {waits.AT_WORK: f"{self._name}\n{self._trouble}"}, atomic=True)
@@ -145,7 +150,9 @@ class OarGates(Gates):
                 return []
             ids = self._submitter.find(folder, None)  # its submitter has died
         if not (plan and ids):
-            if waited >= _SECONDS_TO_EXPECT or self._host.sizes([f"{folder}/{MANIFEST}"])[0] < 0:
+            if self._host.sizes([f"{folder}/{MANIFEST}"])[0] < 0:
+                self._await_folder(folder, waited)
+            elif waited >= _SECONDS_TO_EXPECT:
                 self.forget(folder)
             return []
         gates, owner = waits.read_gates(self._workdir, folder), self._host.identity.user
@@ -165,6 +172,18 @@ class OarGates(Gates):
         if not children:
             self.forget(folder)
         return children
+
+    def _await_folder(self, folder: str, waited: float) -> None:
+        """Of a batch that it has not read. That may be one whose submit was refused."""
+        words = self._unfinished_in(folder)
+        if not words:
+            self.forget(folder)
+        elif set(words.values()) != {"Hold"}:
+            raise StorageError(f"{folder} is missing, and its jobs may take up the places of a throttle")
+        elif waited >= SECONDS_TO_COME_BACK:
+            with suppress(Error):
+                self._note(folder, dict.fromkeys(words, WORK_DIRECTORY_DELETED))
+            self._request("delete", list(words))
 
     def forget(self, folder: str) -> None:
         mark = os.path.basename(folder)
@@ -246,11 +265,12 @@ class OarGates(Gates):
         live = [child for child, _ in children if words.get(child.record.native_id, "Error") not in parse.FINAL_WORDS]
         for folder, members in _by_folder(live).items():
             with suppress(Error):  # without its note, the child is still cancelled
-                self._note(folder, "".join(f"id:{native_id} {reasons[native_id]}\n" for native_id in members))
+                self._note(folder, {native_id: reasons[native_id] for native_id in members})
         self._request("delete", [child.record.native_id for child in live])
 
-    def _note(self, folder: str, lines: str) -> None:
+    def _note(self, folder: str, reasons: Mapping[str, str]) -> None:
         """OAR keeps no reason for a deletion, so a folder that was deleted is made again to hold it."""
+        lines = "".join(f"id:{native_id} {reason}\n" for native_id, reason in reasons.items())
         if self._host.sizes([f"{folder}/{NOTES}"])[0] < 0:
             self._workdir.write(folder, {NOTES: lines})
         else:
