@@ -266,6 +266,11 @@ def test_a_delete_is_not_done_while_oar_3s_server_is_down():
     assert world.act("delete", "751") == ["failed"] and not list(answers)
 
 
+def test_jobs_with_two_sizes_to_choose_from_go_one_by_one_as_oar_3_has_no_such_array():
+    world = World("oar")
+    assert len(world.submit(*[spec(resource=["/core=1", "/core=2"])] * 2)) == len(world.host.commands("oarsub")) == 2
+
+
 def test_oar_3s_colours_are_passed_over():
     (record,) = oar_3_with(oarstat=lambda words: captured("coloured")).records("751")
     assert (record.current_state, record.executable) == ("HELD", "true")
