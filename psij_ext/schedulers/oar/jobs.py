@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Unreadable
+from psij_ext.errors import Unreachable, Unreadable
 from psij_ext.inputs import values
 from psij_ext.log import warn
 from psij_ext.model import Origin, Record, iso_time
@@ -54,7 +54,11 @@ class OarJobs(Jobs):
         return list({record.native_id: record for record in (*self._unfinished_among(page), *successors)}.values())
 
     def _hidden_successors(self, owner: str | None) -> list[Record]:
-        replaced = {} if self._tools.is_version_2 else self._tools.replaced_by_hidden_ones(owner)
+        try:
+            replaced = {} if self._tools.is_version_2 else self._tools.replaced_by_hidden_ones(owner)
+        except Unreachable as error:  # a site's wrapper may pass on nothing but listings
+            warn(f"the listing may lack jobs that OAR 3 has submitted again: {error}")
+            return []
         return [record for record in self._ended_among(replaced) if not record.ended]
 
     def _unfinished_among(self, page: dict[str, Job]) -> list[Record]:
