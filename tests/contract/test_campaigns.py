@@ -22,6 +22,7 @@ def group(bed):
     return f"it's {bed.folder.name}: é"
 
 
+@pytest.mark.full_on_oar
 def test_the_guide(bed):
     blocks = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/campaigns.md").read_text(), re.S)
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
@@ -63,6 +64,7 @@ def test_a_sweep_from_a_laptop(bed, sshd, group):
     assert run.stdout == "far||"
 
 
+@pytest.mark.full_on_oar
 def test_ls_has_other_tools_jobs_and_a_group_outlives_its_work_directory(bed, group):
     name = bed.folder.name.replace("_", "x")
     foreign = bed.cluster.submit_natively(bed.folder, "exit 3", name=name)
@@ -93,6 +95,7 @@ def test_run_streams_both_outputs_while_the_job_runs(bed):
     assert run.returncode == 7
 
 
+@pytest.mark.full_on_oar
 def test_run_says_why_it_waits_and_ctrl_c_cancels(bed):
     def as_in_a_terminal():
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -28,6 +28,7 @@ def feed(bed, *selectors):
             process.kill()
 
 
+@pytest.mark.full_on_oar
 def test_it_starts_with_the_present_and_shows_later_jobs(bed):
     def submit(name, group="g", script="true", **custom):
         return bed.submit(script, "--name", name, "--group", f"{group}{bed.folder.name}", **custom)

@@ -45,6 +45,7 @@ def test_a_fetch_spares_an_edit(bed, remotely):
     assert Path("result").read_text() == "1\n"
 
 
+@pytest.mark.full_on_oar
 def test_a_send_changes_no_other_jobs_input(bed):
     Path("D").mkdir(), Path("cfg").write_text("first")
     flags = ("--send", "cfg", "--chdir", "D")
@@ -74,6 +75,7 @@ def test_a_job_cannot_damage_what_its_successor_is_sent(bed):
     assert bed.wait(again) and bed.logs(again)["stdout"] == f"{17 * 2**20}\n"
 
 
+@pytest.mark.full_on_oar
 def test_results_stay_until_they_are_fetched_or_cleaned(bed, remotely):
     def clean_up():
         time.sleep(1.1)  # the scheduler counts in seconds
@@ -125,6 +127,7 @@ def test_a_send_tells_files_apart_that_have_one_size_and_time(bed):
     assert Path("D/cfg").read_text() == "n=1"
 
 
+@pytest.mark.full_on_oar
 def test_jobs_that_share_an_output_file_append_to_it(bed):
     Path("all").write_text("of an earlier run\n")
     script = 'echo row $PSIJ_ARRAY_INDEX; [ $PSIJ_ARRAY_INDEX = 1 ] || [ "$FIX" ]'
