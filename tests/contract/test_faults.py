@@ -208,7 +208,6 @@ def test_a_full_disk_submits_nothing(bed, monkeypatch):
 
 
 @pytest.mark.parametrize("through", ["script", pytest.param("python", marks=pytest.mark.full_on_oar)])
-@pytest.mark.full_on_oar
 def test_old_files_are_cleared_but_never_a_live_jobs(bed, through):
     def folder_of(native_id):
         return Path(bed.info(native_id)["native"]["psij_batch"])
