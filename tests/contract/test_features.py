@@ -38,11 +38,14 @@ def test_several_nodes(bed):
     assert all(rank.endswith(":yes:6") for rank in ranks)
     assert (bed.info(job.native_id)["node_count"], bed.info(job.native_id)["cpu_cores"]) == (2, 6)
 
-    failing = bed.start("[ $PSIJ_RANK != 5 ] || { sleep 1; exit 9; }", **shape)
+    # No two are idle at once: a schedd before 24.0.8 can crash as one of them starts (HTCONDOR-3049).
     killed = bed.start("[ $PSIJ_RANK != 5 ] || kill -9 $PPID", **shape)
-    single = bed.start("echo once", resources={"node_count": 2}, custom={"after_not_ok": failing.native_id})
-    assert bed.ends(failing) == [("FAILED", 9)] and bed.info(failing.native_id)["exit_code"] == 9
     assert bed.ends(killed)[0][0] == "FAILED"
+    failing = bed.start("[ $PSIJ_RANK != 5 ] || { until [ -e go ]; do sleep .2; done; sleep 1; exit 9; }", **shape)
+    bed.until(failing.native_id, "ACTIVE")
+    single = bed.start("echo once", resources={"node_count": 2}, custom={"after_not_ok": failing.native_id})
+    Path("go").touch()
+    assert bed.ends(failing) == [("FAILED", 9)] and bed.info(failing.native_id)["exit_code"] == 9
     assert bed.output(single) == "once\n"
 
 
