@@ -208,8 +208,9 @@ def test_a_listing_says_that_the_schedd_cut_it_short(own_pool, folder, options):
     assert len(listing.json) == 10 and listing.stderr.count("reads only its last 10 records") == 1
 
 
-def test_the_event_log_answers_where_the_schedd_gives_no_history(own_pool, folder):
-    bed = pool_with_history(own_pool, folder, [], "HISTORY_HELPER_MAX_CONCURRENCY = 0")
+@pytest.mark.parametrize("config", ["HISTORY_HELPER_MAX_CONCURRENCY = 0", "HISTORY ="])
+def test_the_event_log_answers_where_the_schedd_gives_no_history(own_pool, folder, config):
+    bed = pool_with_history(own_pool, folder, [], config)
     bed.replace_tool("condor_history", '[[ $1 != -name ]] || real "$@"')  # as on another machine
     native_id = bed.submit("exit 3")
     eventually(lambda: not bed.cluster.run("condor_q", "-af", "ProcId"))

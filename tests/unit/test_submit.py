@@ -78,15 +78,23 @@ def test_a_lost_reply_is_made_up_for_by_the_mark(world):
     assert ids == list(world.cluster.jobs) and world.paths("/tokens/") == []
 
 
-def test_a_spooled_submit_is_not_sent_again_where_it_could_have_come_and_gone_unseen():
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "Remote history has been disabled on this daemon",
+        "Error: No passed search file and configuration key HISTORY is unset.",
+        "Error 5: HISTORY undefined in remote configuration. No such related history to be queried.",
+    ],
+)
+def test_a_spooled_submit_is_not_sent_again_where_it_could_have_come_and_gone_unseen(complaint):
     world = World("htcondor")
-    world.host.programs["condor_history"] = lambda *_: (1, "", "Remote history has been disabled on this daemon")
+    world.host.programs["condor_history"] = lambda *_: (1, "", complaint)
 
     def remove_with_its_log():
         world.cluster.jobs.clear()
         world.host.files.update(dict.fromkeys(world.paths("events.log"), b""))
 
-    with reply_is_lost(world, remove_with_its_log), pytest.raises(Uncertain, match="history to no other machine"):
+    with reply_is_lost(world, remove_with_its_log), pytest.raises(Uncertain, match="keeps no history"):
         world.submit(spec(file_transfer="spool"), token="key")
     with pytest.raises(Uncertain):
         world.submit(spec(file_transfer="spool"), token="key")

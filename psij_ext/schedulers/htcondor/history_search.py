@@ -9,7 +9,7 @@ from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.tools import USUAL_CAPS, CondorTools, back_to
 from psij_ext.text import chunks
 
-NO_REMOTE_HISTORY = "the schedd gives its history to no other machine (HISTORY_HELPER_MAX_CONCURRENCY)"
+NO_HISTORY = "the schedd keeps no history (HISTORY), or gives it to no other machine (HISTORY_HELPER_MAX_CONCURRENCY)"
 
 _IDS_PER_QUERY = 500
 #: The default of later releases, which no history reaches.
@@ -87,18 +87,18 @@ def ended_since(
 
 def _has_little_of_others(tools: CondorTools, schedd: str | None, owner: str, since: int) -> bool:
     """Going by the newest records of the span."""
-    owners = tools.history_owners(schedd, since, _FEW_RECORDS) or []
+    owners = tools.history_owners(schedd, since, _FEW_RECORDS)
     return len(owners) < _FEW_RECORDS or owners.count(owner) > _FEW_RECORDS / 10
 
 
-def why_cut_short(tools: CondorTools, schedd: str | None, since: int | None) -> str | None:
+def why_cut_short(tools: CondorTools, schedd: str | None, since: int | None, *, found_any: bool) -> str | None:
     """A schedd that is asked by name stops at its cap without a word, and counts the records of all users."""
+    if not (found_any or tools.has_history(schedd)):
+        return NO_HISTORY
     if not (schedd or tools.default_schedd_is_named()):
         return None
     caps = tools.history_caps(schedd)
     owners = tools.history_owners(schedd, since, 1 if caps[-1] >= _NO_CAP else caps[-1])
-    if owners is None:
-        return NO_REMOTE_HISTORY
     if len(owners) in caps:
         return f"the schedd reads only its last {len(owners)} records (HISTORY_HELPER_MAX_HISTORY)"
     return None

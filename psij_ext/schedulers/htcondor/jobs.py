@@ -79,11 +79,11 @@ class CondorJobs(Jobs):
     def ended(self, owner: str | None, since: int | None) -> list[Record]:
         in_queue = self._over_in_queue(owner)
         in_history = history_search.ended_since(self._tools, self._schedds.default, owner, since)
-        self._say_if_cut_short(since)
+        self._say_if_cut_short(since, in_history)
         return self._ended_records(in_queue, in_history)
 
-    def _say_if_cut_short(self, since: int | None) -> bool:
-        if why := history_search.why_cut_short(self._tools, self._schedds.default, since):
+    def _say_if_cut_short(self, since: int | None, found: dict[str, Ad]) -> bool:
+        if why := history_search.why_cut_short(self._tools, self._schedds.default, since, found_any=bool(found)):
             warn(f"the listing is cut short, and may lack ended jobs that are not in your work directory: {why}")
         return bool(why)
 
@@ -101,10 +101,10 @@ class CondorJobs(Jobs):
             times = sorted((ads.integer(ad, "QDate") or 0 for ad in latest.values()), reverse=True)
             floor = times[count - 1] if len(times) >= count else 0
             if floor <= (since or 0):
-                self._say_if_cut_short(since)
+                self._say_if_cut_short(since, latest)
                 yield [*waiting, *self._ended_records(in_queue, search(since))], None
                 return
-            is_cut = self._say_if_cut_short(floor)
+            is_cut = self._say_if_cut_short(floor, latest)
             yield [*waiting, *self._ended_records(in_queue, search(floor))], None if is_cut else Place(floor)
             if is_cut:
                 return

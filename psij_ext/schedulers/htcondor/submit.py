@@ -322,8 +322,8 @@ class CondorSubmitter(Submitter[JobOptions]):
     def confirm_absent(self, folder: str, queue_name: str | None) -> None:
         """A spooled job that is removed takes its event log along."""
         is_spooled = self._workdir.host.sizes([f"{folder}/{eventlog.SPOOLED_FILE}"])[0] >= 0
-        if is_spooled and self._tools.history_owners(self._schedd_of(folder, queue_name), None, 1) is None:
-            raise Unreachable(history_search.NO_REMOTE_HISTORY)
+        if is_spooled and not self._tools.has_history(self._schedd_of(folder, queue_name)):
+            raise Unreachable(history_search.NO_HISTORY)
 
     def finish(self, batch: Batch[JobOptions], native_ids: Sequence[str], /, *, recovered: bool) -> None:
         shared = batch.options[0].description._replace(schedd=ids.schedd_of(native_ids[0]))

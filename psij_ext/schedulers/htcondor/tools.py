@@ -27,7 +27,7 @@ _OCCASIONAL = (
 )
 _ACTIONS = {"hold": "condor_hold", "release": "condor_release", "delete": "condor_rm", "continue": "condor_continue"}
 _SITE_VARIABLES = ("CONDOR_CONFIG", "_CONDOR_SCHEDD_HOST", "_CONDOR_SCHEDD_NAME")
-_NO_HISTORY = re.compile(r"(?i)no history file|HISTORY is (unset|not defined)")
+_NO_HISTORY = re.compile(r"(?i)no history file|HISTORY (is unset|is not defined|undefined)")
 _NO_REMOTE_HISTORY = "Remote history has been disabled"
 #: The defaults of HISTORY_HELPER_MAX_HISTORY in older releases, at which a schedd stops without a word.
 USUAL_CAPS = (10_000, 50_000)
@@ -120,12 +120,19 @@ class CondorTools:
         return {str(ad["ClusterId"]): ad for ad in listed if "ClusterId" in ad and "ProcId" not in ad}
 
     def history(self, schedd: str | None, selection: Sequence[str]) -> list[Ad]:
+        return self._history(schedd, selection) or []
+
+    def has_history(self, schedd: str | None) -> bool:
+        """Whether it keeps one, and this machine can read it."""
+        return self._history(schedd, ["-limit", "1"]) is not None
+
+    def _history(self, schedd: str | None, selection: Sequence[str]) -> list[Ad] | None:
         answer = self._run("condor_history", schedd, *selection, "-json", "-attributes", ",".join(ads.FULL))
         if answer.code and _NO_HISTORY.search(answer.stderr + answer.stdout):
-            return []
+            return None
         if _NO_REMOTE_HISTORY in answer.stderr + answer.stdout:
             nearby = self.history(None, selection) if schedd else []  # this may be the schedd's own machine
-            return [ad for ad in nearby if str(ad.get("GlobalJobId")).startswith(f"{schedd}#")]
+            return [ad for ad in nearby if str(ad.get("GlobalJobId")).startswith(f"{schedd}#")] or None
         return self._ads("condor_history", answer)
 
     def history_as_it_comes(self, schedd: str | None, selection: Sequence[str]) -> Iterator[Ad]:
@@ -139,10 +146,10 @@ class CondorTools:
             if not (_NO_HISTORY.search(str(error)) or _NO_REMOTE_HISTORY in str(error)):
                 raise
 
-    def history_owners(self, schedd: str | None, since: int | None, limit: int) -> list[str] | None:
-        """Of the newest records. None if the schedd gives no history to other machines."""
+    def history_owners(self, schedd: str | None, since: int | None, limit: int) -> list[str]:
+        """Of the newest records."""
         answer = self._run("condor_history", schedd, *back_to(since), "-limit", str(limit), "-af", "Owner")
-        return None if _NO_REMOTE_HISTORY in answer.stderr + answer.stdout else answer.stdout.split()
+        return [] if answer.code else answer.stdout.split()
 
     def stream_history(self, schedd: str | None, since: int | None, formats: dict[str, str]) -> Iterator[bytes]:
         """The records back to that time at least, with each attribute printed in its format."""
