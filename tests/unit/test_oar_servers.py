@@ -9,7 +9,7 @@ import pytest
 
 from psij_ext.cli import arguments
 from psij_ext.cli.job_input import JobInput
-from psij_ext.errors import Misconfigured, Refused, Unsupported
+from psij_ext.errors import Misconfigured, Refused, Unreachable, Unsupported
 from psij_ext.model import Request
 from psij_ext.operations.find import Selection
 from psij_ext.operations.identity import ask_again
@@ -334,6 +334,15 @@ def test_a_job_script_means_what_it_does_to_the_sites_own_oar(folder, version, l
     (request,) = JobInput(arguments.parse(["submit", "job.sh"]), world.settings, session).requests
     assert (request.parameter_line or request.arguments[0]) == line
     assert Planner(world.scheduler(), world.clock, [request]).requests[0].stdout_path == output
+
+
+def test_a_listing_fails_if_the_search_for_hidden_successors_does():
+    replay = Replay("oar-3", "exit99-resubmitted")
+    replay.host.programs["oarstat"] = lambda words, _: (
+        (1, "", "connection refused") if "SELECT resubmit_job_id" in words[-1] else replay.oarstat(words, _)
+    )
+    with pytest.raises(Unreachable, match="connection refused"):
+        replay.client.jobs.unfinished(None)
 
 
 def test_a_successor_that_oar_3_does_not_print_is_listed():

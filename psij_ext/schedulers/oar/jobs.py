@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Unreachable, Unreadable
+from psij_ext.errors import Unreadable
 from psij_ext.inputs import values
 from psij_ext.log import warn
 from psij_ext.model import Origin, Record, iso_time
@@ -19,7 +19,7 @@ from psij_ext.schedulers.oar.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.records import dispatch_time, record_of
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
-from psij_ext.schedulers.oar.tools import OarTools
+from psij_ext.schedulers.oar.tools import NoVersion, OarTools
 from psij_ext.schedulers.oar.watcher_process import WatcherProcess
 from psij_ext.workdir.layout import Workdir
 
@@ -56,7 +56,7 @@ class OarJobs(Jobs):
     def _hidden_successors(self, owner: str | None) -> list[Record]:
         try:
             replaced = {} if self._tools.is_version_2 else self._tools.replaced_by_hidden_ones(owner)
-        except Unreachable as error:  # a site's wrapper may pass on nothing but listings
+        except NoVersion as error:
             warn(f"the listing may lack jobs that OAR 3 has submitted again: {error}")
             return []
         return [record for record in self._ended_among(replaced) if not record.ended]

@@ -40,6 +40,10 @@ _HAS_ENDED = "state IN ('Terminated', 'Error')"
 _IS_UNFINISHED = "state IN ({})".format(", ".join(f"'{word}'" for word in parse.LIVE_WORDS))
 
 
+class NoVersion(Unreachable):
+    """`oarstat -V` went well and printed nothing, as through a site's wrapper that passes on only listings."""
+
+
 class OarsubCall(NamedTuple):
     """One job or one array."""
 
@@ -67,9 +71,9 @@ class OarTools:
     @cached_property
     def version(self) -> str:
         answer = replies.without_traceback(self._programs.run("oarstat", "-V")).checked()
-        if found := parse.version(answer.stdout + answer.stderr):
+        if found := parse.version(printed := answer.stdout + answer.stderr):
             return found
-        raise Unreachable(answer.complaint)
+        raise Unreachable(answer.complaint) if printed.strip() else NoVersion("oarstat does not tell its version")
 
     @property
     def is_version_2(self) -> bool:
