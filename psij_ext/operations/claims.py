@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from psij_ext.errors import Code, Error, Refused
 from psij_ext.model import Origin, Record
-from psij_ext.operations.identity import ask_again, known_member, require_answers
+from psij_ext.operations.identity import ask_again, require_answers
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.text import excerpt
 from psij_ext.workdir import manifest
@@ -49,7 +49,7 @@ class Claims:
                 continue
             ids = workdir.receipt(folder) or self._scheduler.submitter().find(folder, stored["queue_name"])
             known += [
-                known_member(ids[member], Origin(folder, member), workdir.owner_at(ids[member]))
+                workdir.known_member(ids[member], Origin(folder, member))
                 for member, label in manifest.labels(stored).items()
                 if member < len(ids) and label.directory == directory
             ]

@@ -17,7 +17,7 @@ from psij_ext.inputs.settings import Settings
 from psij_ext.log import warn
 from psij_ext.model import Origin, Record
 from psij_ext.operations.batch_files import BatchFiles, prune
-from psij_ext.operations.identity import ask_again, known_member
+from psij_ext.operations.identity import ask_again
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.workdir import groups, ledger, retention
 from psij_ext.workdir.directories import SentFiles
@@ -114,7 +114,7 @@ class Cleaner:
                 elif batch.ids is not None:
                     unsure.append(batch)
         known = [
-            known_member(native_id, Origin(batch.folder, member), self._workdir.owner_at(native_id))
+            self._workdir.known_member(native_id, Origin(batch.folder, member))
             for batch in unsure
             for member, native_id in enumerate(batch.ids or ())
         ]

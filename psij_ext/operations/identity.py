@@ -5,21 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from psij_ext.errors import Unreachable
-from psij_ext.model import ID_REUSED, Origin, Record, State, iso_time, lost
+from psij_ext.model import ID_REUSED, Record, lost
 from psij_ext.schedulers.base import Jobs
-from psij_ext.workdir.layout import marked_at
 
 
 def require_answers(records: Iterable[Record]) -> None:
     for record in records:
         if record.is_unanswered:
             raise Unreachable(record.reason)
-
-
-def known_member(native_id: str, origin: Origin, owner: str) -> Record:
-    """What a batch's receipt tells of one of its jobs, which is enough to ask about that very job."""
-    submitted = iso_time(marked_at(origin.batch))
-    return Record(native_id, State.UNKNOWN, owner=owner, submission_time=submitted, native=origin.native_fields())
 
 
 def meaning_for(jobs: Jobs, known: Record, answer: Record | None) -> Record | None:

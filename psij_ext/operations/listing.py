@@ -16,7 +16,7 @@ from psij_ext.errors import Unreadable
 from psij_ext.log import warn
 from psij_ext.model import ID_REUSED, Origin, Record, State, iso_time
 from psij_ext.operations.find import Found, Selection, read_or_warn
-from psij_ext.operations.identity import ask_again, known_member
+from psij_ext.operations.identity import ask_again
 from psij_ext.schedulers.base import Place, Scheduler
 from psij_ext.workdir import groups, manifest
 from psij_ext.workdir.layout import marked_at
@@ -164,7 +164,7 @@ class Listing:
 
     def _ask_scheduler(self, wanted: Members) -> Members:
         known = {
-            (folder, member): known_member(native_id, Origin(folder, member), self._workdir.owner_at(native_id))
+            (folder, member): self._workdir.known_member(native_id, Origin(folder, member))
             for folder, members in wanted.items()
             for member, native_id in members.items()
         }

@@ -21,7 +21,7 @@ from psij_ext.operations.waiting_room import WaitingRoom
 from psij_ext.reasons import WORK_DIRECTORY_DELETED
 from psij_ext.schedulers import scheduler_class
 from psij_ext.schedulers.base import Scheduler
-from psij_ext.schedulers.gates import HEARTBEAT_SECONDS, SECONDS_TO_COME_BACK, Child, Gates
+from psij_ext.schedulers.gates import HEARTBEAT_SECONDS, Child, Gates
 from psij_ext.workdir.layout import MANIFEST
 
 TICK = 0.25
@@ -32,6 +32,8 @@ _LINGER_SECONDS = 5
 _LISTING_PAUSE, _LISTING_PAUSE_PER_CHILD = 15, 0.1
 #: Between two looks for the batches' folders.
 _FOLDERS_PAUSE = 10
+#: Until a batch's folder that is missing counts as deleted.
+_SECONDS_TO_COME_BACK = 86400
 #: Failures are reported once they have gone on for this long, and are over when there has been none for that long.
 _TROUBLE_BEGINS, _TROUBLE_ENDS = 20, 90
 _RETRY_PAUSE = 2
@@ -103,6 +105,7 @@ class Watcher:
         if now >= self._next_listing:
             self._next_listing = now + _RETRY_PAUSE  # if it fails
             if children := self._gates.new_children():
+                self._note_missing(child.record.batch or "" for child in children if child.is_unread)
                 self._room.admit(children)
                 self._next_look_at_folders = 0
             self._next_listing = now + _LISTING_PAUSE + min(300, _LISTING_PAUSE_PER_CHILD * len(self._room.children))
@@ -155,7 +158,7 @@ class Watcher:
             return set()
         sizes = self._workdir.host.sizes([f"{batch}/{MANIFEST}" for batch in batches], strict=False)
         missing = {batch for batch, size in zip(batches, sizes) if size < 0}
-        self._missing = {**dict.fromkeys(missing, self._clock.monotonic()), **self._missing}
+        self._note_missing(missing)
         try:
             self._workdir.host.sizes([f"{batch}/{MANIFEST}" for batch in missing])
         except Unreadable as error:  # which no deletion causes, so their day begins anew
@@ -163,9 +166,12 @@ class Watcher:
             self._missing.update(dict.fromkeys(missing, self._clock.monotonic()))
         return missing
 
+    def _note_missing(self, batches: Iterable[str]) -> None:
+        self._missing = {**dict.fromkeys(batches, self._clock.monotonic()), **self._missing}
+
     def _deleted(self) -> set[str]:
         now = self._clock.monotonic()
-        return {batch for batch, since in self._missing.items() if now - since >= SECONDS_TO_COME_BACK}
+        return {batch for batch, since in self._missing.items() if now - since >= _SECONDS_TO_COME_BACK}
 
     # Acting
 

@@ -14,8 +14,6 @@ OPENING = "opening"
 OPEN = "open"
 
 HEARTBEAT_SECONDS = 10
-#: Until a batch's folder that is missing counts as deleted.
-SECONDS_TO_COME_BACK = 86400
 
 
 class Child(NamedTuple):
@@ -27,6 +25,8 @@ class Child(NamedTuple):
     #: The children with one throttle share `max_running` places.
     throttle: str | None = None
     max_running: int = 0
+    #: Its folder was missing, so its gate and its conditions are not known.
+    is_unread: bool = False
 
 
 class Gates(ABC):

@@ -15,7 +15,7 @@ from psij_ext.host import Host
 from psij_ext.host.base import LockCheck
 from psij_ext.inputs.settings import Settings
 from psij_ext.lazy import cached_property
-from psij_ext.model import Origin, Record
+from psij_ext.model import Origin, Record, State, iso_time
 from psij_ext.workdir import label
 
 LAYOUT = "v1"
@@ -136,6 +136,11 @@ class Workdir:
     @property
     def directories(self) -> str:
         return f"{self.root}/directories"
+
+    def known_member(self, native_id: str, origin: Origin) -> Record:
+        """What a batch's receipt tells of one of its jobs, which is enough to ask about that very job."""
+        owner, submitted = self.owner_at(native_id), iso_time(marked_at(origin.batch))
+        return Record(native_id, State.UNKNOWN, owner=owner, submission_time=submitted, native=origin.native_fields())
 
     def own_origin(self, record: Record) -> Origin | None:
         """None for another user's job too: a path from such a record must not be read."""

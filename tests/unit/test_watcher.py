@@ -229,6 +229,35 @@ def test_a_watcher_that_restarts_while_one_folder_is_missing_keeps_its_children(
         assert "was deleted" in world.records(child)[0].reason and not world.cluster.watcher
 
 
+@pytest.mark.parametrize("is_missing", [True, False])
+def test_on_oar_a_batch_that_was_never_read_holds_up_only_its_own_throttle(is_missing):
+    world = World("oar")
+    running, sharer = world.submit(spec(), spec(property="core>0"), max_running=1)
+    world.cluster.watch()
+    world.cluster.start(running)
+    folder = world.records(running)[0].batch
+    assert folder != world.records(sharer)[0].batch
+    other, _ = world.submit(spec(), spec(), max_running=1)
+    away = {path: world.host.files.pop(path) for path in world.host.under(folder) if is_missing}
+    world.cluster.watcher.restart()
+
+    def deny(words, effect):
+        if not is_missing and words[:2] == ["read", f"{folder}/waits.json"]:
+            raise Unreadable(folder, "Permission denied")
+        return effect()
+
+    with world.cluster.watcher.host.intercepting(deny):
+        world.cluster.watch(60)
+        assert world.cluster.able_to_start() == [other]
+        world.cluster.watcher.host.calls.clear()
+        world.cluster.watch(120)
+        assert len(world.cluster.watcher.host.commands("oarstat")) < 20
+    world.host.files.update(away)
+    world.cluster.end(running)
+    world.cluster.run_all()
+    assert world.states(running, sharer) == ["COMPLETED"] * 2
+
+
 def test_on_oar_no_hold_or_release_is_claimed_while_the_work_directory_is_missing():
     world = World("oar")
     _, child = family(world)

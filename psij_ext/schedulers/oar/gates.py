@@ -11,17 +11,17 @@ from typing import Any
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Error, StorageError, Unreachable
-from psij_ext.model import Origin, Outcome, Record, State, iso_time
-from psij_ext.reasons import WORK_DIRECTORY_DELETED
+from psij_ext.model import Origin, Outcome
 from psij_ext.schedulers.base import Submitter
-from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, SECONDS_TO_COME_BACK, Child, Gates
+from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, Child, Gates
 from psij_ext.schedulers.oar import first_release, parse, waits
+from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.relay import Relay
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.text import chunks, one_line
 from psij_ext.workdir.label import plain_name
-from psij_ext.workdir.layout import MANIFEST, NOTES, Workdir, marked_at
+from psij_ext.workdir.layout import MANIFEST, NOTES, Workdir
 from psij_ext.workdir.watcher_folder import PROGRAM, WatcherFolder
 
 #: A batch with no receipt is looked for in the queue after this long, and given up after that long.
@@ -85,12 +85,13 @@ class OarGates(Gates):
     def _may_be_needed(self) -> bool:
         """For when the disk went away before it had read what waits."""
         self._clock.sleep(_PAUSE_WITHOUT_FOLDER)
-        return "Hold" in self._unfinished_in(self._workdir.batches).values()
+        jobs = self._unfinished_under(f"{os.path.basename(self._workdir.site_folder)}/batches")
+        return any(job["state"] == "Hold" for job in jobs.values())
 
-    def _unfinished_in(self, folder: str) -> dict[str, str]:
-        """OAR's word for each."""
+    def _unfinished_under(self, name: str) -> dict[str, Job]:
+        """`name` is the end of a folder's path, as the rest may be quoted or rewritten in a job's command."""
         jobs = self._tools.unfinished(self._host.identity.user)
-        return {job_id: job["state"] for job_id, job in jobs.items() if f"{folder}/" in str(job.get("command"))}
+        return {job_id: job for job_id, job in jobs.items() if f"/{name}/" in str(job.get("command"))}
 
     def _write_name(self) -> None:
         self._workdir.write(self._folder.path, {waits.AT_WORK: f"{self._name}\n{self._trouble}"}, atomic=True)
@@ -122,14 +123,15 @@ class OarGates(Gates):
             marks, self._has_listed = set(self._host.names(self._announced)), True
         self._expected = {mark: self._expected.get(mark, self._clock.monotonic()) for mark in marks - self._known}
         found: dict[str, list[Child]] = {}
-        failure = None
+        failure, unknown_throttles = None, set()
         for mark in sorted(self._expected):
+            folder = f"{self._workdir.batches}/{mark}"
             try:
-                found[mark] = self._children_of(mark)
-            except Error as error:  # one batch's trouble must not hold up the others
+                found[mark] = self._children_of(folder, self._clock.monotonic() - self._expected[mark])
+            except Error as error:  # one batch's trouble holds up only those that share its places
                 failure = error
-        # But it may have jobs that take up the places of a throttle.
-        found = {mark: own for mark, own in found.items() if own and not (failure and own[0].throttle)}
+                unknown_throttles.add(waits.announced_throttle(self._workdir, folder)[0] or "")
+        found = {mark: own for mark, own in found.items() if own and own[0].throttle not in unknown_throttles}
         if failure and not found:
             raise failure
         for mark in found:
@@ -142,8 +144,7 @@ class OarGates(Gates):
         self._known.clear()
         self._has_listed = False
 
-    def _children_of(self, mark: str) -> list[Child]:
-        folder, waited = f"{self._workdir.batches}/{mark}", self._clock.monotonic() - self._expected[mark]
+    def _children_of(self, folder: str, waited: float) -> list[Child]:
         plan, ids = waits.read_plan(self._workdir, folder), self._workdir.receipt(folder)
         if plan and ids is None and waited >= _SECONDS_TO_SEND:
             if self._submitter.is_sending(folder):
@@ -151,16 +152,15 @@ class OarGates(Gates):
             ids = self._submitter.find(folder, None)  # its submitter has died
         if not (plan and ids):
             if self._host.sizes([f"{folder}/{MANIFEST}"])[0] < 0:
-                self._await_folder(folder, waited)
-            elif waited >= _SECONDS_TO_EXPECT:
+                return self._unread_children(folder)
+            if waited >= _SECONDS_TO_EXPECT:
                 self.forget(folder)
             return []
-        gates, owner = waits.read_gates(self._workdir, folder), self._host.identity.user
+        gates = waits.read_gates(self._workdir, folder)
         conditions = [tuple((kind, parent) for kind, parent in own) for own in plan["conditions"]]
-        known = Record("", State.UNKNOWN, owner=owner, submission_time=iso_time(marked_at(folder)))
         children = [
             Child(
-                known._replace(native_id=native_id, native=Origin(folder, member).native_fields()),
+                self._workdir.known_member(native_id, Origin(folder, member)),
                 gates.get(member, CLOSED),
                 conditions[plan["members"][member]],
                 plan["throttle"],
@@ -173,17 +173,19 @@ class OarGates(Gates):
             self.forget(folder)
         return children
 
-    def _await_folder(self, folder: str, waited: float) -> None:
-        """Of a batch that it has not read. That may be one whose submit was refused."""
-        words = self._unfinished_in(folder)
-        if not words:
+    def _unread_children(self, folder: str) -> list[Child]:
+        """From OAR's records alone. A batch with none may be one whose submit was refused."""
+        jobs = self._unfinished_under(os.path.basename(folder))
+        throttle, limit = waits.announced_throttle(self._workdir, folder)
+        children = []
+        for job_id, native_id in self._resubmissions.first_ids(jobs).items():
+            found = parse.origin_and_label(jobs[job_id])
+            record = self._workdir.known_member(native_id, Origin(folder, found[0].member if found else 0))
+            gate = CLOSED if jobs[job_id]["state"] == "Hold" else OPEN
+            children.append(Child(record, gate, (), throttle, limit, is_unread=True))
+        if not children:
             self.forget(folder)
-        elif set(words.values()) != {"Hold"}:
-            raise StorageError(f"{folder} is missing, and its jobs may take up the places of a throttle")
-        elif waited >= SECONDS_TO_COME_BACK:
-            with suppress(Error):
-                self._note(folder, dict.fromkeys(words, WORK_DIRECTORY_DELETED))
-            self._request("delete", list(words))
+        return children
 
     def forget(self, folder: str) -> None:
         mark = os.path.basename(folder)

@@ -22,7 +22,8 @@ GATES = "gates"
 HOLDS = "holds"
 
 # In a watcher's folder.
-#: A folder with a file for each batch that it must look at, made before the batch is sent.
+#: A folder with a file for each batch that it must look at, made before the batch is sent. It has `LIMIT NAME` of
+#: the batch's throttle, if any, whose places the jobs take up even while their own folder is missing.
 ANNOUNCED = "batches"
 #: While it is at work: `PID@HOST@JOB`, and on a second line any trouble. It is written anew at each heartbeat.
 #: JOB is the one that it runs in, if any. The second release wrote only the PID, once a minute.
@@ -83,4 +84,12 @@ def announcement(workdir: Workdir, batch: str) -> str:
 
 def announce(workdir: Workdir, batch: str) -> None:
     folder, name = os.path.split(announcement(workdir, batch))
-    workdir.write(folder, {name: ""})
+    plan = read_plan(workdir, batch)
+    throttle = f"{plan['max_running']} {plan['throttle']}" if plan and plan["throttle"] else ""
+    workdir.write(folder, {name: throttle})
+
+
+def announced_throttle(workdir: Workdir, batch: str) -> tuple[str | None, int]:
+    """Its name and its limit."""
+    limit, _, name = (workdir.read(announcement(workdir, batch)) or "").partition(" ")
+    return (name, int(limit)) if name else (None, 0)
