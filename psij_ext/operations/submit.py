@@ -271,21 +271,21 @@ class Submission:
                 warn(f"the site says: {notice}")
 
     def _recover(self, attempt: Attempt, batch: Batch[Any], interruption: Interrupted) -> None:
-        if ids := self._search(attempt, batch, str(interruption)):
+        if ids := self._search(attempt, batch, str(interruption), was_refused=interruption.otherwise is Refused):
             with suppress(CannotStart):  # it has been withdrawn
                 self._accept(attempt, batch, ids, recovered=True)
                 return
         self._abandon(attempt)
         raise interruption.otherwise(f"{interruption}; nothing was submitted") from None
 
-    def _search(self, attempt: Attempt, batch: Batch[Any], cause: str) -> list[str]:
+    def _search(self, attempt: Attempt, batch: Batch[Any], cause: str, *, was_refused: bool = False) -> list[str]:
         """Finds out whether a batch went in. If it did not, it never will."""
         try:
             if os.path.dirname(batch.folder) != self._workdir.batches:
                 raise Unreachable("it was made from another machine, or to another pool")
             self._await_senders(batch)
             ids = self._submitter.find(batch.folder, batch.first.queue_name)
-            if not ids:
+            if not (ids or was_refused):
                 self._submitter.confirm_absent(batch.folder, batch.first.queue_name)
             is_partial = 0 < len(ids) < len(batch.requests) and not attempt.withdrawn
             stopped_half_way = is_partial and not self._submitter.is_atomic and self._are_first_members(ids)

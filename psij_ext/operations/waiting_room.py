@@ -61,7 +61,7 @@ class _Throttle:
         self.limit = limit
         #: In order: those that wait only for a place.
         self.ready: dict[str, None] = {}
-        #: Those whose gates may be open. There are never more than `limit`.
+        #: Those whose gates may be open. There are more than `limit` only when a held one's missing folder is back.
         self.placed: set[str] = set()
 
 
@@ -113,6 +113,8 @@ class WaitingRoom:
                     throttle.placed.add(native_id)
             if child.gate == OPENING:
                 self.to_open.add(native_id)
+            elif child.is_unread:
+                self.gated.add(native_id)
             elif child.gate == CLOSED:
                 if batch not in met:
                     met[batch] = self._stored_met(child)
@@ -232,12 +234,13 @@ class WaitingRoom:
             del throttle.ready[native_id]
             throttle.placed.add(native_id)
             self._open(native_id)
+        is_crowded = throttle.ready or len(throttle.placed) > throttle.limit
         for native_id in throttle.placed:
             if native_id in self.to_close:
                 if state(native_id) not in (State.HELD, State.UNKNOWN):
                     self.to_close.discard([native_id])
                     self.to_open.add(native_id)  # a try that seemed to fail may have closed it
-            elif throttle.ready and state(native_id) == State.HELD and native_id not in self.to_open:
+            elif is_crowded and state(native_id) == State.HELD and native_id not in self.to_open:
                 self.to_close.add(native_id)
 
     def opened(self, ids: Iterable[str]) -> None:

@@ -336,6 +336,12 @@ def test_a_job_script_means_what_it_does_to_the_sites_own_oar(folder, version, l
     assert Planner(world.scheduler(), world.clock, [request]).requests[0].stdout_path == output
 
 
+def test_a_listing_says_what_it_may_lack_if_a_wrapper_refuses_to_tell_the_version(caplog):
+    world = World("oar")
+    world.host.programs["oarstat"] = lambda words, _: (1, "", "not allowed") if "-V" in words else ""
+    assert world.scheduler().jobs.unfinished(None) == [] and "may lack jobs" in caplog.text
+
+
 def test_a_listing_fails_if_the_search_for_hidden_successors_does():
     replay = Replay("oar-3", "exit99-resubmitted")
     replay.host.programs["oarstat"] = lambda words, _: (

@@ -101,6 +101,14 @@ def test_a_spooled_submit_is_not_sent_again_where_it_could_have_come_and_gone_un
     assert not world.cluster.jobs
 
 
+def test_a_refusal_of_a_spooled_submit_is_certain_with_no_history():
+    world = World("htcondor")
+    world.host.programs["condor_history"] = lambda *_: (1, "", "configuration key HISTORY is unset.")
+    world.cluster.refusal = lambda jobs: "Failed to commit job submission into the queue.\nERROR: Name a project."
+    with pytest.raises(Refused, match="Name a project"):
+        world.submit(spec(file_transfer="spool"), token="key")
+
+
 def test_a_command_that_never_ends_leaves_the_submit_uncertain(world):
     def hang(words, effect):
         if words[0] != world.cluster.submit_tool:

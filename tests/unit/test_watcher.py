@@ -7,6 +7,7 @@ import pytest
 
 from psij_ext.errors import Refused, StorageError, Unreachable, Unreadable
 from psij_ext.schedulers.htcondor import waits
+from psij_ext.schedulers.oar.waits import announcement
 from support.scripted.world import World, spec
 
 ENDS = {
@@ -214,8 +215,7 @@ def test_children_wait_for_a_work_directory_that_is_missing(world):
 @pytest.mark.parametrize("comes_back", [True, False])
 def test_a_watcher_that_restarts_while_one_folder_is_missing_keeps_its_children(world, comes_back):
     parent, child = family(world)
-    away = {path: world.host.files.pop(path) for path in world.host.under(world.records(child)[0].batch)}
-    world.cluster.watcher.restart()
+    away = restart_without_folder(world, child)
     world.cluster.run(parent)
     world.cluster.watch(200)
     assert not world.cluster.able_to_start()
@@ -230,14 +230,18 @@ def test_a_watcher_that_restarts_while_one_folder_is_missing_keeps_its_children(
 
 
 @pytest.mark.parametrize("is_missing", [True, False])
-def test_on_oar_a_batch_that_was_never_read_holds_up_only_its_own_throttle(is_missing):
+@pytest.mark.parametrize("names_its_throttle", [True, False])
+def test_on_oar_a_batch_that_was_never_read_keeps_its_places_in_a_throttle(is_missing, names_its_throttle):
     world = World("oar")
     running, sharer = world.submit(spec(), spec(property="core>0"), max_running=1)
     world.cluster.watch()
     world.cluster.start(running)
     folder = world.records(running)[0].batch
     assert folder != world.records(sharer)[0].batch
-    other, _ = world.submit(spec(), spec(), max_running=1)
+    first, other = world.submit(spec(), spec(), max_running=1)
+    world.cluster.watch()
+    if not names_its_throttle:  # as the second release left it
+        world.host.files[announcement(world.scheduler().workdir, folder)] = b""
     away = {path: world.host.files.pop(path) for path in world.host.under(folder) if is_missing}
     world.cluster.watcher.restart()
 
@@ -247,15 +251,70 @@ def test_on_oar_a_batch_that_was_never_read_holds_up_only_its_own_throttle(is_mi
         return effect()
 
     with world.cluster.watcher.host.intercepting(deny):
+        world.cluster.run(first)
         world.cluster.watch(60)
-        assert world.cluster.able_to_start() == [other]
-        world.cluster.watcher.host.calls.clear()
-        world.cluster.watch(120)
-        assert len(world.cluster.watcher.host.commands("oarstat")) < 20
+        assert world.cluster.able_to_start() == ([other] if names_its_throttle else [])
+        if names_its_throttle:
+            world.cluster.watcher.host.calls.clear()
+            world.cluster.watch(120)
+            assert len(world.cluster.watcher.host.commands("oarstat")) < 20
     world.host.files.update(away)
     world.cluster.end(running)
     world.cluster.run_all()
     assert world.states(running, sharer) == ["COMPLETED"] * 2
+
+
+def restart_without_folder(world, native_id):
+    """Gives the files that it took away."""
+    away = {path: world.host.files.pop(path) for path in world.host.under(world.records(native_id)[0].batch)}
+    world.cluster.watcher.restart()
+    world.cluster.watch(60)
+    return away
+
+
+def test_on_oar_a_waiting_job_that_was_never_read_takes_no_place():
+    world = World("oar")
+    slow, quick = world.submit(spec(), spec())
+    unread, other = world.submit(spec(after_ok=slow), spec(after_ok=quick, property="core>0"), max_running=1)
+    world.cluster.watch()
+    world.cluster.start(slow)
+    restart_without_folder(world, unread)
+    world.cluster.run(quick)
+    world.cluster.watch(60)
+    assert world.cluster.able_to_start() == [other]
+
+
+def test_on_oar_a_held_job_whose_place_was_given_away_waits_for_it_again():
+    world = World("oar")
+    (parent,) = world.submit()
+    other, held = world.submit(spec(after_ok=parent), spec(property="core>0"), max_running=1)
+    world.cluster.watch()
+    world.act("hold", held)
+    away = restart_without_folder(world, held)
+    world.cluster.run(parent)
+    world.cluster.watch(60)
+    world.cluster.start(other)
+    world.host.files.update(away)
+    world.cluster.watch(60)
+    assert world.act("release", held) == ["done"]
+    world.cluster.watch(60)
+    assert not world.cluster.able_to_start()
+    world.cluster.end(other)
+    world.cluster.watch(60)
+    assert world.cluster.able_to_start() == [held]
+
+
+def test_on_oar_the_watcher_stays_for_an_unread_job_that_was_resumed_by_hand():
+    world = World("oar")
+    (parent,) = world.submit()
+    (child,) = world.submit(spec(after_ok=parent), max_running=1)
+    world.cluster.watch()
+    world.host.programs["oarresume"]([child], None)
+    world.cluster.start(child)  # its wrapper waits at the gate
+    world.host.files.update(restart_without_folder(world, child))
+    world.cluster.run(parent)
+    world.cluster.watch(100)
+    assert world.host.files[f"{world.records(child)[0].batch}/gates"].endswith(b"0 open\n")
 
 
 def test_on_oar_no_hold_or_release_is_claimed_while_the_work_directory_is_missing():

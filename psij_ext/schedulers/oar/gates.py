@@ -15,7 +15,6 @@ from psij_ext.model import Origin, Outcome
 from psij_ext.schedulers.base import Submitter
 from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, Child, Gates
 from psij_ext.schedulers.oar import first_release, parse, waits
-from psij_ext.schedulers.oar.parse import Job
 from psij_ext.schedulers.oar.relay import Relay
 from psij_ext.schedulers.oar.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.tools import OarTools
@@ -85,13 +84,9 @@ class OarGates(Gates):
     def _may_be_needed(self) -> bool:
         """For when the disk went away before it had read what waits."""
         self._clock.sleep(_PAUSE_WITHOUT_FOLDER)
-        jobs = self._unfinished_under(f"{os.path.basename(self._workdir.site_folder)}/batches")
-        return any(job["state"] == "Hold" for job in jobs.values())
-
-    def _unfinished_under(self, name: str) -> dict[str, Job]:
-        """`name` is the end of a folder's path, as the rest may be quoted or rewritten in a job's command."""
-        jobs = self._tools.unfinished(self._host.identity.user)
-        return {job_id: job for job_id, job in jobs.items() if f"/{name}/" in str(job.get("command"))}
+        jobs = self._tools.unfinished(self._host.identity.user).values()
+        held = filter(None, (parse.origin_and_label(job) for job in jobs if job["state"] == "Hold"))
+        return any(os.path.dirname(origin.batch) == self._workdir.batches for origin, _ in held)
 
     def _write_name(self) -> None:
         self._workdir.write(self._folder.path, {waits.AT_WORK: f"{self._name}\n{self._trouble}"}, atomic=True)
@@ -123,15 +118,19 @@ class OarGates(Gates):
             marks, self._has_listed = set(self._host.names(self._announced)), True
         self._expected = {mark: self._expected.get(mark, self._clock.monotonic()) for mark in marks - self._known}
         found: dict[str, list[Child]] = {}
-        failure, unknown_throttles = None, set()
+        failure, in_doubt = None, set()
         for mark in sorted(self._expected):
             folder = f"{self._workdir.batches}/{mark}"
             try:
                 found[mark] = self._children_of(folder, self._clock.monotonic() - self._expected[mark])
             except Error as error:  # one batch's trouble holds up only those that share its places
                 failure = error
-                unknown_throttles.add(waits.announced_throttle(self._workdir, folder)[0] or "")
-        found = {mark: own for mark, own in found.items() if own and own[0].throttle not in unknown_throttles}
+                in_doubt.add(waits.announced_throttle(self._workdir, folder)[0])
+        found = {
+            mark: own
+            for mark, own in found.items()
+            if own and not (own[0].throttle and in_doubt & {own[0].throttle, waits.ANY_THROTTLE})
+        }
         if failure and not found:
             raise failure
         for mark in found:
@@ -175,13 +174,16 @@ class OarGates(Gates):
 
     def _unread_children(self, folder: str) -> list[Child]:
         """From OAR's records alone. A batch with none may be one whose submit was refused."""
-        jobs = self._unfinished_under(os.path.basename(folder))
+        unfinished = self._tools.unfinished(self._host.identity.user)
+        jobs = {job_id: job for job_id, job in unfinished.items() if parse.is_of_batch(job, folder)}
         throttle, limit = waits.announced_throttle(self._workdir, folder)
+        if throttle == waits.ANY_THROTTLE and any(job["state"] != "Hold" for job in jobs.values()):
+            raise StorageError(f"{folder} is missing, and its jobs may take up the places of a throttle")
         children = []
         for job_id, native_id in self._resubmissions.first_ids(jobs).items():
             found = parse.origin_and_label(jobs[job_id])
             record = self._workdir.known_member(native_id, Origin(folder, found[0].member if found else 0))
-            gate = CLOSED if jobs[job_id]["state"] == "Hold" else OPEN
+            gate = CLOSED if jobs[job_id]["state"] == "Hold" else OPENING
             children.append(Child(record, gate, (), throttle, limit, is_unread=True))
         if not children:
             self.forget(folder)
@@ -204,7 +206,7 @@ class OarGates(Gates):
         return {
             record.native_id: _LEAVING if job_id in leaving else jobs[job_id]["state"]
             for job_id, record in asked.items()
-            if f"/{os.path.basename(record.batch or '')}/" in str(jobs.get(job_id, {}).get("command"))
+            if parse.is_of_batch(jobs.get(job_id, {}), record.batch or "")
         }
 
     def _request(self, verb: str, ids: Sequence[str]) -> None:

@@ -161,8 +161,7 @@ class OarJobs(Jobs):
 
     def is_same_job(self, known: Record, answer: Record) -> bool:
         if known.batch:
-            # Not the whole folder: a site's rules may rewrite the command, and its bytes may not survive in JSON.
-            return f"/{os.path.basename(known.batch)}/" in str(answer.native.get("command"))
+            return parse.is_of_batch(answer.native, known.batch)
         # A resubmitted job has a new time of submission.
         return known.is_same_job(answer) or (not answer.batch and "resubmitted_as" in answer.native)
 

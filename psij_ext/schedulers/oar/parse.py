@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from psij_ext.errors import Unreachable
@@ -261,6 +262,11 @@ def origin_and_label(job: Job) -> tuple[Origin, label.Label] | None:
     if not (found and described):
         return None
     return Origin(_QUOTE.sub("'", found[1]), int(found[2])), described
+
+
+def is_of_batch(job: Mapping[str, Any], folder: str) -> bool:
+    """By the mark alone: a site's rules may rewrite the command, and a path's bytes may not survive in JSON."""
+    return f"/{folder.rpartition('/')[2]}/" in str(job.get("command"))
 
 
 def is_watcher(job: Job) -> bool:

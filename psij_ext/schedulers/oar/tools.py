@@ -41,7 +41,7 @@ _IS_UNFINISHED = "state IN ({})".format(", ".join(f"'{word}'" for word in parse.
 
 
 class NoVersion(Unreachable):
-    """`oarstat -V` went well and printed nothing, as through a site's wrapper that passes on only listings."""
+    """`oarstat -V` ran and told none, as through a site's wrapper that passes on only listings."""
 
 
 class OarsubCall(NamedTuple):
@@ -70,10 +70,10 @@ class OarTools:
 
     @cached_property
     def version(self) -> str:
-        answer = replies.without_traceback(self._programs.run("oarstat", "-V")).checked()
-        if found := parse.version(printed := answer.stdout + answer.stderr):
+        answer = replies.without_traceback(self._programs.run("oarstat", "-V"))
+        if found := parse.version(answer.stdout + answer.stderr):
             return found
-        raise Unreachable(answer.complaint) if printed.strip() else NoVersion("oarstat does not tell its version")
+        raise NoVersion(answer.complaint)
 
     @property
     def is_version_2(self) -> bool:

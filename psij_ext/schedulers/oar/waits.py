@@ -23,8 +23,10 @@ HOLDS = "holds"
 
 # In a watcher's folder.
 #: A folder with a file for each batch that it must look at, made before the batch is sent. It has `LIMIT NAME` of
-#: the batch's throttle, if any, whose places the jobs take up even while their own folder is missing.
+#: the batch's throttle, or 0, as the jobs take up its places even while their own folder is missing.
 ANNOUNCED = "batches"
+#: For a file there that is empty, as the second release left it.
+ANY_THROTTLE = "*"
 #: While it is at work: `PID@HOST@JOB`, and on a second line any trouble. It is written anew at each heartbeat.
 #: JOB is the one that it runs in, if any. The second release wrote only the PID, once a minute.
 AT_WORK = "at-work"
@@ -85,11 +87,11 @@ def announcement(workdir: Workdir, batch: str) -> str:
 def announce(workdir: Workdir, batch: str) -> None:
     folder, name = os.path.split(announcement(workdir, batch))
     plan = read_plan(workdir, batch)
-    throttle = f"{plan['max_running']} {plan['throttle']}" if plan and plan["throttle"] else ""
+    throttle = f"{plan['max_running']} {plan['throttle']}" if plan and plan["throttle"] else "0"
     workdir.write(folder, {name: throttle})
 
 
 def announced_throttle(workdir: Workdir, batch: str) -> tuple[str | None, int]:
     """Its name and its limit."""
     limit, _, name = (workdir.read(announcement(workdir, batch)) or "").partition(" ")
-    return (name, int(limit)) if name else (None, 0)
+    return (name or None, int(limit)) if limit.isdecimal() else (ANY_THROTTLE, 0)
