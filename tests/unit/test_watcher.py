@@ -361,6 +361,18 @@ def test_a_child_whose_folder_is_deleted_as_its_parent_ends_says_so(world):
     assert "is missing" in world.records(doomed)[0].reason and "trouble" not in (world.records(other)[0].reason or "")
 
 
+def test_on_oar_the_watcher_of_a_deleted_work_directory_does_not_stay_for_anothers_jobs():
+    world = World("oar")
+    family(world)
+    root, oarstat = world.scheduler().workdir.root, world.host.programs["oarstat"]
+    world.host.programs["oarstat"] = lambda *call: oarstat(*call).replace(root, f"/other{root}")
+    take_away(world)
+    with pytest.raises(StorageError):
+        world.cluster.watcher.restart()
+    world.cluster.watch(60)
+    assert not world.cluster.watcher
+
+
 def test_on_oar_a_damaged_batch_holds_up_no_other():
     world = World("oar")
     (parent,) = world.submit()
