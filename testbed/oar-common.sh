@@ -47,6 +47,15 @@ SELECT setval('jobs_job_id_seq', :id, false);
 SQL
 }
 
+# Leaves a held job as an oarsub does that is cut short before it stores the resources.
+unfinish_last_job() {
+    sql "$NAME" <<'SQL'
+SELECT MAX(job_id) AS id FROM jobs \gset
+DELETE FROM job_resource_groups USING moldable_job_descriptions WHERE res_group_moldable_id = moldable_id AND moldable_job_id = :id;
+DELETE FROM job_state_logs WHERE job_id = :id;
+SQL
+}
+
 # For the benchmarks, which make tens of thousands. All must have ended. Ids do not start again.
 forget_all_jobs() {
     stop server
@@ -111,6 +120,7 @@ fault() {
         database-stop) service postgresql stop ;;
         database-start) service postgresql start ;;
         forget-last-job) forget_last_job ;;
+        unfinish-last-job) unfinish_last_job ;;
         forget-all-jobs) forget_all_jobs ;;
         add-history) add_history ;;
         all-nodes-alive) revive_nodes ;;

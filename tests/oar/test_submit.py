@@ -159,3 +159,19 @@ def test_what_an_admission_rule_says_is_passed_on_once(bed):
     bed.cluster.fault("add-cap")
     specs = [bed.spec(hold=True, project="capped"), bed.spec(after_ok="#0", project="capped")]
     assert bed.cli("submit", stdin=specs).stderr.count("the site says: [ADMISSION RULE] Set walltime to 600") == 1
+
+
+@pytest.mark.whole_cluster
+def test_a_job_that_oarsub_left_half_written_is_never_let_run(bed):
+    spec = bed.spec("echo ran >>$TEST_FOLDER/runs")
+    bed.replace_tool("oarsub", 'real --hold "$@" >$here/said; touch $here/down; kill -9 $$')
+    bed.replace_tool("oarstat", '[ ! -e $here/down ] && real "$@"')
+    bed.cli("submit", "--token", "key", stdin=spec, code=4)
+    half_written = Path("said").read_text().split("OAR_JOB_ID=")[1].strip()
+    bed.cluster.fault("unfinish-last-job")
+    bed.replace_tool("oarsub", 'real "$@"')
+    Path("down").unlink()
+    (record,) = bed.cli("submit", "--token", "key", "--wait", stdin=spec).json
+    assert record["native_id"] != half_written and Path("runs").read_text() == "ran\n"
+    assert bed.until(half_written, "CANCELED")["dispatch_time"] is None
+    assert bed.cluster.first_submissions_from(bed.folder) == [record["native_id"]]

@@ -46,6 +46,8 @@ def oarstat():
     jobs = captured("jobs.json")
     if ids := values_of("-j", "--job"):
         jobs = {job_id: jobs[job_id] for job_id in ids if job_id in jobs}
+    elif "job_state_logs" in WORDS[-1]:  # none is half written
+        jobs = {}
     elif clauses := values_of("--sql"):
         parts = re.findall(r"command LIKE '%(.*?)%'", clauses[0])
         jobs = {job_id: job for job_id, job in jobs.items() if all(part in job["command"] for part in parts)}

@@ -76,8 +76,9 @@ class OarCluster:
         self.fault("forget-last-job")
 
     def first_submissions_from(self, folder):
-        """Without the copies that OAR itself makes after a failed launch."""
-        return self.jobs_from(folder, "resubmit_job_id = 0")
+        """Without the copies that OAR itself makes after a failed launch, and what an oarsub left half written."""
+        whole = "SELECT job_id FROM job_state_logs WHERE job_state IN ('Hold', 'Waiting', 'Running')"
+        return self.jobs_from(folder, f"resubmit_job_id = 0 AND jobs.job_id IN ({whole})")
 
     def gave_up_on(self, native_id):
         return self.raw(native_id)["state"] != "Terminated"

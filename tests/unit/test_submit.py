@@ -1,10 +1,12 @@
 """Submission, on the scripted schedulers."""
 
+from functools import partial
+
 import pytest
 from psij import InvalidJobException, Job, JobAttributes, JobSpec, JobState
 
 from psij_ext import SubmitError
-from psij_ext.errors import BadInput, Interrupted, Refused, StorageError, Uncertain, Unreachable
+from psij_ext.errors import BadInput, Error, Interrupted, Refused, StorageError, Uncertain, Unreachable
 from psij_ext.inputs.spec import read_specs
 from support.scripted.world import World, spec
 
@@ -146,6 +148,27 @@ def test_a_job_that_oarsub_left_on_hold_is_released_or_reported():
     world.host.programs["oarresume"] = world.cluster.oarresume
     assert world.submit(token=raised.value.token) == ["1"]
     assert world.states("1") == ["QUEUED"]
+
+
+@pytest.mark.parametrize("max_running", [None, 2])
+@pytest.mark.parametrize("half_written", [["1", "2"], ["2"]])
+def test_a_job_that_oarsub_left_half_written_is_deleted_and_sent_again(half_written, max_running):
+    world = World("oar")
+
+    def cut_short():
+        for job_id in () if world.cluster.half_written else half_written:
+            world.cluster.jobs[job_id].state = "held"
+        world.cluster.half_written = half_written
+        world.host.programs["oarsub"] = lambda *_: (1, "", "it fails")
+
+    submit = partial(world.submit, spec("a"), spec("b"), token="key", max_running=max_running)
+    with reply_is_lost(world, cut_short), pytest.raises(Error):
+        submit()
+    world.host.programs["oarsub"] = world.cluster.oarsub
+    ids = submit()
+    world.cluster.run_all()
+    assert ids == [job_id for job_id in world.cluster.jobs if job_id not in half_written]
+    assert world.states(*ids) == ["COMPLETED"] * 2 and world.states(*half_written) == ["CANCELED"] * len(half_written)
 
 
 def test_an_outage_before_the_submit_is_no_doubt():

@@ -178,6 +178,13 @@ class OarTools:
         named = f"command LIKE '%/{_within_batches(path)}%'"
         return self._search(f"SELECT job_id FROM jobs WHERE {_ids_since(since)}{_of(owner)} AND {named}")
 
+    def half_written(self, ids: Sequence[str]) -> list[str]:
+        """oarsub writes a job in several steps, with no transaction. Only once it is whole does it log a state."""
+        logged = (
+            "SELECT 1 FROM job_state_logs s WHERE s.job_id = jobs.job_id AND s.job_state NOT IN ('toError', 'Error')"
+        )
+        return self._those_where(ids, f"NOT EXISTS ({logged})")
+
     def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
         recent = f"{_ids_since(since)} AND submission_time >= {since}{_of(owner)}"
         found = self._search(f"SELECT job_id FROM jobs WHERE {recent}")

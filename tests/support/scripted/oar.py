@@ -24,6 +24,8 @@ class ScriptedOar(ScriptedCluster):
     delay = 0
     #: The properties of each.
     nodes = ({},)
+    #: The ids of the jobs that oarsub did not get to the end of.
+    half_written = ()
     _last_id = 0
 
     def oarsub(self, arguments, directory):
@@ -110,6 +112,9 @@ class ScriptedOar(ScriptedCluster):
             return "OAR version : 2.5.9\n"
         if "-j" in arguments:
             jobs = [self.jobs[word] for word in arguments if word in self.jobs]
+        elif "job_state_logs" in arguments[-1]:
+            asked = re.search(r"IN \(([0-9,]+)\)", arguments[-1])[1].split(",")
+            jobs = [self.jobs[job_id] for job_id in asked if job_id in self.half_written]
         elif "--sql" in arguments and "'Terminated'" in arguments[-1]:
             jobs = self._history(arguments[-1])
         elif "--sql" in arguments:
