@@ -373,6 +373,22 @@ def test_on_oar_the_watcher_of_a_deleted_work_directory_does_not_stay_for_anothe
     assert not world.cluster.watcher
 
 
+def test_on_oar_a_child_that_is_let_run_amid_a_query_is_never_held():
+    world = World("oar")
+    parent, child = family(world)
+
+    def stall(words, effect):
+        answer = effect()
+        if words[0] == "oarstat" and world.cluster.able_to_start() == [parent]:
+            world.cluster.run(parent)
+            world.cluster.watch(30)
+        return answer
+
+    with world.host.intercepting(stall):
+        assert world.states(child) == ["QUEUED"]
+    assert world.cluster.able_to_start() == [child]
+
+
 def test_on_oar_a_damaged_batch_holds_up_no_other():
     world = World("oar")
     (parent,) = world.submit()

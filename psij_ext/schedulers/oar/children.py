@@ -25,10 +25,11 @@ def corrected(
     records: Mapping[str, Record],
     origins: Mapping[str, Origin],
     gated_among: Callable[[list[str]], list[str]],
+    released_among: Callable[[list[str]], list[str]],
 ) -> dict[str, Record]:
     """The true records of those among these held jobs that wait for a watcher. `watcher` is None in a watcher.
 
-    `gated_among` asks OAR, and is for the jobs whose folders are missing.
+    The two functions ask OAR: of jobs whose folders are missing, and of those whose gates are open.
     """
     batches: dict[str, dict[str, int]] = {}
     for native_id, (folder, member) in origins.items():
@@ -41,6 +42,7 @@ def corrected(
         for key in batches[folder]:
             native = {**records[key].native, HOLD_IS_UNKNOWN: True}
             result[key] = records[key]._replace(current_state=State.QUEUED, reason=why, native=native)
+    opened: list[str] = []
     for folder in with_children:
         members = batches[folder]
         try:
@@ -48,10 +50,15 @@ def corrected(
         except Unreadable as error:
             result.update((native_id, unanswered(native_id, error)) for native_id in members)
             continue
+        opened += [native_id for native_id in members if native_id not in reasons]
         for native_id, reason in reasons.items():
             record = records[native_id]
             record = record._replace(native={**record.native, _FOLDER_KEY: folder})
             result[native_id] = record._replace(current_state=State.QUEUED, reason=reason) if reason else record
+    # The hold that OAR showed may be the gate's, which was opened before we read it.
+    result.update(
+        (key, records[key]._replace(current_state=State.QUEUED, reason=None)) for key in released_among(opened)
+    )
     return result
 
 

@@ -197,7 +197,15 @@ class OarJobs(Jobs):
         on_hold = [native_id for native_id, record in records.items() if record.native_state == "Hold"]
         if not (origins := self.origins_of(on_hold, jobs)):
             return records
-        return {**records, **children.corrected(self._workdir, self.watcher, records, origins, self._gated_among)}
+        found = children.corrected(
+            self._workdir, self.watcher, records, origins, self._gated_among, self._released_among
+        )
+        return {**records, **found}
+
+    def _released_among(self, ids: list[str]) -> list[str]:
+        asked = {self._resubmissions.current_id(native_id): native_id for native_id in ids}
+        words = self._tools.states(asked)
+        return [native_id for job_id, native_id in asked.items() if words.get(job_id, "Hold") != "Hold"]
 
     def _gated_among(self, ids: list[str]) -> list[str]:
         labelled = {job_id: parse.origin_and_label(job) for job_id, job in self._with_commands(ids).items()}
