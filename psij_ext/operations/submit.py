@@ -285,6 +285,8 @@ class Submission:
                 raise Unreachable("it was made from another machine, or to another pool")
             self._await_senders(batch)
             ids = self._submitter.find(batch.folder, batch.first.queue_name)
+            if len(ids) < len(batch.requests):
+                self._submitter.delete_half_written(batch.folder)
             if not (ids or was_refused):
                 self._submitter.confirm_absent(batch.folder, batch.first.queue_name)
             is_partial = 0 < len(ids) < len(batch.requests) and not attempt.withdrawn

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
@@ -61,7 +61,7 @@ class _Throttle:
         self.limit = limit
         #: In order: those that wait only for a place.
         self.ready: dict[str, None] = {}
-        #: Those whose gates may be open. There are more than `limit` only when a held one's missing folder is back.
+        #: Those whose gates may be open. There are never more than `limit`, but for unread ones.
         self.placed: set[str] = set()
 
 
@@ -97,6 +97,13 @@ class WaitingRoom:
         opening = [native_id for native_id in self.to_open if not self._followed[native_id].has_started]
         return [*self.gated, *opening]
 
+    def in_the_way(self, batches: Collection[str]) -> set[str]:
+        """Those of these batches whose jobs have yet to start, and keep a place from a job of another."""
+        own = {key: batch for key, child in self.children.items() if (batch := child.record.batch or "") in batches}
+        stuck = own.keys() & self.yet_to_start()
+        wanted = (throttle for throttle in self._throttles.values() if throttle.ready.keys() - own.keys())
+        return {own[native_id] for throttle in wanted for native_id in throttle.placed & stuck}
+
     def admit(self, children: Iterable[Child]) -> None:
         waits: dict[object, _Wait] = {}
         met: dict[str | None, set[str]] = {}
@@ -109,7 +116,7 @@ class WaitingRoom:
             self._follow(child.record)
             if child.throttle:
                 throttle = self._throttles.setdefault(child.throttle, _Throttle(child.max_running))
-                if child.gate != CLOSED:
+                if child.gate != CLOSED or child.is_unread:
                     throttle.placed.add(native_id)
             if child.gate == OPENING:
                 self.to_open.add(native_id)
@@ -234,13 +241,12 @@ class WaitingRoom:
             del throttle.ready[native_id]
             throttle.placed.add(native_id)
             self._open(native_id)
-        is_crowded = throttle.ready or len(throttle.placed) > throttle.limit
         for native_id in throttle.placed:
             if native_id in self.to_close:
                 if state(native_id) not in (State.HELD, State.UNKNOWN):
                     self.to_close.discard([native_id])
                     self.to_open.add(native_id)  # a try that seemed to fail may have closed it
-            elif is_crowded and state(native_id) == State.HELD and native_id not in self.to_open:
+            elif throttle.ready and state(native_id) == State.HELD and native_id not in self.to_open:
                 self.to_close.add(native_id)
 
     def opened(self, ids: Iterable[str]) -> None:

@@ -152,6 +152,8 @@ class Watcher:
         elif deleted := self._deleted():
             ids = [native_id for native_id in room.yet_to_start() if room.children[native_id].record.batch in deleted]
             room.cancel(ids, WORK_DIRECTORY_DELETED)
+        elif self._missing and (in_the_way := room.in_the_way(self._missing)):
+            self._note_failure(f"{min(in_the_way)} is missing, and its jobs keep their places until you delete them")
 
     def _missing_among(self, batches: Collection[str]) -> set[str]:
         if not (batches and self._gates.sees_work_directory):

@@ -234,6 +234,9 @@ class Submitter(ABC, Generic[Options]):
     def find(self, folder: str, queue_name: str | None) -> list[str]:
         """The ids of the jobs that carry this batch's mark, by member."""
 
+    def delete_half_written(self, folder: str) -> None:
+        """For when nothing is sending the batch any more. `find` leaves such jobs out."""
+
     def confirm_absent(self, folder: str, queue_name: str | None) -> None:
         """For a batch of which `find` gave no job. Raises Unreachable if its jobs could have come and gone unseen."""
 

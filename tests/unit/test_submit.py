@@ -171,6 +171,21 @@ def test_a_job_that_oarsub_left_half_written_is_deleted_and_sent_again(half_writ
     assert world.states(*ids) == ["COMPLETED"] * 2 and world.states(*half_written) == ["CANCELED"] * len(half_written)
 
 
+def test_a_half_written_job_is_deleted_only_by_its_submit_which_insists():
+    world = World("oar")
+    world.host.programs["oardel"] = lambda *_: (1, "", "DB connection error")
+
+    def cut_short():
+        world.cluster.half_written, world.cluster.jobs["1"].state = ["1"], "held"
+
+    with reply_is_lost(world, cut_short), pytest.raises(Uncertain, match="half written"):
+        world.submit(token="key")
+    world.host.programs["oardel"] = world.cluster.oardel
+    assert world.scheduler().submitter().find(world.cluster.jobs["1"].folder, None) == []
+    assert world.states("1") == ["HELD"]
+    assert world.submit(token="key") == ["2"] and world.states("1") == ["CANCELED"]
+
+
 def test_an_outage_before_the_submit_is_no_doubt():
     world = World("htcondor")
     world.cluster.is_down = True

@@ -272,7 +272,7 @@ def restart_without_folder(world, native_id):
     return away
 
 
-def test_on_oar_a_waiting_job_that_was_never_read_takes_no_place():
+def test_on_oar_a_job_that_was_never_read_keeps_a_place_and_the_others_say_so():
     world = World("oar")
     slow, quick = world.submit(spec(), spec())
     unread, other = world.submit(spec(after_ok=slow), spec(after_ok=quick, property="core>0"), max_running=1)
@@ -281,25 +281,23 @@ def test_on_oar_a_waiting_job_that_was_never_read_takes_no_place():
     restart_without_folder(world, unread)
     world.cluster.run(quick)
     world.cluster.watch(60)
+    assert not world.cluster.able_to_start() and "is missing, and its jobs keep" in world.records(other)[0].reason
+    world.act("delete", unread)
+    world.cluster.watch(60)
     assert world.cluster.able_to_start() == [other]
 
 
-def test_on_oar_a_held_job_whose_place_was_given_away_waits_for_it_again():
+def test_on_oar_a_held_job_that_is_released_as_its_folder_comes_back_passes_no_throttle():
     world = World("oar")
     (parent,) = world.submit()
-    other, held = world.submit(spec(after_ok=parent), spec(property="core>0"), max_running=1)
+    _, held = world.submit(spec(after_ok=parent), spec(property="core>0"), max_running=1)
     world.cluster.watch()
     world.act("hold", held)
     away = restart_without_folder(world, held)
     world.cluster.run(parent)
     world.cluster.watch(60)
-    world.cluster.start(other)
     world.host.files.update(away)
-    world.cluster.watch(60)
     assert world.act("release", held) == ["done"]
-    world.cluster.watch(60)
-    assert not world.cluster.able_to_start()
-    world.cluster.end(other)
     world.cluster.watch(60)
     assert world.cluster.able_to_start() == [held]
 

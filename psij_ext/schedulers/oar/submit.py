@@ -184,7 +184,7 @@ class OarSubmitter(Submitter[Options]):
 
     def find(self, folder: str, queue_name: str | None) -> list[str]:
         jobs = self._jobs_of(folder)
-        for job_id in self._withdraw_half_written(folder, jobs):
+        for job_id in self._half_written(jobs, "Hold", "toError", "Error"):
             del jobs[job_id]
         members: dict[int, str] = {}
         for job_id in sorted(jobs, key=int):  # a resubmitted job has the same command and a higher id
@@ -192,14 +192,14 @@ class OarSubmitter(Submitter[Options]):
                 members.setdefault(found[0].member, job_id)
         return [members[member] for member in sorted(members)]
 
-    def _withdraw_half_written(self, folder: str, jobs: dict[str, Job]) -> list[str]:
-        """Such a job would run without its types. One with no resources stops OAR 3's scheduler for all users."""
-        unstarted = [job_id for job_id, job in jobs.items() if job["state"] in ("Hold", "toError", "Error")]
-        is_abandoned = unstarted and not self.is_sending(folder)  # asked first, as oarsub may yet finish them
-        half_written = self._tools.half_written(unstarted)
-        if is_abandoned:
-            self._tools.request("delete", [job_id for job_id in half_written if jobs[job_id]["state"] == "Hold"])
-        return half_written
+    def _half_written(self, jobs: dict[str, Job], *states: str) -> list[str]:
+        return self._tools.half_written([job_id for job_id, job in jobs.items() if job["state"] in states])
+
+    def delete_half_written(self, folder: str) -> None:
+        """Once released, such a job would run without its types. With no resources, it stops OAR 3's scheduler."""
+        for outcome in self._tools.request("delete", self._half_written(self._jobs_of(folder), "Hold")).values():
+            if outcome.outcome not in ("done", "already"):
+                raise Unreachable(f"job {outcome.native_id} is half written, and was not deleted: {outcome.message}")
 
     def _jobs_of(self, folder: str) -> dict[str, Job]:
         made = marked_at(folder) or 0

@@ -183,7 +183,7 @@ class OarTools:
         logged = (
             "SELECT 1 FROM job_state_logs s WHERE s.job_id = jobs.job_id AND s.job_state NOT IN ('toError', 'Error')"
         )
-        return self._those_where(ids, f"NOT EXISTS ({logged})")
+        return self._those_where(ids, f"jobs.resubmit_job_id = 0 AND NOT EXISTS ({logged})")
 
     def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
         recent = f"{_ids_since(since)} AND submission_time >= {since}{_of(owner)}"
