@@ -59,8 +59,9 @@ def test_a_search_after_a_broken_submit_reads_only_a_range_of_ids(bed):
     ids = bed.cli("submit", "--array", "1-2", stdin=bed.spec(hold=True)).column("native_id")
     assert ids == bed.cluster.jobs_from(bed.folder) and int(ids[0]) > 21_000_000
     assert bed.cli("accounts").column("name").count("default") == 1
-    searches = [call for call in calls() if "--sql" in call]
-    assert len(searches) == 2 and all("job_id BETWEEN" in call for call in searches)
+    search, check, accounts = (call for call in calls() if "--sql" in call)
+    assert "job_id BETWEEN" in search and "job_id BETWEEN" in accounts
+    assert f"--sql jobs.job_id IN ({','.join(ids)}) AND" in check
 
 
 @pytest.mark.whole_cluster
