@@ -61,7 +61,7 @@ def test_a_search_after_a_broken_submit_reads_only_a_range_of_ids(bed):
     assert bed.cli("accounts").column("name").count("default") == 1
     search, check, accounts = (call for call in calls() if "--sql" in call)
     assert "job_id BETWEEN" in search and "job_id BETWEEN" in accounts
-    assert f"--sql jobs.job_id IN ({','.join(ids)}) AND" in check
+    assert sorted(check.partition("--sql jobs.job_id IN (")[2].partition(") AND")[0].split(",")) == ids
 
 
 @pytest.mark.whole_cluster
