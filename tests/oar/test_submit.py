@@ -171,6 +171,7 @@ def test_a_job_that_oarsub_left_half_written_is_never_let_run(bed):
     bed.cluster.fault("unfinish-last-job")
     bed.replace_tool("oarsub", 'real "$@"')
     Path("down").unlink()
+    assert "has not stored all of it" in bed.cli("release", half_written, code=1).stdout
     (record,) = bed.cli("submit", "--token", "key", "--wait", stdin=spec).json
     assert record["native_id"] != half_written and Path("runs").read_text() == "ran\n"
     assert bed.until(half_written, "CANCELED")["dispatch_time"] is None

@@ -119,3 +119,15 @@ def test_an_unreadable_manifest_hides_no_state(world, caplog):
     with world.host.intercepting(stale("manifest.json")):
         assert world.states(native_id) == ["QUEUED"]
     assert "Stale file handle" in caplog.text
+
+
+def test_a_listing_is_not_taken_for_whole_when_the_check_for_the_schedds_cap_fails():
+    world = World("htcondor")
+    world.submit()
+    world.cluster.run_all()
+    world.host.programs["condor_config_val"] = lambda words, _: "elsewhere\n" if "SCHEDD_HOST" in words else "1\n"
+    world.host.programs["condor_history"] = lambda words, folder: (
+        (1, "", "Failed to connect") if "-af" in words else world.cluster.condor_history(words, folder)
+    )
+    with pytest.raises(Unreachable, match="Failed to connect"):
+        world.scheduler().jobs.ended(None, None)

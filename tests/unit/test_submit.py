@@ -182,7 +182,7 @@ def test_a_half_written_job_is_deleted_only_by_its_submit_which_insists():
         world.submit(token="key")
     world.host.programs["oardel"] = world.cluster.oardel
     assert world.scheduler().submitter().find(world.cluster.jobs["1"].folder, None) == []
-    assert world.states("1") == ["HELD"]
+    assert world.act("release", "1") == ["failed"] and world.states("1") == ["HELD"]
     assert world.submit(token="key") == ["2"] and world.states("1") == ["CANCELED"]
 
 

@@ -387,6 +387,23 @@ def test_on_oar_a_child_that_is_let_run_amid_a_query_is_never_held():
     assert world.cluster.able_to_start() == [child]
 
 
+def test_on_oar_a_child_that_the_second_query_leaves_out_is_not_taken_for_held():
+    world = World("oar")
+    parent, child = family(world)
+
+    def stall(words, effect):
+        answer = effect()
+        if words[0] == "oarstat" and world.cluster.able_to_start() == [parent]:
+            world.cluster.run(parent)
+            world.cluster.watch(30)
+            world.host.programs["oarstat"] = lambda *_: "{}"
+        return answer
+
+    with world.host.intercepting(stall):
+        (record,) = world.scheduler().jobs.lookup_each([child]).values()
+    assert record.current_state == "UNKNOWN" and "left it out" in record.reason
+
+
 def test_on_oar_a_damaged_batch_holds_up_no_other():
     world = World("oar")
     (parent,) = world.submit()

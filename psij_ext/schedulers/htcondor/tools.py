@@ -143,13 +143,13 @@ class CondorTools:
                 if line.startswith(b"{"):
                     yield ads.parse_line(line)
         except Unreachable as error:
-            if not (_NO_HISTORY.search(str(error)) or _NO_REMOTE_HISTORY in str(error)):
+            if not _says_no_history(str(error)):
                 raise
 
     def history_owners(self, schedd: str | None, since: int | None, limit: int) -> list[str]:
         """Of the newest records."""
         answer = self._run("condor_history", schedd, *back_to(since), "-limit", str(limit), "-af", "Owner")
-        return [] if answer.code else answer.stdout.split()
+        return [] if _says_no_history(answer.stderr + answer.stdout) else answer.checked().stdout.split()
 
     def stream_history(self, schedd: str | None, since: int | None, formats: dict[str, str]) -> Iterator[bytes]:
         """The records back to that time at least, with each attribute printed in its format."""
@@ -361,3 +361,7 @@ def _lines(pieces: Iterator[bytes]) -> Iterator[bytes]:
         *lines, rest = (rest + piece).split(b"\n")
         yield from lines
     yield rest
+
+
+def _says_no_history(words: str) -> bool:
+    return bool(_NO_HISTORY.search(words)) or _NO_REMOTE_HISTORY in words

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from psij_ext.clock import Clock
 from psij_ext.errors import Error
-from psij_ext.model import Outcome, Record, State
+from psij_ext.model import Origin, Outcome, Record, State
 from psij_ext.schedulers.base import Actions
 from psij_ext.schedulers.oar import children, first_release, parse, waits
 from psij_ext.schedulers.oar.jobs import OarJobs
@@ -22,6 +22,9 @@ _STATES_BEFORE: dict[str, Sequence[str]] = {
     "delete": parse.LIVE_WORDS,
 }
 _NOT_YET = "OAR noted the request, but its server has not acted within {:g} s (command_timeout). It still may."
+_HALF_WRITTEN = (
+    "Its oarsub has not stored all of it, so it cannot run. If that submit is over, repeat it or kill the job."
+)
 
 
 class OarActions(Actions):
@@ -54,11 +57,22 @@ class OarActions(Actions):
         """If oarsub was cut short and left them so, a repeat of their submit would release them."""
         batches: dict[str, list[int]] = {}
         with suppress(Error):
-            for folder, member in self._jobs.origins_of([record.native_id for record in records]).values():
+            for folder, member in self._without_receipt(records).values():
                 batches.setdefault(folder, []).append(member)
-            for folder, receipt in zip(batches, self._workdir.receipts(list(batches))):
-                if receipt is None and self._workdir.host.sizes([folder])[0] >= 0:
-                    waits.set_holds(self._workdir, folder, batches[folder], held=True)
+            for folder, members in batches.items():
+                if self._workdir.host.sizes([folder])[0] >= 0:
+                    waits.set_holds(self._workdir, folder, members, held=True)
+
+    def _without_receipt(self, records: Sequence[Record]) -> dict[str, Origin]:
+        """Those of the user's own jobs whose submit may not have come to its end."""
+        origins = self._jobs.origins_of([record.native_id for record in records])
+        folders = list({origin.batch for origin in origins.values()})
+        receipts = dict(zip(folders, self._workdir.receipts(folders)))
+        return {native_id: origin for native_id, origin in origins.items() if receipts[origin.batch] is None}
+
+    def _half_written(self, records: Sequence[Record]) -> list[str]:
+        on_hold = [record for record in records if record.native_state == "Hold"]
+        return self._tools.half_written(list(self._without_receipt(on_hold)))
 
     def _apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
         waiting, outcomes = children.by_folder(records), {}
@@ -67,6 +81,9 @@ class OarActions(Actions):
             for folder, ids in waiting.items():
                 members = {key: origin.member for key in ids if (origin := self._jobs.origins.get(key))}
                 outcomes.update(children.set_hold(self._workdir, folder, members, held=verb == "hold"))
+            records = [record for record in records if record.native_id not in outcomes]
+        if verb == "release":
+            outcomes.update((key, Outcome(key, "failed", _HALF_WRITTEN)) for key in self._half_written(records))
             records = [record for record in records if record.native_id not in outcomes]
         if verb == "hold":
             ids = [record.native_id for record in records if record.native_state == "Waiting"]

@@ -25,11 +25,10 @@ def corrected(
     records: Mapping[str, Record],
     origins: Mapping[str, Origin],
     gated_among: Callable[[list[str]], list[str]],
-    released_among: Callable[[list[str]], list[str]],
-) -> dict[str, Record]:
-    """The true records of those among these held jobs that wait for a watcher. `watcher` is None in a watcher.
+) -> tuple[dict[str, Record], list[str]]:
+    """The true records of those among these held jobs that wait for a watcher, and the ids of those that it let run.
 
-    The two functions ask OAR: of jobs whose folders are missing, and of those whose gates are open.
+    `watcher` is None in a watcher. `gated_among` asks OAR of jobs whose folders are missing.
     """
     batches: dict[str, dict[str, int]] = {}
     for native_id, (folder, member) in origins.items():
@@ -55,11 +54,7 @@ def corrected(
             record = records[native_id]
             record = record._replace(native={**record.native, _FOLDER_KEY: folder})
             result[native_id] = record._replace(current_state=State.QUEUED, reason=reason) if reason else record
-    # The hold that OAR showed may be the gate's, which was opened before we read it.
-    result.update(
-        (key, records[key]._replace(current_state=State.QUEUED, reason=None)) for key in released_among(opened)
-    )
-    return result
+    return result, opened
 
 
 def _sort_out(workdir: Workdir, folders: list[str]) -> tuple[list[str], list[str]]:
@@ -89,15 +84,15 @@ class _Reader:
             return first_release.reasons(workdir, folder, members)
         gates, held = waits.read_gates(workdir, folder), waits.held_members(workdir, folder)
         waiting = {native_id: member for native_id, member in members.items() if gates.get(member) != OPEN}
-        trouble = self._trouble(folder) if waiting else None
+        trouble = self._trouble(folder, plan) if waiting else None
         texts = [with_trouble(why_gated(bool(own), plan["max_running"]), trouble) for own in plan["conditions"]]
         return {key: None if member in held else texts[plan["members"][member]] for key, member in waiting.items()}
 
-    def _trouble(self, folder: str) -> str | None:
+    def _trouble(self, folder: str, plan: waits.Plan) -> str | None:
         site = folder.rpartition("/")[0]
         if self._watcher and self._workdir.host.sizes([waits.announcement(self._workdir, folder)])[0] < 0:
             with suppress(Error):  # then no watcher can be started either, and that is told
-                waits.announce(self._workdir, folder)
+                waits.announce(self._workdir, folder, plan["throttle"], plan["max_running"])
         if self._watcher and site not in self._troubles:
             self._troubles[site] = self._watcher.trouble(folder)
         return self._troubles.get(site)

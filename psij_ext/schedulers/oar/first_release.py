@@ -80,6 +80,6 @@ def adopt(workdir: Workdir, folder: str, requests: Mapping[str, Request]) -> Non
     dismiss(workdir, folder)
     waits.set_holds(workdir, folder, members, held=True)
     workdir.write_receipt(folder, list(requests))
-    waits.announce(workdir, folder)
+    waits.announce(workdir, folder, None, None)
     met = workdir.read(f"{folder}/{MET}") or ""
     workdir.write(folder, {MET: met, **waits.files(list(requests.values()), None)}, atomic=True)

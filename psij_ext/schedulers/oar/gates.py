@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from psij_ext.clock import Clock
@@ -119,10 +120,11 @@ class OarGates(Gates):
         self._expected = {mark: self._expected.get(mark, self._clock.monotonic()) for mark in marks - self._known}
         found: dict[str, list[Child]] = {}
         failure, in_doubt = None, set()
+        unfinished = cache(lambda: self._tools.unfinished(self._host.identity.user))
         for mark in sorted(self._expected):
             folder = f"{self._workdir.batches}/{mark}"
             try:
-                found[mark] = self._children_of(folder, self._clock.monotonic() - self._expected[mark])
+                found[mark] = self._children_of(folder, self._clock.monotonic() - self._expected[mark], unfinished)
             except Error as error:  # one batch's trouble holds up only those that share its places
                 failure = error
                 in_doubt.add(waits.announced_throttle(self._workdir, folder)[0])
@@ -143,7 +145,7 @@ class OarGates(Gates):
         self._known.clear()
         self._has_listed = False
 
-    def _children_of(self, folder: str, waited: float) -> list[Child]:
+    def _children_of(self, folder: str, waited: float, unfinished: Callable[[], dict[str, parse.Job]]) -> list[Child]:
         plan, ids = waits.read_plan(self._workdir, folder), self._workdir.receipt(folder)
         if plan and ids is None and waited >= _SECONDS_TO_SEND:
             if self._submitter.is_sending(folder):
@@ -151,7 +153,7 @@ class OarGates(Gates):
             ids = self._submitter.find(folder, None)  # its submitter has died
         if not (plan and ids):
             if self._host.sizes([f"{folder}/{MANIFEST}"])[0] < 0:
-                return self._unread_children(folder)
+                return self._unread_children(folder, unfinished())
             if waited >= _SECONDS_TO_EXPECT:
                 self.forget(folder)
             return []
@@ -172,9 +174,8 @@ class OarGates(Gates):
             self.forget(folder)
         return children
 
-    def _unread_children(self, folder: str) -> list[Child]:
+    def _unread_children(self, folder: str, unfinished: dict[str, parse.Job]) -> list[Child]:
         """From OAR's records alone. A batch with none may be one whose submit was refused."""
-        unfinished = self._tools.unfinished(self._host.identity.user)
         jobs = {job_id: job for job_id, job in unfinished.items() if parse.is_of_batch(job, folder)}
         throttle, limit = waits.announced_throttle(self._workdir, folder)
         if throttle == waits.ANY_THROTTLE and any(job["state"] != "Hold" for job in jobs.values()):

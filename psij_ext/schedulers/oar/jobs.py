@@ -12,7 +12,7 @@ from psij_ext.clock import Clock
 from psij_ext.errors import Unreadable
 from psij_ext.inputs import values
 from psij_ext.log import warn
-from psij_ext.model import Origin, Record, iso_time
+from psij_ext.model import Origin, Record, State, iso_time, unanswered
 from psij_ext.schedulers.base import Jobs, Place
 from psij_ext.schedulers.oar import children, hidden, parse
 from psij_ext.schedulers.oar.missing_fields import with_missing_fields
@@ -197,15 +197,19 @@ class OarJobs(Jobs):
         on_hold = [native_id for native_id, record in records.items() if record.native_state == "Hold"]
         if not (origins := self.origins_of(on_hold, jobs)):
             return records
-        found = children.corrected(
-            self._workdir, self.watcher, records, origins, self._gated_among, self._released_among
-        )
-        return {**records, **found}
+        waiting, opened = children.corrected(self._workdir, self.watcher, records, origins, self._gated_among)
+        return {**records, **waiting, **self._asked_again([records[native_id] for native_id in opened])}
 
-    def _released_among(self, ids: list[str]) -> list[str]:
-        asked = {self._resubmissions.current_id(native_id): native_id for native_id in ids}
-        words = self._tools.states(asked)
-        return [native_id for job_id, native_id in asked.items() if words.get(job_id, "Hold") != "Hold"]
+    def _asked_again(self, held: Sequence[Record]) -> dict[str, Record]:
+        """The hold that OAR showed may be a gate's, which was opened before we read it."""
+        asked = {self._resubmissions.current_id(record.native_id): record for record in held}
+        words, changed = self._tools.states(asked), {}
+        for job_id, record in asked.items():
+            if job_id not in words:
+                changed[record.native_id] = unanswered(record.native_id, "OAR listed it, and then left it out")
+            elif words[job_id] != "Hold":
+                changed[record.native_id] = record._replace(current_state=State.QUEUED, reason=None)
+        return changed
 
     def _gated_among(self, ids: list[str]) -> list[str]:
         labelled = {job_id: parse.origin_and_label(job) for job_id, job in self._with_commands(ids).items()}

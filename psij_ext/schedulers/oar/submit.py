@@ -140,7 +140,7 @@ class OarSubmitter(Submitter[Options]):
         if batch.first.is_gated:
             if batch.first.hold:
                 waits.set_holds(self._workdir, batch.folder, range(len(batch.requests)), held=True)
-            waits.announce(self._workdir, batch.folder)
+            self._announce(batch)
             self._watcher.ensure()
         try:
             return self._submit(batch, batch.options[0])
@@ -153,6 +153,9 @@ class OarSubmitter(Submitter[Options]):
         settings = copy(self._settings)
         settings.core_property = "resource_id"
         return self._submit(batch, self._options(batch.first, settings))
+
+    def _announce(self, batch: Batch[Options]) -> None:
+        waits.announce(self._workdir, batch.folder, batch.throttle, batch.first.max_running)
 
     def _site_lacks_cores(self, refusal: str) -> bool:
         if self._settings.is_given("core_property") or not re.search(r"\bcore\b", refusal):
@@ -196,7 +199,6 @@ class OarSubmitter(Submitter[Options]):
         return self._tools.half_written([job_id for job_id, job in jobs.items() if job["state"] in states])
 
     def delete_half_written(self, folder: str) -> None:
-        """Once released, such a job would run without its types. With no resources, it stops OAR 3's scheduler."""
         for outcome in self._tools.request("delete", self._half_written(self._jobs_of(folder), "Hold")).values():
             if outcome.outcome not in ("done", "already"):
                 raise Unreachable(f"job {outcome.native_id} is half written, and was not deleted: {outcome.message}")
@@ -220,7 +222,7 @@ class OarSubmitter(Submitter[Options]):
         if recovered and not waits.read_plan(self._workdir, batch.folder):
             first_release.adopt(self._workdir, batch.folder, dict(zip(ids, batch.requests)))
         self._workdir.write_receipt(batch.folder, list(ids))
-        waits.announce(self._workdir, batch.folder)  # again, as the watcher may have given up on it
+        self._announce(batch)  # again, as the watcher may have given up on it
         if trouble := self._watcher.ensure():
             warn(f"the watcher of dependencies and throttles is in trouble: {trouble}")
         waits.watcher_folder(self._workdir, batch.folder).tell()

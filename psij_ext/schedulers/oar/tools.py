@@ -179,7 +179,10 @@ class OarTools:
         return self._search(f"SELECT job_id FROM jobs WHERE {_ids_since(since)}{_of(owner)} AND {named}")
 
     def half_written(self, ids: Sequence[str]) -> list[str]:
-        """oarsub writes a job in several steps, with no transaction. Only once it is whole does it log a state."""
+        """oarsub writes a job in several steps, with no transaction. Only once it is whole does it log a state.
+
+        Once released, such a job would run without its types. With no resources, it stops OAR 3's scheduler.
+        """
         logged = (
             "SELECT 1 FROM job_state_logs s WHERE s.job_id = jobs.job_id AND s.job_state NOT IN ('toError', 'Error')"
         )

@@ -84,11 +84,9 @@ def announcement(workdir: Workdir, batch: str) -> str:
     return f"{watcher_folder(workdir, batch).path}/{ANNOUNCED}/{os.path.basename(batch)}"
 
 
-def announce(workdir: Workdir, batch: str) -> None:
+def announce(workdir: Workdir, batch: str, throttle: str | None, limit: int | None) -> None:
     folder, name = os.path.split(announcement(workdir, batch))
-    plan = read_plan(workdir, batch)
-    throttle = f"{plan['max_running']} {plan['throttle']}" if plan and plan["throttle"] else "0"
-    workdir.write(folder, {name: throttle})
+    workdir.write(folder, {name: f"{limit} {throttle}" if throttle else "0"})
 
 
 def announced_throttle(workdir: Workdir, batch: str) -> tuple[str | None, int]:
