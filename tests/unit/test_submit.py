@@ -6,8 +6,9 @@ import pytest
 from psij import InvalidJobException, Job, JobAttributes, JobSpec, JobState
 
 from psij_ext import SubmitError
-from psij_ext.errors import BadInput, Error, Interrupted, Refused, StorageError, Uncertain, Unreachable
+from psij_ext.errors import BadInput, Error, Interrupted, Refused, StorageError, Uncertain, Unreachable, Unreadable
 from psij_ext.inputs.spec import read_specs
+from psij_ext.workdir.layout import RECEIPT
 from support.scripted.world import World, spec
 
 
@@ -184,6 +185,35 @@ def test_a_half_written_job_is_deleted_only_by_its_submit_which_insists():
     assert world.scheduler().submitter().find(world.cluster.jobs["1"].folder, None) == []
     assert world.act("release", "1") == ["failed"] and world.states("1") == ["HELD"]
     assert world.submit(token="key") == ["2"] and world.states("1") == ["CANCELED"]
+
+
+def test_on_oar_an_unreadable_receipt_stops_no_release():
+    world = World("oar")
+    ids = world.submit(spec(hold=True))
+
+    def deny(words, effect):
+        if any(str(word).endswith(RECEIPT) for word in words):
+            raise Unreadable("the receipt", "Stale file handle")
+        return effect()
+
+    with world.host.intercepting(deny):
+        assert world.act("release", *ids) == ["done"]
+
+
+def test_on_oar_a_repeat_that_finds_its_plan_gone_keeps_the_throttle():
+    world = World("oar")
+    submit = partial(world.submit, spec("a"), spec("b"), token="key", max_running=1)
+
+    def go_down():
+        world.cluster.is_down = True
+
+    with reply_is_lost(world, go_down), pytest.raises(Uncertain):
+        submit()
+    world.cluster.is_down = False
+    world.host.remove(world.paths("waits.json"))
+    first, _ = submit()
+    world.cluster.watch(60)
+    assert world.cluster.able_to_start() == [first]
 
 
 def test_an_outage_before_the_submit_is_no_doubt():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from psij_ext.errors import Unreachable
 from psij_ext.schedulers.htcondor import ads, ids
 from psij_ext.schedulers.htcondor.ads import Ad
 from psij_ext.schedulers.htcondor.tools import USUAL_CAPS, CondorTools, back_to
@@ -87,7 +88,10 @@ def ended_since(
 
 def _has_little_of_others(tools: CondorTools, schedd: str | None, owner: str, since: int) -> bool:
     """Going by the newest records of the span."""
-    owners = tools.history_owners(schedd, since, _FEW_RECORDS)
+    try:
+        owners = tools.history_owners(schedd, since, _FEW_RECORDS)
+    except Unreachable:
+        return True  # either way gives the same records
     return len(owners) < _FEW_RECORDS or owners.count(owner) > _FEW_RECORDS / 10
 
 

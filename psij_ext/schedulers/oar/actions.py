@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from psij_ext.clock import Clock
-from psij_ext.errors import Error
-from psij_ext.model import Origin, Outcome, Record, State
+from psij_ext.errors import Error, Unreadable
+from psij_ext.model import Outcome, Record, State
 from psij_ext.schedulers.base import Actions
 from psij_ext.schedulers.oar import children, first_release, parse, waits
 from psij_ext.schedulers.oar.jobs import OarJobs
@@ -57,22 +57,20 @@ class OarActions(Actions):
         """If oarsub was cut short and left them so, a repeat of their submit would release them."""
         batches: dict[str, list[int]] = {}
         with suppress(Error):
-            for folder, member in self._without_receipt(records).values():
+            for folder, member in self._jobs.origins_of([record.native_id for record in records]).values():
                 batches.setdefault(folder, []).append(member)
-            for folder, members in batches.items():
-                if self._workdir.host.sizes([folder])[0] >= 0:
-                    waits.set_holds(self._workdir, folder, members, held=True)
-
-    def _without_receipt(self, records: Sequence[Record]) -> dict[str, Origin]:
-        """Those of the user's own jobs whose submit may not have come to its end."""
-        origins = self._jobs.origins_of([record.native_id for record in records])
-        folders = list({origin.batch for origin in origins.values()})
-        receipts = dict(zip(folders, self._workdir.receipts(folders)))
-        return {native_id: origin for native_id, origin in origins.items() if receipts[origin.batch] is None}
+            for folder, receipt in zip(batches, self._workdir.receipts(list(batches))):
+                if receipt is None and self._workdir.host.sizes([folder])[0] >= 0:
+                    waits.set_holds(self._workdir, folder, batches[folder], held=True)
 
     def _half_written(self, records: Sequence[Record]) -> list[str]:
-        on_hold = [record for record in records if record.native_state == "Hold"]
-        return self._tools.half_written(list(self._without_receipt(on_hold)))
+        """Among the user's own. A job that is on its batch's receipt is whole, which nearly always spares the query."""
+        origins = self._jobs.origins_of([record.native_id for record in records if record.native_state == "Hold"])
+        whole: set[str] = set()
+        with suppress(Unreadable):
+            receipts = self._workdir.receipts(list({origin.batch for origin in origins.values()}))
+            whole.update(*filter(None, receipts))
+        return self._tools.half_written([native_id for native_id in origins if native_id not in whole])
 
     def _apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
         waiting, outcomes = children.by_folder(records), {}

@@ -71,7 +71,7 @@ def adopt_if_stuck(workdir: Workdir, folder: str) -> bool:
     return False
 
 
-def adopt(workdir: Workdir, folder: str, requests: Mapping[str, Request]) -> None:
+def adopt(workdir: Workdir, folder: str, requests: Mapping[str, Request], throttle: str | None = None) -> None:
     """Hands a batch, given by id, to today's watcher, unless the old one has let it run."""
     if workdir.read(f"{folder}/{GO}") is not None:
         return
@@ -80,6 +80,7 @@ def adopt(workdir: Workdir, folder: str, requests: Mapping[str, Request]) -> Non
     dismiss(workdir, folder)
     waits.set_holds(workdir, folder, members, held=True)
     workdir.write_receipt(folder, list(requests))
-    waits.announce(workdir, folder, None, None)
+    listed = list(requests.values())
+    waits.announce(workdir, folder, throttle, listed[0].max_running)
     met = workdir.read(f"{folder}/{MET}") or ""
-    workdir.write(folder, {MET: met, **waits.files(list(requests.values()), None)}, atomic=True)
+    workdir.write(folder, {MET: met, **waits.files(listed, throttle)}, atomic=True)

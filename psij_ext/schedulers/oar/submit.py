@@ -220,7 +220,7 @@ class OarSubmitter(Submitter[Options]):
 
     def _hand_over(self, batch: Batch[Options], ids: Sequence[str], recovered: bool) -> None:
         if recovered and not waits.read_plan(self._workdir, batch.folder):
-            first_release.adopt(self._workdir, batch.folder, dict(zip(ids, batch.requests)))
+            first_release.adopt(self._workdir, batch.folder, dict(zip(ids, batch.requests)), batch.throttle)
         self._workdir.write_receipt(batch.folder, list(ids))
         self._announce(batch)  # again, as the watcher may have given up on it
         if trouble := self._watcher.ensure():
