@@ -13,12 +13,12 @@ _MODULE_OF = {
     "HTCondorExecutor": "schedulers.htcondor.executor",
     "OARConfig": "schedulers.oar.executor",
     "OARExecutor": "schedulers.oar.executor",
-    "Outcome": "model",
-    "Record": "model",
-    "State": "model",
+    "Outcome": "core.model",
+    "Record": "core.model",
+    "State": "core.model",
     "SubmitError": "bridge.exceptions",
-    "UsageRow": "model",
-    "literal": "inputs.spec",
+    "UsageRow": "core.model",
+    "literal": "inputs.specs.spec",
 }
 
 __all__ = [
@@ -38,8 +38,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from psij_ext.bridge.exceptions import SubmitError
-    from psij_ext.inputs.spec import literal
-    from psij_ext.model import Outcome, Record, State, UsageRow
+    from psij_ext.core.model import Outcome, Record, State, UsageRow
+    from psij_ext.inputs.specs.spec import literal
     from psij_ext.schedulers.htcondor.executor import HTCondorConfig, HTCondorExecutor
     from psij_ext.schedulers.oar.executor import OARConfig, OARExecutor
 else:

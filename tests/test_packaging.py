@@ -48,5 +48,5 @@ def test_install(folder, kind):
         "-c",
         "import importlib.resources as r; (r.files('psij_ext') / 'schemas/spec.json').read_text()",
     )
-    is_executable = "import os, psij_ext.host.connection as c; assert os.access(c._NO_PROMPTS, os.X_OK)"
+    is_executable = "import os, psij_ext.host.ssh.connection as c; assert os.access(c._NO_PROMPTS, os.X_OK)"
     run("venv/bin/python", "-c", is_executable)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.errors import Code, Unreachable
-from psij_ext.host import channel, connection, ssh
-from psij_ext.host.connection import Route
+from psij_ext.core.errors import Code, Unreachable
 from psij_ext.host.disk import FILE, Item
-from psij_ext.host.ssh import SshHost
-from psij_ext.host.ssh_disk import SshDisk
+from psij_ext.host.ssh import channel, connection
+from psij_ext.host.ssh.connection import Route
+from psij_ext.host.ssh.disk import SshDisk
+from psij_ext.host.ssh.host import SshHost
 from support import CHECKOUT, eventually, write_program
 from support.cli import run_script
 from support.site_logins import logins_at
@@ -192,10 +192,10 @@ def test_doctor_tells_the_causes_apart_and_its_advice_mends_each(logins):
 
 WORKER = """
 import sys
-from psij_ext.host.connection import Route
+from psij_ext.host.ssh.connection import Route
 from psij_ext.host.disk import FILE, Item
-from psij_ext.host.ssh import SshHost
-from psij_ext.host.ssh_disk import SshDisk
+from psij_ext.host.ssh.host import SshHost
+from psij_ext.host.ssh.disk import SshDisk
 
 folder, name, *ssh = sys.argv[1:]
 host = SshHost(Route("ssh://site", tuple(ssh)))
@@ -330,7 +330,7 @@ def test_what_plain_ssh_finds_is_found_whatever_the_profile_does(logins):
 def test_a_profile_that_hangs_is_an_error_and_the_setting_passes_it_by(logins, monkeypatch):
     logins.server()
     (logins.home / ".profile").write_text("sleep 20\n")
-    monkeypatch.setattr(ssh, "FILE_TIMEOUT", 2)
+    monkeypatch.setattr("psij_ext.host.ssh.host.FILE_TIMEOUT", 2)
     with pytest.raises(Unreachable, match="your profile on site took over"):
         host_of(logins).environment()
     assert host_of(logins, login_shell=False).which("sh")
@@ -375,11 +375,12 @@ for module, name in (select, "poll"), (select, "epoll"), (fcntl, "F_SETPIPE_SZ")
     vars(module).pop(name, None)
 opened = []
 sys.addaudithook(lambda event, details: opened.append(str(details[0])) if event == "open" else None)
-from psij_ext.cli import main, output
-from psij_ext.host.connection import Route
-from psij_ext.host.ssh import SshHost
-from psij_ext.host.ssh_disk import SshDisk
-assert main.main(["nodes", "--url", "site"]) == 0 and not output.has_no_reader(sys.stdout)
+from psij_ext.cli import main
+from psij_ext.cli.output import printer
+from psij_ext.host.ssh.connection import Route
+from psij_ext.host.ssh.host import SshHost
+from psij_ext.host.ssh.disk import SshDisk
+assert main.main(["nodes", "--url", "site"]) == 0 and not printer.has_no_reader(sys.stdout)
 SshDisk(SshHost(Route("site", tuple(sys.argv[1:])))).write(os.getcwd(), [])
 assert not [path for path in opened if path.startswith("/proc")]
 """

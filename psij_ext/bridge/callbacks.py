@@ -15,7 +15,7 @@ from typing import Callable, NamedTuple
 from psij import Job, JobStatus
 
 from psij_ext.bridge import private
-from psij_ext.log import warn
+from psij_ext.core.log import warn
 
 #: A state waits for earlier callbacks, so that `wait` usually returns after them, as it does in PSI/J. But all the
 #: jobs wait with it, so callbacks get only this many seconds, and earn them back at this share of the time that passes.

@@ -9,11 +9,11 @@ from typing import Any
 
 from psij import Job, JobAttributes, JobExecutorConfig, JobSpec, JobState, JobStatus, Launcher, ResourceSpecV1
 
-from psij_ext.errors import BadInput, Unsupported
-from psij_ext.inputs.attributes import CONDITIONS
-from psij_ext.inputs.spec import STAGING_FIELDS, read_spec
-from psij_ext.model import Record, Request, State
-from psij_ext.operations.session import Session
+from psij_ext.core.errors import BadInput, Unsupported
+from psij_ext.core.model import Record, Request, State
+from psij_ext.inputs.specs.attributes import CONDITIONS
+from psij_ext.inputs.specs.spec import STAGING_FIELDS, read_spec
+from psij_ext.jobs.session import Session
 from psij_ext.wrapper import jobscript
 
 _SPEC = (

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from psij import InvalidJobException, SubmitException
 
-from psij_ext.errors import BadInput, Error, Refused, Unsupported
+from psij_ext.core.errors import BadInput, Error, Refused, Unsupported
 
 
 class SubmitError(SubmitException):

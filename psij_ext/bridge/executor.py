@@ -20,20 +20,20 @@ from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument, checked
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
-from psij_ext.errors import UNKNOWN_ID, BadInput, Code, Error, Refused, Uncertain
+from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Error, Refused, Uncertain
+from psij_ext.core.log import inform, warn
+from psij_ext.core.model import Outcome, Record, Request, State, UsageRow
+from psij_ext.core.text import some_of
 from psij_ext.inputs import selectors, values
-from psij_ext.inputs.attributes import group_name
 from psij_ext.inputs.settings import Settings
-from psij_ext.inputs.spec import throttled
-from psij_ext.log import inform, warn
-from psij_ext.model import Outcome, Record, Request, State, UsageRow
-from psij_ext.operations import control
-from psij_ext.operations.find import Selection
-from psij_ext.operations.logs import given_offsets
-from psij_ext.operations.resubmit import Changes
-from psij_ext.operations.session import Session
-from psij_ext.operations.submit import Submission
-from psij_ext.text import some_of
+from psij_ext.inputs.specs.attributes import group_name
+from psij_ext.inputs.specs.spec import throttled
+from psij_ext.jobs import control
+from psij_ext.jobs.output.logs import given_offsets
+from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.session import Session
+from psij_ext.jobs.submit.resubmit import Changes
+from psij_ext.jobs.submit.submission import Submission
 from psij_ext.usage import export, pseudonyms
 
 States = Union[str, JobState, Iterable[Union[str, JobState]]]

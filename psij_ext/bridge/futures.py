@@ -11,7 +11,7 @@ from typing import Callable
 from psij import Job, JobState, JobStatus, SubmitException
 
 from psij_ext.bridge.callbacks import callbacks_of
-from psij_ext.log import warn
+from psij_ext.core.log import warn
 
 
 class JobFuture(Future[JobStatus]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any
 
-from psij_ext.model import Record
+from psij_ext.core.model import Record
 
 _TIMES = ("submission_time", "dispatch_time", "end_time")
 

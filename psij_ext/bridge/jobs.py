@@ -12,11 +12,11 @@ from psij import Job, JobExecutor, JobState, JobStatus
 from psij_ext.bridge import convert, futures, private
 from psij_ext.bridge.callbacks import callbacks_of
 from psij_ext.bridge.job_info import JobInfo
-from psij_ext.errors import BadInput
-from psij_ext.log import warn
-from psij_ext.model import Record, State
-from psij_ext.operations.session import Session
-from psij_ext.operations.track import Listener
+from psij_ext.core.errors import BadInput
+from psij_ext.core.log import warn
+from psij_ext.core.model import Record, State
+from psij_ext.jobs.follow.track import Listener
+from psij_ext.jobs.session import Session
 
 _changing = threading.Lock()
 os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_changing.release)

@@ -9,8 +9,8 @@ from functools import cache
 from importlib import import_module
 
 _ON_DEMAND = (
-    *("psij_ext.host.ssh", "configparser", "difflib", "fnmatch", "hashlib", "random", "shlex"),
-    *("psij_ext.wrapper.watcher", "psij_ext.inputs.header", "psij_ext.host.ssh_disk"),
+    *("psij_ext.host.ssh.host", "configparser", "difflib", "fnmatch", "hashlib", "random", "shlex"),
+    *("psij_ext.wrapper.watcher", "psij_ext.inputs.headers.header", "psij_ext.host.ssh.disk"),
     *(f"encodings.utf_{name}" for name in ("8_sig", "16", "16_be", "16_le", "32", "32_be", "32_le")),
 )
 
@@ -21,6 +21,6 @@ def preload(scheduler: str) -> None:
         import_module(name)
     with suppress(ImportError):  # a Python that a site built itself may lack it, and only some exports need it
         import_module("sqlite3")
-    for package in ("psij_ext.operations", f"psij_ext.schedulers.{scheduler}"):
-        for module in pkgutil.iter_modules(import_module(package).__path__, f"{package}."):
+    for package in ("psij_ext.jobs", f"psij_ext.schedulers.{scheduler}"):
+        for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
             import_module(module.name)

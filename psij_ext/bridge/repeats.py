@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from psij import Job
 
-from psij_ext.errors import BadInput
-from psij_ext.operations.submit import Submission
+from psij_ext.core.errors import BadInput
+from psij_ext.jobs.submit.submission import Submission
 
 
 class Unfinished(NamedTuple):

@@ -19,9 +19,9 @@ from psij import (
 )
 from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutorConfig
 
-from psij_ext.errors import UNKNOWN_ID, BadInput, Error, Refused, Unreachable, Unsupported
-from psij_ext.model import JOB_ID_IN_PATH, Cause, Outcome, Record, Request, State
-from psij_ext.text import unknown
+from psij_ext.core.errors import UNKNOWN_ID, BadInput, Error, Refused, Unreachable, Unsupported
+from psij_ext.core.model import JOB_ID_IN_PATH, Cause, Outcome, Record, Request, State
+from psij_ext.core.text import unknown
 
 _PATIENCE = 60
 _NOT_IN_PSIJ = (

@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from psij_ext.about import __version__, scheduler_names
-from psij_ext.cli import arguments
 from psij_ext.cli.main import guarded, run
-from psij_ext.errors import Code, Refused
-from psij_ext.text import unknown
+from psij_ext.cli.options import arguments
+from psij_ext.core.errors import Code, Refused
+from psij_ext.core.text import unknown
 
 # Whatever is not named below is refused. So an option that names another host, or a file on this one, stays closed.
 _FOR_ANY_VERB = ("executor", "format", "quiet")

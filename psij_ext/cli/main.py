@@ -11,14 +11,15 @@ from importlib import import_module
 from typing import Callable
 
 from psij_ext.about import scheduler_names
-from psij_ext.cli import arguments, output
+from psij_ext.cli.options import arguments
+from psij_ext.cli.output import printer
 from psij_ext.cli.signals import repeat_lost_interrupts, signal_of
-from psij_ext.errors import BadInput, Error
+from psij_ext.core.errors import BadInput, Error
+from psij_ext.core.log import debug_variable_is_set
 from psij_ext.host import connect, route_of
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import Settings, configured_schedulers
-from psij_ext.log import debug_variable_is_set
-from psij_ext.operations.session import Session
+from psij_ext.jobs.session import Session
 from psij_ext.schedulers import scheduler_class
 
 #: The module that has each verb's function. Only that one is imported.
@@ -79,15 +80,15 @@ def _open_session(options: Namespace) -> Session:
 
 def run(options: Namespace) -> int:
     if options.columns is not None:
-        from psij_ext.cli.job_table import columns
+        from psij_ext.cli.output.job_table import columns
 
         columns(options)  # a slip is told before any query
     if options.verb == "schema":
-        from psij_ext.cli.schema import schema
+        from psij_ext.cli.verbs.schema import schema
 
         return schema(options)
     if options.verb == "connect":
-        from psij_ext.cli import connect as connecting
+        from psij_ext.cli.verbs import connect as connecting
 
         return connecting.connect(_settings_to_connect(options), options)
     options.executor = _named_executor(options)
@@ -96,10 +97,10 @@ def run(options: Namespace) -> int:
 
         return stock.run(options)
     if options.verb == "doctor":
-        from psij_ext.cli.doctor import doctor
+        from psij_ext.cli.verbs.doctor import doctor
 
         return doctor(lambda: _open_session(options), options)
-    module = import_module(f"psij_ext.cli.{_HOMES.get(options.verb, 'queries')}")
+    module = import_module(f"psij_ext.cli.verbs.{_HOMES.get(options.verb, 'queries')}")
     verb: Callable[[Session, Namespace], int] = getattr(module, options.verb)
     return verb(_open_session(options), options)
 
@@ -131,16 +132,16 @@ def guarded(work: Callable[[], int], argv: Sequence[str] = ()) -> int:
             raise
         except Exception as error:
             failure = error if isinstance(error, Error) else _internal(error)
-            output.failure(failure, as_json=_fails_in_json(argv))
+            printer.failure(failure, as_json=_fails_in_json(argv))
             code = failure.exit_code
-        with output.reader_may_be_gone(sys.stdout):
+        with printer.reader_may_be_gone(sys.stdout):
             sys.stdout.flush()
     except BrokenPipeError:
         # The reader of a stream has had enough, as with `| head`.
-        output.discard(sys.stdout)
+        printer.discard(sys.stdout)
         return 0
     except KeyboardInterrupt as cause:
-        output.say("interrupted")
+        printer.say("interrupted")
         return 128 + signal_of(cause)
     return code
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from psij_ext.cli import actions, output
-from psij_ext.cli.job_input import JobInput
-from psij_ext.cli.selection import read_plain_selection
-from psij_ext.errors import Unsupported
+from psij_ext.cli.options.job_input import JobInput
+from psij_ext.cli.options.selection import read_plain_selection
+from psij_ext.cli.output import printer
+from psij_ext.cli.verbs import actions
+from psij_ext.core.errors import Unsupported
+from psij_ext.core.model import State
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
-from psij_ext.model import State
 
 _VERBS = ("submit", "get_info", "delete")
 _NOT_OFFERED = (
@@ -46,15 +47,15 @@ def run(options: Namespace) -> int:
         settings = type("StockSettings", (Settings,), {"scheduler": name})()
         records = executor.submit(JobInput(options, settings).requests, wait=options.wait)
         if not options.wait:
-            output.result(options, [{"native_id": record.native_id} for record in records])
+            printer.result(options, [{"native_id": record.native_id} for record in records])
             return 0
-        output.records(options, records)
+        printer.records(options, records)
         return 0 if all(record.current_state == State.COMPLETED for record in records) else 1
 
     selection = read_plain_selection(options, _check_id)
     if options.verb == "get_info":
         ids = executor.list_ids() if selection.ids is None else selection.ids
-        output.records(options, [record for record in executor.records(ids).values() if selection.admits(record)])
+        printer.records(options, [record for record in executor.records(ids).values() if selection.admits(record)])
         return 0
     if selection.states:
         raise Unsupported(f"--state is not supported for delete by the {name} executor")

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from psij_ext.core.text import quote
 from psij_ext.host.base import Command, Host, Result
 from psij_ext.inputs.settings import Settings
-from psij_ext.text import quote
 
 if TYPE_CHECKING:
-    from psij_ext.host.connection import Route
+    from psij_ext.host.ssh.connection import Route
 
 __all__ = ["Command", "Host", "Result", "connect", "route_of"]
 
 
 def route_of(settings: Settings) -> Route:
-    from psij_ext.host.connection import Route
+    from psij_ext.host.ssh.connection import Route
 
     return Route(settings.submit_host or "", settings.ssh_command, settings.strict_host_checking)
 
@@ -25,7 +25,7 @@ def connect(settings: Settings, *, may_submit: bool = True, config_file: str | N
         from psij_ext.host.local import LocalHost
 
         return LocalHost()
-    from psij_ext.host.ssh import shared_host
+    from psij_ext.host.ssh.host import shared_host
 
     host = shared_host(route := route_of(settings), settings.login_shell)
     if may_submit:

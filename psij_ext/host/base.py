@@ -9,9 +9,9 @@ from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Callable, NamedTuple
 
-from psij_ext.errors import Code, Interrupted, Misconfigured, StorageError, Unreachable
+from psij_ext.core.errors import Code, Interrupted, Misconfigured, StorageError, Unreachable
+from psij_ext.core.text import chunks
 from psij_ext.host.trace import Trace
-from psij_ext.text import chunks
 
 FILE_TIMEOUT = 60
 

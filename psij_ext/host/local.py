@@ -11,10 +11,10 @@ import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
-from psij_ext.errors import BadInput, Interrupted, StorageError, Unreachable, Unreadable
+from psij_ext.core.errors import BadInput, Interrupted, StorageError, Unreachable, Unreadable
+from psij_ext.core.lazy import cached_property
 from psij_ext.host.base import Command, Execution, Host, Identity, LockCheck, require_lock
 from psij_ext.host.process import Child, forks_held_off
-from psij_ext.lazy import cached_property
 
 #: Woken for every small write, we would be run on the writer's core and slow it down. So a stream is left to gather.
 _GOOD_READ = 1 << 15

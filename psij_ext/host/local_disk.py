@@ -9,7 +9,7 @@ from hashlib import sha256
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-from psij_ext.errors import StorageError, Unreadable
+from psij_ext.core.errors import StorageError, Unreadable
 from psij_ext.host.disk import FILE, FOLDER, INCOMING, LINK, Contents, Disk, Entry, Item
 
 _PIECE_BYTES = 1 << 20

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 
-from psij_ext.log import mute_other_threads
+from psij_ext.core.log import mute_other_threads
 
 #: A site's wrapper may exit while a filter of its output, such as `>(tee log)`, is still writing.
 _LATE_OUTPUT_SECONDS = 0.5

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from psij_ext.errors import Error
-from psij_ext.log import is_tracing, trace
-from psij_ext.text import one_line, quote_all
+from psij_ext.core.errors import Error
+from psij_ext.core.log import is_tracing, trace
+from psij_ext.core.text import one_line, quote_all
 
 #: A command can name 10,000 jobs.
 _LONGEST_LINE = 2000

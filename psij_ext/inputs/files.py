@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 
-from psij_ext.errors import BadInput, Code
+from psij_ext.core.errors import BadInput, Code
 
 MAX_INPUT_BYTES = 64 * 2**20
 #: Lines, cells or values. Once it is read, each takes many times the memory of its text.

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from psij_ext.about import scheduler_names
-from psij_ext.errors import BadInput
+from psij_ext.core.errors import BadInput
+from psij_ext.core.text import excerpt, unknown
 from psij_ext.inputs.files import read_text
-from psij_ext.text import excerpt, unknown
 
 _HEADER = re.compile(r"\[([\w ]+)\]").match
 _ASSIGNMENT = re.compile(r"([+\w.-]+)\s*([=:])\s*(.*)").match

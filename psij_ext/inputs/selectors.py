@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from psij_ext.errors import BadInput
+from psij_ext.core.errors import BadInput
+from psij_ext.core.model import Cause, State
+from psij_ext.core.text import unknown
 from psij_ext.inputs import values
-from psij_ext.model import Cause, State
-from psij_ext.text import unknown
 
 
 def _chosen(given: object, field: str, what: str, known: tuple[str, ...]) -> set[str]:

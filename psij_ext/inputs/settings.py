@@ -7,9 +7,9 @@ import os
 from collections.abc import Mapping
 from typing import Any, Callable, ClassVar, TypeVar
 
-from psij_ext.errors import BadInput
+from psij_ext.core.errors import BadInput
+from psij_ext.core.text import unknown
 from psij_ext.inputs import ini, values
-from psij_ext.text import unknown
 
 Reader = Callable[[Any, str], object]
 S = TypeVar("S", bound="Settings")

@@ -7,8 +7,8 @@ import os
 import re
 from contextlib import suppress
 
-from psij_ext.errors import BadInput, Code
-from psij_ext.text import excerpt
+from psij_ext.core.errors import BadInput, Code
+from psij_ext.core.text import excerpt
 
 MAX_INTEGER = 2**31 - 1
 #: Linux passes no longer argument or environment variable to a program.

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Generic, NamedTuple, TypeVar
 
-from psij_ext.clock import Clock
+from psij_ext.core.clock import Clock
+from psij_ext.core.model import HistoryEntry, Node, Outcome, Record, Request
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
-from psij_ext.model import HistoryEntry, Node, Outcome, Record, Request
-from psij_ext.workdir.layout import Workdir
+from psij_ext.store.layout import Workdir
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.gates import Gates

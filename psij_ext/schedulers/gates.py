@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from psij_ext.model import Record
+from psij_ext.core.model import Record
 
 CLOSED = "closed"
 #: A watcher began to open it, and may have been cut short.

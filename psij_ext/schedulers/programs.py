@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
-from psij_ext.errors import Code, Misconfigured, Unreachable
+from psij_ext.core.errors import Code, Misconfigured, Unreachable
+from psij_ext.core.text import excerpt, unknown
 from psij_ext.host import Command, Host, Result
 from psij_ext.inputs.settings import Settings
-from psij_ext.text import excerpt, unknown
 
 #: What Perl, Python and HTCondor say of their own code or settings while they work as they should.
 _HARMLESS = re.compile("Use of uninitialized value|[Dd]eprecat").search

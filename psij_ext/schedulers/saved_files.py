@@ -13,9 +13,9 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from psij_ext.errors import BadInput, Unreadable
+from psij_ext.core.errors import BadInput, Unreadable
+from psij_ext.core.scratch import no_room
 from psij_ext.host import Host
-from psij_ext.scratch import no_room
 
 _GZIP_START = b"\x1f\x8b"
 _PIECE = 1 << 20

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from psij_ext.errors import BadInput
+from psij_ext.core.errors import BadInput
+from psij_ext.core.model import HistoryEntry, UsageRow
+from psij_ext.core.scratch import without_repeats
 from psij_ext.inputs import values
-from psij_ext.model import HistoryEntry, UsageRow
-from psij_ext.operations.session import Session
-from psij_ext.scratch import without_repeats
+from psij_ext.jobs.session import Session
 from psij_ext.usage.pseudonyms import Pseudonyms
 
 

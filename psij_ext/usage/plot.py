@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import random
 
-from psij_ext.errors import BadInput, StorageError, Unsupported
+from psij_ext.core.errors import BadInput, StorageError, Unsupported
 from psij_ext.usage.export import Usage
 from psij_ext.usage.summary import comparisons
 

@@ -10,12 +10,12 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import lru_cache
 
-from psij_ext.errors import BadInput, StorageError, Unreadable
+from psij_ext.core.errors import BadInput, StorageError, Unreadable
+from psij_ext.core.log import warn
+from psij_ext.core.model import UsageRow
+from psij_ext.core.text import unknown
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import config_folder
-from psij_ext.log import warn
-from psij_ext.model import UsageRow
-from psij_ext.text import unknown
 from psij_ext.usage.owner_names import forms_of
 
 PATH_MODES = ("owner", "hash", "drop")

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Callable, NamedTuple
 
-from psij_ext.errors import BadInput
+from psij_ext.core.errors import BadInput
+from psij_ext.core.model import State, iso_time
+from psij_ext.core.text import unknown
 from psij_ext.inputs import values
-from psij_ext.model import State, iso_time
-from psij_ext.text import unknown
 from psij_ext.usage.export import Usage
 from psij_ext.usage.formats import Row
 

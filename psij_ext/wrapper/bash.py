@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from functools import cache
 
-from psij_ext.text import quote, quote_all
+from psij_ext.core.text import quote, quote_all
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 

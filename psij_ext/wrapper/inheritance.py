@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from psij_ext.inputs.secrets import is_secret
-from psij_ext.inputs.spec import SHELL_VARIABLE, VARIABLE_NAME
-from psij_ext.text import quote
+from psij_ext.core.text import quote
+from psij_ext.inputs.specs.secrets import is_secret
+from psij_ext.inputs.specs.spec import SHELL_VARIABLE, VARIABLE_NAME
 
 # Where a job starts, which decides how much of its first environment is meant for it.
 #: In the user's own login shell, whose variables are only older forms of the submitter's.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from psij_ext.inputs.spec import MEMBERS_PER_WRAPPER, REFERENCE
-from psij_ext.model import Request
-from psij_ext.text import chunks, quote
+from psij_ext.core.model import Request
+from psij_ext.core.text import chunks, quote
+from psij_ext.inputs.specs.spec import MEMBERS_PER_WRAPPER, REFERENCE
 from psij_ext.wrapper import bash, inheritance, script_place
 
 T = TypeVar("T")

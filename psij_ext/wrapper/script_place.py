@@ -9,10 +9,10 @@ from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
-from psij_ext.errors import BadInput
+from psij_ext.core.errors import BadInput
+from psij_ext.core.model import Request
+from psij_ext.core.text import quote
 from psij_ext.host import Host
-from psij_ext.model import Request
-from psij_ext.text import quote
 
 # The ways to run it, of which script_place.sh takes the first that works.
 #: A shell is started on a copy that has the same relative path in a folder of ours, and which begins by going back

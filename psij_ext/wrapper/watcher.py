@@ -11,9 +11,9 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from psij_ext.core.text import quote
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
-from psij_ext.text import quote
 from psij_ext.wrapper import bash
 
 #: An exit code.
@@ -65,7 +65,7 @@ def _for_the_watcher(host: Host, settings: Settings) -> dict[str, object]:
 def _archive(orders: str) -> bytes:
     package, content = Path(__file__).parents[1], io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("__main__.py", f"from psij_ext.operations.watch import main\nmain({orders!a})\n")
+        archive.writestr("__main__.py", f"from psij_ext.watcher.watch import main\nmain({orders!a})\n")
         for path in package.rglob("*.py"):
             if path.relative_to(package).parts[0] not in _NOT_NEEDED:
                 archive.writestr(os.fspath(path.relative_to(package.parent)), path.read_bytes())

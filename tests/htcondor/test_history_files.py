@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.schedulers.htcondor import history_files
+from psij_ext.schedulers.htcondor.usage import history_files
 from support import DATA, eventually
 from support.cli import command_line
 from support.history import history_text, write_busy_year, write_history

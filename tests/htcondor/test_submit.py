@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from psij import InvalidJobException, Job
 
-from psij_ext.text import version_numbers
+from psij_ext.core.text import version_numbers
 from support import eventually, write_program
 from support.htcondor_sites import second_schedd
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from psij import Job, JobState
 
-from psij_ext.schedulers.oar import history
 from support import DATA, eventually
 
 WHOLE = {"node_count": 2, "exclusive_node_use": True}
@@ -147,7 +146,7 @@ def test_usage_pages_through_the_history_and_reads_saved_files(bed, monkeypatch)
     ids = bed.cli("submit", "--array", "1-7", stdin=bed.spec(hold=True)).column("native_id")
     bed.cli("delete", "--id", ",".join(ids))
     bed.wait(*ids)
-    monkeypatch.setattr(history, "PAGE_SIZE", 3)
+    monkeypatch.setattr("psij_ext.schedulers.oar.usage.PAGE_SIZE", 3)
     exported = []
     for row in bed.executor().usage(since=bed.began):
         if row.ClusterId < int(ids[0]):

@@ -1,7 +1,7 @@
 """A remote host whose ssh is a script that runs the session on this machine."""
 
-from psij_ext.host.connection import Route
-from psij_ext.host.ssh import SshHost
+from psij_ext.host.ssh.connection import Route
+from psij_ext.host.ssh.host import SshHost
 from support import write_program
 
 

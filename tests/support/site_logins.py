@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 
-from psij_ext.host.connection import Connection, Route
+from psij_ext.host.ssh.connection import Connection, Route
 from support import write_program
 
 

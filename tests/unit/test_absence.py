@@ -6,9 +6,9 @@ import os
 
 import pytest
 
-from psij_ext.errors import Unreachable, Unreadable
+from psij_ext.core.errors import Unreachable, Unreadable
 from psij_ext.host.local import LocalHost
-from psij_ext.operations.find import Selection
+from psij_ext.jobs.query.find import Selection
 from support.scripted.following import Following, states
 from support.scripted.world import World, spec
 

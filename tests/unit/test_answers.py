@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from psij import JobAttributes
 
-from psij_ext.operations.find import Selection
+from psij_ext.jobs.query.find import Selection
 from support import eventually
 from support.scripted.world import job, spec
 

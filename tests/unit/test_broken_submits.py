@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from psij_ext.errors import Error, Interrupted, Refused, StorageError, Unreachable
-from psij_ext.operations.find import Selection
+from psij_ext.core.errors import Error, Interrupted, Refused, StorageError, Unreachable
+from psij_ext.jobs.query.find import Selection
 from support.scripted.world import World, spec
 
 

@@ -3,9 +3,9 @@
 import pytest
 from psij import Job, JobSpec
 
-from psij_ext.errors import Interrupted, Unreachable
-from psij_ext.operations import control
-from psij_ext.operations.find import Selection
+from psij_ext.core.errors import Interrupted, Unreachable
+from psij_ext.jobs import control
+from psij_ext.jobs.query.find import Selection
 from support.scripted.world import World, spec
 
 

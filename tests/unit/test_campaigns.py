@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from psij_ext.cli import follow, long_wait
-from psij_ext.errors import Interrupted
+from psij_ext.cli.output import long_wait
+from psij_ext.core.errors import Interrupted
+from psij_ext.core.model import iso_time
 from psij_ext.host.base import Identity
-from psij_ext.model import iso_time
-from psij_ext.workdir import specs
+from psij_ext.store import specs
 from support.scripted.host import ScriptedHost
 from support.scripted.world import spec
 
@@ -295,7 +295,7 @@ def test_run_never_says_that_nothing_was_changed_once_its_job_is_in(world, cli, 
     def broken_link(*_):
         raise Interrupted("the link broke")
 
-    monkeypatch.setattr(follow, "until_ended", broken_link)
+    monkeypatch.setattr("psij_ext.cli.output.job_output.until_ended", broken_link)
     assert cli("run", "--", "true", code=1) == "" and f"job {world.cluster.users_jobs()[0].id} went in" in cli.err
 
 

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from psij_ext import __version__, scheduler_names
-from psij_ext.cli.arguments import VERBS, parse
-from psij_ext.cli.examples import EXAMPLES
+from psij_ext.cli.options.arguments import VERBS, parse
+from psij_ext.cli.options.examples import EXAMPLES
 from support import CHECKOUT
 from support.cli import run_script
 
@@ -25,7 +25,9 @@ def test_help_and_version(verb):
 
 def test_nothing_outside_a_schedulers_folder_names_it_in_code():
     quoted = re.compile(rf"""["'.]({"|".join(scheduler_names())})["'.]""")
-    sources = [path for path in (CHECKOUT / "psij_ext").rglob("*.py") if path.parent.name not in scheduler_names()]
+    sources = [
+        path for path in (CHECKOUT / "psij_ext").rglob("*.py") if set(scheduler_names()).isdisjoint(path.parts[-3:])
+    ]
     sources.remove(CHECKOUT / "psij_ext/__init__.py")  # type checkers need its public names spelt out
     assert len(sources) > 30 and [path for path in sources if quoted.search(path.read_text())] == []
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from psij_ext import errors
-from psij_ext.cli import job_input
-from psij_ext.errors import Code
+from psij_ext.cli.options import job_input
+from psij_ext.core import errors
+from psij_ext.core.errors import Code
 from support import CHECKOUT
 from support.cli import run_script, validator
 from support.scripted.world import spec

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.clock import SYSTEM_CLOCK
-from psij_ext.errors import BadInput, Error, Refused
+from psij_ext.core.clock import SYSTEM_CLOCK
+from psij_ext.core.errors import BadInput, Error, Refused
+from psij_ext.core.model import Record, iso_time
 from psij_ext.host.local import LocalHost
-from psij_ext.inputs.spec import expand_array, read_specs
-from psij_ext.model import Record, iso_time
-from psij_ext.operations.delivery import Delivery
-from psij_ext.operations.fetch import JobFiles
+from psij_ext.inputs.specs.spec import expand_array, read_specs
+from psij_ext.jobs.files.delivery import Delivery
+from psij_ext.jobs.files.fetch import JobFiles
 from psij_ext.schedulers.oar.client import Client
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.workdir import specs
-from psij_ext.workdir.directories import SentFiles
-from psij_ext.workdir.layout import Workdir
+from psij_ext.store import specs
+from psij_ext.store.directories import SentFiles
+from psij_ext.store.layout import Workdir
 from support import eventually, write_program
 from support.far import far_host
 from support.scripted.world import World
@@ -414,7 +414,7 @@ def test_a_file_of_which_no_copy_was_kept_is_not_sent_again_once_changed(host):
 def test_a_long_send_keeps_its_lock(folder, monkeypatch):
     Path("job").mkdir(), Path("a").write_text("1")
     host, asked = far_host(folder), []
-    monkeypatch.setattr("psij_ext.operations.delivery._SECONDS_BETWEEN_RENEWALS", -1)
+    monkeypatch.setattr("psij_ext.jobs.files.delivery._SECONDS_BETWEEN_RENEWALS", -1)
     monkeypatch.setattr(host, "lock", lambda path, timeout: nullcontext(lambda: asked.append(path) or len(asked) == 1))
     deliver(host, sending("a", directory="job"))
     Path("b").write_text("2")

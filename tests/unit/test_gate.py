@@ -5,8 +5,9 @@ import shlex
 
 import pytest
 
-from psij_ext.cli import arguments, gate, main
-from psij_ext.errors import Refused
+from psij_ext.cli import gate, main
+from psij_ext.cli.options import arguments
+from psij_ext.core.errors import Refused
 from support.scripted.world import spec
 
 READS = (
@@ -68,7 +69,7 @@ def through_gate(world, monkeypatch, capsys):
         monkeypatch.setattr("sys.argv", ["psij-ext-gate", *own])
         monkeypatch.setattr(main, "_open_session", lambda _: world.session())
         if stdin:
-            monkeypatch.setattr("psij_ext.inputs.script_file.text_of", lambda _: stdin)
+            monkeypatch.setattr("psij_ext.inputs.specs.script_file.text_of", lambda _: stdin)
         return gate.main(), capsys.readouterr().out
 
     return call

@@ -6,9 +6,9 @@ import pytest
 from psij import InvalidJobException
 
 from psij_ext import SubmitError
-from psij_ext.errors import BadInput, Unsupported
-from psij_ext.inputs.spec import expand_array, read_specs
-from psij_ext.schedulers.htcondor import waits
+from psij_ext.core.errors import BadInput, Unsupported
+from psij_ext.inputs.specs.spec import expand_array, read_specs
+from psij_ext.schedulers.htcondor.watcher import waits
 from support.scripted.world import World, job, spec
 
 

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from psij_ext.model import Record
-from psij_ext.schedulers.htcondor import ads, eventlog, states
+from psij_ext.core.model import Record
+from psij_ext.schedulers.htcondor.formats import ads, states
+from psij_ext.schedulers.htcondor.query import eventlog
 from support import DATA
 from support.scripted.world import World, spec
 

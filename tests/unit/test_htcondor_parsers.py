@@ -5,10 +5,12 @@ import json
 import pytest
 from hypothesis import given
 
-from psij_ext.errors import Error
-from psij_ext.model import Record
-from psij_ext.schedulers.htcondor import ads, eventlog, history
-from psij_ext.schedulers.htcondor.printout import Printout
+from psij_ext.core.errors import Error
+from psij_ext.core.model import Record
+from psij_ext.schedulers.htcondor.formats import ads
+from psij_ext.schedulers.htcondor.query import eventlog
+from psij_ext.schedulers.htcondor.usage import history
+from psij_ext.schedulers.htcondor.usage.printout import Printout
 from support import DATA
 from support.damage import damaged
 

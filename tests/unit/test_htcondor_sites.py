@@ -3,9 +3,9 @@
 import pytest
 
 from psij_ext.cli import gate
-from psij_ext.errors import Refused, Uncertain, Unreachable
-from psij_ext.model import Record
-from psij_ext.schedulers.htcondor import ads, replies, states
+from psij_ext.core.errors import Refused, Uncertain, Unreachable
+from psij_ext.core.model import Record
+from psij_ext.schedulers.htcondor.formats import ads, replies, states
 from support.scripted.world import World, spec
 
 

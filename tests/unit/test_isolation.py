@@ -5,7 +5,7 @@ import json
 import pytest
 from psij import Job, JobState
 
-from psij_ext.errors import Interrupted
+from psij_ext.core.errors import Interrupted
 from support.scripted.following import Following, states
 from support.scripted.world import World, job, spec
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from psij_ext.errors import Interrupted, Unreachable
+from psij_ext.core.errors import Interrupted, Unreachable
 from support.scripted.world import World, spec
 
 

@@ -9,8 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from psij_ext.errors import Uncertain
-from psij_ext.host import ssh
+from psij_ext.core.errors import Uncertain
 from psij_ext.host.local import LocalHost
 from support import eventually
 from support.far import far_host
@@ -59,10 +58,10 @@ def test_the_lock_of_a_silent_laptop_lapses(far, folder, monkeypatch):
     def is_free():
         return subprocess.call(["flock", "-n", path, "true"]) == 0
 
-    monkeypatch.setattr(ssh, "_LOCK_LEASE", 1)
+    monkeypatch.setattr("psij_ext.host.ssh.host._LOCK_LEASE", 1)
     with far.lock(path := str(folder / "lock"), 5) as is_still_held:
         eventually(is_free)
-        monkeypatch.setattr(ssh, "_LOCK_LEASE", 600)
+        monkeypatch.setattr("psij_ext.host.ssh.host._LOCK_LEASE", 600)
         assert (is_still_held(), is_still_held(), is_free()) == (False, True, False)
 
 
@@ -90,9 +89,11 @@ def test_a_submit_that_lost_its_lock_sends_no_second_job(world, has_rival):
 def test_filelock_is_imported_only_for_a_lock(folder):
     program = """
 import sys
-from psij_ext.cli import main, submit
+from psij_ext.cli import main
+from psij_ext.cli.verbs import submit
 from psij_ext.host.local import LocalHost
-from psij_ext.operations import cleanup, submit
+from psij_ext.jobs.cleanup import cleaner
+from psij_ext.jobs.submit import submission
 print("filelock" in sys.modules)
 with LocalHost().lock("./lock", 0):
     print("filelock" in sys.modules)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.operations import logs
+from psij_ext.jobs.output import logs
 from support.scripted.world import World
 
 

@@ -3,9 +3,9 @@
 import pytest
 from psij import ResourceSpecV1
 
-from psij_ext.errors import Error, Interrupted, Refused, Unreachable
+from psij_ext.core.errors import Error, Interrupted, Refused, Unreachable
 from psij_ext.host import Result
-from psij_ext.schedulers.htcondor import replies
+from psij_ext.schedulers.htcondor.formats import replies
 from support.scripted.world import World, job, spec
 
 # As HTCondor 23.9.6 printed them.

@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.errors import Error, Refused, TooManyJobs
+from psij_ext.core.errors import Error, Refused, TooManyJobs
 from psij_ext.host import Result
-from psij_ext.schedulers.oar import nodes, parse, records, render, replies
+from psij_ext.schedulers.oar.formats import nodes, parse, replies
+from psij_ext.schedulers.oar.query import records
+from psij_ext.schedulers.oar.tools import job_command
 from support import DATA
 from support.damage import damaged
 
@@ -120,7 +122,7 @@ def test_ids_that_are_printed_out_of_order_go_to_the_right_members():
 
 
 def test_a_quote_in_the_work_directory_needs_no_backslash_and_the_released_form_is_read():
-    now, released = render.command("/it's/job-0.sh"), r"exec /bin/bash '/it'\''s/job-0.sh'"
+    now, released = job_command("/it's/job-0.sh"), r"exec /bin/bash '/it'\''s/job-0.sh'"
     assert "\\" not in now and shlex.split(now) == shlex.split(released)
     for command in (now, released):
         assert parse.origin_and_label({"command": f"{command} 4 psij1:n:e:d::1:1:0::"})[0] == ("/it's", 4)

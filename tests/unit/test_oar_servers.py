@@ -7,16 +7,16 @@ from datetime import datetime
 
 import pytest
 
-from psij_ext.cli import arguments
-from psij_ext.cli.job_input import JobInput
-from psij_ext.errors import Misconfigured, Refused, Unreachable, Unsupported
-from psij_ext.model import Request
-from psij_ext.operations.find import Selection
-from psij_ext.operations.identity import ask_again
-from psij_ext.operations.plan import Planner
+from psij_ext.cli.options import arguments
+from psij_ext.cli.options.job_input import JobInput
+from psij_ext.core.errors import Misconfigured, Refused, Unreachable, Unsupported
+from psij_ext.core.model import Request
+from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.query.identity import ask_again
+from psij_ext.jobs.submit.plan import Planner
 from psij_ext.schedulers.base import Batch
-from psij_ext.schedulers.oar import nodes, parse
 from psij_ext.schedulers.oar.client import Client
+from psij_ext.schedulers.oar.formats import nodes, parse
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
 from support import DATA

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.schedulers.oar.history import program_of
+from psij_ext.schedulers.oar.usage import program_of
 from support import DATA
 from support.cli import run_script
 

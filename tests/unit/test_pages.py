@@ -2,8 +2,8 @@
 
 import pytest
 
-from psij_ext.operations.find import Selection
-from psij_ext.schedulers.oar import jobs as oar_jobs
+from psij_ext.jobs.query.find import Selection
+from psij_ext.schedulers.oar.query import jobs as oar_jobs
 from support.scripted.world import World, spec
 
 

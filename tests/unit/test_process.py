@@ -30,7 +30,7 @@ def test_a_thread_whose_command_is_stopped_by_the_exit_says_nothing(speak):
     program = f"""
 import atexit, contextlib, threading
 atexit.register(lambda: thread.join() or log.warn("from a late exit handler"))
-from psij_ext import log
+from psij_ext.core import log
 from psij_ext.host.process import Child
 def follow():
     with contextlib.suppress(OSError, ValueError):

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from psij_ext.cli.selection import _listed_ids
-from psij_ext.errors import BadInput
-from psij_ext.inputs.spec import expand_array, read_specs
+from psij_ext.cli.options.selection import _listed_ids
+from psij_ext.core.errors import BadInput
+from psij_ext.inputs.specs.spec import expand_array, read_specs
 from support import CHECKOUT
 from support.scripted.cluster import ScriptedJob
 from support.scripted.world import World, spec
@@ -65,7 +65,7 @@ def test_blank_lines_in_a_list_of_ids():
 @pytest.mark.parametrize("name", ["htcondor", "oar"])
 def test_what_the_members_of_an_array_share_is_stored_once(name):
     program = f"""
-from psij_ext.inputs.spec import expand_array, read_specs
+from psij_ext.inputs.specs.spec import expand_array, read_specs
 from support.scripted.world import World
 world, long = World({name!r}), "x" * 100_000
 spec = {{"script": "#" + long, "arguments": [long], "environment": {{"A": long}}}}

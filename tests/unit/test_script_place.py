@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from psij_ext.model import Request
+from psij_ext.core.model import Request
 from psij_ext.wrapper import bash, jobscript
 from support import write_program
 
@@ -48,7 +48,7 @@ def run(folder, text, path, directory, *, is_edited):
         script_start=str(folder / ("elsewhere" if path.startswith("..") else "project")),
         environment={"FILE": str(script), "HOME": str(folder), "SSH_CLIENT": "1"},
     )
-    own_part = bash.source("schedulers/htcondor/job.sh")
+    own_part = bash.source("schedulers/htcondor/submit/job.sh")
     for name, wrapper in jobscript.wrappers([request], f"{folder}/batch", own_part, {}).items():
         (folder / "batch" / name).write_text(wrapper)
     return subprocess.run(["/bin/bash", "batch/job-0.sh", "0"], env={}, capture_output=True, text=True)

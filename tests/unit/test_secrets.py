@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.errors import Refused
-from psij_ext.inputs.secrets import is_secret
+from psij_ext.core.errors import Refused
+from psij_ext.inputs.specs.secrets import is_secret
 from support.scripted.world import World, spec
 
 RANDOM = "q7Zx91LmPa0vR3tKw8Ye"

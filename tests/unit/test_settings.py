@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import psij_ext
-from psij_ext.errors import BadInput
+from psij_ext.core.errors import BadInput
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from support.cli import run_script
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 import psij_ext
-from psij_ext.errors import Interrupted
+from psij_ext.core.errors import Interrupted
 from psij_ext.wrapper import jobscript
 from support.scripted.world import job
 

@@ -9,11 +9,11 @@ import pytest
 from psij import JobAttributes, JobSpec, ResourceSpecV1
 from psij.serialize import JSONSerializer
 
-from psij_ext.errors import BadInput, Unsupported
-from psij_ext.inputs import spec
+from psij_ext.core.errors import BadInput, Unsupported
+from psij_ext.core.text import hms
 from psij_ext.inputs.files import decode
+from psij_ext.inputs.specs import spec
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.text import hms
 from support.cli import run_script, validator
 
 

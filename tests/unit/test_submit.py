@@ -6,9 +6,9 @@ import pytest
 from psij import InvalidJobException, Job, JobAttributes, JobSpec, JobState
 
 from psij_ext import SubmitError
-from psij_ext.errors import BadInput, Error, Interrupted, Refused, StorageError, Uncertain, Unreachable, Unreadable
-from psij_ext.inputs.spec import read_specs
-from psij_ext.workdir.layout import RECEIPT
+from psij_ext.core.errors import BadInput, Error, Interrupted, Refused, StorageError, Uncertain, Unreachable, Unreadable
+from psij_ext.inputs.specs.spec import read_specs
+from psij_ext.store.layout import RECEIPT
 from support.scripted.world import World, spec
 
 

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from psij_ext.cli import job_input
-from psij_ext.errors import BadInput, Misconfigured, Refused, Uncertain
-from psij_ext.model import Request
-from psij_ext.workdir import digest, ledger
+from psij_ext.cli.options import job_input
+from psij_ext.core.errors import BadInput, Misconfigured, Refused, Uncertain
+from psij_ext.core.model import Request
+from psij_ext.store import digest, ledger
 from support.scripted.world import spec
 
 

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from psij_ext.cli.main import guarded
-from psij_ext.errors import Interrupted
+from psij_ext.core.errors import Interrupted
 from psij_ext.host import Command
 from psij_ext.host.local import LocalHost
 from support import write_program

@@ -3,7 +3,7 @@
 import math
 import sys
 
-from psij_ext.model import iso_time
+from psij_ext.core.model import iso_time
 from support.scripted.following import Following, states
 from support.scripted.world import World, spec
 

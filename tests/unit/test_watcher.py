@@ -5,9 +5,9 @@ from unittest.mock import patch
 
 import pytest
 
-from psij_ext.errors import Refused, StorageError, Unreachable, Unreadable
-from psij_ext.schedulers.htcondor import waits
-from psij_ext.schedulers.oar.waits import announcement
+from psij_ext.core.errors import Refused, StorageError, Unreachable, Unreadable
+from psij_ext.schedulers.htcondor.watcher import waits
+from psij_ext.schedulers.oar.watcher.waits import announcement
 from support.scripted.world import World, spec
 
 ENDS = {

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.cli import arguments
-from psij_ext.cli.job_input import JobInput
-from psij_ext.errors import BadInput
-from psij_ext.inputs import spec, values
-from psij_ext.model import JOB_ID_IN_PATH
-from psij_ext.operations.session import Session
+from psij_ext.cli.options import arguments
+from psij_ext.cli.options.job_input import JobInput
+from psij_ext.core.errors import BadInput
+from psij_ext.core.model import JOB_ID_IN_PATH
+from psij_ext.inputs import values
+from psij_ext.inputs.specs import spec
+from psij_ext.jobs.session import Session
 from psij_ext.schedulers import scheduler_class
 from psij_ext.wrapper.script_place import require_neighbours
 

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.errors import BadInput
-from psij_ext.inputs import spec
-from psij_ext.model import Request
+from psij_ext.core.errors import BadInput
+from psij_ext.core.model import Request
+from psij_ext.inputs.specs import spec
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
-from psij_ext.workdir import label
+from psij_ext.store import label
 from psij_ext.wrapper import bash, inheritance, jobscript
 
 TRAPS = st.sampled_from([*"'\"\\$`\n\r\x01\x7f !*", "${A}", "$${A}", "$(id)", "é", "\udc81\\"])

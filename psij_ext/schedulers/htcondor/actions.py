@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from psij_ext.model import DONE_MESSAGES, UNMADE, Outcome, Record, State
+from psij_ext.core.model import DONE_MESSAGES, UNMADE, Outcome, Record, State
 from psij_ext.schedulers.base import Actions
-from psij_ext.schedulers.htcondor import ads, factories, ids, states
+from psij_ext.schedulers.htcondor.formats import ads, factories, ids, states
 from psij_ext.schedulers.htcondor.tools import CondorTools
-from psij_ext.schedulers.htcondor.watcher_care import WatcherCare
+from psij_ext.schedulers.htcondor.watcher.care import WatcherCare
 
 _DONE, _DENIED = "1", "5"
 _FACTORY_MODES = {"hold": factories.ON_HOLD, "release": factories.MAKING, "delete": factories.REMOVED}

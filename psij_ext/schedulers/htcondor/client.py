@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from psij_ext.clock import Clock
+from psij_ext.core.clock import Clock
+from psij_ext.core.model import HistoryEntry
 from psij_ext.host import Host
-from psij_ext.model import HistoryEntry
 from psij_ext.schedulers.base import Actions, ProgressReader, Scheduler, Site, Submitter
-from psij_ext.schedulers.htcondor import ids
-from psij_ext.schedulers.htcondor.jobs import CondorJobs
-from psij_ext.schedulers.htcondor.schedds import Schedds
+from psij_ext.schedulers.htcondor.formats import ids
+from psij_ext.schedulers.htcondor.query.jobs import CondorJobs
+from psij_ext.schedulers.htcondor.query.schedds import Schedds
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.tools import CondorTools
-from psij_ext.workdir.layout import Workdir
+from psij_ext.store.layout import Workdir
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.gates import Gates
-    from psij_ext.schedulers.htcondor.surroundings import Surroundings
+    from psij_ext.schedulers.htcondor.submit.surroundings import Surroundings
 
 
 class Client(Scheduler):
@@ -51,17 +51,17 @@ class Client(Scheduler):
         return CondorActions(self._tools, self._jobs.watchers)
 
     def submitter(self) -> Submitter[Any]:
-        from psij_ext.schedulers.htcondor.submit import CondorSubmitter
+        from psij_ext.schedulers.htcondor.submit.submitter import CondorSubmitter
 
         return CondorSubmitter(self._tools, self._settings, self.workdir, self._surroundings(), self._clock)
 
     def _surroundings(self) -> Surroundings:
-        from psij_ext.schedulers.htcondor.surroundings import Surroundings
+        from psij_ext.schedulers.htcondor.submit.surroundings import Surroundings
 
         return Surroundings(self._tools, self._schedds, self.workdir, self._clock)
 
     def gates(self, post: Mapping[str, Any]) -> Gates:
-        from psij_ext.schedulers.htcondor.gates import CondorGates
+        from psij_ext.schedulers.htcondor.watcher.gates import CondorGates
 
         self._jobs.watchers = None
         self.workdir.owner_at = lambda _: post["owner"]
@@ -69,7 +69,7 @@ class Client(Scheduler):
         return CondorGates(self._tools, self.workdir, self._clock, post)
 
     def progress_reader(self) -> ProgressReader:
-        from psij_ext.schedulers.htcondor.follow import EventLogReader
+        from psij_ext.schedulers.htcondor.query.eventlog import EventLogReader
 
         return EventLogReader()
 
@@ -79,6 +79,6 @@ class Client(Scheduler):
         return Pool(self._tools, self._settings, self._host, self._surroundings())
 
     def history(self, files: Sequence[str], owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
-        from psij_ext.schedulers.htcondor.history import entries
+        from psij_ext.schedulers.htcondor.usage.history import entries
 
         return entries(self._tools, self._host, None if files else self._schedds.default, files, since)

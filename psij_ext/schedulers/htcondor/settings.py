@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import re
 
+from psij_ext.core.text import unknown
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
-from psij_ext.text import unknown
 
 DAEMON_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,254}"
 UNIVERSES = ("vanilla", "docker", "container", "parallel", "local")

@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from psij_ext.errors import Misconfigured
+from psij_ext.core.errors import Misconfigured
+from psij_ext.core.model import Node
 from psij_ext.host import Host
-from psij_ext.model import Node
 from psij_ext.schedulers.base import Check, Site
-from psij_ext.schedulers.htcondor import native, placement
-from psij_ext.schedulers.htcondor.ads import Ad, integer
+from psij_ext.schedulers.htcondor.formats import native
+from psij_ext.schedulers.htcondor.formats.ads import Ad, integer
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
-from psij_ext.schedulers.htcondor.surroundings import Surroundings
+from psij_ext.schedulers.htcondor.submit import placement
+from psij_ext.schedulers.htcondor.submit.surroundings import Surroundings
 from psij_ext.schedulers.htcondor.tools import CondorTools
 
 _SLOT = ("Machine", "SlotType", "State", "Cpus", "GPUs", "TotalSlotCpus", "TotalSlotGPUs", "BackfillSlot")

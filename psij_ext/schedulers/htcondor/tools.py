@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Callable
 
-from psij_ext.errors import Interrupted, Misconfigured, Unreachable
+from psij_ext.core.errors import Interrupted, Misconfigured, Unreachable
+from psij_ext.core.text import quote_all
 from psij_ext.host import Command, Host, Result
 from psij_ext.schedulers.base import Submitted
-from psij_ext.schedulers.htcondor import ads, factories, ids, replies
-from psij_ext.schedulers.htcondor.ads import Ad
+from psij_ext.schedulers.htcondor.formats import ads, factories, ids, replies
+from psij_ext.schedulers.htcondor.formats.ads import Ad
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.programs import Programs
-from psij_ext.text import quote_all
 
 _ESSENTIAL = (
     *("condor_submit", "condor_q", "condor_history", "condor_status"),

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from psij_ext.clock import Clock
-from psij_ext.errors import Error, Unreadable
-from psij_ext.model import Outcome, Record, State
+from psij_ext.core.clock import Clock
+from psij_ext.core.errors import Error, Unreadable
+from psij_ext.core.model import Outcome, Record, State
 from psij_ext.schedulers.base import Actions
-from psij_ext.schedulers.oar import children, first_release, parse, waits
-from psij_ext.schedulers.oar.jobs import OarJobs
-from psij_ext.schedulers.oar.resubmissions import Resubmissions
+from psij_ext.schedulers.oar.formats import parse
+from psij_ext.schedulers.oar.query.jobs import OarJobs
+from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
-from psij_ext.workdir.layout import Workdir
+from psij_ext.schedulers.oar.watcher import children, first_release, waits
+from psij_ext.store.layout import Workdir
 
 _STATES_BEFORE: dict[str, Sequence[str]] = {
     "hold": ["Waiting"],

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from psij_ext.clock import Clock
+from psij_ext.core.clock import Clock
+from psij_ext.core.model import HistoryEntry
 from psij_ext.host import Host
-from psij_ext.model import HistoryEntry
 from psij_ext.schedulers.base import Actions, ProgressReader, Scheduler, Site, Submitter
 from psij_ext.schedulers.gates import Gates
-from psij_ext.schedulers.oar.jobs import OarJobs
-from psij_ext.schedulers.oar.resubmissions import Resubmissions
+from psij_ext.schedulers.oar.query.jobs import OarJobs
+from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
-from psij_ext.schedulers.oar.watcher_process import WatcherProcess
-from psij_ext.workdir.layout import Workdir
+from psij_ext.schedulers.oar.watcher.process import WatcherProcess
+from psij_ext.store.layout import Workdir
 
 
 class Client(Scheduler):
@@ -43,12 +43,12 @@ class Client(Scheduler):
         return OarActions(self._tools, self._jobs, self._resubmissions, self._settings, self.workdir, self._clock)
 
     def submitter(self) -> Submitter[Any]:
-        from psij_ext.schedulers.oar.submit import OarSubmitter
+        from psij_ext.schedulers.oar.submit.submitter import OarSubmitter
 
         return OarSubmitter(self._tools, self._settings, self._watcher, self.workdir, self._clock)
 
     def gates(self, post: Mapping[str, Any]) -> Gates:
-        from psij_ext.schedulers.oar.gates import OarGates
+        from psij_ext.schedulers.oar.watcher.gates import OarGates
 
         self._jobs.watcher = None
         return OarGates(
@@ -56,7 +56,7 @@ class Client(Scheduler):
         )
 
     def progress_reader(self) -> ProgressReader:
-        from psij_ext.schedulers.oar.follow import WrapperReports
+        from psij_ext.schedulers.oar.query.follow import WrapperReports
 
         return WrapperReports()
 
@@ -66,6 +66,6 @@ class Client(Scheduler):
         return Cluster(self._tools, self._settings, self._host, self._clock)
 
     def history(self, files: Sequence[str], owner: str | None, since: int | None) -> Iterator[HistoryEntry]:
-        from psij_ext.schedulers.oar.history import entries
+        from psij_ext.schedulers.oar.usage import entries
 
         return entries(self._tools, self._host, files, owner, since)

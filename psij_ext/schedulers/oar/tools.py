@@ -7,16 +7,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from psij_ext.errors import Unreachable
+from psij_ext.core.errors import Unreachable
+from psij_ext.core.lazy import cached_property
+from psij_ext.core.model import Outcome
+from psij_ext.core.text import chunks, quote_all
 from psij_ext.host import Command, Host, Result
-from psij_ext.lazy import cached_property
-from psij_ext.model import Outcome
 from psij_ext.schedulers.base import Submitted
-from psij_ext.schedulers.oar import parse, replies
-from psij_ext.schedulers.oar.parse import Job, Resource
+from psij_ext.schedulers.oar.formats import parse, replies
+from psij_ext.schedulers.oar.formats.parse import Job, Resource
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.programs import Programs
-from psij_ext.text import chunks, quote_all
 
 _NAMES = ("oarsub", "oarstat", "oarnodes", "oardel", "oarhold", "oarresume")
 _ACTIONS = {"hold": "oarhold", "release": "oarresume", "delete": "oardel"}
@@ -329,6 +329,14 @@ class OarTools:
 
     def variables_for_watcher(self) -> dict[str, str]:
         return self._programs.environment()
+
+
+def job_command(script: str) -> str:
+    """What OAR runs. Single quotes, as the user's shell may not be bash.
+
+    No backslash: OAR 3 passes one on to Perl unescaped, and then takes the node out of service.
+    """
+    return "exec /bin/bash '" + script.replace("'", "'\"'\"'") + "'"
 
 
 def _selections(ids: Iterable[str], per_query: int) -> Iterator[list[str]]:

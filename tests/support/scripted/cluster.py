@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from psij_ext.operations.watch import TICK
+from psij_ext.watcher.watch import TICK
 from support.scripted.host import USER
 
 

@@ -1,6 +1,6 @@
 """A tracker that a test steps by hand."""
 
-from psij_ext.operations.track import Tracker
+from psij_ext.jobs.follow.track import Tracker
 from support.scripted.world import spec
 
 

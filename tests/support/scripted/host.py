@@ -3,8 +3,8 @@
 import os
 from contextlib import contextmanager
 
-from psij_ext.clock import Clock
-from psij_ext.errors import StorageError
+from psij_ext.core.clock import Clock
+from psij_ext.core.errors import StorageError
 from psij_ext.host.base import Host, Identity
 
 USER = "alice"

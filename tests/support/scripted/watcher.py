@@ -4,8 +4,8 @@ import base64
 import json
 from copy import copy
 
-from psij_ext.operations.watch import Watcher
 from psij_ext.schedulers import scheduler_class
+from psij_ext.watcher.watch import Watcher
 
 
 class ScriptedWatcher:

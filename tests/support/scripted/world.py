@@ -5,11 +5,11 @@ from unittest.mock import patch
 from psij import Job, JobAttributes, JobSpec
 
 from psij_ext import HTCondorExecutor, OARExecutor
-from psij_ext.cli import arguments as command_line
 from psij_ext.cli import main
-from psij_ext.inputs.spec import read_specs, throttled
-from psij_ext.operations.find import Selection
-from psij_ext.operations.session import Session
+from psij_ext.cli.options import arguments as command_line
+from psij_ext.inputs.specs.spec import read_specs, throttled
+from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.session import Session
 from psij_ext.schedulers import scheduler_class
 from support.scripted.host import FakeClock, ScriptedHost
 from support.scripted.htcondor import ScriptedHTCondor

@@ -1,0 +1,206 @@
+"""Makes the requests of submit and run, from a command, a job script or JSON specs, and from the flags."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from psij_ext.cli.options import job_flags
+from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreadable
+from psij_ext.core.model import Request
+from psij_ext.inputs import values
+from psij_ext.inputs.files import read_text
+from psij_ext.inputs.settings import Settings
+from psij_ext.inputs.specs import attributes, spec
+from psij_ext.inputs.specs.overlay import asked_for, changed
+
+if TYPE_CHECKING:
+    from psij_ext.inputs.headers.header import Header
+    from psij_ext.jobs.session import Session
+
+#: Of a program: as much as is searched for header lines.
+_START_BYTES = 256 * 1024
+
+
+class JobInput:
+    def __init__(self, options: Namespace, settings: Settings, session: Session | None = None) -> None:
+        """There is a session if psij-ext itself drives the scheduler."""
+        #: The earlier one that stored the token.
+        self._as_release = session.release_of(options.token) if session else None
+        self._options = options
+        self._settings = settings
+        self._host = session.host if session else None
+        self._is_oar_3 = session.reads_scripts_as_oar_3 if session and not self._as_release else lambda: False
+        #: Of a job script, or of a script that is given as the command.
+        self._header: Header | None = None
+        #: The fields of a job script that no spec has.
+        self._script_fields: Mapping[str, Any] = {}
+        self._check_array()
+        #: Those that were given as JSON.
+        self._specs: Sequence[object] = ()
+        self.requests: list[Request] = []
+        self._document = self._given()
+        with self.naming_specs():
+            self.requests = self._requests()
+
+    @contextmanager
+    def naming_specs(self) -> Iterator[None]:
+        """Makes an error about a job one about the spec that it was made from, with its key as that spells it."""
+        try:
+            yield
+        except Error as error:
+            if error.index is None or not self._specs:
+                error.index = error.field = None
+                raise
+            error.index = error.index * len(self._specs) // len(self.requests or self._specs)  # each makes as many
+            error.field = error.field and attributes.as_spelt(
+                error.field, self._specs[error.index], self._settings.scheduler
+            )
+            raise
+
+    def _check_array(self) -> None:
+        if lone := re.fullmatch(r"\s*([0-9]+)\s*(%.*)?", "" if self._as_release else self._options.array or ""):
+            number, limit = lone[1], lone[2] or ""
+            many = f"1-{number}{limit} for {number} jobs, or " if number.strip("0") else ""
+            raise BadInput(f"--array takes indices: write {many}{number}-{number} for the one job with that index")
+        if self._options.verbatim and self._options.each is None:
+            raise BadInput("--verbatim is for the table of --each")
+
+    # What was given
+
+    def _given(self) -> object:
+        options = self._options
+        path, *arguments = options.words or ["-"]
+        if options.each == "-" == path and (options.words or not options.command):
+            raise BadInput("standard input cannot be both the table and the job: give a command after --")
+        if options.words:
+            return self._from_file(path, [*arguments, *(options.command or ())])
+        if options.command:
+            if not self._as_release:
+                self._read_header_of_command(options.command)
+            return {"executable": options.command[0], "arguments": options.command[1:]}
+        if options.command is not None or not sys.stdin or sys.stdin.isatty():
+            raise BadInput("give a command after --, a job script, or a job spec on standard input")
+        return self._from_json(read_text("-", "the spec"))
+
+    def _from_json(self, text: str) -> object:
+        document = spec.parse_json(text)
+        self._specs = document if isinstance(document, list) else [document]
+        return document
+
+    def _from_file(self, path: str, arguments: list[str]) -> object:
+        from psij_ext.inputs.headers.header import Header, as_released
+        from psij_ext.inputs.specs import script_file
+
+        text = script_file.text_of(path)
+        if script_file.holds_specs(path, text):
+            if arguments:
+                raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
+            return self._from_json(text)
+        self._header = (as_released if self._as_release else Header)(text, self._settings, takes_arrays=True)
+        self._script_fields = script_file.place_of(path, text, is_remote=bool(self._host and self._host.remote))
+        if path != "-" and "name" not in self._header.fields:
+            self._script_fields = {"name": os.path.basename(path), **self._script_fields}
+        return {"script": text, "arguments": arguments}
+
+    def _read_header_of_command(self, command: Sequence[str]) -> None:
+        from psij_ext.inputs.sweeps.commands import SHELLS, script_of
+
+        path, interpreter = script_of(command) or ("", None)
+        text = os.fsdecode(self._start_of(path) if path else b"")
+        if not text or "\0" in text:
+            return
+        if text.partition("\n")[0].endswith("\r") and (interpreter in SHELLS if interpreter else text.startswith("#!")):
+            raise BadInput(
+                f"{path} has Windows line endings, so it cannot be run: "
+                "convert it with dos2unix, or give it as a job script, with no -- before it"
+            )
+        from psij_ext.inputs.headers.header import Header
+
+        self._header = Header(text, self._settings, takes_arrays=True)
+        if "directory" in self._header.fields and not (path.startswith("/") or self._options.chdir):
+            raise BadInput(f"{path} has an #OAR -d line, and would be looked for there: give it with no -- before it")
+
+    def _start_of(self, program: str) -> bytes:
+        """Empty if it cannot be read, as the nodes may yet have it."""
+        options, host = self._options, self._host
+        with suppress(OSError, Unreadable):
+            if options.send and not options.gated and os.path.isfile(program):
+                with open(program, "rb") as file:
+                    return file.read(_START_BYTES)
+            if host:
+                return host.read(host.absolute(program, host.resolve(options.chdir or "")), 0, _START_BYTES) or b""
+        return b""
+
+    # The jobs that it makes
+
+    def _read(self, document: object, flags: Mapping[str, Any]) -> list[Request]:
+        """Without the flags, which only settle a header here."""
+        options, as_release = self._options, self._as_release
+        settled = asked_for({**flags, "array": options.array or options.each, "each": options.each}, self._settings)
+        if self._script_fields and isinstance(document, dict):
+            named = {**self._script_fields, **flags} if as_release else flags
+            document = {**document, "name": named.get("name")}  # for %jobname%
+        given = spec.read_specs(document, self._settings, header=self._header, settled=settled, as_release=as_release)
+        job_flags.check_paths_to_send(options, [path for request in given for path in request.send])
+        given = [request._replace(**self._script_fields) for request in given] if self._script_fields else given
+        return spec.throttled(given, options.max_running)
+
+    def _requests(self) -> list[Request]:
+        requests = self._multiplied()
+        return list(map(spec.with_index_as_released, requests)) if self._as_release else requests
+
+    def _multiplied(self) -> list[Request]:
+        options, array = self._options, self._header.array if self._header else {}
+        if options.gated and "array-param-file" in array:
+            raise Refused(
+                "this key may not use #OAR --array-param-file, which names a file of this host", code=Code.NOT_ALLOWED
+            )
+        if options.each is not None:
+            is_one_job = not isinstance(self._document, list) or len(self._document) == 1
+            if options.array is not None or array or not is_one_job:
+                raise BadInput("--each makes a job for each row from one command, script or spec, with no array")
+            return self._for_each_row()
+        flags = job_flags.read(options, self._settings, self._as_release)
+        requests = [changed(given, flags, self._settings) for given in self._read(self._document, flags)]
+        if not array:
+            return requests if options.array is None else spec.expand_array(requests, options.array)
+        from psij_ext.inputs.specs import script_file
+
+        (request,) = requests
+        return script_file.as_array(request, array, options.array, self._as_release, self._is_oar_3)
+
+    def _for_each_row(self) -> list[Request]:
+        from psij_ext.inputs.sweeps import sweep, table
+
+        options, document = self._options, self._document
+        given = values.mapping(document[0] if isinstance(document, list) else document, "a job spec")
+        parts = {key: value for key, value in given.items() if key.strip().lower() in ("resources", "attributes")}
+        fixed = {key: value for key, value in given.items() if key not in parts}
+        row_options = Namespace(**vars(options))
+        last: tuple[object, Request] | None = None
+
+        def read(typed: Mapping[str, Any]) -> Request:
+            nonlocal last
+            vars(row_options).update((name, typed[name]) for name in job_flags.TYPED)
+            flags = job_flags.read(row_options, self._settings, self._as_release)
+            own_parts = {key: typed[key] for key in parts}
+            if not last or last[0] != own_parts:
+                (request,) = self._read({**fixed, **own_parts}, flags)
+                fixed.pop("files", None)  # they may be large, so they are read once
+                last = own_parts, request._replace(files=last[1].files) if last else request
+            return changed(last[1], flags, self._settings)
+
+        rows = table.read(options.each, is_verbatim=options.verbatim, as_release=self._as_release)
+        sweep.refuse_placeholders([] if self._as_release else [options.token or ""], "--token", rows)
+        asked = self._header.fields if self._header else {}
+        for_scheduler = [text for items in asked.get("native", {}).values() for text in items]
+        for_scheduler += [asked.get(field, "") for field in ("account", "queue_name")]
+        sweep.refuse_placeholders(for_scheduler, "a header line for the scheduler, unlike a flag,", rows)
+        typed = {**parts, **{name: getattr(options, name) for name in job_flags.TYPED}}
+        return sweep.expand(rows, typed, read, job_flags.variables(options))

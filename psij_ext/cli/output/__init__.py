@@ -1,0 +1,1 @@
+"""What the command prints: JSON, tables, progress and a job's own output."""

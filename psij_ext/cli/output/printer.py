@@ -1,0 +1,170 @@
+"""Stdout is for the result alone; everything else goes to stderr."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import json
+import os
+import select
+import stat
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from psij_ext.core.errors import Code, Error
+from psij_ext.core.model import Record
+from psij_ext.core.text import one_line
+
+LIST_THE_JOBS = "`psij-ext ls` lists your jobs."
+
+_encode = json.JSONEncoder(check_circular=False).encode
+
+
+def _json(document: object) -> str:
+    text = _encode(document)
+    if "\\udc" in text:  # Python's stand-ins for bytes that are not UTF-8, which other languages reject
+        text = json.dumps(json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace")))
+    return text
+
+
+def json_line(document: object) -> None:
+    """For streams, which a closed pipe is meant to stop."""
+    sys.stdout.write(_json(document) + "\n")
+
+
+def discard(stream: TextIO) -> None:
+    """Or Python would complain when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
+def reader_may_be_gone(stream: TextIO) -> Iterator[None]:
+    """The call goes on, so that its exit code is still the true one."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        discard(stream)
+
+
+def has_no_reader(stream: TextIO) -> bool:
+    try:
+        if stat.S_ISFIFO(os.fstat(descriptor := stream.fileno()).st_mode):
+            only_writes = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_WRONLY
+            return only_writes and bool(select.select([descriptor], [], [], 0)[0])  # so a pipe tells its writer
+        os.write(descriptor, b"")
+    except ValueError:  # a program that calls `main` may have put something else in its place
+        return False
+    except OSError as error:
+        return error.errno in (errno.EPIPE, errno.EIO, errno.ECONNRESET)
+    return False
+
+
+def _ids(rows: Iterable[str | None]) -> None:
+    sys.stdout.write("".join(f"{native_id}\n" for native_id in rows if native_id))
+
+
+def result(options: Namespace, document: list[dict[str, Any]] | dict[str, Any], fit: Sequence[str] = ()) -> None:
+    """`fit` names the columns that may be cut, so that a table fits the terminal."""
+    rows = document if isinstance(document, list) else [document]
+    with reader_may_be_gone(sys.stdout):
+        if options.format == "table":
+            from psij_ext.cli.output import table
+
+            table.show(rows, fit)
+        elif options.format == "ids":
+            _ids(row["native_id"] for row in rows)
+        else:
+            json_line(document)
+
+
+def records(options: Namespace, found: Sequence[Record]) -> None:
+    with reader_may_be_gone(sys.stdout):
+        if options.format == "table":
+            from psij_ext.cli.output import job_table
+
+            job_table.show(options, found)
+            return
+        if options.format == "ids":
+            _ids(record.native_id for record in found)
+            return
+        # One at a time, as the members of an array may share arguments that are too long to copy for all.
+        sys.stdout.write("[")
+        for position, record in enumerate(found):
+            sys.stdout.write((", " if position else "") + _json(record.to_json()))
+        sys.stdout.write("]\n")
+
+
+def say(message: str) -> None:
+    with reader_may_be_gone(sys.stderr):
+        print(f"psij-ext: {one_line(message)}", file=sys.stderr)
+
+
+class CutShort(Error):
+    """An error after rows were printed, where a JSON document would corrupt them."""
+
+    def __init__(self, cause: Error) -> None:
+        super().__init__(str(cause) if "incomplete" in str(cause) else f"the export is incomplete: {cause}")
+        self.exit_code, self.advice = cause.exit_code, cause.advice
+
+
+def failure(error: Error, *, as_json: bool = True) -> None:
+    given = {name: getattr(error, name) for name in ("field", "index", "token", "submitted")}
+    details = {name: value for name, value in given.items() if value is not None}
+    message = str(error)
+    if error.token:
+        message += f"; repeat it only with --token {error.token}"
+    says_what_to_do = error.token or error.code is Code.LOGIN_NEEDED
+    say(message if says_what_to_do else f"{message}{'' if message.endswith(tuple('.?!')) else '.'} {error.advice}")
+    if as_json and not isinstance(error, CutShort):
+        with reader_may_be_gone(sys.stdout):
+            json_line({"error": {"kind": error.kind, "code": error.code.value, "message": message, **details}})
+
+
+class Progress:
+    """One line on a terminal, and nothing in a pipe."""
+
+    def __init__(self, options: Namespace) -> None:
+        self.shown = not options.quiet and sys.stderr.isatty()
+        self._next_draw = 0.0
+        self._has_drawn = False
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._draw("")
+
+    def _draw(self, text: str) -> None:
+        if self.shown and (text or self._has_drawn):
+            self._has_drawn = bool(text)
+            # A line that wraps could not be drawn over.
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            print(f"\r\x1b[K{text[: width - 1]}", end="", file=sys.stderr, flush=True)
+
+    def bar(self, done: int, total: int, detail: str = "") -> None:
+        self._draw(f"[{'#' * (30 * done // max(total, 1)):<30}] {done}/{total} {detail}".rstrip())
+
+    def transfer(self, done: int, total: int) -> None:
+        """In bytes. The line goes once all have arrived."""
+        if done == total:
+            self._draw("")
+        elif self.shown and time.monotonic() >= self._next_draw:
+            self._next_draw = time.monotonic() + 0.1
+            self.bar(done >> 20, -(-total >> 20), "MiB")
+
+    def say(self, message: str) -> None:
+        self._draw("")
+        say(message)
+
+    def count(self, done: int, what: str) -> None:
+        if time.monotonic() >= self._next_draw:
+            self._next_draw = time.monotonic() + 0.1
+            self._draw(f"{done:,} {what}")

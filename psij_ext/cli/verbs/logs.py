@@ -1,0 +1,72 @@
+"""The verb logs."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from argparse import Namespace
+
+from psij_ext.cli.options.selection import one_job
+from psij_ext.cli.output import printer
+from psij_ext.core.errors import BadInput, Code, Refused
+from psij_ext.core.model import Record, State
+from psij_ext.inputs import values
+from psij_ext.jobs.output.logs import STREAMS, given_offsets
+from psij_ext.jobs.session import Session
+
+
+def _follow(session: Session, options: Namespace, record: Record, lines: int, offsets: dict[str, int]) -> None:
+    from psij_ext.cli.output import job_output, table
+
+    reader = session.output_reader(lines, offsets)
+    decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in STREAMS}
+    paths = {"stdout_path": record.stdout_path, "stderr_path": record.stderr_path}
+
+    def write(stream: str, piece: bytes) -> None:
+        if not (text := decoders[stream].decode(piece, final=not piece)):
+            return
+        target = sys.stderr if (options.format, stream) == ("table", "stderr") else sys.stdout
+        if options.format == "table":
+            table.write(table.printable(text), target)
+        else:
+            # A decoder holds back the first bytes of a character.
+            done = {
+                f"{name}_offset": max(0, read - len(decoders[name].getstate()[0]))
+                for name, read in reader.offsets.items()
+            }
+            printer.json_line({"stdout": "", "stderr": "", stream: text, **paths, **done})
+        target.flush()
+
+    record = job_output.until_ended(session, options, record, reader, write)
+    for stream in STREAMS:
+        write(stream, b"")
+    if record.current_state != State.COMPLETED and not options.quiet:
+        printer.say(f"job {record.native_id} is {record.current_state}: {record.reason}")
+
+
+def logs(session: Session, options: Namespace) -> int:
+    lines = values.integer(options.tail, "--tail", 0)
+    ids = {*options.words, *([] if options.id is None else [options.id])}
+    if len(ids) != 1:
+        raise BadInput(f"logs takes one job id, and was given {len(ids)}")
+    offsets = given_offsets(options.stdout_offset, options.stderr_offset, "--{}-offset")
+    record = one_job(session, ids.pop(), options)
+    if options.gated and not session.owns(record):
+        # Anybody can submit a job that names one of this account's files as its output.
+        raise Refused("this key may read the logs of its own account's jobs only", code=Code.NOT_ALLOWED)
+    if options.follow:
+        _follow(session, options, record, lines, offsets)
+        return 0
+    reply = session.logs(record, lines, offsets)
+    if note := reply.get("note"):
+        printer.say(note)
+    for stream in reply.get("emptied", ()):
+        printer.say(f"the job's {stream} was emptied, as at a new start, and is given from its beginning")
+    if options.format == "table":
+        from psij_ext.cli.output import table
+
+        for stream in STREAMS:
+            table.show_text(f"{stream}: {reply[f'{stream}_path']}", reply[stream] or "")
+    else:
+        printer.json_line(reply)
+    return 0

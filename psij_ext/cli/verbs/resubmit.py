@@ -1,0 +1,69 @@
+"""The verb resubmit."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from psij_ext.cli.options import job_flags
+from psij_ext.cli.options.selection import check_parents, read_selection
+from psij_ext.cli.output import printer
+from psij_ext.cli.verbs.actions import say_unknown
+from psij_ext.cli.verbs.submit import clear_old_files
+from psij_ext.core.errors import UNKNOWN_ID, Code, Refused
+from psij_ext.core.model import State
+from psij_ext.core.text import some_of
+from psij_ext.inputs import values
+from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.session import Session
+from psij_ext.jobs.submit.resubmit import Changes, Result, no_spec_message
+
+
+def _why_nothing(selection: Selection, options: Namespace) -> str:
+    if selection.ids and (selection.name or selection.group):
+        return "here --name and --group select jobs; to change them, use -n NAME and --set group=GROUP"
+    if selection.since and not options.since:
+        return "jobs that ended over a day ago need --since or --group"
+    return "`psij-ext ls` with the same selectors shows how the jobs stand"
+
+
+def _say_what_was_left(result: Result) -> None:
+    if old := [
+        f"{sent.previous_id} (as {sent.record.native_id})" for sent in result.jobs if sent.record and sent.is_old
+    ]:
+        printer.say(f"already sent again, and left as it is: {some_of(old)}. To run it once more, resubmit the new id")
+    if result.passed_over:
+        printer.say(f"passed over, as already sent again: {some_of(result.passed_over)}")
+    if result.without_spec:
+        printer.say(f"{no_spec_message(result.without_spec)}. Use `psij-ext submit` for it.")
+
+
+def resubmit(session: Session, options: Namespace) -> int:
+    limit = None if options.max_running is None else values.integer(options.max_running, "--max-running")
+    changes = Changes.of({**job_flags.read(options, session.settings), "output_is_result": True}, limit)
+    check_parents(session, options, [parent for _, parent in changes.fields.get("dependencies", ())])
+    selection = read_selection(options, session)
+    records, unknown_ids = session.find(selection, from_logs=not changes.factors)
+    if unknown_ids and selection.ids is not None:
+        raise Refused(f"{UNKNOWN_ID}: {some_of(unknown_ids)}; nothing was sent", code=Code.UNKNOWN_ID).advised(
+            printer.LIST_THE_JOBS
+        )
+    try:
+        result = session.resubmitter().resubmit(
+            records,
+            set(selection.ids or ()),
+            changes,
+            with_completed=State.COMPLETED in selection.states,
+            dry_run=options.dry_run,
+        )
+    except KeyboardInterrupt:
+        printer.say("some jobs may have gone in: run the same resubmit again, and it sends only what is left")
+        raise
+    rows = [{"native_id": new and new.native_id, "previous_id": previous_id} for previous_id, new, _ in result.jobs]
+    printer.result(options, rows)
+    _say_what_was_left(result)
+    say_unknown(unknown_ids)
+    if not any(result) and not options.quiet:
+        printer.say(f"no job to send again is selected: {_why_nothing(selection, options)}")
+    if not options.dry_run:
+        clear_old_files(session)
+    return 1 if result.without_spec or unknown_ids else 0

@@ -1,0 +1,99 @@
+"""The verb submit."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from psij_ext.cli.options.job_input import JobInput
+from psij_ext.cli.options.selection import check_parents
+from psij_ext.cli.output import printer
+from psij_ext.cli.signals import Signalled, signal_of, signals_as_interrupts
+from psij_ext.core.errors import Error, Refused, Stopped, Uncertain
+from psij_ext.core.model import ID_REUSED, Record, Request
+from psij_ext.inputs.specs.spec import parents_of
+from psij_ext.jobs.session import Session
+from psij_ext.jobs.submit.submission import Submission
+
+
+def clear_old_files(session: Session) -> None:
+    sys.stdout.flush()  # the caller need not wait for it
+    session.clear_old_files()
+
+
+@contextmanager
+def _repeatable(submission: Submission) -> Iterator[None]:
+    """However this is left before the caller has the ids, the caller is told of the token."""
+    try:
+        yield
+    except Error:
+        raise
+    except (KeyboardInterrupt, Exception) as cause:
+        if isinstance(cause, KeyboardInterrupt):
+            error: Error = Stopped(signal_of(cause))
+        else:
+            error = Uncertain(f"the submit failed with {cause!r}, and may have gone in")
+        if submission.has_begun:
+            submission.explain(error)
+            raise error from None
+        if isinstance(cause, Signalled):
+            sys.exit(error.exit_code)
+        raise
+
+
+def send(submission: Submission, options: Namespace) -> list[Record]:
+    with printer.Progress(options) as progress:
+        submission.progress = progress.transfer
+        return submission.send()
+
+
+def _print_ids(options: Namespace, records: Sequence[Record]) -> None:
+    if reused := [record.native_id for record in records if ID_REUSED in record.native]:
+        refusal = Refused(
+            f"this token's job went in as {reused[0]}, but that id names another job now: add --wait to see what "
+            "became of it. To run it again, submit the jobs that are null under `submitted` with a new token"
+        )
+        refusal.submitted = [None if ID_REUSED in record.native else record.native_id for record in records]
+        raise refusal
+    if printer.has_no_reader(sys.stdout):
+        _say_ids(records)
+    printer.result(options, [{"native_id": record.native_id} for record in records])
+
+
+def _say_ids(records: Sequence[Record]) -> None:
+    if records:
+        printer.say("submitted " + " to ".join(dict.fromkeys([records[0].native_id, records[-1].native_id])))
+
+
+def submit(session: Session, options: Namespace) -> int:
+    given = JobInput(options, session.settings, session)
+    with given.naming_specs():
+        return _submit(session, options, given.requests)
+
+
+def _submit(session: Session, options: Namespace, requests: Sequence[Request]) -> int:
+    check_parents(session, options, parents_of(requests))
+    if options.dry_run:
+        rendered = session.render(requests)
+        if options.format == "table":
+            from psij_ext.cli.output import table
+
+            table.show_text(f"{len(requests)} to submit", rendered)
+        elif options.format == "json":
+            printer.json_line({"jobs": len(requests), "rendered": rendered})
+        return 0
+    submission, code = session.submission(requests, options.token), 0
+    with signals_as_interrupts(), _repeatable(submission):
+        records = send(submission, options)
+        if options.wait:
+            from psij_ext.cli.verbs.wait import until_ended
+
+            if not options.quiet:
+                _say_ids(records)
+            code = until_ended(session, options, records, None)
+        else:
+            _print_ids(options, records)
+    clear_old_files(session)
+    return code

@@ -1,0 +1,102 @@
+"""The verb usage."""
+
+from __future__ import annotations
+
+import gc
+import io
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Callable
+
+from psij_ext.cli.options.selection import owner_of
+from psij_ext.cli.output import printer
+from psij_ext.core.errors import BadInput, Error
+from psij_ext.core.model import HistoryEntry, UsageRow
+from psij_ext.jobs.session import Session
+from psij_ext.usage import export, formats, pseudonyms, publish, summary
+from psij_ext.usage.export import Usage
+
+#: Each job's usage, with the row to print for it.
+Jobs = Iterator[tuple[Usage, formats.Row]]
+
+
+def _check_flags(options: Namespace) -> None:
+    if options.format == "legacy" and not pseudonyms.given_salt():
+        raise BadInput("--format legacy needs ANON_SALT, the salt of the data set that it continues")
+    if options.format == "legacy" and (options.summary or options.publish):
+        raise BadInput(f"--{'summary' if options.summary else 'publish'} has no legacy format")
+    if options.by is not None and not options.summary:
+        raise BadInput("--by groups the rows of --summary: give both")
+    if options.same_pseudonyms and not options.publish:
+        raise BadInput("--same-pseudonyms is for --publish: other exports always have the same ones")
+
+
+def _jobs(entries: Iterable[HistoryEntry], options: Namespace) -> Jobs:
+    if options.publish:
+        names = publish.Names.lasting(pseudonyms.load_salt()) if options.same_pseudonyms else publish.Names.fresh()
+        published = publish.published(map(export.corrected, entries), names)
+        return ((usage, (*usage.row, wait_time)) for usage, wait_time in published)
+    if options.format == "legacy":
+        usages = export.legacy(entries, pseudonyms.Legacy(pseudonyms.load_salt(), options.paths or "owner"))
+    else:
+        usages = export.anonymised(entries, pseudonyms.Keyed(pseudonyms.load_salt(), options.paths or "hash"))
+    return ((usage, usage.row) for usage in usages)
+
+
+def _counting(entries: Iterable[HistoryEntry], progress: printer.Progress) -> Iterator[HistoryEntry]:
+    for count, entry in enumerate(entries, 1):
+        progress.count(count, "jobs read")
+        yield entry
+    progress.clear()
+
+
+def _showing(jobs: Jobs, show: Callable[[Usage], None]) -> Jobs:
+    for job in jobs:
+        show(job[0])
+        yield job
+
+
+def _write(options: Namespace, columns: Sequence[str], rows: Iterator[formats.Row]) -> None:
+    first = list(islice(rows, 1))  # an error before any row is a failure of the whole call
+    if options.format == "table":
+        printer.result(options, [dict(zip(columns, row)) for row in chain(first, rows)])
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace", newline="")
+    try:
+        formats.WRITERS[options.format](columns, chain(first, rows), sys.stdout)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except (Error, OSError) as error:
+        raise printer.CutShort(error if isinstance(error, Error) else Error(error)) from None
+
+
+def usage(session: Session, options: Namespace) -> int:
+    _check_flags(options)
+    gc.set_threshold(100_000)  # rows make no cycles, and looking for them takes a tenth of the time
+    keys = None if options.by is None else summary.keys_of(options.by)
+    owner = owner_of(options, session) if options.own_jobs else options.owner
+    scope = export.Scope.of(options.since, options.until, owner, options.file or ())
+    plot = None
+    if options.plot:
+        from psij_ext.usage.plot import Plot
+
+        plot = Plot(options.plot)
+    # Rows on the same terminal are progress enough.
+    is_streamed = not (options.summary or options.publish or options.format == "table")
+    options.quiet = options.quiet or (sys.stdout.isatty() and is_streamed)
+    with printer.Progress(options) as progress:
+        entries = export.history(session, scope)
+        jobs = _jobs(export.chosen(_counting(entries, progress) if progress.shown else entries, scope), options)
+        jobs = _showing(jobs, plot.add) if plot else jobs
+        if options.summary:
+            columns, totals = summary.summarise((usage for usage, _ in jobs), keys)
+            _write(options, columns, iter(totals))
+        else:
+            _write(options, publish.COLUMNS if options.publish else UsageRow._fields, (row for _, row in jobs))
+    if plot:
+        plot.save()
+    return 0

@@ -1,0 +1,199 @@
+"""The verb wait."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import NoReturn
+
+from psij_ext.cli.options.selection import group_is_unknown, read_selection
+from psij_ext.cli.output import printer
+from psij_ext.cli.output.long_wait import LongWait
+from psij_ext.cli.verbs.actions import say_unknown
+from psij_ext.core.errors import BadInput, Code, Refused, TimedOut, Unreachable
+from psij_ext.core.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State
+from psij_ext.core.text import one_line
+from psij_ext.inputs import values
+from psij_ext.jobs.follow.query_pace import Outage
+from psij_ext.jobs.query.find import Found, Selection
+from psij_ext.jobs.query.identity import require_answers
+from psij_ext.jobs.session import Session
+
+_READER_CHECK_SECONDS = 2
+_FEED_PAUSE = 0.5
+
+
+def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
+    """An end that was read from a log lacks figures that the scheduler has."""
+    ended = [record for record in records if record.ended]
+    with suppress(Unreachable):
+        ended = [new if new and new.ended else old for old, new in zip(ended, session.find_again(ended))]
+    in_order = iter(ended)
+    return [next(in_order) if record.ended else record for record in records]
+
+
+def _steps(before: Record, after: Record) -> list[Record]:
+    """A short job can start and end between two looks, and its start is a change too. So is a new reason to wait."""
+    if before.current_state == after.current_state:
+        is_news = (
+            after.current_state in State.WAITING and before.native_state and after.reason not in (None, before.reason)
+        )
+        return [after] if is_news else []
+    if before.current_state in State.WAITING and after.ended and (after.start_count or 0) > (before.start_count or 0):
+        running = before._replace(current_state=State.ACTIVE, native_state=None, reason=None)
+        return [running._replace(start_count=after.start_count, dispatch_time=after.dispatch_time), after]
+    return [after]
+
+
+def _show_changes(options: Namespace, records: Sequence[Record]) -> None:
+    for record in records:
+        if options.format == "table":
+            from psij_ext.cli.output import table
+
+            line = f"{time.strftime('%H:%M:%S')} {record.native_id} {record.current_state} {record.reason or ''}"
+            table.write(one_line(line) + "\n")
+        elif options.format == "ids":
+            sys.stdout.write(f"{record.native_id}\n" if record.ended else "")
+        else:
+            printer.json_line(record.to_json())
+    sys.stdout.flush()
+
+
+def _next_updates(updates: SimpleQueue[Record], seconds: float, *, is_stream: bool) -> list[Record]:
+    """All that have come, once one has; none if the time passes first."""
+    with suppress(Empty):
+        first = updates.get(timeout=max(0, seconds))
+        return [first, *(updates.get() for _ in range(updates.qsize()))]
+    # With no terminal, sshd sends no signal when its client has gone.
+    if printer.has_no_reader(sys.stdout):
+        if is_stream:
+            raise BrokenPipeError
+        if printer.has_no_reader(sys.stderr):
+            raise Refused("nobody reads the answer any more")
+    return []
+
+
+def _tally(records: Iterable[Record]) -> str:
+    counts = Counter(record.current_state for record in records)
+    return ", ".join(f"{counts[state]} {state.lower()}" for state in State.ALL if counts[state])
+
+
+def _succeeded(latest: Mapping[str, Record]) -> bool:
+    """A job that was sent again is answered for by its successor, if that is among them."""
+    return all(
+        record.current_state == State.COMPLETED
+        or record.native.get(RESENT_AS) in latest
+        or SUCCESSOR_CLEARED in record.native
+        for record in latest.values()
+    )
+
+
+def until_ended(session: Session, options: Namespace, records: Sequence[Record], timeout: float | None) -> int:
+    # A lost job can share its id with a later one of the same submit.
+    latest = {record.native_id + " (lost)" * (ID_REUSED in record.native): record for record in records}
+    followed = [native_id for native_id, record in latest.items() if not record.ended]
+    pending = set(followed)
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    if options.follow:
+        _show_changes(options, list(latest.values()))
+    updates: SimpleQueue[Record] = SimpleQueue()
+    # Of a job that could not be asked about, only the id is known.
+    session.follow((name if latest[name].is_unanswered else latest[name], updates.put) for name in followed)
+    long_wait, fresh = LongWait(session, options), list(latest.values())
+    with printer.Progress(options) as progress:
+        while pending:
+            for message in (*long_wait.holds(fresh), *long_wait.messages(latest.values())):
+                progress.say(message)
+            if progress.shown and not options.follow:
+                progress.bar(len(latest) - len(pending), len(latest), _tally(latest.values()))
+            left = deadline - time.monotonic()
+            fresh = _next_updates(updates, min(left, _READER_CHECK_SECONDS), is_stream=options.follow)
+            if not fresh and left <= _READER_CHECK_SECONDS:
+                raise TimedOut(f"{len(pending)} of {len(latest)} jobs had not ended after {timeout:g} s")
+            changes = []
+            for record in fresh:
+                changes += _steps(latest[record.native_id], record)
+                latest[record.native_id] = record
+                if record.ended:
+                    pending.discard(record.native_id)
+            if options.follow and changes:
+                _show_changes(options, _in_full(session, changes))
+    if not options.follow:
+        for record in _in_full(session, [latest[native_id] for native_id in followed]):
+            latest[record.native_id] = record
+        printer.records(options, list(latest.values()))
+    return 0 if _succeeded(latest) else 1
+
+
+def _names_no_job(session: Session, selection: Selection, options: Namespace) -> bool:
+    """For a selection that found nothing. Only a state, an owner or a list of ids may leave nothing to wait for."""
+    if selection.ids == [] and options.ids_from is None:
+        return True
+    by_label = Selection(owner=selection.owner, group=selection.group, name=selection.name, with_ended=True)
+    is_narrower = bool(selection.states or selection.causes) and selection.ids is None
+    return bool(selection.name or selection.group) and not (is_narrower and session.find(by_label).records)
+
+
+def _checked(found: Found, selection: Selection) -> Found:
+    """A job that could not be asked about may be another user's, and would be followed all the same."""
+    if selection.hides_others:
+        require_answers(found.records)
+    return found
+
+
+def _feed(session: Session, options: Namespace, selection: Selection, timeout: float | None) -> NoReturn:
+    """A state or a cause chooses among the lines, as any job may yet come to have it."""
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    shown = Selection(states=selection.states, causes=selection.causes)
+    selection = selection._replace(states=(), causes=())
+    arrivals = session.arrivals(selection) if selection.ids is None else None
+    new, unknown_ids = _checked(session.find(selection, to_follow=True), selection)
+    say_unknown(unknown_ids)
+    if arrivals:
+        arrivals.note_known(record.native_id for record in new)
+    unfinished: dict[str, Record] = {}
+    updates: SimpleQueue[Record] = SimpleQueue()
+    changes: list[Record] = []
+    outage = Outage()
+    while True:
+        new = list({record.native_id: record for record in new if record.native_id not in unfinished}.values())
+        _show_changes(options, list(filter(shown.admits, [*_in_full(session, changes), *new])))
+        unfinished.update((record.native_id, record) for record in new if not record.ended)
+        session.follow((r.native_id if r.is_unanswered else r, updates.put) for r in new if not r.ended)
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimedOut(f"the feed has run for {timeout:g} s")
+        new, changes = [], []
+        for record in _next_updates(updates, min(left, _FEED_PAUSE), is_stream=True):
+            changes += _steps(unfinished.pop(record.native_id), record)
+            if not record.ended:
+                unfinished[record.native_id] = record
+        try:
+            if arrivals and arrivals.is_due():
+                new, outage = arrivals.new_jobs(), Outage()
+        except Unreachable as error:
+            if not (unfinished and error.code in (Code.NO_CONNECTION, Code.LOGIN_NEEDED)):  # their follower says that
+                outage.tell(error)
+
+
+def wait(session: Session, options: Namespace) -> int:
+    if (options.forever and not options.follow) or (options.since is not None and not options.forever):
+        raise BadInput("--forever goes with --follow, and --since with both")
+    timeout = None if options.timeout is None else values.time_span(options.timeout, "--timeout")
+    selection = read_selection(options, session)
+    if options.forever:
+        _feed(session, options, selection, timeout)
+    is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
+    found = session.latest_submits(selection) if is_by_name else session.find(selection, to_follow=True)
+    say_unknown(_checked(found, selection).unknown_ids)
+    is_incomplete = bool(found.unknown_ids) or group_is_unknown(options, found.records)
+    if not (is_incomplete or found.records) and _names_no_job(session, selection, options):
+        printer.say(f"no such job is found. {printer.LIST_THE_JOBS}")
+        is_incomplete = True
+    code = until_ended(session, options, found.records, timeout)
+    return 1 if is_incomplete else code

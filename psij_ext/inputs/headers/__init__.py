@@ -1,0 +1,1 @@
+"""The lines of a job script that speak to a scheduler."""

@@ -1,0 +1,1 @@
+"""A job's spec or script, read into a request."""

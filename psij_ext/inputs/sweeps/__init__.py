@@ -1,0 +1,1 @@
+"""A table, read into a request for each row."""

@@ -1,0 +1,1 @@
+"""Clearing the files of ended jobs."""

@@ -1,0 +1,1 @@
+"""Taking the user's files to jobs, and bringing their results back."""

@@ -1,0 +1,58 @@
+"""Keeps a submit from changing the files that were sent for another job, in a directory that the two share."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from psij_ext.core.errors import Code, Error, Refused
+from psij_ext.core.model import Origin, Record
+from psij_ext.core.text import excerpt
+from psij_ext.jobs.query.identity import ask_again, require_answers
+from psij_ext.schedulers.base import Scheduler
+from psij_ext.store import manifest
+from psij_ext.store.directories import SentFiles, in_users_directories
+
+
+class Claim(NamedTuple):
+    #: The file's real path, and its stamp when it was sent.
+    path: str
+    stamp: list[int]
+    #: A job that it was sent for, and that has not ended.
+    job: Record
+
+    def refusal(self) -> Error:
+        error = Refused(
+            f"{excerpt(self.path)} has other content for job {self.job.native_id}, which has not ended",
+            code=Code.FILE_CONFLICT,
+        )
+        return error.advised("Wait for that job, or give each job a directory of its own; with none, it gets one.")
+
+
+class Claims:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._workdir = scheduler.workdir
+        self._sent = cache(lambda: in_users_directories(self._workdir))
+
+    def on(self, paths: Collection[str]) -> Iterator[Claim]:
+        for sent, directory, files in self._sent() if paths else ():
+            if (shared := files.keys() & paths) and (job := self._unfinished(sent, directory)):
+                yield from (Claim(path, files[path], job) for path in sorted(shared))
+
+    def _unfinished(self, sent: SentFiles, directory: str) -> Record | None:
+        """One that waits, if there is one."""
+        workdir, known = self._workdir, []
+        for folder in sent.batches():
+            if not (stored := manifest.read(workdir, folder)):
+                continue
+            ids = workdir.receipt(folder) or self._scheduler.submitter().find(folder, stored["queue_name"])
+            known += [
+                workdir.known_member(ids[member], Origin(folder, member))
+                for member, label in manifest.labels(stored).items()
+                if member < len(ids) and label.directory == directory
+            ]
+        records = [record for record in ask_again(self._scheduler.jobs, known, brief=True) if record]
+        require_answers(records)
+        return min((one for one in records if not one.ended), key=lambda one: one.is_started, default=None)

@@ -1,0 +1,1 @@
+"""Hearing of each change of a job, up to its end."""

@@ -1,0 +1,1 @@
+"""Asking how jobs stand. find.py is the way in."""

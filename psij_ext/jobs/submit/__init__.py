@@ -1,0 +1,1 @@
+"""Sending each job exactly once. submission.py is the way in."""

@@ -1,0 +1,90 @@
+"""Which schedd gets a job, and which one an id with no `@` means. None stands for the one that needs no name."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+
+from psij_ext.core.errors import Misconfigured, Unreadable
+from psij_ext.core.lazy import cached_property
+from psij_ext.schedulers.htcondor.query import archive
+from psij_ext.schedulers.htcondor.settings import DAEMON_NAME, HTCondorSettings
+from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.store.layout import Workdir
+
+#: In the index of clusters: jobs have gone to this machine's own schedd, so the ids with no `@` there are its ids.
+HAS_LOCAL_JOBS = "local"
+
+
+class Schedds:
+    """SCHEDD_HOST can differ at each login, so an id must not depend on it."""
+
+    def __init__(self, tools: CondorTools, settings: HTCondorSettings, workdir: Workdir) -> None:
+        self._tools = tools
+        self._setting = settings.schedd
+        self._host = workdir.host
+        self._workdir = workdir
+        self._plain_workdir = Workdir(workdir.host, settings, lambda: tools.site_key(without_schedd_host=True))
+        self._local_clusters: set[str] = set()
+        self._has_looked_in_index = False
+        #: True once it is certain that None means this machine's own schedd.
+        self.none_is_local = False
+
+    @property
+    def default(self) -> str | None:
+        return self._setting or self._schedd_host
+
+    def of_bare_id(self, cluster: str) -> str | None:
+        """An id that psij-ext gave out bare stays so. Any other means what it means to condor_q."""
+        if self._setting:
+            return self._setting
+        if cluster in self._local_clusters or self._is_indexed_as_local(cluster):
+            return None
+        return None if self._schedd_host and cluster in self._bare_clusters else self._schedd_host
+
+    def _is_indexed_as_local(self, cluster: str) -> bool:
+        """For the first id alone: reading the configuration takes a program, but then serves any number of ids."""
+        if self._has_looked_in_index:
+            return False
+        self._has_looked_in_index = True
+        if not self._index_has(HAS_LOCAL_JOBS, cluster):
+            return False
+        self._keep_to_local()
+        self._local_clusters.add(cluster)
+        return True
+
+    def _index_has(self, *names: str) -> bool:
+        folder = archive.index_folder(self._plain_workdir)
+        return min(self._host.sizes([f"{folder}/{name}" for name in names], strict=False)) >= 0
+
+    def _keep_to_local(self) -> None:
+        self._tools.ignore_schedd_host()
+        self.none_is_local = True
+
+    @cached_property
+    def _schedd_host(self) -> str | None:
+        """The schedd that HTCondor's own configuration names, unless that is the local one."""
+        try:
+            found = self._tools.own_configuration("SCHEDD_HOST", "SCHEDD_DAEMON_AD_FILE")
+        except Misconfigured:
+            return None  # a site that wraps the tools may leave this one out
+        name = found.get("SCHEDD_HOST")
+        if not name or name.lower() in self._local_names(found.get("SCHEDD_DAEMON_AD_FILE")):
+            self._keep_to_local()
+            return None
+        if not re.fullmatch(DAEMON_NAME, name):
+            return None  # an address, which no id can carry
+        if self._index_has(HAS_LOCAL_JOBS):
+            self._keep_to_local()
+        return name
+
+    def _local_names(self, ad_file: str | None) -> list[str]:
+        with suppress(Unreadable):
+            if ad_file and (found := re.search(r'(?m)^Name = "(.*)"$', self._workdir.read(ad_file) or "")):
+                return [found[1].lower(), found[1].lower().partition(".")[0]]
+        return []
+
+    @cached_property
+    def _bare_clusters(self) -> set[str]:
+        """With no local schedd, these are the first release's, whose ids never named SCHEDD_HOST."""
+        return set(self._host.names(archive.index_folder(self._plain_workdir if self.none_is_local else self._workdir)))

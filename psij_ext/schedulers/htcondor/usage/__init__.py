@@ -1,0 +1,1 @@
+"""The history, for the usage export. history.py is the way in."""

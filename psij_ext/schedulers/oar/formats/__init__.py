@@ -1,0 +1,1 @@
+"""What OAR's records and replies mean. Nothing here runs a command."""

@@ -1,0 +1,1 @@
+"""How jobs stand. jobs.py is the way in."""

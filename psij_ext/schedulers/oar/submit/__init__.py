@@ -1,0 +1,1 @@
+"""From requests to an array of jobs. submitter.py is the way in."""

@@ -1,0 +1,210 @@
+"""The files that one submit sent: as they were then, and in the private folders of its jobs.
+
+They lie outside the batches, since they are ready before the first batch is made and may serve several.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from psij_ext.core.errors import StorageError
+from psij_ext.core.text import chunks
+from psij_ext.host import Command
+from psij_ext.store import manifest
+from psij_ext.store.layout import Workdir, submit_name
+
+#: By a file's path: its size, and its time in nanoseconds.
+Stamps = dict[str, list[int]]
+
+#: Names the folder of each batch that has jobs here.
+_BATCHES = "batches"
+#: The stamps of what went into private folders, and into the user's own directories.
+_PRIVATE, _GIVEN = "private.json", "given.json"
+#: Each fetch from a private folder adds a line of stamps.
+_FETCHED = "fetched"
+_ORIGINALS = "sent-"
+_PATHS_PER_CALL = 200
+_SECONDS_FOR_COPIES = 3600
+_COPY = ("cp", "--preserve=timestamps", "--reflink=auto")
+
+#: Jobs share their large files, or an array would fill the disk; so none may change them. The originals stand apart.
+_FILL = rf"""copy=({" ".join(_COPY)}) source=
+while (($#)); do # SOURCE FIRST_FOLDER FOLDER, over and over
+    if [[ $1 != "$source" ]]; then
+        cd -- "$1" || exit
+        source=$1 large=$(find . -type f -size +16M -print -quit) is_protected=
+    fi
+    if [[ $large && $2 != "$3" ]] && cp -Rl "$2" "$3" 2>/dev/null; then
+        [[ $is_protected ]] || find "$2" -type f -size +16M -exec chmod a-w {{}} +
+        is_protected=1
+        find . -type f ! -size +16M -exec "${{copy[@]}}" --remove-destination --parents -t "$3" {{}} +
+    else
+        [[ ! $large ]] || rm -rf -- "$3"
+        "${{copy[@]}}" -R . "$3"
+    fi || exit
+    shift 3
+done"""
+#: A job may have left folders that it made read-only, as some package managers do.
+_REMOVE = 'rm -rf -- "$@" || { find "$@" -type d -exec chmod u+rwx {} \\; ; rm -rf -- "$@"; }'
+
+
+class SentFiles:
+    def __init__(self, workdir: Workdir, name: str) -> None:
+        """`name` is the same at each repeat of the submit."""
+        self._workdir = workdir
+        self._host = workdir.host
+        self.name = name
+        self.root = f"{workdir.directories}/{name}"
+
+    @classmethod
+    def of_batch(cls, workdir: Workdir, folder: str) -> SentFiles | None:
+        stored = manifest.read(workdir, folder)
+        return cls(workdir.of_batch(folder), submit_name(stored["token"])) if stored else None
+
+    @classmethod
+    def with_originals(cls, workdir: Workdir, originals: str) -> SentFiles:
+        return cls(workdir, os.path.basename(os.path.dirname(originals)))
+
+    def of_job(self, position: int) -> str:
+        return f"{self.root}/{position}"
+
+    def is_private(self, directory: str) -> bool:
+        home, name = os.path.split(directory)
+        return home == self.root and name.isdecimal()
+
+    def private_folders(self) -> list[str]:
+        return [f"{self.root}/{name}" for name in self._host.names(self.root) if name.isdecimal()]
+
+    def of_originals(self, number: int) -> str:
+        """For one set of files, as they were sent."""
+        return f"{self.root}/{_ORIGINALS}{number}"
+
+    def originals(self) -> list[str]:
+        return [f"{self.root}/{name}" for name in self._host.names(self.root) if name.startswith(_ORIGINALS)]
+
+    # Filling
+
+    def make_anew(self) -> None:
+        if self.are_in_use():
+            raise StorageError(f"earlier jobs under this token still have {self.root}").advised("Use a new token.")
+        self.remove([self.root])
+        self._workdir.write(self.root, {_BATCHES: "", _FETCHED: ""})
+
+    def fill(self, copies: Mapping[str, Sequence[str]]) -> None:
+        """For each folder, the new folders that get its files."""
+        steps = [(source, new[0], folder) for source, new in copies.items() for folder in new]
+        for some in chunks(steps, _PATHS_PER_CALL):
+            words = [word for step in some for word in step]
+            self._run(["bash", "--norc", "-c", _FILL, "bash", *words], shown=["cp", *words])
+
+    def copy(self, source: str, new_folder: str) -> None:
+        """With no links, so that the two never change each other."""
+        self._run([*_COPY, "-R", "--", source, new_folder])
+
+    def keep_originals(self, originals: str, directory: str, files: Sequence[str], folders: Sequence[str]) -> None:
+        """Copies them from the user's directory, where they have just arrived."""
+        self._workdir.write(originals, {})
+        for some in chunks(folders, _PATHS_PER_CALL):
+            self._run(["mkdir", "-p", "--", *some], originals)
+        for some in chunks(files, _PATHS_PER_CALL):
+            self._run([*_COPY, "--parents", "-t", originals, "--", *some], directory)
+
+    def let_stand_for_originals(self, originals: str, directory: str) -> None:
+        self.remove([originals])
+        self._run(["ln", "-s", "--", directory, originals])
+
+    def set_aside(self, paths: Sequence[str]) -> None:
+        """Copies each beside itself, as NAME.~1~ or under the next free number."""
+        for path in paths:
+            self._run([*_COPY, "-f", "--backup=numbered", "--", path, path])
+
+    def _run(self, argv: Sequence[str], directory: str | None = None, shown: Sequence[str] | None = None) -> None:
+        answer = self._host.run(Command(argv, _SECONDS_FOR_COPIES, directory=directory, repeatable=False, shown=shown))
+        if answer.code:
+            raise StorageError(f"cannot copy the job's files: {answer.complaint}")
+
+    # Telling sent files from results
+
+    def note_private(self, sets: Iterable[tuple[Stamps, Sequence[str]]]) -> None:
+        """Each set of files by their names, with the private folders that got it."""
+        stored = [{"files": files, "jobs": list(map(os.path.basename, folders))} for files, folders in sets]
+        self._workdir.write(self.root, {_PRIVATE: json.dumps(stored)})
+
+    def note_given(self, directories: Mapping[str, Stamps]) -> None:
+        """For each directory, the files by their real paths."""
+        line = json.dumps({"name": self.name, "directories": directories})
+        self._workdir.write(self.root, {_GIVEN: f"{line}\n"}, atomic=True)
+
+    def in_private_folders(self) -> dict[str, Stamps]:
+        """By folder, and then by name. Empty for a submit of the second release."""
+        stored = self._workdir.read_json(f"{self.root}/{_PRIVATE}") or ()
+        return {f"{self.root}/{job}": one["files"] for one in stored for job in one["jobs"]}
+
+    def in_all_directories(self) -> Stamps:
+        stored = self._workdir.read_json(f"{self.root}/{_GIVEN}") or {"directories": {}}
+        return {path: stamp for files in stored["directories"].values() for path, stamp in files.items()}
+
+    def note_fetched(self, folder: str, files: Stamps) -> None:
+        path = f"{self.root}/{_FETCHED}"
+        if self._host.sizes([path])[0] < 0:
+            self._workdir.write(self.root, {_FETCHED: ""})
+        self._host.append(path, "\n" + json.dumps([self.name, os.path.basename(folder), files]))
+
+    def fetched(self) -> dict[str, Stamps]:
+        """By folder, and then by name."""
+        found: dict[str, Stamps] = {}
+        for _, job, files in _whole_lines(self._host.read(f"{self.root}/{_FETCHED}") or b""):
+            found.setdefault(f"{self.root}/{job}", {}).update(files)
+        return found
+
+    # How long they stay
+
+    def note_batch(self, folder: str) -> None:
+        self._host.append(f"{self.root}/{_BATCHES}", f"{folder}\0")
+
+    def batches(self) -> list[str]:
+        return os.fsdecode(self._host.read(f"{self.root}/{_BATCHES}") or b"").split("\0")[:-1]
+
+    def are_in_use(self) -> bool:
+        return any(size >= 0 for size in self._host.sizes(self.batches()))
+
+    def remove(self, paths: Sequence[str]) -> None:
+        for some in chunks(paths, _PATHS_PER_CALL):
+            self._host.run(Command(["bash", "--norc", "-c", _REMOVE, "bash", *some], _SECONDS_FOR_COPIES))
+
+    def remove_empty_folders(self, folders: Sequence[str]) -> None:
+        for some in chunks(folders, _PATHS_PER_CALL):
+            self._host.run(Command(["find", *some, "-type", "d", "-empty", "-delete"]))
+
+
+def _whole_lines(content: bytes) -> list[Any]:
+    found = []
+    for line in content.split(b"\n"):
+        with suppress(ValueError):
+            found.append(json.loads(line))
+    return found
+
+
+def _of_every_submit(workdir: Workdir, file: str) -> list[Any]:
+    paths = [f"{workdir.directories}/{name}/{file}" for name in workdir.host.names(workdir.directories)]
+    return _whole_lines(workdir.host.read_together(paths))
+
+
+def forget_fetches(workdir: Workdir, copies: Stamps) -> None:
+    """These files of the caller's are about to be replaced. Those that a fetch brought are the only copy again."""
+    for submit, job, files in _of_every_submit(workdir, _FETCHED) if copies else ():
+        if lost := [name for name in files.keys() & copies.keys() if files[name] == copies[name]]:
+            SentFiles(workdir, submit).note_fetched(job, {name: [] for name in lost})
+
+
+def in_users_directories(workdir: Workdir) -> list[tuple[SentFiles, str, Stamps]]:
+    """What every submit has put into each directory of the user's own."""
+    return [
+        (SentFiles(workdir, stored["name"]), directory, files)
+        for stored in _of_every_submit(workdir, _GIVEN)
+        for directory, files in stored["directories"].items()
+    ]
