@@ -13,7 +13,7 @@ from psij_ext.core.errors import BadInput, Unsupported
 from psij_ext.core.model import Record, Request, State
 from psij_ext.inputs.specs.attributes import CONDITIONS
 from psij_ext.inputs.specs.spec import STAGING_FIELDS, read_spec
-from psij_ext.jobs.session import Session
+from psij_ext.session import Session
 from psij_ext.wrapper import jobscript
 
 _SPEC = (

@@ -28,12 +28,17 @@ from psij_ext.inputs import selectors, values
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs.attributes import group_name
 from psij_ext.inputs.specs.spec import throttled
-from psij_ext.jobs import control
-from psij_ext.jobs.output.logs import given_offsets
-from psij_ext.jobs.query.find import Selection
-from psij_ext.jobs.session import Session
-from psij_ext.jobs.submit.resubmit import Changes
-from psij_ext.jobs.submit.submission import Submission
+from psij_ext.jobs import control, site
+from psij_ext.jobs.cleanup.cleaner import Cleaner
+from psij_ext.jobs.files.fetch import JobFiles
+from psij_ext.jobs.follow.background import follow
+from psij_ext.jobs.output.logs import given_offsets, read_logs
+from psij_ext.jobs.query.explain import explained
+from psij_ext.jobs.query.find import find, find_again, single_id
+from psij_ext.jobs.query.selection import Selection
+from psij_ext.jobs.submit.resubmit import Changes, Resubmitter
+from psij_ext.jobs.submit.submission import Submission, release_that_stored, render
+from psij_ext.session import Session
 from psij_ext.usage import export, pseudonyms
 
 States = Union[str, JobState, Iterable[Union[str, JobState]]]
@@ -92,6 +97,7 @@ class SchedulerExecutor(JobExecutor):
         settings = copy(own_config.settings)
         settings.update({"submit_host": url or None})
         self._session = self._open_session(settings)
+        self._cleaner = Cleaner(self._session)
 
     def _open_session(self, settings: Settings) -> Session:
         return Session.open(settings)
@@ -116,12 +122,12 @@ class SchedulerExecutor(JobExecutor):
             binding.claim([*fresh.values()], self)
             submission = None
             try:
-                requests = throttled(self._requests(jobs, self._session.release_of(token)), max_running)
-                submission = self._session.submission(requests, token)
+                requests = throttled(self._requests(jobs, release_that_stored(self._session, token)), max_running)
+                submission = Submission(self._session, requests, token)
                 _send(submission, jobs, earlier, already_in)
             finally:
                 self._adopt(fresh, submission.records if submission else [None] * len(jobs))
-        self._session.clear_old_files()
+        self._cleaner.run_if_due()
 
     def _requests(self, jobs: Sequence[Job], as_release: int | None = None) -> builtins.list[Request]:
         positions = {job: position for position, job in enumerate(jobs)}
@@ -142,15 +148,15 @@ class SchedulerExecutor(JobExecutor):
     @checked
     def render(self, job: Job) -> str:
         with as_psij_exceptions():
-            return self._session.render(self._requests([job]))
+            return render(self._session, self._requests([job]))
 
     @checked
     def attach(self, job: Job, native_id: str) -> None:
         with as_psij_exceptions():
-            native_id = self._session.single_id(native_id)
+            native_id = single_id(self._session, native_id)
             binding.claim([job], self)
         private.set_native_id(job, native_id)
-        self._session.follow([(native_id, binding.listener(job))])
+        follow(self._session, [(native_id, binding.listener(job))])
 
     @checked
     def job(self, native_id: str) -> Job:
@@ -189,7 +195,7 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             states = selectors.states(_words(state), "state")
             selection = Selection(
-                owner=self._session.user if owner is None else values.user_name(owner, "owner"),
+                owner=self._session.workdir.owner if owner is None else values.user_name(owner, "owner"),
                 states=states,
                 group=None if group is None else group_name(group, "group"),
                 name=None if name is None else values.string(name, "name"),
@@ -197,7 +203,7 @@ class SchedulerExecutor(JobExecutor):
                 since=None if since is None else values.past_time(since, "since"),
                 with_ended=bool(group or cause or since or states.intersection(State.FINAL)),
             )
-            return self._jobs_of(self._session.find(selection, to_follow=True).records)
+            return self._jobs_of(find(self._session, selection, to_follow=True).records)
 
     def _jobs_of(self, records: Sequence[Record]) -> builtins.list[Job]:
         jobs = {Job(None if record.is_unanswered else convert.spec_of(record)): record for record in records}
@@ -212,7 +218,7 @@ class SchedulerExecutor(JobExecutor):
         """The last lines of the job's stdout and stderr, or all from an offset on; their paths; and where to go on."""
         with as_psij_exceptions():
             offsets = given_offsets(stdout_offset, stderr_offset, "{}_offset")
-            return self._session.logs(self._present_records([job])[0], values.integer(tail, "tail", 0), offsets)
+            return read_logs(self._session, self._present_records([job])[0], values.integer(tail, "tail", 0), offsets)
 
     @checked
     def fetch(
@@ -222,7 +228,7 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             folder = Path(values.short(to, "to"))
             wanted = [*paths] if isinstance(paths, Iterable) and not isinstance(paths, (str, bytes)) else [paths]
-            files = self._session.files(self._present_records([job])[0], wanted)
+            files = JobFiles(self._session.workdir, self._present_records([job])[0], wanted)
             files.require_all()
             files.copy_to(str(folder), force=force)
             files.require_none_kept_out()
@@ -232,13 +238,13 @@ class SchedulerExecutor(JobExecutor):
     def explain(self, job: Job) -> Optional[str]:
         """The job's reason, with all that the scheduler can tell of why it waits."""
         with as_psij_exceptions():
-            return self._session.explained(self._present_records([job]))[0].reason
+            return explained(self._session.scheduler, self._present_records([job]))[0].reason
 
     def _present_records(self, jobs: Sequence[Job]) -> builtins.list[Record]:
         if not all(job.native_id for job in jobs):
             raise BadInput("a Job was never submitted: submit it first")
         known = [*self._known(jobs).values()]
-        records = self._session.find_again(known)
+        records = find_again(self._session, known)
         if gone := [before.native_id for before, record in zip(known, records) if not record]:
             raise Refused(f"{UNKNOWN_ID}: {some_of(gone)}", code=Code.UNKNOWN_ID)
         return [record for record in records if record]
@@ -255,19 +261,20 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             changes = Changes.of({"memory": memory, "duration": duration})
             old = self._present_records(jobs)
-            result = self._session.resubmitter().resubmit(old, {record.native_id for record in old}, changes)
+            result = Resubmitter(self._session).resubmit(old, {record.native_id for record in old}, changes)
             records = {sent.previous_id: sent.record for sent in result.jobs if sent.record}
             earlier = [sent.previous_id for sent in result.jobs if sent.is_old]
-            for previous_id, now in zip(earlier, self._session.find_again([records[key] for key in earlier])):
+            for previous_id, now in zip(earlier, find_again(self._session, [records[key] for key in earlier])):
                 records[previous_id] = now or records[previous_id]
             successors = dict(zip(records, self._jobs_of([*records.values()])))
-            new_jobs = [successors[self._session.single_id(job.native_id or "")] for job in jobs]
-        self._session.clear_old_files()
+            new_jobs = [successors[single_id(self._session, job.native_id or "")] for job in jobs]
+        self._cleaner.run_if_due()
         return new_jobs
 
     def list(self) -> builtins.list[str]:
         with as_psij_exceptions():
-            return [record.native_id for record in self._session.find(Selection(owner=self._session.user)).records]
+            own = Selection(owner=self._session.workdir.owner)
+            return [record.native_id for record in find(self._session, own).records]
 
     @checked
     def info(self, jobs: Optional[Iterable[Job]] = None, owner: Optional[str] = None) -> builtins.list[Job]:
@@ -275,10 +282,10 @@ class SchedulerExecutor(JobExecutor):
             owner = values.user_name(owner, "owner") if owner else None
             known: dict[Job, Record] = {}
             if jobs is None:
-                records = {Job(): record for record in self._session.find(Selection(owner=owner)).records}
+                records = {Job(): record for record in find(self._session, Selection(owner=owner)).records}
             else:
                 known = self._known(_job_list("jobs", jobs))
-                found = zip(known, self._session.find_again([*known.values()]))
+                found = zip(known, find_again(self._session, [*known.values()]))
                 records = {job: record for job, record in found if record and Selection(owner=owner).admits(record)}
         for job, record in records.items():
             if not job.native_id:
@@ -290,15 +297,17 @@ class SchedulerExecutor(JobExecutor):
 
     def _known(self, jobs: Iterable[Job]) -> dict[Job, Record]:
         """Of those that have an id."""
-        return {job: binding.known_record(job, self._session.single_id(job.native_id)) for job in jobs if job.native_id}
+        return {
+            job: binding.known_record(job, single_id(self._session, job.native_id)) for job in jobs if job.native_id
+        }
 
     def _act(self, verb: str, jobs: Sequence[Job], force: bool = False) -> builtins.list[Outcome]:
         live = {job: None for job in jobs if not job.status.final}
         with as_psij_exceptions():
             known = self._known(live)
-            targets = self._session.known_targets([*known.values()])
+            targets = control.known_targets(self._session, [*known.values()])
             inform(f"{verb}: {control.summary(targets, never_submitted=len(live) - len(known))}")
-            outcomes = dict(zip(known, self._session.act(verb, targets, force=force)))
+            outcomes = dict(zip(known, control.act(self._session, verb, targets, force=force)))
         return [outcomes.get(job) or _outcome_without_asking(job) for job in jobs]
 
     def _act_on_one(self, verb: str, job: Job, force: bool = False) -> Outcome:
@@ -324,7 +333,7 @@ class SchedulerExecutor(JobExecutor):
         jobs = _job_list("jobs", jobs)
         outcomes = self._act("delete", jobs)
         self._follow_bare(jobs, outcomes)
-        if survivors := self._session.save_survivors(outcomes):
+        if survivors := control.save_survivors(self._session, outcomes):
             warn(survivors)
         return outcomes
 
@@ -336,20 +345,20 @@ class SchedulerExecutor(JobExecutor):
 
     def cluster_info(self) -> dict[str, int]:
         with as_psij_exceptions():
-            return self._session.cluster_info()
+            return site.cluster_info(self._session)
 
     @checked
     def nodes(self, state: Optional[str] = None) -> builtins.list[dict[str, Any]]:
         with as_psij_exceptions():
-            return self._session.nodes(state)
+            return site.nodes(self._session, state)
 
     def accounts(self) -> builtins.list[dict[str, Any]]:
         with as_psij_exceptions():
-            return self._session.accounts()
+            return site.accounts(self._session)
 
     def queues(self) -> builtins.list[dict[str, Any]]:
         with as_psij_exceptions():
-            return self._session.queues()
+            return site.queues(self._session)
 
     @checked
     def usage(

@@ -15,8 +15,9 @@ from psij_ext.bridge.job_info import JobInfo
 from psij_ext.core.errors import BadInput
 from psij_ext.core.log import warn
 from psij_ext.core.model import Record, State
+from psij_ext.jobs.follow.background import follow
 from psij_ext.jobs.follow.track import Listener
-from psij_ext.jobs.session import Session
+from psij_ext.session import Session
 
 _changing = threading.Lock()
 os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_changing.release)
@@ -64,7 +65,7 @@ def adopt(accepted: Mapping[Job, Record], session: Session) -> None:
                 update(job, record)
             counts = {job: len(statuses) for job, statuses in gathered.items()}
         finally:
-            session.follow((record, listener(job)) for job, record in accepted.items() if not record.ended)
+            follow(session, ((record, listener(job)) for job, record in accepted.items() if not record.ended))
         for job, count in counts.items():
             for _ in range(count):
                 _call_back(job, gathered[job].pop(0))

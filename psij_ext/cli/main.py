@@ -19,8 +19,8 @@ from psij_ext.core.log import debug_variable_is_set
 from psij_ext.host import connect, route_of
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import Settings, configured_schedulers
-from psij_ext.jobs.session import Session
 from psij_ext.schedulers import scheduler_class
+from psij_ext.session import Session
 
 #: The module that has each verb's function. Only that one is imported.
 _HOMES = {

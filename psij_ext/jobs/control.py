@@ -6,16 +6,14 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Callable, NamedTuple
 
-from psij_ext.core.clock import Clock
 from psij_ext.core.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
 from psij_ext.core.model import HOLD_IS_UNKNOWN, UNMADE, Outcome, Record, State, unanswered
 from psij_ext.core.text import chunks
-from psij_ext.host import Host
-from psij_ext.inputs.settings import Settings
-from psij_ext.jobs.query.find import Selection, visible
+from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.identity import ask_again, require_answers
+from psij_ext.jobs.query.selection import Selection, visible
 from psij_ext.jobs.query.spooled import output_waits, with_output_fetched
-from psij_ext.schedulers.base import Jobs, Scheduler
+from psij_ext.session import Session
 from psij_ext.store.layout import new_mark, survivors_folder
 
 RETRY_PAUSE = 1.0
@@ -30,7 +28,11 @@ class Target(NamedTuple):
     record: Record | None
 
 
-def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
+def find_targets(session: Session, selection: Selection) -> list[Target]:
+    if selection.needs_full_records:
+        records, unknown_ids = find(session, selection, to_follow=True, from_logs=True)
+        return [*(Target(record.native_id, record) for record in records), *(Target(key, None) for key in unknown_ids)]
+    jobs = session.scheduler.jobs
     if selection.ids is None:
         targets = [Target(record.native_id, record) for record in jobs.unfinished_or_unmade(selection.owner)]
     else:
@@ -45,9 +47,9 @@ def find_targets(jobs: Jobs, selection: Selection) -> list[Target]:
     return [target for target in targets if not target.record or selection.admits(target.record)]
 
 
-def known_targets(jobs: Jobs, known: Sequence[Record]) -> list[Target]:
+def known_targets(session: Session, known: Sequence[Record]) -> list[Target]:
     """These very jobs, and never others that have their ids now."""
-    records = ask_again(jobs, known, brief=True)
+    records = ask_again(session.scheduler.jobs, known, brief=True)
     targets = [Target(before.native_id, record) for before, record in zip(known, records)]
     _require_some_answer(targets)
     return targets
@@ -114,11 +116,10 @@ def preview(verb: str, targets: Sequence[Target], *, force: bool = False) -> lis
 class BulkAction:
     """One hold, release or delete."""
 
-    def __init__(self, scheduler: Scheduler, settings: Settings, clock: Clock, verb: str, force: bool) -> None:
-        self._jobs = scheduler.jobs
-        self._actions = scheduler.actions()
-        self._patience = settings.command_timeout
-        self._clock = clock
+    def __init__(self, session: Session, verb: str, *, force: bool = False) -> None:
+        self._session = session
+        self._jobs = session.scheduler.jobs
+        self._actions = session.scheduler.actions()
         self._verb = verb
         self._force = force
         self._progress: Progress = lambda done, total: None
@@ -137,7 +138,7 @@ class BulkAction:
         if all(map(self._jobs.names_one_job, distinct)):
             self._remove_waiting(distinct)
         if not self._may_have_had_effect:
-            return find_targets(self._jobs, Selection(ids))
+            return find_targets(self._session, Selection(ids))
         rest = [native_id for native_id in distinct if native_id not in self._removed]
         try:
             found = self._jobs.lookup_each(rest, brief=True)
@@ -178,12 +179,12 @@ class BulkAction:
         self._note(unfetched, {}, None)
         try:
             if failed:
-                self._clock.sleep(RETRY_PAUSE)
-                again = known_targets(self._jobs, failed)
+                self._session.clock.sleep(RETRY_PAUSE)
+                again = known_targets(self._session, failed)
                 unfetched += [target.record for target in again if target.record and _output_waits(target)]
                 self._settle([target for target in again if not _output_waits(target)])
             if unfetched:
-                fetched = with_output_fetched(self._jobs, unfetched, self._patience)
+                fetched = with_output_fetched(self._jobs, unfetched, self._session.settings.command_timeout)
                 self._settle([Target(record.native_id, record) for record in fetched])
         except Unreachable:
             if not self._may_have_had_effect:
@@ -227,14 +228,27 @@ class BulkAction:
             self._outcomes[native_id] = answers.get(native_id) or Outcome(native_id, "failed", why_not)
 
 
-def save_survivors(own_host: Host, settings: Settings, clock: Clock, outcomes: Sequence[Outcome]) -> str | None:
+def act(session: Session, verb: str, targets: Sequence[Target], *, force: bool = False) -> list[Outcome]:
+    """A bulk action, of which this process's followers of the jobs hear at once."""
+    from psij_ext.jobs.follow.background import shared_tracker
+
+    # Before any change, as the first call may need the host, and no error may hide the outcomes.
+    servers = {session.scheduler.jobs.server_of(target.native_id) for target in targets}
+    trackers = [shared_tracker(session, server) for server in servers]
+    outcomes = BulkAction(session, verb, force=force).apply(targets)
+    for tracker in trackers:
+        tracker.nudge()
+    return outcomes
+
+
+def save_survivors(session: Session, outcomes: Sequence[Outcome]) -> str | None:
     """Says which file lists the jobs that were not dealt with, if there are any."""
     ids = dict.fromkeys(outcome.native_id for outcome in outcomes if outcome.outcome in ("failed", "denied"))
     if not ids:
         return None
-    folder, name = survivors_folder(own_host, settings), f"{new_mark(clock.epoch())}.txt"
+    folder, name = survivors_folder(session.own_host, session.settings), f"{new_mark(session.own_clock.epoch())}.txt"
     try:
-        own_host.write(folder, {name: "".join(f"{native_id}\n" for native_id in ids)})
+        session.own_host.write(folder, {name: "".join(f"{native_id}\n" for native_id in ids)})
     except Error as error:
         return f"{len(ids)} left as they were, and their ids could not be saved: {error}"
     return f"{len(ids)} left as they were; to try again, use --ids-from {folder}/{name}"

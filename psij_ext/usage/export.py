@@ -10,7 +10,7 @@ from psij_ext.core.errors import BadInput
 from psij_ext.core.model import HistoryEntry, UsageRow
 from psij_ext.core.scratch import without_repeats
 from psij_ext.inputs import values
-from psij_ext.jobs.session import Session
+from psij_ext.session import Session
 from psij_ext.usage.pseudonyms import Pseudonyms
 
 
@@ -51,7 +51,7 @@ class Usage(NamedTuple):
 
 def history(session: Session, scope: Scope) -> Iterator[HistoryEntry]:
     """With some that are outside the scope."""
-    return session.history(scope.files, scope.owner, scope.since)
+    return session.scheduler.history(scope.files, scope.owner, scope.since)
 
 
 def chosen(entries: Iterable[HistoryEntry], scope: Scope) -> Iterator[HistoryEntry]:

@@ -8,7 +8,8 @@ import pytest
 
 from psij_ext.core.errors import Unreachable, Unreadable
 from psij_ext.host.local import LocalHost
-from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.selection import Selection
 from support.scripted.following import Following, states
 from support.scripted.world import World, spec
 
@@ -79,10 +80,10 @@ def test_a_banner_is_told_from_a_complaint(world):
         return f"Quota {len(world.host.calls)} % used\n" + (answer or "".join(said))
 
     world.host.programs[tool] = with_banner
-    assert world.session().find(Selection()).records == []
+    assert find(world.session(), Selection()).records == []
     said.append("The database is down.\n")
     with pytest.raises(Unreachable, match="The database is down"):
-        world.session().find(Selection())
+        find(world.session(), Selection())
 
 
 def test_an_unreadable_log_loses_no_job_and_stops_no_other():

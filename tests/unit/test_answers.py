@@ -8,7 +8,8 @@ from datetime import timedelta
 import pytest
 from psij import JobAttributes
 
-from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.follow.latest import latest_submits
+from psij_ext.jobs.query.selection import Selection
 from support import eventually
 from support.scripted.world import job, spec
 
@@ -62,7 +63,7 @@ def test_a_sibling_that_has_failed_already_counts(world):
     ended(world, 5)
     ids = world.submit(*({**spec(word), "name": "sim"} for word in "ab"))
     world.cluster.run(ids[0], 1)
-    found = world.session().latest_submits(Selection(owner="alice", name="sim"))
+    found = latest_submits(world.session(), Selection(owner="alice", name="sim"))
     assert [record.native_id for record in found.records] == ids
 
 

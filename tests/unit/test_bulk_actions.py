@@ -5,13 +5,13 @@ from psij import Job, JobSpec
 
 from psij_ext.core.errors import Interrupted, Unreachable
 from psij_ext.jobs import control
-from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.query.selection import Selection
 from support.scripted.world import World, spec
 
 
 def act(world, verb, ids, **options):
     session = world.session()
-    return session.act(verb, session.targets(Selection(ids)), **options)
+    return control.act(session, verb, control.find_targets(session, Selection(ids)), **options)
 
 
 def words(outcomes):
@@ -44,7 +44,7 @@ def test_each_job_has_its_own_outcome(world, mixed, verb, outcomes, states):
 
 
 def test_the_summary_and_a_dry_run(world, mixed):
-    targets = world.session().targets(Selection(mixed))
+    targets = control.find_targets(world.session(), Selection(mixed))
     expected = "6 asked for: 3 waiting, 1 running, 1 already ended, 1 unknown, 0 never submitted"
     assert control.summary(targets) == expected
     assert words(control.preview("hold", targets)) == ["denied", "planned", "already", "finished", "unknown", "planned"]
@@ -52,7 +52,7 @@ def test_the_summary_and_a_dry_run(world, mixed):
 
 def test_selectors_intersect(world, mixed):
     def selected(**parts):
-        return [target.native_id for target in world.session().targets(Selection(**parts))]
+        return [target.native_id for target in control.find_targets(world.session(), Selection(**parts))]
 
     assert selected(owner="alice", states={"QUEUED", "HELD"}) == mixed[1:3]
     assert selected(ids=mixed[:2] + mixed[5:], owner="bob") == mixed[5:]
@@ -61,8 +61,8 @@ def test_selectors_intersect(world, mixed):
 def test_waiting_jobs_go_first_and_each_only_once(world, mixed):
     running, waiting = mixed[:2]
     session, progress = world.session(), []
-    targets = session.targets(Selection([running, waiting, running]))
-    outcomes = session.bulk_action("delete").apply(targets, lambda *counts: progress.append(counts))
+    targets = control.find_targets(session, Selection([running, waiting, running]))
+    outcomes = control.BulkAction(session, "delete").apply(targets, lambda *counts: progress.append(counts))
     assert words(outcomes) == ["done"] * 3
     assert [arguments[-1] for arguments in world.host.commands(world.cluster.delete_tool)] == [waiting, running]
     assert progress == [(0, 2), (1, 2), (2, 2)]
@@ -100,16 +100,16 @@ def test_an_outage_is_an_error_only_if_nothing_can_have_changed(world, error):
 
 def test_a_job_that_starts_meanwhile_is_not_held(world):
     (native_id,), session = world.submit(), world.session()
-    targets = session.targets(Selection([native_id]))
+    targets = control.find_targets(session, Selection([native_id]))
     world.cluster.start(native_id)
-    assert words(session.act("hold", targets)) == ["denied"]
+    assert words(control.act(session, "hold", targets)) == ["denied"]
     assert world.states(native_id) == ["ACTIVE"]
 
 
 def test_the_ids_that_are_left_are_saved(world, mixed):
-    advice = world.session().save_survivors(act(world, "hold", mixed))
+    advice = control.save_survivors(world.session(), act(world, "hold", mixed))
     assert world.host.files[advice.rpartition("--ids-from ")[2]].decode().split() == [mixed[0], mixed[5]]
-    assert world.session().save_survivors(act(world, "release", mixed)) is None
+    assert control.save_survivors(world.session(), act(world, "release", mixed)) is None
 
 
 @pytest.mark.parametrize(("delay", "outcome"), [(30, "done"), (1000, "failed")])

@@ -9,6 +9,8 @@ from psij_ext.cli.output import long_wait
 from psij_ext.core.errors import Interrupted
 from psij_ext.core.model import iso_time
 from psij_ext.host.base import Identity
+from psij_ext.jobs.cleanup.cleaner import Cleaner
+from psij_ext.jobs.output.live import OutputReader
 from psij_ext.store import specs
 from support.scripted.host import ScriptedHost
 from support.scripted.world import spec
@@ -117,7 +119,7 @@ def test_the_index_of_a_group_goes_with_its_jobs(world):
     failed_sweep(world)
     world.clock.sleep(31 * 86400)
     world.submit(spec(group="new"))
-    world.session().clear_old_files()
+    Cleaner(world.session()).run_if_due()
     assert len(world.paths("/groups/")) == len(world.paths("specs.json")) == 1
 
 
@@ -263,7 +265,7 @@ def test_a_long_wait_is_explained_once(world, monkeypatch):
 
 def test_output_is_passed_on_once_and_an_older_file_never(world):
     (record,) = world.submit_records({"executable": "a", "stdout_path": "/out", "stderr_path": "/out"})
-    reader = world.session().output_reader(None, {})
+    reader = OutputReader(world.session(), None, {})
     world.host.grow("/out", "of an earlier job\n")
     assert list(reader.read(record)) == []
     world.cluster.start(record.native_id)

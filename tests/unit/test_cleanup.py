@@ -6,6 +6,8 @@ import pytest
 
 from psij_ext.core.errors import Interrupted, Unreadable
 from psij_ext.core.model import Outcome
+from psij_ext.jobs import control
+from psij_ext.jobs.cleanup.cleaner import Cleaner
 from support.scripted.world import spec
 
 HOUR, DAY = 3600, 86400
@@ -14,7 +16,7 @@ HOUR, DAY = 3600, 86400
 def clean_after(world, seconds):
     """Gives the number of batches that are left."""
     world.clock.sleep(seconds)
-    world.session().clear_old_files()
+    Cleaner(world.session()).run_if_due()
     return len(world.paths("manifest.json"))
 
 
@@ -89,7 +91,7 @@ def test_a_pass_is_bounded_and_the_next_submit_goes_on(world, monkeypatch):
 def test_old_lists_of_survivors_go_too(world):
     for days in (0, 20):
         world.clock.sleep(days * DAY)
-        world.session().save_survivors([Outcome(str(days), "failed", "")])
+        control.save_survivors(world.session(), [Outcome(str(days), "failed", "")])
     clean_after(world, 11 * DAY)
     assert [world.host.files[path] for path in world.paths("/survivors/")] == [b"20\n"]
 

@@ -133,7 +133,7 @@ def test_the_first_releases_ids_on_a_login_host_stay_as_they_are(pool):
     del pool.host.files[pool.paths("clusters/local")[0]]
     pool.cluster.configuration["SCHEDD_HOST"] = "far"
     session = pool.session()
-    assert [session.check_id(text) for text in (native_id, "7.0")] == [native_id, "7.0@far"]
+    assert [session.scheduler.jobs.check_id(text) for text in (native_id, "7.0")] == [native_id, "7.0@far"]
 
 
 def test_a_known_local_id_costs_no_other_program(pool):
@@ -185,5 +185,5 @@ def test_a_key_that_may_not_submit_runs_no_test_job():
 def test_the_login_name_is_someone_else_where_the_schedd_maps_the_user():
     world = World("htcondor")
     world.host.programs["condor_ping"] = lambda *_: "Remote Mapping:              mapped@site\n"
-    owns = world.session().owns
+    owns = world.session().workdir.owns
     assert [owns(Record("1.0", "QUEUED", owner=name)) for name in ("mapped", world.host.identity.user)] == [True, False]

@@ -24,9 +24,9 @@ class Output:
         self.world.host.files[self.record.stdout_path] = content
 
     def reply(self, offset, lines=100):
-        return logs.logs(
-            self, self.world.scheduler().workdir, self.record, lines, {} if offset is None else {"stdout": offset}
-        )
+        session = self.world.session()
+        session.scheduler.jobs = self
+        return logs.read_logs(session, self.record, lines, {} if offset is None else {"stdout": offset})
 
     def read(self, offset, lines=100):
         reply = self.reply(offset, lines)

@@ -11,8 +11,9 @@ from psij_ext.cli.options import arguments
 from psij_ext.cli.options.job_input import JobInput
 from psij_ext.core.errors import Misconfigured, Refused, Unreachable, Unsupported
 from psij_ext.core.model import Request
-from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.identity import ask_again
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.plan import Planner
 from psij_ext.schedulers.base import Batch
 from psij_ext.schedulers.oar.client import Client
@@ -296,7 +297,7 @@ class History:
 def test_a_page_on_oar_3_reads_as_much_among_6000_jobs_as_among_60():
     histories = [History(60), History(6000)]
     for history in histories:
-        page = oar_3_with(oarstat=history).session().find(Selection(since=1, with_ended=True, limit=5)).records
+        page = find(oar_3_with(oarstat=history).session(), Selection(since=1, with_ended=True, limit=5)).records
         assert [int(record.native_id) for record in page] == list(range(history.count, history.count - 5, -1))
     assert histories[0].printed == histories[1].printed == 20
 
@@ -305,9 +306,9 @@ def test_a_page_on_oar_3_reads_as_much_among_6000_jobs_as_among_60():
 def test_an_export_on_oar_3_goes_in_pages_and_says_if_it_is_not_whole(caplog, hides_some):
     history = History(2500, hides_some=hides_some)
     session = oar_3_with(oarstat=history).session()
-    assert [entry.row.ClusterId for entry in session.history([], None, None)] == list(range(2500, 0, -1))
+    assert [entry.row.ClusterId for entry in session.scheduler.history([], None, None)] == list(range(2500, 0, -1))
     assert history.largest == 1000 and ("the export is not whole" in caplog.text) == hides_some
-    session.find(Selection(since=1, with_ended=True, limit=5))
+    find(session, Selection(since=1, with_ended=True, limit=5))
     assert ("the listing is not whole" in caplog.text) == hides_some
 
 

@@ -2,14 +2,15 @@
 
 import pytest
 
-from psij_ext.jobs.query.find import Selection
+from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.schedulers.oar.query import jobs as oar_jobs
 from support.scripted.world import World, spec
 
 
 def all_pages(world, limit, **parts):
     selection, ids = Selection(with_ended=True, limit=limit, **parts), []
-    while page := world.session().find(selection._replace(before=ids[-1] if ids else None)).records:
+    while page := find(world.session(), selection._replace(before=ids[-1] if ids else None)).records:
         assert len(page) <= limit and not len(ids) % limit
         ids += [record.native_id for record in page]
     return ids
@@ -49,5 +50,5 @@ def test_a_page_of_a_group_tells_of_jobs_that_are_forgotten(folder):
     world = World("oar")
     gone, kept = world.submit(spec(group="g"), spec(group="g"))
     world.cluster.forget(gone)
-    records, unknown_ids = world.session().find(Selection(group="g", with_ended=True, limit=5))
+    records, unknown_ids = find(world.session(), Selection(group="g", with_ended=True, limit=5))
     assert ([record.native_id for record in records], unknown_ids) == ([kept], [gone])

@@ -6,6 +6,8 @@ import pytest
 from psij import Job, JobState
 
 from psij_ext.core.errors import Refused
+from psij_ext.jobs.cleanup.cleaner import Cleaner
+from psij_ext.jobs.query.find import find_again
 from support.scripted.following import Following, states
 from support.scripted.world import World, job, spec
 
@@ -59,7 +61,7 @@ def test_the_log_still_gives_the_true_end():
     (record,) = world.submit_records()
     world.cluster.run(record.native_id, 6)
     reuse(world)
-    (found,) = world.session().find_again([record])
+    (found,) = find_again(world.session(), [record])
     assert (found.exit_code, found.batch) == (6, record.batch)
 
 
@@ -95,7 +97,7 @@ def test_a_successor_neither_keeps_nor_loses_files(world):
     world.clock.sleep(31 * DAY)
     for _ in range(2):
         world.clock.sleep(3600)
-        world.session().clear_old_files()
+        Cleaner(world.session()).run_if_due()
     assert world.paths("manifest.json") == [f"{world.cluster.jobs[native_id].folder}/manifest.json"]
 
 
@@ -163,5 +165,5 @@ def test_files_stay_for_keep_days_after_an_end_that_only_the_log_has():
     reuse(world)
     for _ in range(3):
         world.clock.sleep(3600)
-        world.session().clear_old_files()
+        Cleaner(world.session()).run_if_due()
     assert len(world.paths("manifest.json")) == 2

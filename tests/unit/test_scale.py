@@ -66,10 +66,11 @@ def test_blank_lines_in_a_list_of_ids():
 def test_what_the_members_of_an_array_share_is_stored_once(name):
     program = f"""
 from psij_ext.inputs.specs.spec import expand_array, read_specs
+from psij_ext.jobs.submit.submission import Submission
 from support.scripted.world import World
 world, long = World({name!r}), "x" * 100_000
 spec = {{"script": "#" + long, "arguments": [long], "environment": {{"A": long}}}}
-records = world.session().submit(expand_array(read_specs(spec, world.settings), "1-3000"), "key")
+records = Submission(world.session(), expand_array(read_specs(spec, world.settings), "1-3000"), "key").send()
 found = world.records(records[0].native_id, records[-1].native_id)
 print([sum(map(len, world.host.files.values())), *(int(record.arguments == [long]) for record in found)])
 """

@@ -4,6 +4,7 @@ import math
 import sys
 
 from psij_ext.core.model import iso_time
+from psij_ext.jobs.follow.background import follow
 from support.scripted.following import Following, states
 from support.scripted.world import World, spec
 
@@ -191,7 +192,7 @@ def test_sessions_share_one_thread_which_ends_with_the_last_job(world):
     for _ in range(2):
         records = world.submit_records(spec(), spec())
         for record in records:
-            world.session().follow([(record, heard.append)])
+            follow(world.session(), [(record, heard.append)])
         assert len(world.threads) == 1
         world.clock.after(5, world.cluster.run_all)
         world.run_threads()

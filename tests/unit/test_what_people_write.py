@@ -12,8 +12,8 @@ from psij_ext.core.errors import BadInput
 from psij_ext.core.model import JOB_ID_IN_PATH
 from psij_ext.inputs import values
 from psij_ext.inputs.specs import spec
-from psij_ext.jobs.session import Session
 from psij_ext.schedulers import scheduler_class
+from psij_ext.session import Session
 from psij_ext.wrapper.script_place import require_neighbours
 
 pytestmark = pytest.mark.usefixtures("folder")

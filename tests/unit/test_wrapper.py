@@ -38,7 +38,7 @@ NAMES = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,6}", fullmatch=True) | st.sample
 
 
 def run_wrapper(request, folder, inherited=None, environment=None, **options):
-    own_part = bash.source("schedulers/htcondor/job.sh")
+    own_part = bash.source("schedulers/htcondor/submit/job.sh")
     for name, text in jobscript.wrappers([request], folder, own_part, inherited or {}, **options).items():
         with open(f"{folder}/{name}", "w", encoding="ascii") as file:
             file.write(text)
@@ -116,7 +116,7 @@ def test_an_oar_job_knows_which_node_it_started_on(folder, hostname, expected):
     # OAR lists resources in whatever order its database returns them, and cannot be made to choose one.
     (folder / "resources").write_text("".join(f" network_address = '{host}' \n" for host in "bbaa"))
     (folder / "nodes").write_text("a\na\nb\nb\n")
-    script = bash.source("schedulers/oar/job.sh") + '_psij_read_hosts; echo "${_psij_hosts[@]}"'
+    script = bash.source("schedulers/oar/submit/job.sh") + '_psij_read_hosts; echo "${_psij_hosts[@]}"'
     environment = {"HOSTNAME": hostname, "OAR_NODEFILE": "nodes", "OAR_RESOURCE_PROPERTIES_FILE": "resources"}
     done = subprocess.run(["/bin/bash", "-c", script], env=environment, capture_output=True, text=True)
     assert done.stdout.split() == expected

@@ -11,8 +11,11 @@ from psij_ext.cli.options.arguments import Parser
 from psij_ext.cli.output import printer
 from psij_ext.core.errors import BadInput, Refused, Unsupported
 from psij_ext.core.model import Record, State
-from psij_ext.jobs.query.find import Selection
-from psij_ext.jobs.session import Session
+from psij_ext.jobs import control
+from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.selection import Selection
+from psij_ext.jobs.submit.submission import Submission
+from psij_ext.session import Session
 
 _VERBS = ("submit", "get_info", "hold", "release", "delete")
 
@@ -36,13 +39,13 @@ def _get_info(session: Session, ids: list[str]) -> int:
     if ids:
         selection = Selection(ids)
     else:
-        selection = Selection(owner=session.user if session.settings.portal_listing == "own" else None)
-    printer.json_line([_portal_record(record) for record in session.find(selection).records])
+        selection = Selection(owner=session.workdir.owner if session.settings.portal_listing == "own" else None)
+    printer.json_line([_portal_record(record) for record in find(session, selection).records])
     return 0
 
 
 def _act(session: Session, verb: str, ids: list[str]) -> int:
-    for outcome in session.act(verb, session.targets(Selection(ids))):
+    for outcome in control.act(session, verb, control.find_targets(session, Selection(ids))):
         # A delete that fails would keep the card of a job that is long gone.
         if not outcome.ok and (verb, outcome.outcome) != ("delete", "unknown"):
             raise Refused(f"cannot {verb} job {outcome.native_id}: {outcome.message}")
@@ -53,7 +56,7 @@ def _submit(session: Session, script: str | None) -> int:
     from psij_ext.cli.ondemand import spec
     from psij_ext.cli.verbs import submit
 
-    print(session.submit([spec.read(session, script)])[0].native_id, end="")
+    print(Submission(session, [spec.read(session, script)]).send()[0].native_id, end="")
     submit.clear_old_files(session)
     return 0
 
@@ -74,5 +77,5 @@ def answer(argv: Sequence[str], script: str | None) -> int:
     session = Session.load(executor)
     if verb == "submit":
         return _submit(session, script)
-    ids = [session.check_id(word) for word in options.id.split()]
+    ids = [session.scheduler.jobs.check_id(word) for word in options.id.split()]
     return _get_info(session, ids) if verb == "get_info" else _act(session, verb, ids)

@@ -13,7 +13,7 @@ from psij_ext.host import Host
 from psij_ext.inputs import values
 from psij_ext.inputs.files import read_text
 from psij_ext.inputs.specs import spec
-from psij_ext.jobs.session import Session
+from psij_ext.session import Session
 
 
 def unmangled(attributes: Mapping[str, object]) -> dict[str, object]:

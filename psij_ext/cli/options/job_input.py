@@ -18,10 +18,11 @@ from psij_ext.inputs.files import read_text
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs import attributes, spec
 from psij_ext.inputs.specs.overlay import asked_for, changed
+from psij_ext.jobs.submit.submission import release_that_stored
 
 if TYPE_CHECKING:
     from psij_ext.inputs.headers.header import Header
-    from psij_ext.jobs.session import Session
+    from psij_ext.session import Session
 
 #: Of a program: as much as is searched for header lines.
 _START_BYTES = 256 * 1024
@@ -31,11 +32,11 @@ class JobInput:
     def __init__(self, options: Namespace, settings: Settings, session: Session | None = None) -> None:
         """There is a session if psij-ext itself drives the scheduler."""
         #: The earlier one that stored the token.
-        self._as_release = session.release_of(options.token) if session else None
+        self._as_release = release_that_stored(session, options.token) if session else None
         self._options = options
         self._settings = settings
         self._host = session.host if session else None
-        self._is_oar_3 = session.reads_scripts_as_oar_3 if session and not self._as_release else lambda: False
+        self._is_oar_3 = session.scheduler.reads_scripts_as_oar_3 if session and not self._as_release else lambda: False
         #: Of a job script, or of a script that is given as the command.
         self._header: Header | None = None
         #: The fields of a job script that no spec has.

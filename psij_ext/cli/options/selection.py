@@ -16,8 +16,9 @@ from psij_ext.core.text import some_of
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.files import check_count, check_json_size, read_text
 from psij_ext.inputs.specs.attributes import group_name
-from psij_ext.jobs.query.find import Selection
-from psij_ext.jobs.session import Session
+from psij_ext.jobs.query.find import find, single_id
+from psij_ext.jobs.query.selection import Selection
+from psij_ext.session import Session
 
 #: With no ids, these take your own jobs, with those that ended in the last day.
 _FOR_CAMPAIGNS = ("ls", "resubmit")
@@ -55,8 +56,8 @@ def given_ids(options: Namespace) -> list[str] | None:
 
 
 def one_job(session: Session, native_id: str, options: Namespace) -> Record:
-    owner = session.user if options.own_jobs else None
-    if found := session.find(Selection([session.single_id(native_id)], owner)).records:
+    owner = session.workdir.owner if options.own_jobs else None
+    if found := find(session, Selection([single_id(session, native_id)], owner)).records:
         return found[0]
     raise Refused(f"{UNKNOWN_ID}: {native_id}", code=Code.UNKNOWN_ID).advised(printer.LIST_THE_JOBS)
 
@@ -64,8 +65,9 @@ def one_job(session: Session, native_id: str, options: Namespace) -> Record:
 def check_parents(session: Session, options: Namespace, parents: Iterable[str]) -> None:
     """A child's fate tells its parent's, so under the gate's --own-jobs it may wait only for the account's own."""
     if options.own_jobs:
-        ids = [session.check_id(parent) for parent in parents if not parent.startswith("#")]
-        if others := session.find(Selection(ids, session.user, hides_others=True), to_follow=True).unknown_ids:
+        ids = [session.scheduler.jobs.check_id(parent) for parent in parents if not parent.startswith("#")]
+        own = Selection(ids, session.workdir.owner, hides_others=True)
+        if others := find(session, own, to_follow=True).unknown_ids:
             raise Refused(f"a dependency: {UNKNOWN_ID}: {some_of(others)}", code=Code.UNKNOWN_ID).advised(
                 printer.LIST_THE_JOBS
             )
@@ -92,16 +94,16 @@ def owner_of(options: Namespace, session: Session) -> str | None:
     owner = None if options.owner is None else values.user_name(options.owner, "--owner")
     if owner and options.all_users:
         raise BadInput("give either --owner or --all-users")
-    if options.own_jobs and (options.all_users or owner not in (None, session.user)):
+    if options.own_jobs and (options.all_users or owner not in (None, session.workdir.owner)):
         flag = "--all-users" if options.all_users else "--owner"
         raise Refused("this key may only see its own account's jobs", code=Code.NOT_ALLOWED).advised(
             f"Leave out {flag}."
         )
-    return session.user if options.own_jobs else owner
+    return session.workdir.owner if options.own_jobs else owner
 
 
 def read_selection(options: Namespace, session: Session) -> Selection:
-    selection = read_plain_selection(options, session.check_id)
+    selection = read_plain_selection(options, session.scheduler.jobs.check_id)
     ids = selection.ids
     group = None if options.group is None else group_name(options.group, "--group")
     causes = selectors.causes(options.cause, "--cause")
@@ -110,7 +112,7 @@ def read_selection(options: Namespace, session: Session) -> Selection:
     if since is None and is_campaign and ids is None and not group and options.until is None:
         since = "1d"
     return selection._replace(
-        owner=owner_of(options, session) or (session.user if _is_own_by_default(options, ids) else None),
+        owner=owner_of(options, session) or (session.workdir.owner if _is_own_by_default(options, ids) else None),
         hides_others=options.own_jobs,
         group=group,
         name=None if options.name is None else values.short(options.name, "--name"),
@@ -118,7 +120,7 @@ def read_selection(options: Namespace, session: Session) -> Selection:
         since=None if since is None else values.past_time(since, "--since"),
         until=None if options.until is None else values.past_time(options.until, "--until"),
         limit=None if options.limit is None else values.integer(options.limit, "--limit"),
-        before=None if options.before is None else session.check_id(options.before.strip()),
+        before=None if options.before is None else session.scheduler.jobs.check_id(options.before.strip()),
         with_ended=bool(group or causes or since or options.until or options.verb in (*_FOR_CAMPAIGNS, "clean")),
     )
 

@@ -11,8 +11,11 @@ from typing import Callable
 from psij_ext.cli.output import printer
 from psij_ext.cli.output.long_wait import LongWait
 from psij_ext.core.model import Record, State
+from psij_ext.jobs.follow.background import follow
 from psij_ext.jobs.output.live import OutputReader
-from psij_ext.jobs.session import Session
+from psij_ext.jobs.output.logs import require_not_cleared
+from psij_ext.jobs.query.details import with_paths
+from psij_ext.session import Session
 
 #: Seconds between looks at the output: short while it flows, and longer while the job is silent.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
@@ -24,7 +27,7 @@ def until_ended(
     """Gives the job's last record. `write` takes a stream's name, and its next bytes."""
     updates: SimpleQueue[Record] = SimpleQueue()
     if not record.ended:
-        session.follow([(record, updates.put)])
+        follow(session, [(record, updates.put)])
     long_wait = LongWait(session, options)
     pause, said = _SHORTEST_PAUSE, None
     while True:
@@ -34,7 +37,7 @@ def until_ended(
             pause = _SHORTEST_PAUSE
         if record.ended:
             if not any(reader.offsets.values()):
-                session.require_output(record)
+                require_not_cleared(session.workdir, record)
             return record
         standing = record.current_state, record.current_state == State.HELD and record.reason
         if record.current_state in State.WAITING and not options.quiet and said != standing:
@@ -48,5 +51,5 @@ def until_ended(
         if printer.has_no_reader(sys.stdout):
             raise BrokenPipeError
         with suppress(Empty):
-            record = session.with_paths(updates.get(timeout=pause), record)
+            record = with_paths(session.workdir, updates.get(timeout=pause), record)
             pause = _SHORTEST_PAUSE

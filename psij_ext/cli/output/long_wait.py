@@ -11,7 +11,9 @@ from itertools import islice
 from psij_ext.core.errors import Error
 from psij_ext.core.model import Record, State
 from psij_ext.core.reasons import KEEPS_ITS_CHECKPOINT
-from psij_ext.jobs.session import Session
+from psij_ext.jobs.query.explain import explained
+from psij_ext.jobs.query.find import find_again
+from psij_ext.session import Session
 
 SECONDS = 15
 _MOST_REASONS, _MOST_HOLDS = 3, 10
@@ -47,8 +49,9 @@ class LongWait:
         kinds = {(r.batch, r.current_state, r.reason): r for r in reversed(list(records)) if _waits(r)}
         reasons: dict[str | None, Record] = {}
         with suppress(Error):
-            present = self._session.find_again(list(kinds.values())[::-1][:_MOST_REASONS])
-            for record in self._session.explained([record for record in present if record and _waits(record)]):
+            present = find_again(self._session, list(kinds.values())[::-1][:_MOST_REASONS])
+            waiting = [record for record in present if record and _waits(record)]
+            for record in explained(self._session.scheduler, waiting):
                 reasons.setdefault(record.reason, record)
         if reasons:
             self._next_look = float("inf")

@@ -11,7 +11,7 @@ from psij_ext.core.errors import UNKNOWN_ID
 from psij_ext.core.model import Outcome
 from psij_ext.core.text import some_of
 from psij_ext.jobs import control
-from psij_ext.jobs.session import Session
+from psij_ext.session import Session
 
 
 def say_unknown(ids: Sequence[str | None]) -> None:
@@ -28,11 +28,11 @@ def report(options: Namespace, outcomes: Sequence[Outcome]) -> int:
 
 
 def _act(session: Session, options: Namespace) -> int:
-    selection, action = read_selection(options, session), session.bulk_action(options.verb, force=options.force)
+    selection, action = read_selection(options, session), control.BulkAction(session, options.verb, force=options.force)
     if options.verb == "delete" and not options.dry_run and selection.ids and selection.is_by_id_alone:
         targets = action.begin_delete(selection.ids)
     else:
-        targets = session.targets(selection)
+        targets = control.find_targets(session, selection)
     group_is_unknown(options, targets)
     if len(targets) > 1 and not options.quiet:
         printer.say(control.summary(targets))
@@ -41,7 +41,7 @@ def _act(session: Session, options: Namespace) -> int:
     with printer.Progress(options) as progress:
         outcomes = action.apply(targets, progress.bar)
     code = report(options, outcomes)
-    if survivors := session.save_survivors(outcomes):
+    if survivors := control.save_survivors(session, outcomes):
         printer.say(survivors)
     return code
 

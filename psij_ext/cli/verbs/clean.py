@@ -9,15 +9,17 @@ from psij_ext.cli.output import printer
 from psij_ext.cli.verbs.actions import say_unknown
 from psij_ext.core.errors import Code, Refused
 from psij_ext.core.text import some_of
+from psij_ext.jobs.cleanup.cleaner import Cleaner
+from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.identity import require_answers
-from psij_ext.jobs.session import Session
+from psij_ext.session import Session
 
 
 def clean(session: Session, options: Namespace) -> int:
     selection = read_selection(options, session)
-    records, unknown_ids = session.find(selection, from_logs=True)
+    records, unknown_ids = find(session, selection, from_logs=True)
     require_answers(records)
-    if others := [record.native_id for record in records if not session.owns(record)]:
+    if others := [record.native_id for record in records if not session.workdir.owns(record)]:
         raise Refused(f"job {some_of(others)} is not yours, so nothing was cleared", code=Code.NOT_YOURS).advised(
             "Only its owner can do that."
         )
@@ -26,7 +28,7 @@ def clean(session: Session, options: Namespace) -> int:
         refusal = Refused(f"job {some_of(named)} has not ended, so nothing was cleared", code=Code.NOT_ENDED)
         raise refusal.advised("Wait for it, or delete it.")
     ended = [record for record in records if record.ended and (record.batch or selection.ids)]
-    sizes = session.cleaner.clean(ended, dry_run=options.dry_run)
+    sizes = Cleaner(session).clean(ended, dry_run=options.dry_run)
     printer.result(options, [{"native_id": record.native_id, "bytes": size} for record, size in zip(ended, sizes)])
     if live and not options.quiet:
         printer.say(f"passed over, as not ended: {some_of(live)}")

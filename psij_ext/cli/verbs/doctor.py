@@ -7,12 +7,10 @@ from typing import Any, Callable
 
 from psij_ext.cli.output import printer
 from psij_ext.cli.signals import signals_as_interrupts
-from psij_ext.core.clock import SYSTEM_CLOCK
 from psij_ext.core.errors import BadInput, Error, Unreachable
 from psij_ext.inputs import values
-from psij_ext.jobs.checks import row
-from psij_ext.jobs.session import Session
-from psij_ext.jobs.trial_job import TrialJob
+from psij_ext.jobs.doctor import TrialJob, row, run_checks
+from psij_ext.session import Session
 
 #: Several negotiation cycles at HTCondor's default pace.
 _TEST_JOB_SECONDS = 300
@@ -22,7 +20,7 @@ def _test_job(session: Session, timeout: float, rows: list[dict[str, Any]]) -> d
     if not all(check["ok"] for check in rows):
         return row("test job", "not sent", "Mend the other checks first.")
     with signals_as_interrupts():
-        return TrialJob(session, SYSTEM_CLOCK).run(timeout)
+        return TrialJob(session).run(timeout)
 
 
 def doctor(open_session: Callable[[], Session], options: Namespace) -> int:
@@ -36,7 +34,7 @@ def doctor(open_session: Callable[[], Session], options: Namespace) -> int:
     except Error as error:
         rows = [row("settings", error, "Correct that setting.")]
     else:
-        rows = [row("settings", "read without error"), *session.check_setup()]
+        rows = [row("settings", "read without error"), *run_checks(session)]
         if options.test_job:
             rows.append(_test_job(session, timeout, rows))
     printer.result(options, rows)

@@ -11,7 +11,7 @@ from psij_ext.cli.signals import signals_as_interrupts
 from psij_ext.core.errors import BadInput, Refused, StorageError
 from psij_ext.inputs import values
 from psij_ext.jobs.files.fetch import JobFiles, names_to_fetch
-from psij_ext.jobs.session import Session
+from psij_ext.session import Session
 
 
 def destination(options: Namespace) -> str:
@@ -36,7 +36,7 @@ def fetch(session: Session, options: Namespace) -> int:
     if options.list and options.to is not None:
         raise BadInput("--list copies nothing, so it takes no --to")
     names, folder = names_to_fetch(words[1:] or ["."]), destination(options)
-    files = session.files(one_job(session, words[0], options), names, only_to_list=options.list)
+    files = JobFiles(session.workdir, one_job(session, words[0], options), names, only_to_list=options.list)
     files.require_all()
     with signals_as_interrupts(), printer.Progress(options) as progress:
         if folder == "-":

@@ -11,14 +11,15 @@ from psij_ext.cli.output import printer
 from psij_ext.core.errors import BadInput, Code, Refused
 from psij_ext.core.model import Record, State
 from psij_ext.inputs import values
-from psij_ext.jobs.output.logs import STREAMS, given_offsets
-from psij_ext.jobs.session import Session
+from psij_ext.jobs.output.live import OutputReader
+from psij_ext.jobs.output.logs import STREAMS, given_offsets, read_logs
+from psij_ext.session import Session
 
 
 def _follow(session: Session, options: Namespace, record: Record, lines: int, offsets: dict[str, int]) -> None:
     from psij_ext.cli.output import job_output, table
 
-    reader = session.output_reader(lines, offsets)
+    reader = OutputReader(session, lines, offsets)
     decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in STREAMS}
     paths = {"stdout_path": record.stdout_path, "stderr_path": record.stderr_path}
 
@@ -51,13 +52,13 @@ def logs(session: Session, options: Namespace) -> int:
         raise BadInput(f"logs takes one job id, and was given {len(ids)}")
     offsets = given_offsets(options.stdout_offset, options.stderr_offset, "--{}-offset")
     record = one_job(session, ids.pop(), options)
-    if options.gated and not session.owns(record):
+    if options.gated and not session.workdir.owns(record):
         # Anybody can submit a job that names one of this account's files as its output.
         raise Refused("this key may read the logs of its own account's jobs only", code=Code.NOT_ALLOWED)
     if options.follow:
         _follow(session, options, record, lines, offsets)
         return 0
-    reply = session.logs(record, lines, offsets)
+    reply = read_logs(session, record, lines, offsets)
     if note := reply.get("note"):
         printer.say(note)
     for stream in reply.get("emptied", ()):

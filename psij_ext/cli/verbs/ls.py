@@ -12,7 +12,9 @@ from psij_ext.cli.output import printer
 from psij_ext.cli.verbs.actions import say_unknown
 from psij_ext.core.errors import BadInput
 from psij_ext.core.model import RESENT_AS, Record, State
-from psij_ext.jobs.session import Session
+from psij_ext.jobs.query.explain import explained
+from psij_ext.jobs.query.find import find
+from psij_ext.session import Session
 
 #: By state. A job that has been sent again counts as `resent` alone, so that each job is counted once.
 _COUNTED_AS = {State.SUSPENDED: "active", **{state: state.lower() for state in State.ALL if state != State.SUSPENDED}}
@@ -44,11 +46,11 @@ def _show_summary(options: Namespace, rows: list[dict[str, Any]]) -> None:
 def ls(session: Session, options: Namespace) -> int:
     if options.summary and (options.format == "ids" or options.columns or options.explain):
         raise BadInput("--summary has a line for each group, so it takes no --columns, --explain or --format ids")
-    records, unknown_ids = session.find(read_selection(options, session), from_logs=True)
+    records, unknown_ids = find(session, read_selection(options, session), from_logs=True)
     say_unknown(unknown_ids)
     group_is_unknown(options, records or unknown_ids)
     if options.summary:
         _show_summary(options, _summary(records))
     else:
-        printer.records(options, session.explained(records) if options.explain else records)
+        printer.records(options, explained(session.scheduler, records) if options.explain else records)
     return 1 if unknown_ids else 0

@@ -7,33 +7,39 @@ from argparse import Namespace
 from psij_ext.cli.options.selection import read_selection
 from psij_ext.cli.output import printer
 from psij_ext.core.model import State
-from psij_ext.jobs.session import Session
+from psij_ext.jobs import site
+from psij_ext.jobs.query.find import find
+from psij_ext.session import Session
 
 
 def get_info(session: Session, options: Namespace) -> int:
     selection = read_selection(options, session)
     if selection.ids is None and not selection.with_ended and any(state in State.FINAL for state in selection.states):
         printer.say("a job that has ended is shown only when it is asked for by id, --group, --cause or --since")
-    records = session.find(selection, from_logs=options.format == "ids").records
-    printer.records(options, session.explained(records) if options.explain else records)
+    records = find(session, selection, from_logs=options.format == "ids").records
+    if options.explain:
+        from psij_ext.jobs.query.explain import explained
+
+        records = explained(session.scheduler, records)
+    printer.records(options, records)
     return 0
 
 
 def cluster_info(session: Session, options: Namespace) -> int:
-    printer.result(options, session.cluster_info())
+    printer.result(options, site.cluster_info(session))
     return 0
 
 
 def nodes(session: Session, options: Namespace) -> int:
-    printer.result(options, session.nodes(options.state))
+    printer.result(options, site.nodes(session, options.state))
     return 0
 
 
 def accounts(session: Session, options: Namespace) -> int:
-    printer.result(options, session.accounts())
+    printer.result(options, site.accounts(session))
     return 0
 
 
 def queues(session: Session, options: Namespace) -> int:
-    printer.result(options, session.queues())
+    printer.result(options, site.queues(session))
     return 0

@@ -13,9 +13,10 @@ from psij_ext.core.errors import UNKNOWN_ID, Code, Refused
 from psij_ext.core.model import State
 from psij_ext.core.text import some_of
 from psij_ext.inputs import values
-from psij_ext.jobs.query.find import Selection
-from psij_ext.jobs.session import Session
-from psij_ext.jobs.submit.resubmit import Changes, Result, no_spec_message
+from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.selection import Selection
+from psij_ext.jobs.submit.resubmit import Changes, Resubmitter, Result, no_spec_message
+from psij_ext.session import Session
 
 
 def _why_nothing(selection: Selection, options: Namespace) -> str:
@@ -42,13 +43,13 @@ def resubmit(session: Session, options: Namespace) -> int:
     changes = Changes.of({**job_flags.read(options, session.settings), "output_is_result": True}, limit)
     check_parents(session, options, [parent for _, parent in changes.fields.get("dependencies", ())])
     selection = read_selection(options, session)
-    records, unknown_ids = session.find(selection, from_logs=not changes.factors)
+    records, unknown_ids = find(session, selection, from_logs=not changes.factors)
     if unknown_ids and selection.ids is not None:
         raise Refused(f"{UNKNOWN_ID}: {some_of(unknown_ids)}; nothing was sent", code=Code.UNKNOWN_ID).advised(
             printer.LIST_THE_JOBS
         )
     try:
-        result = session.resubmitter().resubmit(
+        result = Resubmitter(session).resubmit(
             records,
             set(selection.ids or ()),
             changes,

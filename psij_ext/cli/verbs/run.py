@@ -15,9 +15,11 @@ from psij_ext.cli.verbs.submit import clear_old_files, send
 from psij_ext.core.errors import BadInput, Error, Refused
 from psij_ext.core.model import Cause, Record, State
 from psij_ext.inputs.specs.spec import parents_of
-from psij_ext.jobs.files.fetch import names_to_fetch
-from psij_ext.jobs.session import Session
+from psij_ext.jobs import control
+from psij_ext.jobs.files.fetch import JobFiles, names_to_fetch
+from psij_ext.jobs.output.live import OutputReader
 from psij_ext.jobs.submit.submission import Submission
+from psij_ext.session import Session
 
 
 def _write(stream: str, piece: bytes) -> None:
@@ -28,7 +30,7 @@ def _write(stream: str, piece: bytes) -> None:
 
 def _follow(session: Session, options: Namespace, record: Record) -> Record:
     try:
-        return job_output.until_ended(session, options, record, session.output_reader(None, {}), _write)
+        return job_output.until_ended(session, options, record, OutputReader(session, None, {}), _write)
     except BrokenPipeError:
         raise
     except (Error, OSError) as error:
@@ -41,7 +43,7 @@ def _cancel(session: Session, submission: Submission) -> None:
     record = submission.records[0]
     try:
         if record := record or submission.settle()[0]:
-            (outcome,) = session.act("delete", session.known_targets([record]))
+            (outcome,) = control.act(session, "delete", control.known_targets(session, [record]))
             if not outcome.ok:
                 raise Error(outcome.message)
             printer.say(f"job {record.native_id} {'is cancelled' if outcome.outcome == 'done' else 'had ended'}")
@@ -55,7 +57,7 @@ def _cancel(session: Session, submission: Submission) -> None:
 def _fetch(session: Session, options: Namespace, record: Record, names: list[str], folder: str) -> bool:
     """Brings what there is, as a job that failed may have made only some of it."""
     try:
-        files = session.files(record, names)
+        files = JobFiles(session.workdir, record, names)
         with printer.Progress(options) as progress:
             files.copy_to(folder, progress.transfer)
         files.require_all()
@@ -82,7 +84,7 @@ def run(session: Session, options: Namespace) -> int:
     if options.to == "-" or (options.to is not None and not options.fetch):
         raise BadInput("--to names the folder for --fetch")
     results, folder = names_to_fetch(options.fetch or ()), destination(options)
-    submission = session.submission([requests[0]._replace(output_is_result=False)], options.token)
+    submission = Submission(session, [requests[0]._replace(output_is_result=False)], options.token)
     with signals_as_interrupts():
         try:
             (record,) = send(submission, options)

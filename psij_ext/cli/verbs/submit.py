@@ -14,13 +14,14 @@ from psij_ext.cli.signals import Signalled, signal_of, signals_as_interrupts
 from psij_ext.core.errors import Error, Refused, Stopped, Uncertain
 from psij_ext.core.model import ID_REUSED, Record, Request
 from psij_ext.inputs.specs.spec import parents_of
-from psij_ext.jobs.session import Session
-from psij_ext.jobs.submit.submission import Submission
+from psij_ext.jobs.cleanup.cleaner import Cleaner
+from psij_ext.jobs.submit.submission import Submission, render
+from psij_ext.session import Session
 
 
 def clear_old_files(session: Session) -> None:
     sys.stdout.flush()  # the caller need not wait for it
-    session.clear_old_files()
+    Cleaner(session).run_if_due()
 
 
 @contextmanager
@@ -76,7 +77,7 @@ def submit(session: Session, options: Namespace) -> int:
 def _submit(session: Session, options: Namespace, requests: Sequence[Request]) -> int:
     check_parents(session, options, parents_of(requests))
     if options.dry_run:
-        rendered = session.render(requests)
+        rendered = render(session, requests)
         if options.format == "table":
             from psij_ext.cli.output import table
 
@@ -84,7 +85,7 @@ def _submit(session: Session, options: Namespace, requests: Sequence[Request]) -
         elif options.format == "json":
             printer.json_line({"jobs": len(requests), "rendered": rendered})
         return 0
-    submission, code = session.submission(requests, options.token), 0
+    submission, code = Submission(session, requests, options.token), 0
     with signals_as_interrupts(), _repeatable(submission):
         records = send(submission, options)
         if options.wait:

@@ -14,7 +14,7 @@ from psij_ext.cli.options.selection import owner_of
 from psij_ext.cli.output import printer
 from psij_ext.core.errors import BadInput, Error
 from psij_ext.core.model import HistoryEntry, UsageRow
-from psij_ext.jobs.session import Session
+from psij_ext.session import Session
 from psij_ext.usage import export, formats, pseudonyms, publish, summary
 from psij_ext.usage.export import Usage
 

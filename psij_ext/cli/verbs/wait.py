@@ -20,10 +20,14 @@ from psij_ext.core.errors import BadInput, Code, Refused, TimedOut, Unreachable
 from psij_ext.core.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State
 from psij_ext.core.text import one_line
 from psij_ext.inputs import values
+from psij_ext.jobs.follow.arrivals import Arrivals
+from psij_ext.jobs.follow.background import follow
+from psij_ext.jobs.follow.latest import latest_submits
 from psij_ext.jobs.follow.query_pace import Outage
-from psij_ext.jobs.query.find import Found, Selection
+from psij_ext.jobs.query.find import find, find_again
 from psij_ext.jobs.query.identity import require_answers
-from psij_ext.jobs.session import Session
+from psij_ext.jobs.query.selection import Found, Selection
+from psij_ext.session import Session
 
 _READER_CHECK_SECONDS = 2
 _FEED_PAUSE = 0.5
@@ -33,7 +37,7 @@ def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
     """An end that was read from a log lacks figures that the scheduler has."""
     ended = [record for record in records if record.ended]
     with suppress(Unreachable):
-        ended = [new if new and new.ended else old for old, new in zip(ended, session.find_again(ended))]
+        ended = [new if new and new.ended else old for old, new in zip(ended, find_again(session, ended))]
     in_order = iter(ended)
     return [next(in_order) if record.ended else record for record in records]
 
@@ -104,7 +108,7 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
         _show_changes(options, list(latest.values()))
     updates: SimpleQueue[Record] = SimpleQueue()
     # Of a job that could not be asked about, only the id is known.
-    session.follow((name if latest[name].is_unanswered else latest[name], updates.put) for name in followed)
+    follow(session, ((name if latest[name].is_unanswered else latest[name], updates.put) for name in followed))
     long_wait, fresh = LongWait(session, options), list(latest.values())
     with printer.Progress(options) as progress:
         while pending:
@@ -137,7 +141,7 @@ def _names_no_job(session: Session, selection: Selection, options: Namespace) ->
         return True
     by_label = Selection(owner=selection.owner, group=selection.group, name=selection.name, with_ended=True)
     is_narrower = bool(selection.states or selection.causes) and selection.ids is None
-    return bool(selection.name or selection.group) and not (is_narrower and session.find(by_label).records)
+    return bool(selection.name or selection.group) and not (is_narrower and find(session, by_label).records)
 
 
 def _checked(found: Found, selection: Selection) -> Found:
@@ -152,8 +156,8 @@ def _feed(session: Session, options: Namespace, selection: Selection, timeout: f
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     shown = Selection(states=selection.states, causes=selection.causes)
     selection = selection._replace(states=(), causes=())
-    arrivals = session.arrivals(selection) if selection.ids is None else None
-    new, unknown_ids = _checked(session.find(selection, to_follow=True), selection)
+    arrivals = Arrivals(session, selection) if selection.ids is None else None
+    new, unknown_ids = _checked(find(session, selection, to_follow=True), selection)
     say_unknown(unknown_ids)
     if arrivals:
         arrivals.note_known(record.native_id for record in new)
@@ -165,7 +169,7 @@ def _feed(session: Session, options: Namespace, selection: Selection, timeout: f
         new = list({record.native_id: record for record in new if record.native_id not in unfinished}.values())
         _show_changes(options, list(filter(shown.admits, [*_in_full(session, changes), *new])))
         unfinished.update((record.native_id, record) for record in new if not record.ended)
-        session.follow((r.native_id if r.is_unanswered else r, updates.put) for r in new if not r.ended)
+        follow(session, ((r.native_id if r.is_unanswered else r, updates.put) for r in new if not r.ended))
         if (left := deadline - time.monotonic()) <= 0:
             raise TimedOut(f"the feed has run for {timeout:g} s")
         new, changes = [], []
@@ -189,7 +193,7 @@ def wait(session: Session, options: Namespace) -> int:
     if options.forever:
         _feed(session, options, selection, timeout)
     is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
-    found = session.latest_submits(selection) if is_by_name else session.find(selection, to_follow=True)
+    found = latest_submits(session, selection) if is_by_name else find(session, selection, to_follow=True)
     say_unknown(_checked(found, selection).unknown_ids)
     is_incomplete = bool(found.unknown_ids) or group_is_unknown(options, found.records)
     if not (is_incomplete or found.records) and _names_no_job(session, selection, options):

@@ -10,15 +10,13 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
-from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error
 from psij_ext.core.log import warn
 from psij_ext.core.model import Origin, Record
 from psij_ext.host import Host
-from psij_ext.inputs.settings import Settings
 from psij_ext.jobs.cleanup.batch_files import BatchFiles, prune
 from psij_ext.jobs.query.identity import ask_again
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.session import Session
 from psij_ext.store import groups, ledger, retention
 from psij_ext.store.directories import SentFiles
 from psij_ext.store.layout import CLEANED, FORGOTTEN, Workdir, marked_at, survivors_folder
@@ -33,16 +31,16 @@ _EVIDENCE_LASTS = 7 * _DAY
 
 
 class Cleaner:
-    """Two may run at once: that only repeats some queries. `clock` must tell the time of the scheduler's host."""
+    """Two may run at once: that only repeats some queries."""
 
-    def __init__(self, scheduler: Scheduler, settings: Settings, own_host: Host, clock: Clock) -> None:
-        self._scheduler = scheduler
-        self._workdir = scheduler.workdir
-        self._host = scheduler.workdir.host
-        self._settings = settings
-        self._own_host = own_host
-        self._clock = clock
-        self._pause = min(_LONGEST_PAUSE, _first_span(retention.usual("", settings)))
+    def __init__(self, session: Session) -> None:
+        self._scheduler = session.scheduler
+        self._workdir = session.workdir
+        self._host = session.host
+        self._settings = session.settings
+        self._own_host = session.own_host
+        self._clock = session.clock
+        self._pause = min(_LONGEST_PAUSE, _first_span(retention.usual("", session.settings)))
         #: Spares each submit the reading of a file.
         self._next_look = 0.0
 

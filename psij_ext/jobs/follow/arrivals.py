@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Callable
+from functools import partial
 
-from psij_ext.core.clock import Clock
 from psij_ext.core.model import Record
-from psij_ext.jobs.query.find import Found, Selection
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.selection import Found, Selection
+from psij_ext.session import Session
 
 #: A job bears the time at which its submit began, and shows only when that has ended.
 _LONGEST_SUBMIT = 300
@@ -20,19 +20,12 @@ _SHORTEST_PAUSE = 3
 class Arrivals:
     """Make it before the present jobs are listed, so that none slips between."""
 
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        clock: Clock,
-        selection: Selection,
-        find: Callable[[Selection], Found],
-        poll_interval: float,
-    ) -> None:
-        self._jobs, self._workdir, self._clock = scheduler.jobs, scheduler.workdir, clock
-        self._selection, self._find = selection, find
-        self._interval = max(poll_interval, _SHORTEST_INTERVAL)
-        self._asked_at = clock.epoch()
-        self._next_query, self._next_look = clock.monotonic() + self._interval, 0.0
+    def __init__(self, session: Session, selection: Selection) -> None:
+        self._jobs, self._workdir, self._clock = session.scheduler.jobs, session.workdir, session.clock
+        self._selection, self._find = selection, partial(find, session, to_follow=True)
+        self._interval = max(session.settings.poll_interval, _SHORTEST_INTERVAL)
+        self._asked_at = self._clock.epoch()
+        self._next_query, self._next_look = self._clock.monotonic() + self._interval, 0.0
         self._batches = set(self._workdir.host.names(self._workdir.batches))
         #: The ids that need no more notice, each with the time of the last look that had it.
         self._known: dict[str, float] = {}

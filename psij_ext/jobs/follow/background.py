@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterable
 
 from psij_ext.core.clock import Clock, ThreadStarter
 from psij_ext.core.model import Record
-from psij_ext.inputs.settings import Settings
 from psij_ext.jobs.follow.track import Listener, Tracker
 from psij_ext.schedulers.base import Scheduler
+from psij_ext.session import Session
 
 _SHARED_SETTINGS = ("scheduler", "bin", "bin_overrides", "environment", "command_timeout", "poll_interval")
 
@@ -52,13 +52,22 @@ _trackers: dict[Hashable, BackgroundTracker] = {}
 os.register_at_fork(after_in_child=_trackers.clear)
 
 
-def shared_tracker(
-    scheduler: Scheduler, settings: Settings, server: Hashable, clock: Clock, start_thread: ThreadStarter
-) -> BackgroundTracker:
-    """Sessions that reach the same server in the same way share one."""
-    way = repr([getattr(settings, name) for name in _SHARED_SETTINGS])
-    key = (scheduler.workdir.host.key, scheduler.site_key(), server, way, clock, start_thread)
+def shared_tracker(session: Session, server: Hashable) -> BackgroundTracker:
+    """Sessions that reach the same server in the same way share one. Do not keep it: a forked child needs its own."""
+    clock, start_thread = session.own_clock, session.start_thread
+    way = repr([getattr(session.settings, name) for name in _SHARED_SETTINGS])
+    key = (session.host.key, session.scheduler.site_key(), server, way, clock, start_thread)
     if key not in _trackers:
-        tracker = Tracker(scheduler, clock, start_thread, settings.poll_interval)
+        tracker = Tracker(session.scheduler, clock, start_thread, session.settings.poll_interval)
         _trackers.setdefault(key, BackgroundTracker(tracker, clock, start_thread))  # another thread may be first
     return _trackers[key]
+
+
+def follow(session: Session, jobs: Iterable[tuple[Record | str, Listener]]) -> None:
+    """Tells each listener of every change of its job, up to the end, from another thread."""
+    by_server: dict[Hashable, list[tuple[Record | str, Listener]]] = {}
+    for job, listener in jobs:
+        server = session.scheduler.jobs.server_of(job if isinstance(job, str) else job.native_id)
+        by_server.setdefault(server, []).append((job, listener))
+    for server, own in by_server.items():
+        shared_tracker(session, server).add(session.scheduler, own)

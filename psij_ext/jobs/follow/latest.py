@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import cache
-from typing import Callable
+from functools import cache, partial
 
 from psij_ext.core.model import RESENT_AS, Record, epoch_of
-from psij_ext.jobs.query.find import Found, Selection, read_or_warn
+from psij_ext.jobs.query.details import read_or_warn
+from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.selection import Found, Selection
 from psij_ext.schedulers.base import Scheduler
+from psij_ext.session import Session
 from psij_ext.store import manifest, resent
 from psij_ext.store.layout import Workdir, marked_at
 
 _DAY = 86400
 
 
-def latest_submits(scheduler: Scheduler, selection: Selection, find: Callable[[Selection], Found], now: float) -> Found:
+def latest_submits(session: Session, selection: Selection) -> Found:
     """The submits that have an unfinished job of that name; or else the latest one, for each name that fits."""
-    unfinished = find(selection).records
+    scheduler, now = session.scheduler, session.clock.epoch()
+    search = partial(find, session, to_follow=True)
+    unfinished = search(selection).records
     since = int(min([now - _DAY, *(epoch_of(record.submission_time) or now for record in unfinished)]))
     with_ended = selection._replace(with_ended=True)
     # Reading all of the history is slow. A pattern may fit a name that was last used long ago.
     is_pattern = any(sign in (selection.name or "") for sign in "*?[")
-    records = find(with_ended._replace(since=since)).records if unfinished or not is_pattern else []
+    records = search(with_ended._replace(since=since)).records if unfinished or not is_pattern else []
     if not records:
-        records = find(with_ended).records
+        records = search(with_ended).records
     elif (begun := _first_submitted(scheduler.workdir, records)) < since:
-        records = find(with_ended._replace(since=begun)).records
+        records = search(with_ended._replace(since=begun)).records
     submit_of = _submits(scheduler, records)
     live = {record.native_id for record in (*unfinished, *records) if not record.ended}
     if live:

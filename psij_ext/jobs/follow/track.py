@@ -18,7 +18,7 @@ from psij_ext.core.log import report_own_fault, warn
 from psij_ext.core.model import Origin, Record, State, lost, present_memory
 from psij_ext.jobs.follow.progress_files import ProgressFiles
 from psij_ext.jobs.follow.query_pace import Outage, QueryPace
-from psij_ext.jobs.query.find import with_notes
+from psij_ext.jobs.query.details import with_notes
 from psij_ext.jobs.query.identity import meaning_for
 from psij_ext.jobs.query.spooled import BackgroundFetcher, output_waits
 from psij_ext.schedulers.base import Hint, Scheduler

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Callable
 
-from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Unreachable
 from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, Record, State, epoch_of
@@ -17,8 +16,7 @@ from psij_ext.jobs.output.logs import (
     last_lines,
     start_of_character,
 )
-from psij_ext.schedulers.base import Jobs
-from psij_ext.store.layout import Workdir
+from psij_ext.session import Session
 
 _PIECE_BYTES = 2**20
 #: Seconds. Each look takes the schedd two queries, so they thin out as the job goes on.
@@ -59,13 +57,11 @@ class _Stream:
 class OutputReader:
     """For one job. A stream begins at its offset, or else `last_lines` before the end of what is there."""
 
-    def __init__(
-        self, jobs: Jobs, workdir: Workdir, clock: Clock, last_lines: int | None, offsets: Mapping[str, int]
-    ) -> None:
-        self._jobs = jobs
-        self._workdir = workdir
-        self._host = workdir.host
-        self._clock = clock
+    def __init__(self, session: Session, last_lines: int | None, offsets: Mapping[str, int]) -> None:
+        self._jobs = session.scheduler.jobs
+        self._workdir = session.workdir
+        self._host = session.host
+        self._clock = session.clock
         self._streams = [_Stream(name, last_lines, offsets.get(name)) for name in STREAMS]
         self._warned: set[str] = set()
 

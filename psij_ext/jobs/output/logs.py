@@ -11,6 +11,7 @@ from psij_ext.core.model import OUTPUT_WAITS, Cause, Record, State, epoch_of
 from psij_ext.host import Host
 from psij_ext.inputs import values
 from psij_ext.schedulers.base import Jobs
+from psij_ext.session import Session
 from psij_ext.store import retention
 from psij_ext.store.layout import Workdir
 
@@ -42,8 +43,9 @@ def given_offsets(stdout: object, stderr: object, field: str) -> dict[str, int]:
     return {name: values.integer(offset, field.format(name), 0, 2**62) for name, offset in given if offset is not None}
 
 
-def logs(jobs: Jobs, workdir: Workdir, record: Record, lines: int, offsets: Mapping[str, int]) -> dict[str, Any]:
+def read_logs(session: Session, record: Record, lines: int, offsets: Mapping[str, int]) -> dict[str, Any]:
     """A stream that has no offset gives its last lines."""
+    jobs, workdir = session.scheduler.jobs, session.workdir
     paths = {"stdout": record.stdout_path, "stderr": record.stderr_path}
     try:
         pieces = {
@@ -87,6 +89,7 @@ def _was_cleared(record: Record) -> Error:
 
 
 def require_not_cleared(workdir: Workdir, record: Record) -> None:
+    """For an ended job of which nothing could be read."""
     paths = [path for path in (record.stdout_path, record.stderr_path) if path]
     if _cleared_streams(workdir, record, STREAMS) and all(size < 0 for size in workdir.host.sizes(paths)):
         raise _was_cleared(record)

@@ -22,6 +22,7 @@ _NO_REASON = "It waits for free resources, and the scheduler gives no further re
 
 
 def explained(scheduler: Scheduler, records: Sequence[Record]) -> list[Record]:
+    """With all that can be found out of why each waits, which takes queries."""
     waiting = [record for record in records if record.current_state == State.QUEUED]
     reasons = _gate_reasons(scheduler, [record for record in waiting if is_why_gated(record.reason)])
     reasons.update(_match_reasons(scheduler.jobs, [record for record in waiting if not is_why_gated(record.reason)]))

@@ -15,8 +15,9 @@ from functools import partial
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.log import warn
 from psij_ext.core.model import ID_REUSED, Origin, Record, State, iso_time
-from psij_ext.jobs.query.find import Found, Selection, read_or_warn
+from psij_ext.jobs.query.details import read_or_warn
 from psij_ext.jobs.query.identity import ask_again
+from psij_ext.jobs.query.selection import Found, Selection
 from psij_ext.schedulers.base import Place, Scheduler
 from psij_ext.store import groups, manifest
 from psij_ext.store.layout import marked_at

@@ -8,10 +8,9 @@ from typing import Callable
 from psij_ext.core.errors import UNKNOWN_ID, Code, Refused
 from psij_ext.core.model import Record
 from psij_ext.core.text import chunks
-from psij_ext.jobs.query import find
-from psij_ext.jobs.query.find import Found, Selection
 from psij_ext.jobs.query.identity import require_answers
 from psij_ext.jobs.query.listing import Listing, is_between
+from psij_ext.jobs.query.selection import Found, Selection, select
 from psij_ext.schedulers.base import Jobs, Place, Scheduler
 
 #: Details cost a call for each batch, however few of its jobs are asked about.
@@ -21,7 +20,7 @@ _FEWEST_IN_DETAIL = 20
 def _start(jobs: Jobs, selection: Selection) -> Place | None:
     if selection.before is None:
         return None
-    records = find.select(jobs, selection._replace(ids=[selection.before])).records
+    records = select(jobs, selection._replace(ids=[selection.before])).records
     if not records:
         raise Refused(f"--before: {UNKNOWN_ID}: {selection.before}", code=Code.UNKNOWN_ID).advised(
             "Begin again with the first page."
@@ -39,7 +38,7 @@ def page(scheduler: Scheduler, selection: Selection, completed: Callable[[list[R
         listing = Listing(scheduler, selection, from_logs=False)
         steps, unknown_ids = listing.in_steps(before), listing.unknown_ids  # which grows with the steps
     else:
-        records, unknown_ids = find.select(jobs, selection)
+        records, unknown_ids = select(jobs, selection)
         steps = [[record for record in records if record.is_unanswered or is_between(None, jobs.place(record), before)]]
     rows: list[Record] = []
     for records in steps:

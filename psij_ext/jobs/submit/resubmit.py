@@ -12,19 +12,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
-from psij_ext.core.clock import Clock
 from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreachable
 from psij_ext.core.model import Origin, Record, Request, State
 from psij_ext.core.text import some_of
-from psij_ext.host import Host
 from psij_ext.inputs import selectors, values
-from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs import output_paths, secrets
 from psij_ext.inputs.specs.overlay import changed
 from psij_ext.inputs.specs.spec import parents_of, throttled, with_shared_outputs
 from psij_ext.jobs.query.identity import require_answers
 from psij_ext.jobs.submit.submission import Submission
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.session import Session
 from psij_ext.store import resent, specs
 from psij_ext.store.layout import marked_at, new_mark
 from psij_ext.store.resent import Successor
@@ -88,12 +85,13 @@ def no_spec_message(ids: Sequence[str]) -> str:
 
 
 class Resubmitter:
-    def __init__(self, scheduler: Scheduler, settings: Settings, own_host: Host, clock: Clock) -> None:
-        self._scheduler = scheduler
-        self._workdir = scheduler.workdir
-        self._settings = settings
-        self._own_host = own_host
-        self._clock = clock
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._scheduler = session.scheduler
+        self._workdir = session.workdir
+        self._settings = session.settings
+        self._own_host = session.own_host
+        self._clock = session.clock
         self._stored: dict[str, list[Request]] = {}
 
     def resubmit(
@@ -227,7 +225,7 @@ class Resubmitter:
     # Sending once
 
     def _submission(self, requests: Sequence[Request], token: str, throttle: str | None) -> Submission:
-        submission = Submission(self._scheduler, self._settings, self._own_host, self._clock, requests, token, throttle)
+        submission = Submission(self._session, requests, token, throttle)
         submission.empties_shared_outputs = False
         return submission
 

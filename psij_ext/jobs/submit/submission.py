@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, Callable
 
-from psij_ext.core.clock import Clock
 from psij_ext.core.errors import (
     BadInput,
     CannotStart,
@@ -23,61 +22,66 @@ from psij_ext.core.errors import (
 from psij_ext.core.log import warn
 from psij_ext.core.model import ID_REUSED, Origin, Record, Request, State, iso_time
 from psij_ext.core.text import chunks, excerpt
-from psij_ext.host import Host
 from psij_ext.inputs import values
-from psij_ext.inputs.settings import Settings
 from psij_ext.jobs.query.identity import ask_again, require_answers
 from psij_ext.jobs.submit.plan import Planner, RenderedBatch
 from psij_ext.jobs.submit.shared_outputs import SharedOutputs
-from psij_ext.schedulers.base import Batch, Scheduler
+from psij_ext.schedulers.base import Batch
+from psij_ext.session import Session
 from psij_ext.store import groups, label, manifest, specs
 from psij_ext.store.layout import MANIFEST, RETENTION, SPECS, marked_at, new_mark, submit_name
-from psij_ext.store.ledger import Attempt, Ledger, Work, spare_place
+from psij_ext.store.ledger import Attempt, Ledger, Work, release_of, spare_place
 from psij_ext.store.retention import Retention
 
 if TYPE_CHECKING:
     from psij_ext.jobs.files.delivery import Delivery
 
 
-def delivery_for(scheduler: Scheduler, own_host: Host, requests: Sequence[Request], name: str) -> Delivery | None:
+def _delivery_for(session: Session, requests: Sequence[Request], name: str) -> Delivery | None:
     """None for most submits, which then load none of that code."""
     if not any(request.needs_delivery for request in requests):
         return None
     from psij_ext.jobs.files.delivery import Delivery
 
-    return Delivery(scheduler, own_host, requests, name)
+    return Delivery(session.scheduler, session.own_host, requests, name)
+
+
+def render(session: Session, requests: Sequence[Request]) -> str:
+    """What a submit would send."""
+    delivery = _delivery_for(session, requests, "NAME")
+    planner = Planner(session.scheduler, session.clock, delivery.requests if delivery else requests)
+    return (delivery.preview() if delivery else "") + planner.preview()
+
+
+def release_that_stored(session: Session, token: str | None) -> int | None:
+    """If it was an earlier one. The token's submit is then taken up as that release read it."""
+    workdir = session.workdir
+    return release_of(workdir, token, spare_place(workdir, session.own_host, session.settings)) if token else None
 
 
 class Submission:
     """One call of submit. Making it checks the requests."""
 
     def __init__(
-        self,
-        scheduler: Scheduler,
-        settings: Settings,
-        own_host: Host,
-        clock: Clock,
-        requests: Sequence[Request],
-        token: str | None,
-        throttle: str | None = None,
+        self, session: Session, requests: Sequence[Request], token: str | None = None, throttle: str | None = None
     ) -> None:
         """With `throttle`, the jobs share their places with those of an earlier submit, which had that name."""
-        self._scheduler = scheduler
-        self._workdir = scheduler.workdir
-        self._settings = settings
-        self._clock = clock
+        self._scheduler = session.scheduler
+        self._workdir = session.workdir
+        self._settings = session.settings
+        self._clock = session.clock
         self._has_callers_token = token is not None
         self._was_locked_out = False
         self._notices: set[str] = set()
         #: As it was asked for. The planner drops a limit that these jobs are too few to reach.
         self._max_running = requests[0].max_running if requests else None
-        token = new_mark(clock.epoch()) if token is None else values.short(token, "token")
-        spare = spare_place(self._workdir, own_host, settings)
+        token = new_mark(self._clock.epoch()) if token is None else values.short(token, "token")
+        spare = spare_place(self._workdir, session.own_host, self._settings)
         self._ledger = Ledger(self._workdir, Work(requests, self._directories, self._checksums), token, spare)
         self.name = name = submit_name(self._ledger.file_name)
-        self._delivery = delivery_for(scheduler, own_host, requests, name)
+        self._delivery = _delivery_for(session, requests, name)
         self._planner = Planner(
-            scheduler, clock, self._delivery.requests if self._delivery else requests, name, throttle
+            self._scheduler, self._clock, self._delivery.requests if self._delivery else requests, name, throttle
         )
         self._submitter = self._planner.submitter
         self._shared_outputs = SharedOutputs(self._workdir.host, self._planner.requests)

@@ -8,9 +8,12 @@ from psij_ext import HTCondorExecutor, OARExecutor
 from psij_ext.cli import main
 from psij_ext.cli.options import arguments as command_line
 from psij_ext.inputs.specs.spec import read_specs, throttled
-from psij_ext.jobs.query.find import Selection
-from psij_ext.jobs.session import Session
+from psij_ext.jobs import control
+from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.selection import Selection
+from psij_ext.jobs.submit.submission import Submission
 from psij_ext.schedulers import scheduler_class
+from psij_ext.session import Session
 from support.scripted.host import FakeClock, ScriptedHost
 from support.scripted.htcondor import ScriptedHTCondor
 from support.scripted.oar import ScriptedOar
@@ -55,7 +58,9 @@ class World:
 
     def act(self, verb, *ids):
         session = self.session()
-        return [outcome.outcome for outcome in session.act(verb, session.targets(Selection(ids)))]
+        return [
+            outcome.outcome for outcome in control.act(session, verb, control.find_targets(session, Selection(ids)))
+        ]
 
     def run_threads(self):
         while self.threads:
@@ -63,13 +68,13 @@ class World:
 
     def submit_records(self, *specs, token=None, max_running=None):
         requests = read_specs(list(specs or [spec()]), self.settings)
-        return self.session().submit(throttled(requests, max_running), token)
+        return Submission(self.session(), throttled(requests, max_running), token).send()
 
     def submit(self, *specs, **options):
         return [record.native_id for record in self.submit_records(*specs, **options)]
 
     def records(self, *ids):
-        return self.session().find(Selection(ids)).records
+        return find(self.session(), Selection(ids)).records
 
     def states(self, *ids):
         return [record.current_state for record in self.records(*ids)]
