@@ -111,15 +111,11 @@ class Settings:
                 setattr(self, name, self.readers[name](value, name))
 
     @classmethod
-    def syntax(cls, section: str | None) -> ini.Syntax:
-        with_assignments = [name for name, read in cls.readers.items() if read in (_pairs, _text_pairs, command_line)]
-        return ini.Syntax(section, cls.readers, with_assignments, open_maps=("environment", "additional_attributes"))
-
-    @classmethod
     def load(cls: type[S], arguments: Mapping[str, object], config_file: str | None = None) -> S:
         settings = cls()
+        maps = [name for name, read in cls.readers.items() if read in (_pairs, _text_pairs, command_line)]
         for path in _files(config_file):
-            sections = ini.read_sections(path, cls.syntax(cls.scheduler))
+            sections = ini.read_sections(path, cls.scheduler, cls.readers, maps)
             try:
                 settings.update(sections.get(cls.scheduler, {}))
             except BadInput as error:
@@ -142,5 +138,4 @@ def _files(config_file: str | None) -> list[str]:
 
 def configured_schedulers(config_file: str | None) -> set[str]:
     """Those that have a section in some settings file."""
-    syntax = Settings.syntax(None)
-    return {name for path in _files(config_file) for name in ini.read_sections(path, syntax)}
+    return {name for path in _files(config_file) for name in ini.read_sections(path)}

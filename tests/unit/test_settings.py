@@ -28,7 +28,7 @@ def load(content):
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "  \n\n").encode(),
         CLEAN.replace("[htcondor]", "[ HTCondor ]").replace("hold_grace", "Hold_Grace").encode(),
-        CLEAN.replace("\nmemory_per_core", "\n memory_per_core").replace("= 5", "= 5  # seconds").encode(),
+        CLEAN.replace("\nhold", "\n hold").replace("= 5", "= 5  # seconds").encode(),
         CLEAN.replace("\nhold", "\n\thold").replace("\nbin", "\n\tbin").replace("\n  ", "\n\t\t").encode(),
     ],
 )
@@ -62,13 +62,27 @@ def test_bad_files_name_the_cause(folder, text, message):
         ("additional_attributes = request_disk = 2G\n    cluster = a", 3),
         ("environment =\n\tA = b\n\tbin = /c", 4),
         ("environment:\n  bin = /c", 3),
-        ("bin_overrides =\n  cluster = a\n  condor_q = /b", 4),
+        ("bin_overrides =\n  cluster = a\n  condor_q = /b", 3),
         ("cluster = a\n hold_grase = 5", 3),
-        ("additional_attributes =\n  file_transfer = yes\n  request_disk = 2G", 4),
-        ("environment =\n  ssh_command = a\n  B = c", 4),
+        ("additional_attributes =\n  file_transfer = yes\n  request_disk = 2G", 3),
+        ("environment =\n  ssh_command = a\n  B = c", 3),
+        ("bin_overrides =\n  condor_q = /b\n memory_per_core = 2G", 4),
+        ("environment =\n    A = b\n  cluster = a", 4),
+        ("environment = A = b\n cluster = a", 3),
+        ("  environment =\n  A = b\n cluster = a", 3),
+        ("  environment =\n  BIN = /b\n  cluster = a", 3),
+        ("environment =\n  A = b\n  keep_days = 3", 4),
+        ("  SSH_COMMAND = ssh\n  BIN = /a", 3),
+        ("  Environment = A=b\n  Keep_Days = 3", 3),
+        ("cluster = a\n  keep_days: 3", 3),
+        ('environment =\n  {"bin": "b"}\n  cluster = a', 4),
+        ("bin_overrides =\n  condor_q = /b\n  cluster = a", 4),
+        ("cluster = a\n Hold_Grace = 5", 3),
+        ("cluster = a\n  [oar]\nenvironment =\n  pool = b", 3),
+        ("[oar]\ncluster = a\n  [htcondor]\nbin = b", 4),
     ],
 )
-def test_a_line_that_could_belong_to_two_settings_is_refused_by_its_number(folder, body, line):
+def test_a_stray_indent_is_refused_by_its_number(folder, body, line):
     with pytest.raises(BadInput, match=rf"^site.ini: line {line}\b"):
         load(f"[htcondor]\n{body}\n".encode())
 
@@ -77,21 +91,11 @@ def test_a_line_that_could_belong_to_two_settings_is_refused_by_its_number(folde
     ("body", "expected"),
     [
         ("environment =\n  BIN = /c\n  Cluster = a", {"environment": {"BIN": "/c", "Cluster": "a"}}),
-        ("environment =\n    A = b\n  cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
-        ("environment = A = b\n cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
-        ("  environment =\n  A = b\n cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
-        ("  environment =\n  A = b\n  cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
-        ("environment =\n  A = b\n  keep_days = 3", {"environment": {"A": "b"}, "keep_days": 3}),
-        ("  SSH_COMMAND = ssh\n  BIN = /a", {"ssh_command": ("ssh",), "bin": "/a"}),
-        ("  Environment = A=b\n  Keep_Days = 3", {"environment": {"A": "b"}, "keep_days": 3}),
-        ("cluster = a\n  keep_days: 3", {"cluster": "a", "keep_days": 3}),
         ("  environment =\n  cluster = a", {"cluster": "a"}),
-        ('environment =\n  {"bin": "b"}\n  cluster = a', {"environment": {"bin": "b"}, "cluster": "a"}),
+        ("  environment =\n    A = b\n  cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
         ('additional_attributes = {"cluster":\n  [1]\n  }', {"additional_attributes": {"cluster": [1]}}),
-        ("bin_overrides =\n  condor_q = /b\n  cluster = a", {"bin_overrides": {"condor_q": "/b"}, "cluster": "a"}),
         ("ssh_command = ssh -o\n  Port=22", {"ssh_command": ("ssh", "-o", "Port=22")}),
-        ("cluster = a\n Hold_Grace = 5", {"cluster": "a", "hold_grace": 5}),
-        ("cluster = a\n  [oar]\nenvironment =\n  pool = b\n  bin = c", {"cluster": "a"}),
+        ("cluster = a\n[oar]\nenvironment =\n  pool = b\n  bin = c", {"cluster": "a"}),
     ],
 )
 def test_an_indented_line_that_has_one_meaning(folder, body, expected):
