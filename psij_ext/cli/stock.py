@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
-
 from psij_ext.cli.options.job_input import JobInput
-from psij_ext.cli.options.selection import read_plain_selection
+from psij_ext.cli.options.selection import Selecting
 from psij_ext.cli.output import printer
+from psij_ext.cli.verb import Verb
 from psij_ext.cli.verbs import actions
+from psij_ext.cli.verbs.submit import Submit
 from psij_ext.core.errors import Unsupported
 from psij_ext.core.model import State
 from psij_ext.inputs import values
@@ -24,26 +24,26 @@ def _check_id(text: str) -> str:
     return values.matching(text, "a job id", r"[0-9A-Za-z][\w.\[\]@:+-]{0,254}", "an id that the executor gave")
 
 
-def _is_given(options: Namespace, option: str) -> bool:
+def _is_given(options: Verb, option: str) -> bool:
     """An empty selector counts, or it would select every job."""
     value = getattr(options, option, None)
     return value is not None if option in ("group", "name", "since", "until", "limit", "before") else bool(value)
 
 
-def run(options: Namespace) -> int:
-    name = options.executor
+def run(name: str, options: Verb) -> int:
     try:
         from psij_ext.bridge.stock import StockExecutor
     except ImportError:
         raise Unsupported(f"--executor {name} needs PSI/J itself: pip install psij-python") from None
     executor = StockExecutor(name)
-    asked = [options.verb] if options.verb not in _VERBS else []
-    asked += [f"--{option.replace('_', '-')}" for option in _NOT_OFFERED if _is_given(options, option)]
+    if options.verb not in _VERBS or not isinstance(options, (Submit, Selecting)):
+        raise Unsupported(f"{options.verb} is not supported by the {name} executor")
+    asked = [f"--{option.replace('_', '-')}" for option in _NOT_OFFERED if _is_given(options, option)]
     asked += ["--group"] if getattr(options, "job_group", None) else []
     if asked:
         raise Unsupported(f"{asked[0]} is not supported by the {name} executor")
 
-    if options.verb == "submit":
+    if isinstance(options, Submit):
         settings = type("StockSettings", (Settings,), {"scheduler": name})()
         records = executor.submit(JobInput(options, settings).requests, wait=options.wait)
         if not options.wait:
@@ -52,7 +52,7 @@ def run(options: Namespace) -> int:
         printer.records(options, records)
         return 0 if all(record.current_state == State.COMPLETED for record in records) else 1
 
-    selection = read_plain_selection(options, _check_id)
+    selection = options.plain_selection(_check_id)
     if options.verb == "get_info":
         ids = executor.list_ids() if selection.ids is None else selection.ids
         printer.records(options, [record for record in executor.records(ids).values() if selection.admits(record)])

@@ -9,8 +9,7 @@ import sys
 import pytest
 
 from psij_ext import __version__, scheduler_names
-from psij_ext.cli.options.arguments import VERBS, parse
-from psij_ext.cli.options.examples import EXAMPLES
+from psij_ext.cli.verbs import EXAMPLES, VERBS, parse, verb_class
 from support import CHECKOUT
 from support.cli import run_script
 
@@ -33,7 +32,7 @@ def test_nothing_outside_a_schedulers_folder_names_it_in_code():
 
 
 def test_the_examples_of_the_help_can_be_parsed():
-    lines = [line for topic in ("psij-ext", *VERBS) for line in EXAMPLES[topic].splitlines()]
+    lines = [*EXAMPLES, *(line for verb in VERBS for line in verb_class(verb).examples)]
     for line in lines:
         words = shlex.split(line.partition("psij-ext ")[2].partition(" > ")[0])
         assert parse(words).verb == words[0]

@@ -5,8 +5,9 @@ import shlex
 
 import pytest
 
-from psij_ext.cli import gate, main
-from psij_ext.cli.options import arguments
+from psij_ext.cli import gate, verbs
+from psij_ext.cli.verb import Verb, option, switch
+from psij_ext.cli.verbs import ls
 from psij_ext.core.errors import Refused
 from support.scripted.world import spec
 
@@ -31,7 +32,7 @@ NAME_A_FILE = (
 )
 
 
-def admitted(lines, allowed=arguments.VERBS, **options):
+def admitted(lines, allowed=verbs.VERBS, **options):
     for line in lines:
         try:
             gate.admit(f"psij-ext {line}", allowed, **options)
@@ -49,15 +50,10 @@ def test_what_each_kind_of_key_may_run():
 
 
 def test_an_option_or_verb_that_is_added_later_is_closed(monkeypatch):
-    usual = arguments._own_options
-
-    def with_more(parser, verb):
-        usual(parser, verb)
-        parser.add_argument("--later")
-        parser.add_argument("--switch", action="store_true")
-
-    monkeypatch.setattr(arguments, "_own_options", with_more)
-    monkeypatch.setitem(arguments.VERBS, "new", "a later verb")
+    monkeypatch.setattr(ls.Ls, "later", option("--later"), raising=False)
+    monkeypatch.setattr(ls.Ls, "switch", switch("--switch"), raising=False)
+    monkeypatch.setattr(ls, "New", type("New", (Verb,), {"about": "a later verb", "examples": ()}), raising=False)
+    monkeypatch.setitem(verbs.VERBS, "new", "ls.New")
     assert list(admitted(["ls --later x", "ls --later=", "ls --switch", "new", "ls"])) == ["ls"]
 
 
@@ -67,7 +63,7 @@ def through_gate(world, monkeypatch, capsys):
         verb, _, rest = line.partition(" ")
         monkeypatch.setenv("SSH_ORIGINAL_COMMAND", f"psij-ext {verb} --executor {world.name} {rest}")
         monkeypatch.setattr("sys.argv", ["psij-ext-gate", *own])
-        monkeypatch.setattr(main, "_open_session", lambda _: world.session())
+        monkeypatch.setattr(Verb, "open_session", lambda _: world.session())
         if stdin:
             monkeypatch.setattr("psij_ext.inputs.specs.script_file.text_of", lambda _: stdin)
         return gate.main(), capsys.readouterr().out

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from psij_ext.cli.options import arguments
+from psij_ext.cli import verbs
 from psij_ext.cli.options.job_input import JobInput
 from psij_ext.core.errors import Misconfigured, Refused, Unreachable, Unsupported
 from psij_ext.core.model import Request
@@ -332,7 +332,7 @@ def test_a_job_script_means_what_it_does_to_the_sites_own_oar(folder, version, l
     (folder / "lines").write_text("# none\na#b\n")
     (folder / "job.sh").write_text("#OAR --array-param-file lines\n#OAR -d /\n#OAR -O %jobname%\n")
     session = world.session()
-    (request,) = JobInput(arguments.parse(["submit", "job.sh"]), world.settings, session).requests
+    (request,) = JobInput(verbs.parse(["submit", "job.sh"]), world.settings, session).requests
     assert (request.parameter_line or request.arguments[0]) == line
     assert Planner(world.scheduler(), world.clock, [request]).requests[0].stdout_path == output
 

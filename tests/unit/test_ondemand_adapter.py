@@ -8,7 +8,7 @@ import re
 import pytest
 
 from psij_ext.cli import gate
-from psij_ext.cli.options.arguments import VERBS
+from psij_ext.cli.verbs import VERBS
 from support import write_program
 from support.cli import validator
 from support.ondemand import ADAPTER, AdapterError, Portal

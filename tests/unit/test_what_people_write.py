@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.cli.options import arguments
+from psij_ext.cli import verbs
 from psij_ext.cli.options.job_input import JobInput
 from psij_ext.core.errors import BadInput
 from psij_ext.core.model import JOB_ID_IN_PATH
@@ -26,7 +26,7 @@ def settings_of(scheduler, **given):
 
 
 def requests(*words, on="oar"):
-    return JobInput(arguments.parse(["submit", *words]), settings_of(on)).requests
+    return JobInput(verbs.parse(["submit", *words]), settings_of(on)).requests
 
 
 def each(content, *command):
@@ -417,7 +417,7 @@ def test_another_schedulers_variables_are_set_or_refused_by_name():
 @pytest.mark.parametrize("command", ["./job.sh", "bash -l job.sh", "env A=1 timeout 5m ./job.sh", "python3 -u job.sh"])
 def test_the_header_of_a_command_is_read(command):
     Path("job.sh").write_text("#!/bin/sh\n#OAR --array 2\n#OAR -l nodes=3\n")
-    options, settings = arguments.parse(["submit", "--", *command.split()]), settings_of("oar")
+    options, settings = verbs.parse(["submit", "--", *command.split()]), settings_of("oar")
     assert [job.node_count for job in JobInput(options, settings, Session.open(settings)).requests] == [3, 3]
 
 
@@ -475,7 +475,7 @@ def test_another_tools_file_is_not_given_to_bash(name, text, message):
 )
 def test_a_habit_from_another_tool_is_answered(words, message):
     with pytest.raises(BadInput, match=message):
-        arguments.parse(words.split())
+        verbs.parse(words.split())
 
 
 def test_the_arrays_of_a_header():

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from psij_ext.about import __version__, scheduler_names
-from psij_ext.cli.options.arguments import Parser
 from psij_ext.cli.output import printer
+from psij_ext.cli.verb import Parser
 from psij_ext.core.errors import BadInput, Refused, Unsupported
 from psij_ext.core.model import Record, State
 from psij_ext.jobs import control

@@ -1,1 +1,1 @@
-"""The command line's grammar, and the options that several verbs share."""
+"""The options that several verbs share, and the reading of them."""

@@ -1,19 +1,69 @@
-"""Reads the flags that say what a job asks for, as fields of a request."""
+"""The flags that say what a job asks for, and their reading as fields of a request."""
 
 from __future__ import annotations
 
 import os
 import re
-from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Callable
+from functools import partial
+from typing import Any, Callable, ClassVar
 
+from psij_ext.cli import habits
+from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import BadInput, Code, Refused
 from psij_ext.core.text import excerpt
 from psij_ext.inputs import selectors, values
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs import attributes, output_paths, spec
+
+job_flag = partial(option, keys=Keys.WRITING, group="what a job asks for (a flag wins over the spec)")
+_condition = partial(job_flag, action="append", metavar="IDS")
+
+
+class JobFlags(Verb):
+    keys = Keys.WRITING
+    changes_jobs = True
+    #: `memory` and `duration` may then be factors, which are left as they were typed.
+    takes_factors: ClassVar[bool] = False
+
+    job_name: str | None = job_flag("-n", metavar="NAME", help="the job's name")
+    #: To resubmit, --name and --group are selectors.
+    job_group: str | None = None
+    cores: str | None = job_flag("-c", "--cores", metavar="N", help="cores for each process")
+    nodes: str | None = job_flag("--nodes", metavar="N", help="how many nodes")
+    gpus: str | None = job_flag("--gpus", metavar="N", help="GPUs for each process")
+    mem: str | None = job_flag("--mem", metavar="SIZE", help="memory for the whole job, such as 8G")
+    time: str | None = job_flag("-t", "--time", help="the time limit, such as 90m, 2h or 1-12:00:00")
+    account: str | None = job_flag("--account", help="the project or accounting group to charge")
+    queue: str | None = job_flag("--queue", help="OAR's queue, or HTCondor's schedd")
+    output: str | None = job_flag(
+        "-o", "--output", metavar="FILE", help="the file for stdout; %%jobid%% stands for the job's id"
+    )
+    error: str | None = job_flag("-e", "--error", metavar="FILE", help="the file for stderr")
+    chdir: str | None = job_flag("--chdir", metavar="DIR", help="the job's directory")
+    env: list[str] | None = job_flag(
+        "--env", action="append", metavar="K[=V]", help="set a variable, or pass on your own; repeat it for more"
+    )
+    hold: bool = job_flag("--hold", action="store_true", help="submit it held")
+    after_ok: list[str] | None = _condition("--after-ok", help="start once these jobs have completed")
+    after_not_ok: list[str] | None = _condition("--after-not-ok", help="start once these jobs have failed")
+    after_any: list[str] | None = _condition("--after-any", help="start once these jobs have ended")
+    after_start: list[str] | None = _condition("--after-start", help="start once these jobs have started")
+    send: list[str] | None = job_flag(
+        "--send", keys=Keys.NONE, action="append", metavar="PATH", help="put this file or folder in the job's directory"
+    )
+    set: list[str] | None = job_flag(
+        "--set", action="append", metavar="KEY=VALUE", help="any custom attribute; repeat it for more"
+    )
+
+    def hints(self, unknown_flags: Sequence[str]) -> list[str]:
+        return habits.hints(unknown_flags, is_sending=True)
+
+
+#: For the verbs that send several jobs.
+MAX_RUNNING = option("--max-running", keys=Keys.WRITING, metavar="N", help="run at most N of these jobs at once")
+DRY_RUN = switch("--dry-run", keys=Keys.WRITING, help="show what would be submitted")
 
 
 def _with_unit(given: str, flag: str, read: Callable[[str, str], int], units: str, forms: str) -> int:
@@ -38,7 +88,7 @@ def _time(given: str, flag: str) -> int:
     return _with_unit(given, flag, values.duration, "{0}s, {0}m or {0}h", "above 0: a time such as 90m, 2h or H:MM:SS")
 
 
-#: By the option's name in the namespace: the flag, the field, and its reader.
+#: By the option's attribute: the flag, the field, and its reader.
 _FLAGS: dict[str, tuple[str, str, Callable[[str, str], object]]] = {
     "job_name": ("--name", "name", values.short),
     "job_group": ("--group", "group", attributes.group_name),
@@ -81,14 +131,14 @@ def _pairs(given: list[str] | None, flag: str) -> list[tuple[str, str]]:
     return pairs
 
 
-def variables(options: Namespace) -> dict[str, str]:
+def variables(options: JobFlags) -> dict[str, str]:
     """Those of --env that have a value, as it was typed."""
     return spec.environment(dict(_pairs([text for text in options.env or () if "=" in text], "--env")), "--env")
 
 
-def _passed_on(options: Namespace) -> dict[str, str]:
+def _passed_on(options: JobFlags) -> dict[str, str]:
     """Those of --env that have none, with the caller's."""
-    names = [text.strip() for text in options.env if "=" not in text]
+    names = [text.strip() for text in options.env or () if "=" not in text]
     if missing := [name for name in names if name not in os.environ]:
         raise BadInput(
             f"--env {excerpt(missing[0])} passes on your own variable, which is not set: export it, or write NAME=VALUE"
@@ -96,7 +146,7 @@ def _passed_on(options: Namespace) -> dict[str, str]:
     return spec.environment({name: os.environ[name] for name in names}, "--env")
 
 
-def _custom_fields(options: Namespace, settings: Settings) -> dict[str, Any]:
+def _custom_fields(options: JobFlags, settings: Settings) -> dict[str, Any]:
     """Of --set, --send and the dependencies. A key that is repeated makes a list."""
     lists: dict[str, list[str]] = {}
     for key, value in _pairs(options.set, "--set"):
@@ -115,19 +165,18 @@ def _custom_fields(options: Namespace, settings: Settings) -> dict[str, Any]:
     return {**attributes.request_fields(own), "warnings": tuple(warnings)}
 
 
-def check_paths_to_send(options: Namespace, paths: Sequence[str]) -> None:
+def check_paths_to_send(options: JobFlags, paths: Sequence[str]) -> None:
     if options.gated and paths:
         raise Refused("this key may not send files of the host that it logs in to", code=Code.NOT_ALLOWED).advised(
             "Put their content into the spec, under `files`."
         )
 
 
-def read(options: Namespace, settings: Settings, as_release: int | None = None) -> dict[str, Any]:
-    """In resubmit, `memory` and `duration` may be factors, which are left as they were typed."""
+def read(options: JobFlags, settings: Settings, as_release: int | None = None) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    for option, (flag, field, reader) in _FLAGS.items():
-        if (given := getattr(options, option, None)) is not None:
-            is_factor = options.verb == "resubmit" and option in ("mem", "time") and selectors.factor(given)
+    for name, (flag, field, reader) in _FLAGS.items():
+        if (given := getattr(options, name)) is not None:
+            is_factor = options.takes_factors and name in ("mem", "time") and selectors.factor(given)
             read_value = output_paths.with_job_id if as_release and field in output_paths.FIELDS else reader
             fields[field] = given if is_factor else read_value(given, flag)
     if options.hold:

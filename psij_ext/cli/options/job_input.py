@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import re
 import sys
-from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from psij_ext.cli.options import job_flags
+from psij_ext.cli.options.job_flags import JobFlags, job_flag
+from psij_ext.cli.verb import Keys, option
 from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreadable
 from psij_ext.core.model import Request
 from psij_ext.inputs import values
@@ -28,8 +30,33 @@ if TYPE_CHECKING:
 _START_BYTES = 256 * 1024
 
 
+class Sending(JobFlags):
+    arguments = "[FILE | -- COMMAND...]"
+    takes_a_command = True
+
+    words: Sequence[str] = option(keys=Keys.WRITING, metavar="FILE", help="a job script, and its arguments")
+    token: str | None = option(
+        "--token", keys=Keys.WRITING, metavar="KEY", help="a repeat with this token gives the same jobs"
+    )
+    job_name: str | None = job_flag("-n", "--name", metavar="NAME", help="the job's name")
+    job_group: str | None = job_flag("--group", metavar="GROUP", help="a label by which to find the jobs again")
+    # submit makes options of these.
+    each: str | None = None
+    verbatim = False
+    array: str | None = None
+    max_running: str | None = None
+
+    def hints(self, unknown_flags: Sequence[str]) -> list[str]:
+        return [*super().hints(unknown_flags), "a command and its own options go after --"]
+
+    def why_closed(self, allowed_verbs: Collection[str]) -> str | None:
+        if self.words and self.words[0] != "-":
+            return "name a job script: send it on standard input, as `submit -`"
+        return None
+
+
 class JobInput:
-    def __init__(self, options: Namespace, settings: Settings, session: Session | None = None) -> None:
+    def __init__(self, options: Sending, settings: Settings, session: Session | None = None) -> None:
         """There is a session if psij-ext itself drives the scheduler."""
         #: The earlier one that stored the token.
         self._as_release = release_that_stored(session, options.token) if session else None
@@ -166,7 +193,7 @@ class JobInput:
             is_one_job = not isinstance(self._document, list) or len(self._document) == 1
             if options.array is not None or array or not is_one_job:
                 raise BadInput("--each makes a job for each row from one command, script or spec, with no array")
-            return self._for_each_row()
+            return self._for_each_row(options.each)
         flags = job_flags.read(options, self._settings, self._as_release)
         requests = [changed(given, flags, self._settings) for given in self._read(self._document, flags)]
         if not array:
@@ -176,14 +203,14 @@ class JobInput:
         (request,) = requests
         return script_file.as_array(request, array, options.array, self._as_release, self._is_oar_3)
 
-    def _for_each_row(self) -> list[Request]:
+    def _for_each_row(self, path: str) -> list[Request]:
         from psij_ext.inputs.sweeps import sweep, table
 
         options, document = self._options, self._document
         given = values.mapping(document[0] if isinstance(document, list) else document, "a job spec")
         parts = {key: value for key, value in given.items() if key.strip().lower() in ("resources", "attributes")}
         fixed = {key: value for key, value in given.items() if key not in parts}
-        row_options = Namespace(**vars(options))
+        row_options = copy(options)
         last: tuple[object, Request] | None = None
 
         def read(typed: Mapping[str, Any]) -> Request:
@@ -197,7 +224,7 @@ class JobInput:
                 last = own_parts, request._replace(files=last[1].files) if last else request
             return changed(last[1], flags, self._settings)
 
-        rows = table.read(options.each, is_verbatim=options.verbatim, as_release=self._as_release)
+        rows = table.read(path, is_verbatim=options.verbatim, as_release=self._as_release)
         sweep.refuse_placeholders([] if self._as_release else [options.token or ""], "--token", rows)
         asked = self._header.fields if self._header else {}
         for_scheduler = [text for items in asked.get("native", {}).values() for text in items]

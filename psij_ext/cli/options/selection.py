@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from argparse import Namespace
 from collections.abc import Iterable, Sequence, Sized
+from functools import partial
 from itertools import islice
-from typing import Callable
+from typing import Callable, ClassVar
 
+from psij_ext.cli import habits
 from psij_ext.cli.output import printer
+from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Refused
 from psij_ext.core.model import Record
 from psij_ext.core.text import some_of
@@ -20,12 +22,128 @@ from psij_ext.jobs.query.find import find, single_id
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.session import Session
 
-#: With no ids, these take your own jobs, with those that ended in the last day.
-_FOR_CAMPAIGNS = ("ls", "resubmit")
-#: These only read, and take other users' jobs unasked.
-_FOR_EVERYBODYS_JOBS = ("get_info", "wait")
-
 MAX_IDS = 200_000
+
+selector = partial(option, keys=Keys.ALL, group="selectors (they intersect)")
+
+
+class Selecting(Verb):
+    arguments = "[ID...]"
+    formats: ClassVar[Sequence[str]] = ("json", "table", "ids")
+    #: Ended jobs are selected too, unasked.
+    takes_ended_jobs: ClassVar[bool] = False
+    #: With no ids, group or time, it takes the jobs that ended in the last day.
+    is_for_campaigns = False
+    #: It only reads, and takes other users' jobs unasked.
+    is_for_everybody = False
+    needs_a_selector = True
+
+    words: Sequence[str] = option(keys=Keys.ALL, metavar="ID", help="job ids, as with --id")
+    id: list[str] | None = selector("--id", action="append", help="a job id; repeat it, or separate ids with commas")
+    ids_from: str | None = selector(
+        "--ids-from", names_a_file=True, metavar="FILE", help="a file of ids, or - for standard input"
+    )
+    owner: str | None = selector("--owner", metavar="USER", help="only this user's jobs")
+    state: list[str] | None = selector(
+        "--state", action="append", help="only jobs in these states, such as queued,held"
+    )
+    group: str | None = selector("--group", help="only your jobs of this group, ended ones too")
+    name: str | None = selector("--name", metavar="GLOB", help="only your jobs with such a name, as in 'sim*'")
+    cause: list[str] | None = selector(
+        "--cause", action="append", help="only your jobs that ended for these causes, such as time,memory"
+    )
+    # Some verbs make options of these.
+    all_users = False
+    since: str | None = None
+    until: str | None = None
+    limit: str | None = None
+    before: str | None = None
+
+    def hints(self, unknown_flags: Sequence[str]) -> list[str]:
+        return habits.hints(unknown_flags, is_sending=False)
+
+    def given_ids(self) -> list[str] | None:
+        """None if they are given in none of the three ways."""
+        if self.id is None and self.ids_from is None and not self.words:
+            return None
+        ids = [word for given in (*(self.id or ()), *self.words) for word in given.replace(",", " ").split()]
+        if self.ids_from is not None:
+            ids += _listed_ids(read_text(self.ids_from, f"the list of ids {self.ids_from}"))
+        check_count(len(ids), "ids", "this call", MAX_IDS)
+        return ids
+
+    def plain_selection(self, check_id: Callable[[str], str]) -> Selection:
+        """By id, owner and state, which any executor can serve."""
+        given = self.given_ids()
+        ids = None if given is None else [check_id(text) for text in given]
+        owner = None if self.owner is None else values.user_name(self.owner, "--owner")
+        states = selectors.states(self.state, "--state")
+        others = (ids, self.group, self.name, self.cause, self.since, self.until)
+        if self.needs_a_selector and not (owner or states) and all(given is None for given in others):
+            raise BadInput("say which jobs, with ids, --ids-from, --group, --name, --state, --cause or --owner")
+        return Selection(ids, owner, states)
+
+    def selection(self, session: Session) -> Selection:
+        selection = self.plain_selection(session.scheduler.jobs.check_id)
+        ids, since = selection.ids, self.since
+        group = None if self.group is None else group_name(self.group, "--group")
+        causes = selectors.causes(self.cause, "--cause")
+        if since is None and self.is_for_campaigns and ids is None and not group and self.until is None:
+            since = "1d"
+        owner = owner_of(self, session, self.owner, all_users=self.all_users)
+        return selection._replace(
+            owner=owner or (session.workdir.owner if self._is_own_by_default(ids) else None),
+            hides_others=self.own_jobs,
+            group=group,
+            name=None if self.name is None else values.short(self.name, "--name"),
+            causes=causes,
+            since=None if since is None else values.past_time(since, "--since"),
+            until=None if self.until is None else values.past_time(self.until, "--until"),
+            limit=None if self.limit is None else values.integer(self.limit, "--limit"),
+            before=None if self.before is None else session.scheduler.jobs.check_id(self.before.strip()),
+            with_ended=bool(group or causes or since or self.until or self.takes_ended_jobs),
+        )
+
+    def _is_own_by_default(self, ids: Sequence[str] | None) -> bool:
+        """A job that is named by its id is shown whoever owns it."""
+        by_label = any(given is not None for given in (self.group, self.name, self.cause))
+        return not self.all_users and (by_label or (ids is None and not self.is_for_everybody))
+
+    def group_is_unknown(self, found: Sized) -> bool:
+        """Says so too, as a slip in its name would otherwise look like a group with nothing left to do."""
+        other_selectors = (self.state, self.cause, self.name, self.since, self.id, self.ids_from)
+        if found or not self.group or self.words or self.until or self.before or any(other_selectors):
+            return False
+        printer.say(f"no job of the group {self.group} is found: `psij-ext ls --summary --since 30d` lists your groups")
+        return True
+
+
+class SelectingByTime(Selecting):
+    since: str | None = selector(
+        "--since", metavar="TIME", help="also jobs that ended since a date, yesterday, or 36h ago"
+    )
+    until: str | None = selector("--until", metavar="TIME", help="only jobs that ended before this time")
+
+
+class Listing(SelectingByTime):
+    keys = Keys.ALL
+    needs_a_selector = False
+
+    limit: str | None = selector("--limit", metavar="N", help="only the N newest jobs, the newest first")
+    before: str | None = selector("--before", metavar="ID", help="the next page: give the last id of the page before")
+    explain: bool = switch(
+        "--explain", keys=Keys.ALL, help="find out why waiting jobs wait, and put it into their reason"
+    )
+    columns: str | None = option(
+        "--columns", keys=Keys.ALL, metavar="NAMES", help="a table's columns, such as id,state,max_memory"
+    )
+
+    def show(self, session: Session, records: Sequence[Record]) -> None:
+        if self.explain:
+            from psij_ext.jobs.query.explain import explained
+
+            records = explained(session.scheduler, records)
+        printer.records(self, records)
 
 
 def _listed_ids(text: str) -> list[str]:
@@ -44,25 +162,14 @@ def _listed_ids(text: str) -> list[str]:
     return [word[0].rstrip("\"'") for word in islice(words, MAX_IDS + 1)]
 
 
-def given_ids(options: Namespace) -> list[str] | None:
-    """None if they are given in none of the three ways."""
-    if options.id is None and options.ids_from is None and not options.words:
-        return None
-    ids = [word for given in (*(options.id or ()), *options.words) for word in given.replace(",", " ").split()]
-    if options.ids_from is not None:
-        ids += _listed_ids(read_text(options.ids_from, f"the list of ids {options.ids_from}"))
-    check_count(len(ids), "ids", "this call", MAX_IDS)
-    return ids
-
-
-def one_job(session: Session, native_id: str, options: Namespace) -> Record:
+def one_job(session: Session, native_id: str, options: Verb) -> Record:
     owner = session.workdir.owner if options.own_jobs else None
     if found := find(session, Selection([single_id(session, native_id)], owner)).records:
         return found[0]
     raise Refused(f"{UNKNOWN_ID}: {native_id}", code=Code.UNKNOWN_ID).advised(printer.LIST_THE_JOBS)
 
 
-def check_parents(session: Session, options: Namespace, parents: Iterable[str]) -> None:
+def check_parents(session: Session, options: Verb, parents: Iterable[str]) -> None:
     """A child's fate tells its parent's, so under the gate's --own-jobs it may wait only for the account's own."""
     if options.own_jobs:
         ids = [session.scheduler.jobs.check_id(parent) for parent in parents if not parent.startswith("#")]
@@ -73,70 +180,19 @@ def check_parents(session: Session, options: Namespace, parents: Iterable[str]) 
             )
 
 
-def group_is_unknown(options: Namespace, found: Sized) -> bool:
-    """Says so too, as a slip in its name would otherwise look like a group with nothing left to do."""
-    other_selectors = (options.state, options.cause, options.name, options.since, options.id, options.ids_from)
-    if found or not options.group or options.words or options.until or options.before or any(other_selectors):
-        return False
-    printer.say(f"no job of the group {options.group} is found: `psij-ext ls --summary --since 30d` lists your groups")
-    return True
+def say_unknown(ids: Sequence[str | None]) -> None:
+    if ids:
+        printer.say(f"{UNKNOWN_ID}: {some_of(ids)}. {printer.LIST_THE_JOBS}")
 
 
-def _is_own_by_default(options: Namespace, ids: Sequence[str] | None) -> bool:
-    """A job that is named by its id is shown whoever owns it."""
-    by_label = any(given is not None for given in (options.group, options.name, options.cause))
-    is_for_everybody = options.verb in _FOR_EVERYBODYS_JOBS and not options.forever
-    return not options.all_users and (by_label or (ids is None and not is_for_everybody))
-
-
-def owner_of(options: Namespace, session: Session) -> str | None:
+def owner_of(options: Verb, session: Session, given: str | None, *, all_users: bool = False) -> str | None:
     """That of --owner, unless the gate allows only one."""
-    owner = None if options.owner is None else values.user_name(options.owner, "--owner")
-    if owner and options.all_users:
+    owner = None if given is None else values.user_name(given, "--owner")
+    if owner and all_users:
         raise BadInput("give either --owner or --all-users")
-    if options.own_jobs and (options.all_users or owner not in (None, session.workdir.owner)):
-        flag = "--all-users" if options.all_users else "--owner"
+    if options.own_jobs and (all_users or owner not in (None, session.workdir.owner)):
+        flag = "--all-users" if all_users else "--owner"
         raise Refused("this key may only see its own account's jobs", code=Code.NOT_ALLOWED).advised(
             f"Leave out {flag}."
         )
     return session.workdir.owner if options.own_jobs else owner
-
-
-def read_selection(options: Namespace, session: Session) -> Selection:
-    selection = read_plain_selection(options, session.scheduler.jobs.check_id)
-    ids = selection.ids
-    group = None if options.group is None else group_name(options.group, "--group")
-    causes = selectors.causes(options.cause, "--cause")
-    since = options.since
-    is_campaign = options.verb in _FOR_CAMPAIGNS or options.forever
-    if since is None and is_campaign and ids is None and not group and options.until is None:
-        since = "1d"
-    return selection._replace(
-        owner=owner_of(options, session) or (session.workdir.owner if _is_own_by_default(options, ids) else None),
-        hides_others=options.own_jobs,
-        group=group,
-        name=None if options.name is None else values.short(options.name, "--name"),
-        causes=causes,
-        since=None if since is None else values.past_time(since, "--since"),
-        until=None if options.until is None else values.past_time(options.until, "--until"),
-        limit=None if options.limit is None else values.integer(options.limit, "--limit"),
-        before=None if options.before is None else session.scheduler.jobs.check_id(options.before.strip()),
-        with_ended=bool(group or causes or since or options.until or options.verb in (*_FOR_CAMPAIGNS, "clean")),
-    )
-
-
-def read_plain_selection(options: Namespace, check_id: Callable[[str], str]) -> Selection:
-    """By id, owner and state, which any executor can serve."""
-    given = given_ids(options)
-    ids = None if given is None else [check_id(text) for text in given]
-    owner = None if options.owner is None else values.user_name(options.owner, "--owner")
-    states = selectors.states(options.state, "--state")
-    by_label = (options.group, options.name, options.cause, options.since, options.until)
-    if options.verb == "get_info":
-        if not ids and options.ids_from is None:
-            ids = None  # `--id=` is how a portal asks for all jobs
-    elif not (options.verb == "ls" or options.forever or owner or states) and all(
-        given is None for given in (ids, *by_label)
-    ):
-        raise BadInput("say which jobs, with ids, --ids-from, --group, --name, --state, --cause or --owner")
-    return Selection(ids, owner, states)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from argparse import Namespace
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Callable
 
 from psij_ext.cli.output import printer
 from psij_ext.cli.output.long_wait import LongWait
+from psij_ext.cli.verb import Verb
 from psij_ext.core.model import Record, State
 from psij_ext.jobs.follow.background import follow
 from psij_ext.jobs.output.live import OutputReader
@@ -22,7 +22,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0
 
 
 def until_ended(
-    session: Session, options: Namespace, record: Record, reader: OutputReader, write: Callable[[str, bytes], None]
+    session: Session, options: Verb, record: Record, reader: OutputReader, write: Callable[[str, bytes], None]
 ) -> Record:
     """Gives the job's last record. `write` takes a stream's name, and its next bytes."""
     updates: SimpleQueue[Record] = SimpleQueue()

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import shlex
 import textwrap
-from argparse import Namespace
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Callable
 
 from psij_ext.cli.output import table
+from psij_ext.cli.verb import Verb
 from psij_ext.core.model import RESENT_AS, Record, State
 from psij_ext.core.text import hms, one_line, unknown
 from psij_ext.inputs import values
@@ -55,7 +55,7 @@ _TO_CUT = ("reason", "arguments", "native", "directory", "stdout_path", "stderr_
 _TO_DROP = ("limit", "reason", "exit", "group", "index", "submitted", "name")
 
 
-def columns(options: Namespace) -> Sequence[str]:
+def columns(options: Verb) -> Sequence[str]:
     if options.columns is None:
         return _LS if options.verb == "ls" else _USUAL
     names = values.words(options.columns.lower(), "--columns")
@@ -73,7 +73,7 @@ def _cell(record: Record, column: str) -> object:
     return _SHOWN_AS[key](value) if value is not None and key in _SHOWN_AS else value
 
 
-def show(options: Namespace, records: Sequence[Record]) -> None:
+def show(options: Verb, records: Sequence[Record]) -> None:
     rows = [{name: _cell(record, name) for name in names} for names in [columns(options)] for record in records]
     if options.verb != "ls" or not rows:
         table.show(rows)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 
+from psij_ext.cli.verb import Verb
 from psij_ext.core.errors import Error
 from psij_ext.core.model import Record, State
 from psij_ext.core.reasons import KEEPS_ITS_CHECKPOINT
@@ -20,7 +20,7 @@ _MOST_REASONS, _MOST_HOLDS = 3, 10
 
 
 class LongWait:
-    def __init__(self, session: Session, options: Namespace) -> None:
+    def __init__(self, session: Session, options: Verb) -> None:
         self._session = session
         self._next_look = float("inf") if options.quiet else time.monotonic() + SECONDS
         self._most_holds = 0 if options.quiet else _MOST_HOLDS

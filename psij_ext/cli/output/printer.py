@@ -10,11 +10,11 @@ import select
 import stat
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+from psij_ext.cli.verb import Verb
 from psij_ext.core.errors import Code, Error
 from psij_ext.core.model import Record
 from psij_ext.core.text import one_line
@@ -68,7 +68,7 @@ def _ids(rows: Iterable[str | None]) -> None:
     sys.stdout.write("".join(f"{native_id}\n" for native_id in rows if native_id))
 
 
-def result(options: Namespace, document: list[dict[str, Any]] | dict[str, Any], fit: Sequence[str] = ()) -> None:
+def result(options: Verb, document: list[dict[str, Any]] | dict[str, Any], fit: Sequence[str] = ()) -> None:
     """`fit` names the columns that may be cut, so that a table fits the terminal."""
     rows = document if isinstance(document, list) else [document]
     with reader_may_be_gone(sys.stdout):
@@ -82,7 +82,7 @@ def result(options: Namespace, document: list[dict[str, Any]] | dict[str, Any], 
             json_line(document)
 
 
-def records(options: Namespace, found: Sequence[Record]) -> None:
+def records(options: Verb, found: Sequence[Record]) -> None:
     with reader_may_be_gone(sys.stdout):
         if options.format == "table":
             from psij_ext.cli.output import job_table
@@ -128,7 +128,7 @@ def failure(error: Error, *, as_json: bool = True) -> None:
 class Progress:
     """One line on a terminal, and nothing in a pipe."""
 
-    def __init__(self, options: Namespace) -> None:
+    def __init__(self, options: Verb) -> None:
         self.shown = not options.quiet and sys.stderr.isatty()
         self._next_draw = 0.0
         self._has_drawn = False

@@ -2,35 +2,45 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
-
-from psij_ext.cli.options.selection import group_is_unknown, read_selection
+from psij_ext.cli.options.selection import (
+    SelectingByTime,
+    say_unknown,
+)
 from psij_ext.cli.output import printer
-from psij_ext.cli.verbs.actions import say_unknown
+from psij_ext.cli.verb import Keys, switch
 from psij_ext.core.errors import Code, Refused
 from psij_ext.core.text import some_of
 from psij_ext.jobs.cleanup.cleaner import Cleaner
 from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.identity import require_answers
-from psij_ext.session import Session
 
 
-def clean(session: Session, options: Namespace) -> int:
-    selection = read_selection(options, session)
-    records, unknown_ids = find(session, selection, from_logs=True)
-    require_answers(records)
-    if others := [record.native_id for record in records if not session.workdir.owns(record)]:
-        raise Refused(f"job {some_of(others)} is not yours, so nothing was cleared", code=Code.NOT_YOURS).advised(
-            "Only its owner can do that."
-        )
-    live = [record.native_id for record in records if not record.ended]
-    if named := [native_id for native_id in live if native_id in (selection.ids or ())]:
-        refusal = Refused(f"job {some_of(named)} has not ended, so nothing was cleared", code=Code.NOT_ENDED)
-        raise refusal.advised("Wait for it, or delete it.")
-    ended = [record for record in records if record.ended and (record.batch or selection.ids)]
-    sizes = Cleaner(session).clean(ended, dry_run=options.dry_run)
-    printer.result(options, [{"native_id": record.native_id, "bytes": size} for record, size in zip(ended, sizes)])
-    if live and not options.quiet:
-        printer.say(f"passed over, as not ended: {some_of(live)}")
-    say_unknown(unknown_ids)
-    return 1 if unknown_ids or group_is_unknown(options, records) else 0
+class Clean(SelectingByTime):
+    about = "delete the stored files of ended jobs, results too"
+    examples = ("psij-ext clean --group sweep", "psij-ext clean --until 90d --dry-run --format table")
+    keys = Keys.WRITING
+    changes_jobs = True
+    takes_ended_jobs = True
+
+    dry_run: bool = switch("--dry-run", keys=Keys.WRITING, help="show what would be done")
+
+    def run(self) -> int:
+        session = self.open_session()
+        selection = self.selection(session)
+        records, unknown_ids = find(session, selection, from_logs=True)
+        require_answers(records)
+        if others := [record.native_id for record in records if not session.workdir.owns(record)]:
+            raise Refused(f"job {some_of(others)} is not yours, so nothing was cleared", code=Code.NOT_YOURS).advised(
+                "Only its owner can do that."
+            )
+        live = [record.native_id for record in records if not record.ended]
+        if named := [native_id for native_id in live if native_id in (selection.ids or ())]:
+            refusal = Refused(f"job {some_of(named)} has not ended, so nothing was cleared", code=Code.NOT_ENDED)
+            raise refusal.advised("Wait for it, or delete it.")
+        ended = [record for record in records if record.ended and (record.batch or selection.ids)]
+        sizes = Cleaner(session).clean(ended, dry_run=self.dry_run)
+        printer.result(self, [{"native_id": record.native_id, "bytes": size} for record, size in zip(ended, sizes)])
+        if live and not self.quiet:
+            printer.say(f"passed over, as not ended: {some_of(live)}")
+        say_unknown(unknown_ids)
+        return 1 if unknown_ids or self.group_is_unknown(records) else 0

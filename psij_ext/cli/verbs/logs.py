@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import codecs
 import sys
-from argparse import Namespace
+from collections.abc import Sequence
 
-from psij_ext.cli.options.selection import one_job
+from psij_ext.cli.options.selection import (
+    one_job,
+)
 from psij_ext.cli.output import printer
+from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import BadInput, Code, Refused
 from psij_ext.core.model import Record, State
 from psij_ext.inputs import values
@@ -16,7 +19,7 @@ from psij_ext.jobs.output.logs import STREAMS, given_offsets, read_logs
 from psij_ext.session import Session
 
 
-def _follow(session: Session, options: Namespace, record: Record, lines: int, offsets: dict[str, int]) -> None:
+def _follow(session: Session, options: Logs, record: Record, lines: int, offsets: dict[str, int]) -> None:
     from psij_ext.cli.output import job_output, table
 
     reader = OutputReader(session, lines, offsets)
@@ -45,29 +48,49 @@ def _follow(session: Session, options: Namespace, record: Record, lines: int, of
         printer.say(f"job {record.native_id} is {record.current_state}: {record.reason}")
 
 
-def logs(session: Session, options: Namespace) -> int:
-    lines = values.integer(options.tail, "--tail", 0)
-    ids = {*options.words, *([] if options.id is None else [options.id])}
-    if len(ids) != 1:
-        raise BadInput(f"logs takes one job id, and was given {len(ids)}")
-    offsets = given_offsets(options.stdout_offset, options.stderr_offset, "--{}-offset")
-    record = one_job(session, ids.pop(), options)
-    if options.gated and not session.workdir.owns(record):
-        # Anybody can submit a job that names one of this account's files as its output.
-        raise Refused("this key may read the logs of its own account's jobs only", code=Code.NOT_ALLOWED)
-    if options.follow:
-        _follow(session, options, record, lines, offsets)
-        return 0
-    reply = read_logs(session, record, lines, offsets)
-    if note := reply.get("note"):
-        printer.say(note)
-    for stream in reply.get("emptied", ()):
-        printer.say(f"the job's {stream} was emptied, as at a new start, and is given from its beginning")
-    if options.format == "table":
-        from psij_ext.cli.output import table
+class Logs(Verb):
+    about = "print the last lines of a job's output, or follow it"
+    examples = ("psij-ext logs 12.0 --format table", "psij-ext logs -f 12.0 --format table")
+    arguments = "[ID...]"
+    keys = Keys.ALL
 
-        for stream in STREAMS:
-            table.show_text(f"{stream}: {reply[f'{stream}_path']}", reply[stream] or "")
-    else:
-        printer.json_line(reply)
-    return 0
+    words: Sequence[str] = option(keys=Keys.ALL, metavar="ID", help="the job's id")
+    id: str | None = option("--id", keys=Keys.ALL, help="the same")
+    tail: str = option(
+        "--tail", keys=Keys.ALL, action="store", metavar="N", default="100", help="how many lines of each stream (100)"
+    )
+    stdout_offset: str | None = option(
+        "--stdout-offset", keys=Keys.ALL, metavar="N", help="go on from the last reply's stdout_offset"
+    )
+    stderr_offset: str | None = option(
+        "--stderr-offset", keys=Keys.ALL, metavar="N", help="go on from the last reply's stderr_offset"
+    )
+    follow: bool = switch("-f", "--follow", keys=Keys.ALL, help="go on until the job ends; as text with --format table")
+
+    def run(self) -> int:
+        session = self.open_session()
+        lines = values.integer(self.tail, "--tail", 0)
+        ids = {*self.words, *([] if self.id is None else [self.id])}
+        if len(ids) != 1:
+            raise BadInput(f"logs takes one job id, and was given {len(ids)}")
+        offsets = given_offsets(self.stdout_offset, self.stderr_offset, "--{}-offset")
+        record = one_job(session, ids.pop(), self)
+        if self.gated and not session.workdir.owns(record):
+            # Anybody can submit a job that names one of this account's files as its output.
+            raise Refused("this key may read the logs of its own account's jobs only", code=Code.NOT_ALLOWED)
+        if self.follow:
+            _follow(session, self, record, lines, offsets)
+            return 0
+        reply = read_logs(session, record, lines, offsets)
+        if note := reply.get("note"):
+            printer.say(note)
+        for stream in reply.get("emptied", ()):
+            printer.say(f"the job's {stream} was emptied, as at a new start, and is given from its beginning")
+        if self.format == "table":
+            from psij_ext.cli.output import table
+
+            for stream in STREAMS:
+                table.show_text(f"{stream}: {reply[f'{stream}_path']}", reply[stream] or "")
+        else:
+            printer.json_line(reply)
+        return 0

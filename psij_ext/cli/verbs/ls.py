@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from psij_ext.cli.options.selection import group_is_unknown, read_selection
+from psij_ext.cli.options.selection import (
+    Listing,
+    say_unknown,
+)
 from psij_ext.cli.output import printer
-from psij_ext.cli.verbs.actions import say_unknown
+from psij_ext.cli.verb import Keys, switch
 from psij_ext.core.errors import BadInput
 from psij_ext.core.model import RESENT_AS, Record, State
-from psij_ext.jobs.query.explain import explained
 from psij_ext.jobs.query.find import find
-from psij_ext.session import Session
 
 #: By state. A job that has been sent again counts as `resent` alone, so that each job is counted once.
 _COUNTED_AS = {State.SUSPENDED: "active", **{state: state.lower() for state in State.ALL if state != State.SUSPENDED}}
@@ -34,7 +34,7 @@ def _summary(records: Sequence[Record]) -> list[dict[str, Any]]:
     return rows
 
 
-def _show_summary(options: Namespace, rows: list[dict[str, Any]]) -> None:
+def _show_summary(options: Ls, rows: list[dict[str, Any]]) -> None:
     if options.format == "table":
         for row in rows:
             row["causes"] = ", ".join(f"{count} {cause}" for cause, count in row["causes"].items())
@@ -43,14 +43,24 @@ def _show_summary(options: Namespace, rows: list[dict[str, Any]]) -> None:
     printer.result(options, rows, fit=("group", "causes"))
 
 
-def ls(session: Session, options: Namespace) -> int:
-    if options.summary and (options.format == "ids" or options.columns or options.explain):
-        raise BadInput("--summary has a line for each group, so it takes no --columns, --explain or --format ids")
-    records, unknown_ids = find(session, read_selection(options, session), from_logs=True)
-    say_unknown(unknown_ids)
-    group_is_unknown(options, records or unknown_ids)
-    if options.summary:
-        _show_summary(options, _summary(records))
-    else:
-        printer.records(options, explained(session.scheduler, records) if options.explain else records)
-    return 1 if unknown_ids else 0
+class Ls(Listing):
+    about = "list your unfinished jobs, and those that ended in the last day"
+    examples = ("psij-ext ls", "psij-ext ls --group sweep --summary", "psij-ext ls --state queued --explain")
+    formats = ("table", "json", "ids")
+    takes_ended_jobs = True
+    is_for_campaigns = True
+
+    summary: bool = switch("--summary", keys=Keys.ALL, help="a line for each group")
+
+    def run(self) -> int:
+        session = self.open_session()
+        if self.summary and (self.format == "ids" or self.columns or self.explain):
+            raise BadInput("--summary has a line for each group, so it takes no --columns, --explain or --format ids")
+        records, unknown_ids = find(session, self.selection(session), from_logs=True)
+        say_unknown(unknown_ids)
+        self.group_is_unknown(records or unknown_ids)
+        if self.summary:
+            _show_summary(self, _summary(records))
+        else:
+            self.show(session, records)
+        return 1 if unknown_ids else 0

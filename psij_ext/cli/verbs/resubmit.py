@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
-
 from psij_ext.cli.options import job_flags
-from psij_ext.cli.options.selection import check_parents, read_selection
+from psij_ext.cli.options.job_flags import DRY_RUN, MAX_RUNNING, JobFlags, job_flag
+from psij_ext.cli.options.selection import (
+    SelectingByTime,
+    check_parents,
+    say_unknown,
+)
 from psij_ext.cli.output import printer
-from psij_ext.cli.verbs.actions import say_unknown
 from psij_ext.cli.verbs.submit import clear_old_files
 from psij_ext.core.errors import UNKNOWN_ID, Code, Refused
 from psij_ext.core.model import State
@@ -16,10 +18,9 @@ from psij_ext.inputs import values
 from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.resubmit import Changes, Resubmitter, Result, no_spec_message
-from psij_ext.session import Session
 
 
-def _why_nothing(selection: Selection, options: Namespace) -> str:
+def _why_nothing(selection: Selection, options: Resubmit) -> str:
     if selection.ids and (selection.name or selection.group):
         return "here --name and --group select jobs; to change them, use -n NAME and --set group=GROUP"
     if selection.since and not options.since:
@@ -38,33 +39,50 @@ def _say_what_was_left(result: Result) -> None:
         printer.say(f"{no_spec_message(result.without_spec)}. Use `psij-ext submit` for it.")
 
 
-def resubmit(session: Session, options: Namespace) -> int:
-    limit = None if options.max_running is None else values.integer(options.max_running, "--max-running")
-    changes = Changes.of({**job_flags.read(options, session.settings), "output_is_result": True}, limit)
-    check_parents(session, options, [parent for _, parent in changes.fields.get("dependencies", ())])
-    selection = read_selection(options, session)
-    records, unknown_ids = find(session, selection, from_logs=not changes.factors)
-    if unknown_ids and selection.ids is not None:
-        raise Refused(f"{UNKNOWN_ID}: {some_of(unknown_ids)}; nothing was sent", code=Code.UNKNOWN_ID).advised(
-            printer.LIST_THE_JOBS
-        )
-    try:
-        result = Resubmitter(session).resubmit(
-            records,
-            set(selection.ids or ()),
-            changes,
-            with_completed=State.COMPLETED in selection.states,
-            dry_run=options.dry_run,
-        )
-    except KeyboardInterrupt:
-        printer.say("some jobs may have gone in: run the same resubmit again, and it sends only what is left")
-        raise
-    rows = [{"native_id": new and new.native_id, "previous_id": previous_id} for previous_id, new, _ in result.jobs]
-    printer.result(options, rows)
-    _say_what_was_left(result)
-    say_unknown(unknown_ids)
-    if not any(result) and not options.quiet:
-        printer.say(f"no job to send again is selected: {_why_nothing(selection, options)}")
-    if not options.dry_run:
-        clear_old_files(session)
-    return 1 if result.without_spec or unknown_ids else 0
+class Resubmit(JobFlags, SelectingByTime):
+    about = "send ended jobs again, changed only by the flags"
+    examples = ("psij-ext resubmit --group sweep --cause memory --mem 2x", "psij-ext resubmit 12.0 -t 4h")
+    takes_ended_jobs = True
+    is_for_campaigns = True
+    takes_factors = True
+
+    max_running: str | None = MAX_RUNNING
+    dry_run: bool = DRY_RUN
+    mem: str | None = job_flag(
+        "--mem", metavar="SIZE", help="memory for the whole job, such as 8G, or 2x for twice as much"
+    )
+    time: str | None = job_flag(
+        "-t", "--time", help="the time limit, such as 90m, 2h or 1-12:00:00, or 2x for twice as much"
+    )
+
+    def run(self) -> int:
+        session = self.open_session()
+        limit = None if self.max_running is None else values.integer(self.max_running, "--max-running")
+        changes = Changes.of({**job_flags.read(self, session.settings), "output_is_result": True}, limit)
+        check_parents(session, self, [parent for _, parent in changes.fields.get("dependencies", ())])
+        selection = self.selection(session)
+        records, unknown_ids = find(session, selection, from_logs=not changes.factors)
+        if unknown_ids and selection.ids is not None:
+            raise Refused(f"{UNKNOWN_ID}: {some_of(unknown_ids)}; nothing was sent", code=Code.UNKNOWN_ID).advised(
+                printer.LIST_THE_JOBS
+            )
+        try:
+            result = Resubmitter(session).resubmit(
+                records,
+                set(selection.ids or ()),
+                changes,
+                with_completed=State.COMPLETED in selection.states,
+                dry_run=self.dry_run,
+            )
+        except KeyboardInterrupt:
+            printer.say("some jobs may have gone in: run the same resubmit again, and it sends only what is left")
+            raise
+        rows = [{"native_id": new and new.native_id, "previous_id": previous_id} for previous_id, new, _ in result.jobs]
+        printer.result(self, rows)
+        _say_what_was_left(result)
+        say_unknown(unknown_ids)
+        if not any(result) and not self.quiet:
+            printer.say(f"no job to send again is selected: {_why_nothing(selection, self)}")
+        if not self.dry_run:
+            clear_old_files(session)
+        return 1 if result.without_spec or unknown_ids else 0

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import signal
 import sys
-from argparse import Namespace
 
-from psij_ext.cli.options.job_input import JobInput
-from psij_ext.cli.options.selection import check_parents
+from psij_ext.cli.options.job_input import JobInput, Sending
+from psij_ext.cli.options.selection import (
+    check_parents,
+)
 from psij_ext.cli.output import job_output, printer
 from psij_ext.cli.signals import signal_of, signals_as_interrupts
+from psij_ext.cli.verb import option, repeated
 from psij_ext.cli.verbs.fetch import destination
 from psij_ext.cli.verbs.submit import clear_old_files, send
 from psij_ext.core.errors import BadInput, Error, Refused
@@ -28,7 +30,7 @@ def _write(stream: str, piece: bytes) -> None:
     target.flush()
 
 
-def _follow(session: Session, options: Namespace, record: Record) -> Record:
+def _follow(session: Session, options: Run, record: Record) -> Record:
     try:
         return job_output.until_ended(session, options, record, OutputReader(session, None, {}), _write)
     except BrokenPipeError:
@@ -54,7 +56,7 @@ def _cancel(session: Session, submission: Submission) -> None:
         )
 
 
-def _fetch(session: Session, options: Namespace, record: Record, names: list[str], folder: str) -> bool:
+def _fetch(session: Session, options: Run, record: Record, names: list[str], folder: str) -> bool:
     """Brings what there is, as a job that failed may have made only some of it."""
     try:
         files = JobFiles(session.workdir, record, names)
@@ -68,7 +70,7 @@ def _fetch(session: Session, options: Namespace, record: Record, names: list[str
     return True
 
 
-def _exit_code(record: Record, options: Namespace) -> int:
+def _exit_code(record: Record, options: Run) -> int:
     if record.current_state == State.COMPLETED:
         return 0
     if record.cause != Cause.EXIT or not options.quiet:
@@ -76,25 +78,38 @@ def _exit_code(record: Record, options: Namespace) -> int:
     return record.exit_code or 1
 
 
-def run(session: Session, options: Namespace) -> int:
-    requests = JobInput(options, session.settings, session).requests
-    if len(requests) != 1:
-        raise BadInput(f"run is for one job, and this is {len(requests)}: use `psij-ext submit --wait`")
-    check_parents(session, options, parents_of(requests))
-    if options.to == "-" or (options.to is not None and not options.fetch):
-        raise BadInput("--to names the folder for --fetch")
-    results, folder = names_to_fetch(options.fetch or ()), destination(options)
-    submission = Submission(session, [requests[0]._replace(output_is_result=False)], options.token)
-    with signals_as_interrupts():
-        try:
-            (record,) = send(submission, options)
-            record = _follow(session, options, record)
-        except (KeyboardInterrupt, BrokenPipeError) as cause:
-            _cancel(session, submission)
-            if isinstance(cause, BrokenPipeError):
-                printer.discard(sys.stdout)
-                return 128 + signal.SIGPIPE
-            return 128 + signal_of(cause)
-        is_fetched = not results or _fetch(session, options, record, results, folder)
-    clear_old_files(session)
-    return _exit_code(record, options) or (0 if is_fetched else 1)
+class Run(Sending):
+    about = "run one command as a job, show its output, and exit with its code"
+    examples = (
+        "psij-ext run -t 10m -- python3 plot.py",
+        "psij-ext run --send plot.py --fetch plot.png -- python3 plot.py",
+    )
+    exit_codes = "the job's own; 1 if it has none; else as for submit."
+    formats = ()
+
+    fetch: list[str] | None = repeated("--fetch", metavar="PATH", help="at the job's end, copy this from its directory")
+    to: str | None = option("--to", metavar="DIR", help="where that goes (.)")
+
+    def run(self) -> int:
+        session = self.open_session()
+        requests = JobInput(self, session.settings, session).requests
+        if len(requests) != 1:
+            raise BadInput(f"run is for one job, and this is {len(requests)}: use `psij-ext submit --wait`")
+        check_parents(session, self, parents_of(requests))
+        if self.to == "-" or (self.to is not None and not self.fetch):
+            raise BadInput("--to names the folder for --fetch")
+        results, folder = names_to_fetch(self.fetch or ()), destination(self.to)
+        submission = Submission(session, [requests[0]._replace(output_is_result=False)], self.token)
+        with signals_as_interrupts():
+            try:
+                (record,) = send(submission, self)
+                record = _follow(session, self, record)
+            except (KeyboardInterrupt, BrokenPipeError) as cause:
+                _cancel(session, submission)
+                if isinstance(cause, BrokenPipeError):
+                    printer.discard(sys.stdout)
+                    return 128 + signal.SIGPIPE
+                return 128 + signal_of(cause)
+            is_fetched = not results or _fetch(session, self, record, results, folder)
+        clear_old_files(session)
+        return _exit_code(record, self) or (0 if is_fetched else 1)

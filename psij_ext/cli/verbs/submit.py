@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sys
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from psij_ext.cli.options.job_input import JobInput
-from psij_ext.cli.options.selection import check_parents
+from psij_ext.cli.options.job_flags import DRY_RUN, MAX_RUNNING
+from psij_ext.cli.options.job_input import JobInput, Sending
+from psij_ext.cli.options.selection import (
+    check_parents,
+)
 from psij_ext.cli.output import printer
 from psij_ext.cli.signals import Signalled, signal_of, signals_as_interrupts
+from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import Error, Refused, Stopped, Uncertain
 from psij_ext.core.model import ID_REUSED, Record, Request
 from psij_ext.inputs.specs.spec import parents_of
@@ -44,13 +47,13 @@ def _repeatable(submission: Submission) -> Iterator[None]:
         raise
 
 
-def send(submission: Submission, options: Namespace) -> list[Record]:
+def send(submission: Submission, options: Verb) -> list[Record]:
     with printer.Progress(options) as progress:
         submission.progress = progress.transfer
         return submission.send()
 
 
-def _print_ids(options: Namespace, records: Sequence[Record]) -> None:
+def _print_ids(options: Submit, records: Sequence[Record]) -> None:
     if reused := [record.native_id for record in records if ID_REUSED in record.native]:
         refusal = Refused(
             f"this token's job went in as {reused[0]}, but that id names another job now: add --wait to see what "
@@ -68,13 +71,41 @@ def _say_ids(records: Sequence[Record]) -> None:
         printer.say("submitted " + " to ".join(dict.fromkeys([records[0].native_id, records[-1].native_id])))
 
 
-def submit(session: Session, options: Namespace) -> int:
-    given = JobInput(options, session.settings, session)
-    with given.naming_specs():
-        return _submit(session, options, given.requests)
+class Submit(Sending):
+    about = "submit the command after --, a job script, or JSON specs from standard input"
+    examples = (
+        "psij-ext submit -c 4 --mem 8G -t 2h -- ./sim --steps 100",
+        "psij-ext submit --each params.csv --group sweep -c 4 --mem 8G -t 2h -- ./sim {alpha} {seed}",
+        "psij-ext submit job.sh",
+        """echo '{"executable": "/bin/echo", "attributes": {"duration": "10m"}}' | psij-ext submit""",
+    )
+    formats = ("json", "table", "ids")
+
+    each: str | None = option(
+        "--each",
+        keys=Keys.WRITING,
+        names_a_file=True,
+        metavar="TABLE",
+        help="a job for each row of a CSV or TSV file; fills in {column}",
+    )
+    verbatim: bool = switch(
+        "--verbatim", keys=Keys.WRITING, help="take each row and cell of that table as it is written"
+    )
+    array: str | None = option(
+        "--array", keys=Keys.WRITING, metavar="INDICES", help="a job for each index, as in 1-10 or 1-200%%5"
+    )
+    max_running: str | None = MAX_RUNNING
+    wait: bool = switch("--wait", keys=Keys.WRITING, help="wait for the end, and print records")
+    dry_run: bool = DRY_RUN
+
+    def run(self) -> int:
+        session = self.open_session()
+        given = JobInput(self, session.settings, session)
+        with given.naming_specs():
+            return _submit(session, self, given.requests)
 
 
-def _submit(session: Session, options: Namespace, requests: Sequence[Request]) -> int:
+def _submit(session: Session, options: Submit, requests: Sequence[Request]) -> int:
     check_parents(session, options, parents_of(requests))
     if options.dry_run:
         rendered = render(session, requests)
@@ -93,7 +124,7 @@ def _submit(session: Session, options: Namespace, requests: Sequence[Request]) -
 
             if not options.quiet:
                 _say_ids(records)
-            code = until_ended(session, options, records, None)
+            code = until_ended(session, options, records)
         else:
             _print_ids(options, records)
     clear_old_files(session)

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 import sys
 import time
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NoReturn
 
-from psij_ext.cli.options.selection import group_is_unknown, read_selection
+from psij_ext.cli.options.selection import (
+    Selecting,
+    say_unknown,
+)
 from psij_ext.cli.output import printer
 from psij_ext.cli.output.long_wait import LongWait
-from psij_ext.cli.verbs.actions import say_unknown
+from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import BadInput, Code, Refused, TimedOut, Unreachable
 from psij_ext.core.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State
 from psij_ext.core.text import one_line
@@ -55,7 +57,7 @@ def _steps(before: Record, after: Record) -> list[Record]:
     return [after]
 
 
-def _show_changes(options: Namespace, records: Sequence[Record]) -> None:
+def _show_changes(options: Verb, records: Sequence[Record]) -> None:
     for record in records:
         if options.format == "table":
             from psij_ext.cli.output import table
@@ -98,13 +100,15 @@ def _succeeded(latest: Mapping[str, Record]) -> bool:
     )
 
 
-def until_ended(session: Session, options: Namespace, records: Sequence[Record], timeout: float | None) -> int:
+def until_ended(
+    session: Session, options: Verb, records: Sequence[Record], timeout: float | None = None, *, is_stream: bool = False
+) -> int:
     # A lost job can share its id with a later one of the same submit.
     latest = {record.native_id + " (lost)" * (ID_REUSED in record.native): record for record in records}
     followed = [native_id for native_id, record in latest.items() if not record.ended]
     pending = set(followed)
     deadline = math.inf if timeout is None else time.monotonic() + timeout
-    if options.follow:
+    if is_stream:
         _show_changes(options, list(latest.values()))
     updates: SimpleQueue[Record] = SimpleQueue()
     # Of a job that could not be asked about, only the id is known.
@@ -114,10 +118,10 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
         while pending:
             for message in (*long_wait.holds(fresh), *long_wait.messages(latest.values())):
                 progress.say(message)
-            if progress.shown and not options.follow:
+            if progress.shown and not is_stream:
                 progress.bar(len(latest) - len(pending), len(latest), _tally(latest.values()))
             left = deadline - time.monotonic()
-            fresh = _next_updates(updates, min(left, _READER_CHECK_SECONDS), is_stream=options.follow)
+            fresh = _next_updates(updates, min(left, _READER_CHECK_SECONDS), is_stream=is_stream)
             if not fresh and left <= _READER_CHECK_SECONDS:
                 raise TimedOut(f"{len(pending)} of {len(latest)} jobs had not ended after {timeout:g} s")
             changes = []
@@ -126,16 +130,16 @@ def until_ended(session: Session, options: Namespace, records: Sequence[Record],
                 latest[record.native_id] = record
                 if record.ended:
                     pending.discard(record.native_id)
-            if options.follow and changes:
+            if is_stream and changes:
                 _show_changes(options, _in_full(session, changes))
-    if not options.follow:
+    if not is_stream:
         for record in _in_full(session, [latest[native_id] for native_id in followed]):
             latest[record.native_id] = record
         printer.records(options, list(latest.values()))
     return 0 if _succeeded(latest) else 1
 
 
-def _names_no_job(session: Session, selection: Selection, options: Namespace) -> bool:
+def _names_no_job(session: Session, selection: Selection, options: Wait) -> bool:
     """For a selection that found nothing. Only a state, an owner or a list of ids may leave nothing to wait for."""
     if selection.ids == [] and options.ids_from is None:
         return True
@@ -151,7 +155,7 @@ def _checked(found: Found, selection: Selection) -> Found:
     return found
 
 
-def _feed(session: Session, options: Namespace, selection: Selection, timeout: float | None) -> NoReturn:
+def _feed(session: Session, options: Wait, selection: Selection, timeout: float | None) -> NoReturn:
     """A state or a cause chooses among the lines, as any job may yet come to have it."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     shown = Selection(states=selection.states, causes=selection.causes)
@@ -185,19 +189,40 @@ def _feed(session: Session, options: Namespace, selection: Selection, timeout: f
                 outage.tell(error)
 
 
-def wait(session: Session, options: Namespace) -> int:
-    if (options.forever and not options.follow) or (options.since is not None and not options.forever):
-        raise BadInput("--forever goes with --follow, and --since with both")
-    timeout = None if options.timeout is None else values.time_span(options.timeout, "--timeout")
-    selection = read_selection(options, session)
-    if options.forever:
-        _feed(session, options, selection, timeout)
-    is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
-    found = latest_submits(session, selection) if is_by_name else find(session, selection, to_follow=True)
-    say_unknown(_checked(found, selection).unknown_ids)
-    is_incomplete = bool(found.unknown_ids) or group_is_unknown(options, found.records)
-    if not (is_incomplete or found.records) and _names_no_job(session, selection, options):
-        printer.say(f"no such job is found. {printer.LIST_THE_JOBS}")
-        is_incomplete = True
-    code = until_ended(session, options, found.records, timeout)
-    return 1 if is_incomplete else code
+class Wait(Selecting):
+    about = "wait until jobs have ended, and print their records"
+    examples = ("psij-ext wait --group sweep --timeout 12h --format table", "psij-ext wait --follow --forever")
+    keys = Keys.ALL
+    is_for_everybody = True
+
+    timeout: str | None = option(
+        "--timeout",
+        keys=Keys.ALL,
+        action="store",
+        metavar="TIME",
+        help="give up after this long: seconds, or a time such as 2h",
+    )
+    follow: bool = switch("--follow", keys=Keys.ALL, help="print a line for each change of state")
+    forever: bool = switch("--forever", keys=Keys.ALL, help="for --follow: also of later jobs, until the reader goes")
+    since: str | None = option(
+        "--since", keys=Keys.ALL, metavar="TIME", help="for --forever: begin with the jobs that ended since (1d)"
+    )
+
+    def run(self) -> int:
+        session = self.open_session()
+        if (self.forever and not self.follow) or (self.since is not None and not self.forever):
+            raise BadInput("--forever goes with --follow, and --since with both")
+        timeout = None if self.timeout is None else values.time_span(self.timeout, "--timeout")
+        if self.forever:
+            self.is_for_campaigns, self.is_for_everybody, self.needs_a_selector = True, False, False
+            _feed(session, self, self.selection(session), timeout)
+        selection = self.selection(session)
+        is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
+        found = latest_submits(session, selection) if is_by_name else find(session, selection, to_follow=True)
+        say_unknown(_checked(found, selection).unknown_ids)
+        is_incomplete = bool(found.unknown_ids) or self.group_is_unknown(found.records)
+        if not (is_incomplete or found.records) and _names_no_job(session, selection, self):
+            printer.say(f"no such job is found. {printer.LIST_THE_JOBS}")
+            is_incomplete = True
+        code = until_ended(session, self, found.records, timeout, is_stream=self.follow)
+        return 1 if is_incomplete else code

@@ -5,8 +5,8 @@ from unittest.mock import patch
 from psij import Job, JobAttributes, JobSpec
 
 from psij_ext import HTCondorExecutor, OARExecutor
-from psij_ext.cli import main
-from psij_ext.cli.options import arguments as command_line
+from psij_ext.cli import main, verbs
+from psij_ext.cli.verb import Verb
 from psij_ext.inputs.specs.spec import read_specs, throttled
 from psij_ext.jobs import control
 from psij_ext.jobs.query.find import find
@@ -52,9 +52,9 @@ class World:
 
     def command(self, *argv):
         """Runs a verb in this process, and gives its exit code."""
-        with patch.object(main, "_open_session", lambda _: self.session()):
+        with patch.object(Verb, "open_session", lambda _: self.session()):
             words = [argv[0], "--executor", self.name, *argv[1:]]
-            return main.guarded(lambda: main.run(command_line.parse(words)), words)
+            return main.guarded(lambda: main.run(verbs.parse(words)), words)
 
     def act(self, verb, *ids):
         session = self.session()

@@ -70,8 +70,8 @@ _WHEN_CHOOSING = _by_word(
 )
 
 
-def hint(flags: Sequence[str], *, is_sending: bool) -> str | None:
+def hints(flags: Sequence[str], *, is_sending: bool) -> list[str]:
     spellings = _WHEN_SENDING if is_sending else _WHEN_CHOOSING
     names = [flag.partition("=")[0] for flag in flags]
     known = next((name for name in (*names, *(name[:2] for name in names if is_sending)) if name in spellings), None)
-    return known and f"for {known}, write {spellings[known]}"
+    return [f"for {known}, write {spellings[known]}"] if known else []
