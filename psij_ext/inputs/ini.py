@@ -11,7 +11,7 @@ from psij_ext.core.text import excerpt, unknown
 from psij_ext.inputs.files import read_text
 
 _TITLE = re.compile(r"\[ *([A-Za-z][\w ]*)\]").match
-_ASSIGNMENT = re.compile(r"([+\w.-]+)\s*([=:])").match
+_NAME_AND_SIGN = re.compile(r"([+\w.-]+)\s*(=|:(?!//)|)").match
 
 
 def unquoted(text: str) -> str:
@@ -26,10 +26,10 @@ def _stray_indent(lines: list[str], section: str | None, names: Collection[str],
         text, indent = line.strip(), len(line) - len(line.lstrip())
         if not text or text[0] in "#;":
             continue
-        title, assignment = _TITLE(text), _ASSIGNMENT(text)
-        name, sign = assignment.groups() if assignment else ("", "")
+        title, start = _TITLE(text), _NAME_AND_SIGN(text)
+        name, sign = start.groups() if start else ("", "")
         # Under a map only the exact spelling is a setting's, as BIN is a good name for a variable.
-        is_setting = name in names if above in maps else sign == "=" or name.lower() in names
+        is_setting = (sign and name in names) if above in maps else (sign or name.lower() in names)
         if above and indent > margin:
             if title or (is_wanted and is_setting):
                 return index
@@ -51,7 +51,9 @@ def read_sections(
     """
     import configparser
 
-    lines = read_text(path, f"the settings file {path}", limit=2**20).split("\n")
+    content = read_text(path, f"the settings file {path}", limit=2**20)
+    # configparser counts a tab as one column.
+    lines = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(), content).split("\n")
     if (index := _stray_indent(lines, section, names, maps)) is not None:
         raise BadInput(
             f"{path}: line {index + 1}, {excerpt(lines[index].strip())}, has an unclear indent: start each title and "

@@ -75,6 +75,9 @@ def test_bad_files_name_the_cause(folder, text, message):
         ("  SSH_COMMAND = ssh\n  BIN = /a", 3),
         ("  Environment = A=b\n  Keep_Days = 3", 3),
         ("cluster = a\n  keep_days: 3", 3),
+        ("cluster = a\n  keep_day: 3", 3),
+        ("cluster = a\n  keep_days 3", 3),
+        ("  environment =\n\tbin = /x", 3),
         ('environment =\n  {"bin": "b"}\n  cluster = a', 4),
         ("bin_overrides =\n  condor_q = /b\n  cluster = a", 4),
         ("cluster = a\n Hold_Grace = 5", 3),
@@ -92,6 +95,7 @@ def test_a_stray_indent_is_refused_by_its_number(folder, body, line):
     [
         ("environment =\n  BIN = /c\n  Cluster = a", {"environment": {"BIN": "/c", "Cluster": "a"}}),
         ("  environment =\n  cluster = a", {"cluster": "a"}),
+        ("ssh_command = ssh -J\n  cluster", {"ssh_command": ("ssh", "-J", "cluster")}),
         ("  environment =\n    A = b\n  cluster = a", {"environment": {"A": "b"}, "cluster": "a"}),
         ('additional_attributes = {"cluster":\n  [1]\n  }', {"additional_attributes": {"cluster": [1]}}),
         ("ssh_command = ssh -o\n  Port=22", {"ssh_command": ("ssh", "-o", "Port=22")}),

@@ -1,1 +1,1 @@
-"""Taking the user's files to jobs, and bringing their results back."""
+"""Taking the user's files to jobs, by delivery.py, and bringing their results back, by fetch.py."""
