@@ -3,7 +3,7 @@
 from packaging.version import Version
 from psij.descriptor import Descriptor
 
-from psij_ext import __version__, scheduler_names
+from psij_ext.about import __version__, scheduler_names
 
 __PSI_J_EXECUTORS__ = [
     Descriptor(name=name, version=Version(__version__), cls=f"psij_ext._plugin.{name}") for name in scheduler_names()

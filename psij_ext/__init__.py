@@ -6,7 +6,7 @@ Names load on first use: the helper scripts import this package and must not pay
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from psij_ext.about import __version__, scheduler_names
+from psij_ext.about import __version__
 
 _MODULE_OF = {
     "HTCondorConfig": "schedulers.htcondor.executor",
@@ -33,7 +33,6 @@ __all__ = [
     "UsageRow",
     "__version__",
     "literal",
-    "scheduler_names",
 ]
 
 if TYPE_CHECKING:

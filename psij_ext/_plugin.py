@@ -14,7 +14,9 @@ def stand_in(scheduler: str) -> type:
     from psij import JobExecutor
 
     def real_executor(_: type, url: Any = None, config: Any = None) -> Any:
-        return import_module(f"psij_ext.schedulers.{scheduler}.executor").Executor(url=url, config=config)
+        names = vars(import_module(f"psij_ext.schedulers.{scheduler}.executor"))
+        (executor,) = (value for value in names.values() if getattr(value, "_NAME_", None) == scheduler)
+        return executor(url=url, config=config)
 
     return type("StandIn", (JobExecutor,), {"__new__": real_executor})
 

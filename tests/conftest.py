@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from support import DATA, htcondor_sites, need, oar_clusters
 from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
+from support.scripted.world import World
 from support.site_logins import Logins
 
 SCHEDULERS = ("htcondor", "oar")
@@ -180,3 +181,9 @@ def mpi_program(folder):
     need(shutil.which("mpicc"), "MPICH")
     subprocess.run(["mpicc", DATA / "sum.c", "-o", "sum"], check=True)
     return {"executable": "./sum", "launcher": "mpirun", "environment": {"UCX_TLS": "sm,self", "HYDRA_IFACE": "lo"}}
+
+
+@pytest.fixture(params=SCHEDULERS)
+def world(request, folder):
+    """A scripted scheduler. `folder` keeps the user's own settings away."""
+    return World(request.param)

@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 
 from psij_ext.core.errors import Code, Unreachable
-from psij_ext.host.disk import FILE, Item
+from psij_ext.host.base import FILE, Item
 from psij_ext.host.ssh import channel, connection
 from psij_ext.host.ssh.connection import Route
-from psij_ext.host.ssh.disk import SshDisk
 from psij_ext.host.ssh.host import SshHost
 from support import CHECKOUT, eventually, write_program
 from support.cli import run_script
@@ -193,15 +192,14 @@ def test_doctor_tells_the_causes_apart_and_its_advice_mends_each(logins):
 WORKER = """
 import sys
 from psij_ext.host.ssh.connection import Route
-from psij_ext.host.disk import FILE, Item
+from psij_ext.host.base import FILE, Item
 from psij_ext.host.ssh.host import SshHost
-from psij_ext.host.ssh.disk import SshDisk
 
 folder, name, *ssh = sys.argv[1:]
 host = SshHost(Route("ssh://site", tuple(ssh)))
 for turn in range(3):
     with host.lock(f"{folder}/{name}.lock", 60) as is_held, host.lock(f"{folder}/count.lock", 60):
-        SshDisk(host).write(folder, [Item(name, FILE, 3 << 20, 0o600, content=[bytes([turn]) * (3 << 20)])])
+        host.receive(folder, [Item(name, FILE, 3 << 20, 0o600, content=[bytes([turn]) * (3 << 20)])])
         count = int(host.shell('cat "$1"', f"{folder}/count").stdout)
         host.write(folder, {"count": str(count + 1)})
         assert is_held() and host.read(f"{folder}/{name}") == bytes([turn]) * (3 << 20)
@@ -280,7 +278,7 @@ def test_locks_that_share_a_session_stay_apart_and_are_checked_during_a_send(log
         first.enter_context((host := host_of(logins)).lock(f"{folder}/first", 5))
         is_held = second.enter_context(host.lock(f"{folder}/second", 5))
         first.close()
-        SshDisk(host).write(str(folder), [Item("sent", FILE, 3 << 20, 0o600, content())])
+        host.receive(str(folder), [Item("sent", FILE, 3 << 20, 0o600, content())])
         assert [subprocess.call(["flock", "-n", name, "true"]) for name in ("first", "second")] == [0, 1]
     assert Path("sent").stat().st_size == 3 << 20
 
@@ -336,7 +334,7 @@ def test_a_profile_that_hangs_is_an_error_and_the_setting_passes_it_by(logins, m
     assert host_of(logins, login_shell=False).which("sh")
 
 
-def test_only_a_process_that_changes_jobs_reads_the_profile_afresh(logins):
+def test_only_a_process_that_reads_login_afresh_reads_the_profile_afresh(logins):
     def colour(*words):
         call(*words, code=None)
         return (logins.home / "colour").read_text()
@@ -379,9 +377,8 @@ from psij_ext.cli import main
 from psij_ext.cli.output import printer
 from psij_ext.host.ssh.connection import Route
 from psij_ext.host.ssh.host import SshHost
-from psij_ext.host.ssh.disk import SshDisk
 assert main.main(["nodes", "--url", "site"]) == 0 and not printer.has_no_reader(sys.stdout)
-SshDisk(SshHost(Route("site", tuple(sys.argv[1:])))).write(os.getcwd(), [])
+SshHost(Route("site", tuple(sys.argv[1:]))).receive(os.getcwd(), [])
 assert not [path for path in opened if path.startswith("/proc")]
 """
     assert json.loads(subprocess.check_output([sys.executable, "-c", program, *logins.ssh])) == []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import os
 import threading
 import time
 from collections import deque
@@ -15,6 +14,7 @@ from typing import Callable, NamedTuple
 from psij import Job, JobStatus
 
 from psij_ext.bridge import private
+from psij_ext.core import forks
 from psij_ext.core.log import warn
 
 #: A state waits for earlier callbacks, so that `wait` usually returns after them, as it does in PSI/J. But all the
@@ -134,7 +134,7 @@ class Callbacks:
 
 
 _shared: dict[str, Callbacks] = {}
-os.register_at_fork(after_in_child=_shared.clear)
+forks.in_each_child(_shared.clear)
 
 
 def callbacks_of(job: Job) -> Callbacks:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from copy import copy
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from psij import Job, JobAttributes, JobExecutorConfig, JobSpec, JobState, JobStatus, Launcher, ResourceSpecV1
 
 from psij_ext.core.errors import BadInput, Unsupported
 from psij_ext.core.model import Record, Request, State
+from psij_ext.inputs.reading import Reading
 from psij_ext.inputs.specs.attributes import CONDITIONS
 from psij_ext.inputs.specs.spec import STAGING_FIELDS, read_spec
 from psij_ext.session import Session
@@ -61,14 +62,9 @@ def request_of(
     session: Session,
     config: JobExecutorConfig,
     positions: Mapping[Job, int],
-    *,
-    as_release: int | None = None,
+    reading: Reading,
 ) -> Request:
-    """`positions` has the jobs that are submitted together.
-
-    The tokens of a release depend on how it read a spec. The first took only the custom attributes that have a prefix,
-    and the first two let PSI/J's ten minutes win over default_duration.
-    """
+    """`positions` has the jobs that are submitted together."""
     if spec is None:
         raise BadInput("the job has no spec")
     if not spec.executable:
@@ -77,14 +73,16 @@ def request_of(
     document["resources"] = _given(spec.resources, _RESOURCES)
     document["attributes"] = _given(spec.attributes, _ATTRIBUTES)
     duration = document["attributes"].get("duration")
-    is_left_to_settings = duration is _DURATION_NOT_SET and session.settings.default_duration and not as_release
+    is_left_to_settings = (
+        duration is _DURATION_NOT_SET and session.settings.default_duration and reading.uses_default_duration
+    )
     if isinstance(duration, _NoLimit) or is_left_to_settings:
         del document["attributes"]["duration"]
     if custom := document["attributes"].get("custom_attributes"):
         document["attributes"]["custom_attributes"] = {
             key: _with_parents_named(key, value, session.settings.scheduler, positions)
             for key, value in custom.items()
-            if as_release != 1 or "." in key
+            if reading.takes_psij_attribute(key)
         }
     request = read_spec(document, session.settings, native_needs_prefix=True)._replace(output_is_result=False)
     if request.launcher in jobscript.LAUNCHERS:
@@ -146,3 +144,38 @@ def spec_of(record: Record) -> JobSpec:
             memory=record.memory,
         ),
     )
+
+
+_TIMES = ("submission_time", "dispatch_time", "end_time")
+_CODED = ("current_state", "cause", "reason")
+
+
+class IsoTime(str):
+    """ISO text that can also be formatted."""
+
+    __slots__ = ()
+
+    def strftime(self, format: str) -> str:
+        """In this machine's zone: the script prints no offset, and the portal then assumes its own."""
+        return datetime.fromisoformat(self).astimezone().strftime(format)
+
+
+class JobInfo(Record):
+    """Only `__dict__` is adapted. The attributes stay plain, since YAML and others refuse a subclass of str."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, record: Record) -> JobInfo:
+        plain: dict[str, Any] = {name: str(word) for name in _CODED if (word := getattr(record, name))}
+        return cls._make(record._replace(**plain))
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        fields = self.to_json()
+        fields.update({name: IsoTime(fields[name]) for name in _TIMES if fields[name]})
+        fields["wall_time"] = self.wall_time or 0
+        return fields
+
+    def __getstate__(self) -> None:
+        """Before Python 3.11, copy and pickle would take `__dict__` for state to restore."""

@@ -9,7 +9,7 @@ from copy import copy
 from datetime import date, timedelta
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Optional, Union
+from typing import Any, ClassVar, Optional, Union, cast
 
 from packaging.version import Version
 from psij import Job, JobExecutor, JobExecutorConfig, JobState, JobStatus
@@ -18,26 +18,27 @@ from psij_ext.about import __version__
 from psij_ext.bridge import convert, futures, private, repeats
 from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument, checked
+from psij_ext.bridge.convert import JobInfo
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Error, Refused, Uncertain
 from psij_ext.core.log import inform, warn
-from psij_ext.core.model import Outcome, Record, Request, State, UsageRow
+from psij_ext.core.model import Action, Effect, Outcome, Record, Request, State, UsageRow
 from psij_ext.core.text import some_of
-from psij_ext.inputs import selectors, values
+from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs.attributes import group_name
 from psij_ext.inputs.specs.spec import throttled
 from psij_ext.jobs import control, site
 from psij_ext.jobs.cleanup.cleaner import Cleaner
 from psij_ext.jobs.files.fetch import JobFiles
-from psij_ext.jobs.follow.background import follow
-from psij_ext.jobs.output.logs import given_offsets, read_logs
+from psij_ext.jobs.follow.background import follow, prompt
+from psij_ext.jobs.output import given_offsets, read_logs
 from psij_ext.jobs.query.explain import explained
-from psij_ext.jobs.query.find import find, find_again, single_id
+from psij_ext.jobs.query.find import Purpose, find, single_id
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.resubmit import Changes, Resubmitter
-from psij_ext.jobs.submit.submission import Submission, release_that_stored, render
+from psij_ext.jobs.submit.submission import Submission, reading_for, render
 from psij_ext.session import Session
 from psij_ext.usage import export, pseudonyms
 
@@ -79,8 +80,13 @@ def _send(submission: Submission, jobs: Sequence[Job], earlier: Submission | Non
 
 def _outcome_without_asking(job: Job) -> Outcome:
     if job.status.final:
-        return Outcome(job.native_id, "finished", f"It had already ended ({job.status.state}).")
-    return Outcome(None, "unknown", "It was never submitted.")
+        return Outcome(job.native_id, Effect.FINISHED, f"It had already ended ({job.status.state}).")
+    return Outcome(None, Effect.UNKNOWN, "It was never submitted.")
+
+
+def _plain(outcome: Outcome) -> Outcome:
+    """YAML and others refuse a subclass of str."""
+    return outcome._replace(outcome=cast(Effect, str(outcome.outcome)))
 
 
 class SchedulerExecutor(JobExecutor):
@@ -122,18 +128,16 @@ class SchedulerExecutor(JobExecutor):
             binding.claim([*fresh.values()], self)
             submission = None
             try:
-                requests = throttled(self._requests(jobs, release_that_stored(self._session, token)), max_running)
+                requests = throttled(self._requests(jobs, token), max_running)
                 submission = Submission(self._session, requests, token)
                 _send(submission, jobs, earlier, already_in)
             finally:
                 self._adopt(fresh, submission.records if submission else [None] * len(jobs))
         self._cleaner.run_if_due()
 
-    def _requests(self, jobs: Sequence[Job], as_release: int | None = None) -> builtins.list[Request]:
-        positions = {job: position for position, job in enumerate(jobs)}
-        return [
-            convert.request_of(job.spec, self._session, self.config, positions, as_release=as_release) for job in jobs
-        ]
+    def _requests(self, jobs: Sequence[Job], token: str | None = None) -> builtins.list[Request]:
+        positions, reading = {job: position for position, job in enumerate(jobs)}, reading_for(self._session, token)
+        return [convert.request_of(job.spec, self._session, self.config, positions, reading) for job in jobs]
 
     def _adopt(self, jobs: dict[int, Job], records: Sequence[Record | None]) -> None:
         """Follows the jobs that went in, and frees the others for another try."""
@@ -179,7 +183,7 @@ class SchedulerExecutor(JobExecutor):
         return futures.future_of(job, own_executor._delete_unless_ended)
 
     def _delete_unless_ended(self, job: Job) -> bool:
-        return self._act_on_one("delete", job).outcome != "finished"
+        return self._act_on_one(Action.DELETE, job).outcome != Effect.FINISHED
 
     @checked
     def find(
@@ -193,17 +197,17 @@ class SchedulerExecutor(JobExecutor):
     ) -> builtins.list[Job]:
         """Attached jobs, the oldest first. They are your own unless `owner` is given."""
         with as_psij_exceptions():
-            states = selectors.states(_words(state), "state")
+            states = values.states(_words(state), "state")
             selection = Selection(
                 owner=self._session.workdir.owner if owner is None else values.user_name(owner, "owner"),
                 states=states,
                 group=None if group is None else group_name(group, "group"),
                 name=None if name is None else values.string(name, "name"),
-                causes=selectors.causes(_words(cause), "cause"),
+                causes=values.causes(_words(cause), "cause"),
                 since=None if since is None else values.past_time(since, "since"),
                 with_ended=bool(group or cause or since or states.intersection(State.FINAL)),
             )
-            return self._jobs_of(find(self._session, selection, to_follow=True).records)
+            return self._jobs_of(find(self._session, selection, Purpose.FOLLOW).records)
 
     def _jobs_of(self, records: Sequence[Record]) -> builtins.list[Job]:
         jobs = {Job(None if record.is_unanswered else convert.spec_of(record)): record for record in records}
@@ -238,16 +242,15 @@ class SchedulerExecutor(JobExecutor):
     def explain(self, job: Job) -> Optional[str]:
         """The job's reason, with all that the scheduler can tell of why it waits."""
         with as_psij_exceptions():
-            return explained(self._session.scheduler, self._present_records([job]))[0].reason
+            return JobInfo.of(explained(self._session.scheduler, self._present_records([job]))[0]).reason
 
     def _present_records(self, jobs: Sequence[Job]) -> builtins.list[Record]:
         if not all(job.native_id for job in jobs):
             raise BadInput("a Job was never submitted: submit it first")
-        known = [*self._known(jobs).values()]
-        records = find_again(self._session, known)
-        if gone := [before.native_id for before, record in zip(known, records) if not record]:
-            raise Refused(f"{UNKNOWN_ID}: {some_of(gone)}", code=Code.UNKNOWN_ID)
-        return [record for record in records if record]
+        found = find(self._session, Selection([*self._known(jobs).values()]))
+        if found.unknown_ids:
+            raise Refused(f"{UNKNOWN_ID}: {some_of(found.unknown_ids)}", code=Code.UNKNOWN_ID)
+        return found.records
 
     @checked
     def resubmit(
@@ -264,7 +267,8 @@ class SchedulerExecutor(JobExecutor):
             result = Resubmitter(self._session).resubmit(old, {record.native_id for record in old}, changes)
             records = {sent.previous_id: sent.record for sent in result.jobs if sent.record}
             earlier = [sent.previous_id for sent in result.jobs if sent.is_old]
-            for previous_id, now in zip(earlier, find_again(self._session, [records[key] for key in earlier])):
+            present = find(self._session, Selection([records[key] for key in earlier]))
+            for previous_id, (_, now) in zip(earlier, present):
                 records[previous_id] = now or records[previous_id]
             successors = dict(zip(records, self._jobs_of([*records.values()])))
             new_jobs = [successors[single_id(self._session, job.native_id or "")] for job in jobs]
@@ -285,8 +289,10 @@ class SchedulerExecutor(JobExecutor):
                 records = {Job(): record for record in find(self._session, Selection(owner=owner)).records}
             else:
                 known = self._known(_job_list("jobs", jobs))
-                found = zip(known, find_again(self._session, [*known.values()]))
-                records = {job: record for job, record in found if record and Selection(owner=owner).admits(record)}
+                found = zip(known, find(self._session, Selection([*known.values()])))
+                records = {
+                    job: record for job, (_, record) in found if record and Selection(owner=owner).admits(record)
+                }
         for job, record in records.items():
             if not job.native_id:
                 private.set_native_id(job, record.native_id)
@@ -301,37 +307,44 @@ class SchedulerExecutor(JobExecutor):
             job: binding.known_record(job, single_id(self._session, job.native_id)) for job in jobs if job.native_id
         }
 
-    def _act(self, verb: str, jobs: Sequence[Job], force: bool = False) -> builtins.list[Outcome]:
+    def _act(self, action: Action, jobs: Sequence[Job], force: bool = False) -> builtins.list[Outcome]:
         live = {job: None for job in jobs if not job.status.final}
         with as_psij_exceptions():
             known = self._known(live)
-            targets = control.known_targets(self._session, [*known.values()])
-            inform(f"{verb}: {control.summary(targets, never_submitted=len(live) - len(known))}")
-            outcomes = dict(zip(known, control.act(self._session, verb, targets, force=force)))
-        return [outcomes.get(job) or _outcome_without_asking(job) for job in jobs]
+            unsent = len(live) - len(known)
+            acted = control.act(
+                self._session,
+                action,
+                Selection([*known.values()]),
+                force=force,
+                announce=lambda targets: inform(f"{action}: {control.summary(targets, unsent)}"),
+            )
+        prompt([record.native_id for record in known.values()])
+        outcomes = dict(zip(known, acted))
+        return [_plain(outcomes.get(job) or _outcome_without_asking(job)) for job in jobs]
 
-    def _act_on_one(self, verb: str, job: Job, force: bool = False) -> Outcome:
-        outcome = self._act(verb, [job], force)[0]
+    def _act_on_one(self, action: Action, job: Job, force: bool = False) -> Outcome:
+        outcome = self._act(action, [job], force)[0]
         if not outcome.ok:
-            raise SubmitError(f"cannot {verb} job {outcome.native_id or job.id}: {outcome.message}")
+            raise SubmitError(f"cannot {action} job {outcome.native_id or job.id}: {outcome.message}")
         return outcome
 
     @checked
     def hold(self, job: Job, force: bool = False) -> Outcome:
-        return self._act_on_one("hold", job, force)
+        return self._act_on_one(Action.HOLD, job, force)
 
     @checked
     def release(self, job: Job) -> Outcome:
-        return self._act_on_one("release", job)
+        return self._act_on_one(Action.RELEASE, job)
 
     @checked
     def cancel(self, job: Job) -> None:
-        self._follow_bare([job], [self._act_on_one("delete", job)])
+        self._follow_bare([job], [self._act_on_one(Action.DELETE, job)])
 
     @checked
     def cancel_many(self, jobs: Iterable[Job]) -> builtins.list[Outcome]:
         jobs = _job_list("jobs", jobs)
-        outcomes = self._act("delete", jobs)
+        outcomes = self._act(Action.DELETE, jobs)
         self._follow_bare(jobs, outcomes)
         if survivors := control.save_survivors(self._session, outcomes):
             warn(survivors)

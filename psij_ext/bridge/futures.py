@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from concurrent.futures import Future
 from functools import partial
 from typing import Callable
@@ -11,6 +9,7 @@ from typing import Callable
 from psij import Job, JobState, JobStatus, SubmitException
 
 from psij_ext.bridge.callbacks import callbacks_of
+from psij_ext.core import forks
 from psij_ext.core.log import warn
 
 
@@ -53,13 +52,11 @@ class JobFuture(Future[JobStatus]):
 
 
 _unsettled: dict[Job, list[JobFuture]] = {}
-_lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def future_of(job: Job, delete: Callable[[Job], bool]) -> JobFuture:
     """The same one until it is cancelled, so that asking in a loop costs no memory."""
-    with _lock:
+    with forks.held_off:
         futures = _unsettled.setdefault(job, [])
         if not futures or futures[-1].cancelled():
             futures.append(JobFuture(job, delete))
@@ -70,7 +67,7 @@ def future_of(job: Job, delete: Callable[[Job], bool]) -> JobFuture:
 
 
 def settle(job: Job) -> None:
-    with _lock:
+    with forks.held_off:
         futures = _unsettled.pop(job, [])
     for future in futures:
         future.settle()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Mapping, Sequence
 from types import MethodType
 
@@ -11,7 +9,8 @@ from psij import Job, JobExecutor, JobState, JobStatus
 
 from psij_ext.bridge import convert, futures, private
 from psij_ext.bridge.callbacks import callbacks_of
-from psij_ext.bridge.job_info import JobInfo
+from psij_ext.bridge.convert import JobInfo
+from psij_ext.core import forks
 from psij_ext.core.errors import BadInput
 from psij_ext.core.log import warn
 from psij_ext.core.model import Record, State
@@ -19,13 +18,10 @@ from psij_ext.jobs.follow.background import follow
 from psij_ext.jobs.follow.track import Listener
 from psij_ext.session import Session
 
-_changing = threading.Lock()
-os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_changing.release)
-
 
 def claim(jobs: Sequence[Job], executor: JobExecutor) -> None:
     """Binds all the jobs or none, so that two threads cannot both send one."""
-    with _changing:
+    with forks.held_off:
         if len(set(jobs)) < len(jobs):
             raise BadInput("the same Job is given twice")
         for job in jobs:
@@ -43,14 +39,14 @@ def known_record(job: Job, native_id: str) -> Record:
 
 def set_info(job: Job, record: Record, asked_with: Record | None = None) -> None:
     """Answers can pass each other. `asked_with` is what the Job had when a caller began to ask."""
-    with _changing:
+    with forks.held_off:
         known = known_record(job, record.native_id)
         has_moved_on = asked_with and known.current_state not in (asked_with.current_state, record.current_state)
         if not record.ended and (known.ended or has_moved_on):
             return
         if record.is_unanswered:
             record = known._replace(current_state=State.UNKNOWN, reason=record.reason)
-        job.current_info = JobInfo._make(record)  # type: ignore[attr-defined]
+        job.current_info = JobInfo.of(record)  # type: ignore[attr-defined]
 
 
 def adopt(accepted: Mapping[Job, Record], session: Session) -> None:
@@ -101,4 +97,5 @@ def update(job: Job, record: Record) -> None:
     if record.ended:
         futures.settle(job)
     else:
-        job.status.message = record.reason  # PSI/J has no state for a hold, and drops a repeated one
+        # PSI/J has no state for a hold, and drops a repeated one.
+        job.status.message = record.reason and str(record.reason)

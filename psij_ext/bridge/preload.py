@@ -9,8 +9,8 @@ from functools import cache
 from importlib import import_module
 
 _ON_DEMAND = (
-    *("psij_ext.host.ssh.host", "configparser", "difflib", "fnmatch", "hashlib", "random", "shlex"),
-    *("psij_ext.wrapper.watcher", "psij_ext.inputs.headers.header", "psij_ext.host.ssh.disk"),
+    *("psij_ext.host.ssh.host", "configparser", "difflib", "fnmatch", "hashlib", "random", "shlex", "tempfile"),
+    *("psij_ext.wrapper.watcher", "psij_ext.inputs.headers.header", "psij_ext.host.ssh.tar"),
     *(f"encodings.utf_{name}" for name in ("8_sig", "16", "16_be", "16_le", "32", "32_be", "32_le")),
 )
 

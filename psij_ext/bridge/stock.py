@@ -20,7 +20,7 @@ from psij import (
 from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutorConfig
 
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Error, Refused, Unreachable, Unsupported
-from psij_ext.core.model import JOB_ID_IN_PATH, Cause, Outcome, Record, Request, State
+from psij_ext.core.model import JOB_ID_IN_PATH, Cause, Effect, Outcome, Record, Request, State
 from psij_ext.core.text import unknown
 
 _PATIENCE = 60
@@ -152,17 +152,17 @@ class StockExecutor:
         states = {i: self._record(i, job, code_is_real=self._is_batch).current_state for i, job in jobs.items()}
         for native_id, state in states.items():
             if state in State.FINAL:
-                outcomes[native_id] = Outcome(native_id, "finished", f"It had already ended ({state}).")
+                outcomes[native_id] = Outcome(native_id, Effect.FINISHED, f"It had already ended ({state}).")
             elif state != State.UNKNOWN:
                 try:
                     self._executor.cancel(jobs[native_id])
                 except Exception as error:
-                    outcomes[native_id] = Outcome(native_id, "failed", _cause(error))
+                    outcomes[native_id] = Outcome(native_id, Effect.FAILED, _cause(error))
         # Some executors mark a job CANCELED without knowing, so look again.
         pending = [i for i, state in states.items() if i not in outcomes and state != State.UNKNOWN]
-        outcomes.update((native_id, Outcome(native_id, "done", "Removed.")) for native_id in pending)
+        outcomes.update((native_id, Outcome(native_id, Effect.DONE, "Removed.")) for native_id in pending)
         deadline = time.monotonic() + 15
         while pending and time.monotonic() < deadline:
             pending = [native_id for native_id, job in self._attached(pending).items() if not job.status.final]
-        outcomes.update((i, Outcome(i, "failed", "It was asked to stop, but is still there.")) for i in pending)
-        return [outcomes.get(native_id) or Outcome(native_id, "unknown", f"{UNKNOWN_ID}.") for native_id in ids]
+        outcomes.update((i, Outcome(i, Effect.FAILED, "It was asked to stop, but is still there.")) for i in pending)
+        return [outcomes.get(native_id) or Outcome(native_id, Effect.UNKNOWN, f"{UNKNOWN_ID}.") for native_id in ids]

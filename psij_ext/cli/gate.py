@@ -86,7 +86,7 @@ def main() -> int:
     def work() -> int:
         own = _own_options(sys.argv[1:])
         call = admit(command, own.allow, read_only=own.read_only)
-        call.config, call.gated, call.own_jobs = own.config, True, own.own_jobs
+        call.config, call.is_restricted, call.own_jobs = own.config, True, own.own_jobs
         return run(call)
 
     words = command.split()

@@ -9,7 +9,7 @@ from psij_ext.cli.verb import Verb
 from psij_ext.cli.verbs import actions
 from psij_ext.cli.verbs.submit import Submit
 from psij_ext.core.errors import Unsupported
-from psij_ext.core.model import State
+from psij_ext.core.model import State, id_of, ids_of
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
 
@@ -49,14 +49,14 @@ def run(name: str, options: Verb) -> int:
         if not options.wait:
             printer.result(options, [{"native_id": record.native_id} for record in records])
             return 0
-        printer.records(options, records)
+        printer.result(options, records)
         return 0 if all(record.current_state == State.COMPLETED for record in records) else 1
 
     selection = options.plain_selection(_check_id)
     if options.verb == "get_info":
-        ids = executor.list_ids() if selection.ids is None else selection.ids
-        printer.records(options, [record for record in executor.records(ids).values() if selection.admits(record)])
+        ids = executor.list_ids() if selection.ids is None else ids_of(selection.ids)
+        printer.result(options, [record for record in executor.records(ids).values() if selection.admits(record)])
         return 0
     if selection.states:
         raise Unsupported(f"--state is not supported for delete by the {name} executor")
-    return actions.report(options, executor.delete(selection.ids or []))
+    return actions.report(options, executor.delete(list(map(id_of, selection.ids or ()))))

@@ -58,7 +58,7 @@ def option(
 
 
 switch = partial(option, action="store_true")
-repeated = partial(option, action="append")
+DRY_RUN = switch("--dry-run", keys=Keys.WRITING, help="show what would be done")
 
 
 class Parser(argparse.ArgumentParser):
@@ -92,8 +92,8 @@ class Verb:
     #: The words after `--` go to `command`, and not to `words`.
     takes_a_command: ClassVar[bool] = False
     needs_an_executor: ClassVar[bool] = True
-    #: A remote host's profile is then always read afresh. It may name another pool now, where ids mean other jobs.
-    changes_jobs: ClassVar[bool] = False
+    #: For a verb that changes jobs, as a remote host's profile may name another pool now, where ids mean other jobs.
+    reads_login_afresh: ClassVar[bool] = False
 
     quiet: bool = switch("--quiet", keys=Keys.ALL, help="show no progress")
     executor: str | None = option(
@@ -114,8 +114,11 @@ class Verb:
     explain = False
 
     # `psij-ext-gate` sets these.
-    gated = False
+    is_restricted = False
     own_jobs = False
+
+    def __init_subclass__(cls) -> None:
+        cls.keys = vars(cls).get("keys", Keys.NONE)  # no verb is open because its base is
 
     def __init__(self, verb: str, given: Sequence[str]) -> None:
         self.verb = verb
@@ -205,11 +208,11 @@ class Verb:
             host = connect(settings, may_submit=afresh, config_file=self.config) if is_one_host else LocalHost()
             return bool(host.which(settings.submit_tool))
 
-        for afresh in (self.changes_jobs, True):
+        for afresh in (self.reads_login_afresh, True):
             if len(installed := [settings.scheduler for settings in each if has(settings, afresh)]) == 1:
                 return installed[0]
         raise which_scheduler()
 
     def open_session(self) -> Session:
         settings = self.settings_of(self.executor or self._installed_executor())
-        return Session.open(settings, may_submit=self.changes_jobs, config_file=self.config)
+        return Session.open(settings, may_submit=self.reads_login_afresh, config_file=self.config)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Iterator
 from typing import Callable
 
 #: Runs a function in the background.
@@ -29,6 +30,14 @@ class Clock:
     def wait(self, event: threading.Event, seconds: float) -> None:
         """A sleep that the event cuts short."""
         event.wait(seconds)
+
+    def rounds(self, seconds: float, first_pause: float = 0.1, longest_pause: float = 2) -> Iterator[None]:
+        """For a loop that waits for something: it runs at once, ever less often, and a last time when time is up."""
+        started = self.monotonic()
+        yield
+        while (waited := self.monotonic() - started) < seconds:
+            self.sleep(min(first_pause + waited / 10, longest_pause, seconds - waited + first_pause))
+            yield
 
 
 class HostClock(Clock):

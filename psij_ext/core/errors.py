@@ -9,6 +9,7 @@ E = TypeVar("E", bound="Error")
 
 #: Open OnDemand looks for these words.
 UNKNOWN_ID = "Invalid job id specified"
+INCOMPLETE = "the export is incomplete: "
 
 
 class Code(Enum):
@@ -70,6 +71,13 @@ class BadInput(Error, ValueError):
     code = Code.BAD_INPUT
     exit_code = 2
     advice = "See --help for examples."
+
+
+class Incomplete(BadInput):
+    advice = "Only its whole records were read. Save or copy it again."
+
+    def __init__(self, path: str, why: str) -> None:
+        super().__init__(f"{INCOMPLETE}{path} {why}")
 
 
 class Unsupported(Error):

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from psij_ext.core import forks
+
 LOGGER = "psij_ext"
 _DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40
 
@@ -21,7 +23,7 @@ def _after_fork() -> None:
     _speaking = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+forks.in_each_child(_after_fork)
 
 
 def mute_other_threads() -> None:

@@ -6,15 +6,24 @@ They are named tuples because `dataclasses` is too slow to import for the script
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from enum import Enum
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
 
 
-class State:
+class Word(str, Enum):
+    """It is printed and stored as its value. Compare with `==`, as the executors hand out plain strings."""
+
+    __str__ = str.__str__
+    __repr__ = str.__repr__
+    __format__ = str.__format__  # type: ignore[assignment]
+
+
+class State(Word):
     QUEUED = "QUEUED"
     HELD = "HELD"
     ACTIVE = "ACTIVE"
@@ -24,13 +33,18 @@ class State:
     CANCELED = "CANCELED"
     UNKNOWN = "UNKNOWN"
 
-    WAITING = (QUEUED, HELD)
-    STARTED = (ACTIVE, SUSPENDED)
-    FINAL = (COMPLETED, FAILED, CANCELED)
-    ALL = (*WAITING, *STARTED, *FINAL, UNKNOWN)
+    # Set below, where they do not become members.
+    WAITING: ClassVar[tuple[State, ...]]
+    STARTED: ClassVar[tuple[State, ...]]
+    FINAL: ClassVar[tuple[State, ...]]
 
 
-class Cause:
+State.WAITING = (State.QUEUED, State.HELD)
+State.STARTED = (State.ACTIVE, State.SUSPENDED)
+State.FINAL = (State.COMPLETED, State.FAILED, State.CANCELED)
+
+
+class Cause(Word):
     """Why a job did not complete. docs/scripts.md explains each."""
 
     EXIT = "exit"
@@ -46,7 +60,32 @@ class Cause:
     REMOVED = "removed"
     LOST = "lost"
 
-    ALL = (EXIT, SIGNAL, TIME, MEMORY, HOLD, POLICY, PREEMPTED, NODE, START, DEPENDENCY, REMOVED, LOST)
+
+class Action(Word):
+    HOLD = "hold"
+    RELEASE = "release"
+    DELETE = "delete"
+
+
+class Effect(Word):
+    """Of an action on one job. docs/scripts.md explains each."""
+
+    DONE = "done"
+    ALREADY = "already"
+    FINISHED = "finished"
+    UNKNOWN = "unknown"
+    DENIED = "denied"
+    FAILED = "failed"
+    PLANNED = "planned"
+
+
+class Gate(Word):
+    """What keeps a child from starting until its watcher lets it."""
+
+    CLOSED = "closed"
+    #: A watcher began to open it, and may have been cut short.
+    OPENING = "opening"
+    OPEN = "open"
 
 
 #: In an output path, it stands for the job's id. People write `%jobid%`, which in a JSON spec is only text.
@@ -178,7 +217,7 @@ class Origin(NamedTuple):
     member: int
 
     def native_fields(self) -> dict[str, Any]:
-        """Records carry it under `native`, where released programs look for it."""
+        """Records carry it under `native`, where programs look for it."""
         return {"psij_batch": self.batch, "psij_member": self.member}
 
 
@@ -201,7 +240,7 @@ class Record(NamedTuple):
     """What is known of one job. docs/scripts.md describes each key."""
 
     native_id: str
-    current_state: str
+    current_state: State
     native_state: str | None = None
     reason: str | None = None
     exit_code: int | None = None
@@ -231,7 +270,7 @@ class Record(NamedTuple):
     dispatch_time: str | None = None
     end_time: str | None = None
     native: Mapping[str, Any] = _EMPTY
-    cause: str | None = None
+    cause: Cause | None = None
     max_memory: int | None = None
     group: str | None = None
 
@@ -286,11 +325,20 @@ class Record(NamedTuple):
 class Status(NamedTuple):
     """The part of a record that says how the job stands."""
 
-    current_state: str
+    current_state: State
     reason: str | None = None
     exit_code: int | None = None
     signal: int | None = None
-    cause: str | None = None
+    cause: Cause | None = None
+
+
+def id_of(job: str | Record) -> str:
+    return job if isinstance(job, str) else job.native_id
+
+
+def ids_of(jobs: Iterable[str | Record]) -> list[str]:
+    """Each once."""
+    return list(dict.fromkeys(map(id_of, jobs)))
 
 
 def unanswered(native_id: str, why: object) -> Record:
@@ -312,17 +360,15 @@ class Outcome(NamedTuple):
     """What a hold, release or delete did to one job."""
 
     native_id: str | None
-    #: One of done, already, finished, unknown, denied and failed; in a dry run, also planned.
-    outcome: str
+    outcome: Effect
     message: str
 
     @property
     def ok(self) -> bool:
-        return self.outcome in ("done", "already", "finished")
+        return self.outcome in (Effect.DONE, Effect.ALREADY, Effect.FINISHED)
 
 
-#: The message of the outcome `done`, by verb.
-DONE_MESSAGES = {"hold": "Held.", "release": "Released.", "delete": "Removed."}
+DONE_MESSAGES = {Action.HOLD: "Held.", Action.RELEASE: "Released.", Action.DELETE: "Removed."}
 
 NODE_STATES = ("alive", "draining", "suspected", "standby", "absent", "dead")
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from psij_ext.core.model import Cause, State, Status
+from enum import Enum, auto
+
+from psij_ext.core.model import Cause, Record, State, Status
 
 _SHELL_CODES = {
     126: " (the shell's code for a program that cannot be run)",
@@ -39,18 +41,48 @@ def out_of_time(limit: int | None) -> Status:
     return failed(Cause.TIME, f"The job ran past its time limit{length}: raise --time, or attributes.duration.")
 
 
-KEEPS_ITS_CHECKPOINT = "It stays held, so that no checkpoint is lost"
+class Awaited(Enum):
+    GATE = auto()
+    START_TIME = auto()
+    #: A release or a delete.
+    OWNER = auto()
+
+
+class WaitReason(str):
+    """The reason of a job that waits for something known. Code goes by `awaited`, and never by the words."""
+
+    awaited: Awaited
+    #: Of its watcher.
+    trouble: str | None
+
+
+def waits_for(awaited: Awaited, words: str, trouble: str | None = None) -> WaitReason:
+    reason = WaitReason(with_trouble(words, trouble))
+    reason.awaited, reason.trouble = awaited, trouble
+    return reason
+
+
+def awaited_by(record: Record) -> Awaited | None:
+    return record.reason.awaited if isinstance(record.reason, WaitReason) else None
+
+
+# A scheduler keeps only the words of a removal, so these two are part of the stored format.
 WORK_DIRECTORY_DELETED = "Its work directory was deleted while it waited."
+_UNMET = "Its dependency "
+
+
+def never_met(kind: str, why: str) -> str:
+    return f"{_UNMET}{kind} can never be met: {why}."
+
+
+def is_from_watcher(removal: str) -> bool:
+    return removal.startswith((_UNMET, WORK_DIRECTORY_DELETED))
 
 
 def why_gated(has_parents: bool, max_running: int | None) -> str:
     if not max_running:
         return "It waits for its dependencies."
     return f"It waits for {'its dependencies and ' if has_parents else ''}its turn: at most {max_running} run at once."
-
-
-def is_why_gated(reason: str | None) -> bool:
-    return (reason or "").startswith(("It waits for its dependencies", "It waits for its turn"))
 
 
 def with_trouble(reason: str, trouble: str | None) -> str:
@@ -68,5 +100,5 @@ def folder_is_missing(batch: str) -> str:
     )
 
 
-def failed(cause: str | None, reason: str | None) -> Status:
+def failed(cause: Cause | None, reason: str | None) -> Status:
     return Status(State.FAILED, reason, cause=cause)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Callable, NamedTuple
 
@@ -14,6 +14,8 @@ from psij_ext.core.text import chunks
 from psij_ext.host.trace import Trace
 
 FILE_TIMEOUT = 60
+#: Seconds. A file server can take minutes to close a large file, and ssh itself notices a dead link.
+LONGEST_SILENCE = 900
 
 _START_WITH_ALARM = "alarm shift; exec {$ARGV[0]} @ARGV; exit 127"
 # A submit command may take these signals for a Ctrl-C and delete the jobs that it has just made, although they only
@@ -79,6 +81,54 @@ class Identity(NamedTuple):
     clock_offset: float = 0
 
 
+FILE, FOLDER, LINK = "f", "d", "l"
+#: The start of the name of a folder in which files gather until all of them are whole.
+INCOMING = ".psij-ext-incoming."
+
+
+class Entry(NamedTuple):
+    path: str
+    #: FILE, FOLDER or LINK. Any other letter is a pipe, a socket or a device.
+    kind: str
+    size: int
+    mode: int
+    #: In nanoseconds.
+    modified: int
+
+    @property
+    def stamp(self) -> list[int]:
+        """It changes with the content, and a copy has the same."""
+        return [self.size, self.modified]
+
+
+class Item(NamedTuple):
+    """A file or folder on its way to a disk."""
+
+    #: Relative to the folder that takes it.
+    name: str
+    kind: str
+    size: int
+    mode: int
+    #: Must be used up before the next item is asked for.
+    content: Iterable[bytes] = ()
+    #: In nanoseconds. None stands for the time of its arrival.
+    modified: int | None = None
+
+    @property
+    def usable_mode(self) -> int:
+        """Its owner can always replace and remove it."""
+        return self.mode & 0o777 | (0o700 if self.kind == FOLDER else 0o600)
+
+
+#: Of each file in turn: its size, and exactly that many bytes.
+Contents = Generator[tuple[int, Iterable[bytes]], None, None]
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """For real paths. A folder is inside itself."""
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+
+
 #: Yields a command's output as it comes, then returns its exit code and error output.
 Execution = Generator[bytes, None, tuple[int, bytes]]
 #: Works on the output so far, and gives back what it has left unread.
@@ -124,13 +174,15 @@ class Host(ABC):
     @abstractmethod
     def _execute(self, command: Command) -> Execution: ...
 
+    # The work directory's own files, which are small and private
+
     @abstractmethod
     def write(self, folder: str, files: Mapping[str, str], *, atomic: bool = False) -> None:
         """Writes private files, making private folders on the way. Raises StorageError."""
 
     @abstractmethod
-    def append(self, path: str, text: str) -> None:
-        """Adds to a file that `write` made. Raises StorageError."""
+    def append(self, additions: Mapping[str, str], *, create: bool = False) -> None:
+        """By path. Without `create`, a file must be there. Raises StorageError."""
 
     @abstractmethod
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
@@ -163,9 +215,37 @@ class Host(ABC):
             changed += [path for path, written in zip(fields[::2], fields[1::2]) if int(written) >= epoch]
         return changed
 
-    def read_together(self, paths: Sequence[str]) -> bytes:
-        """The content of small files, one after the other."""
-        return b"".join(self.read(path) or b"" for path in paths)
+    def read_each(self, paths: Sequence[str]) -> list[bytes]:
+        """In one call. A missing file is empty, and a NUL at a file's very end may be left out."""
+        return [self.read(path) or b"" for path in paths]
+
+    # The user's own files, which may be large. Paths are absolute, and many cost about one round trip.
+
+    @abstractmethod
+    def real_paths(self, paths: Sequence[str]) -> list[str]:
+        """With every link followed, as far as the path exists."""
+
+    @abstractmethod
+    def scan(self, paths: Sequence[str], *, deep: bool = True) -> dict[str, list[Entry]]:
+        """For each path that exists: its entry, and then all below it. It follows no link. Raises Unreadable."""
+
+    @abstractmethod
+    def contents(self, paths: Sequence[str]) -> Contents:
+        """Of regular files. It can still raise after the last one, so it must be run to its end."""
+
+    @abstractmethod
+    def checksums(self, paths: Sequence[str]) -> list[str]:
+        """SHA-256, of regular files. Raises Unreadable."""
+
+    @abstractmethod
+    def receive(self, folder: str, items: Iterable[Item]) -> None:
+        """Into a folder that exists. No file gets its name until all are whole. Raises StorageError."""
+
+    @abstractmethod
+    def make_folders(self, paths: Sequence[str]) -> None:
+        """With the user's usual mode. Raises StorageError."""
+
+    # Commands
 
     def execute(self, command: Command) -> Execution:
         return self._traced(command, self._execute(command))

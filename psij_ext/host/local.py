@@ -8,18 +8,36 @@ import signal
 import stat
 import subprocess
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import BinaryIO
 
+from psij_ext.core import forks
 from psij_ext.core.errors import BadInput, Interrupted, StorageError, Unreachable, Unreadable
 from psij_ext.core.lazy import cached_property
-from psij_ext.host.base import Command, Execution, Host, Identity, LockCheck, require_lock
-from psij_ext.host.process import Child, forks_held_off
+from psij_ext.host.base import (
+    FILE,
+    FOLDER,
+    INCOMING,
+    LINK,
+    Command,
+    Contents,
+    Entry,
+    Execution,
+    Host,
+    Identity,
+    Item,
+    LockCheck,
+    require_lock,
+)
+from psij_ext.host.process import Child
 
 #: Woken for every small write, we would be run on the writer's core and slow it down. So a stream is left to gather.
 _GOOD_READ = 1 << 15
 #: ValueError is for a path with a NUL, which another tool's job can name.
 _ABSENT = (FileNotFoundError, NotADirectoryError, ValueError)
+_PIECE_BYTES = 1 << 20
+_KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
 
 
 class LocalHost(Host):
@@ -95,14 +113,17 @@ class LocalHost(Host):
         except OSError as error:
             raise StorageError(f"cannot write {path}: {error.strerror}") from None
 
-    def append(self, path: str, text: str) -> None:
-        try:
-            with open(os.open(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
-                file.write(os.fsencode(text))
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError as error:
-            raise StorageError(f"cannot write {path}: {error.strerror}") from None
+    def append(self, additions: Mapping[str, str], *, create: bool = False) -> None:
+        for path, text in additions.items():
+            try:
+                if create:
+                    _make_private_folder(os.path.dirname(path))
+                with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT * create, 0o600), "wb") as file:
+                    file.write(os.fsencode(text))
+                    file.flush()
+                    os.fsync(file.fileno())
+            except OSError as error:
+                raise StorageError(f"cannot write {path}: {error.strerror}") from None
 
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
         try:
@@ -162,11 +183,95 @@ class LocalHost(Host):
                 raise StorageError(f"cannot lock {path}: {error}") from None
             yield lambda: True
 
+    def real_paths(self, paths: Sequence[str]) -> list[str]:
+        return [os.path.realpath(path) for path in paths]
+
+    def scan(self, paths: Sequence[str], *, deep: bool = True) -> dict[str, list[Entry]]:
+        return {path: entries for path in paths if (entries := list(_entries(path, deep)))}
+
+    def contents(self, paths: Sequence[str]) -> Contents:
+        for path in paths:
+            try:
+                with open(path, "rb") as file:
+                    size = os.fstat(file.fileno()).st_size
+                    yield size, _pieces(file, size)
+            except OSError as error:
+                raise Unreadable(path, str(error.strerror)) from None
+
+    def checksums(self, paths: Sequence[str]) -> list[str]:
+        return [checksum(content) for _, content in self.contents(paths)]
+
+    def receive(self, folder: str, items: Iterable[Item]) -> None:
+        from tempfile import TemporaryDirectory
+
+        path = folder
+        try:
+            with TemporaryDirectory(prefix=INCOMING, dir=folder) as incoming:
+                drafts = {}
+                for number, item in enumerate(items):
+                    path, draft = os.path.join(folder, item.name), f"{incoming}/{number}"
+                    drafts[path] = draft, item
+                    if item.kind == FILE:
+                        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, item.usable_mode), "wb") as file:
+                            file.writelines(item.content)
+                        if item.modified is not None:
+                            os.utime(draft, ns=(item.modified, item.modified))
+                for path, (draft, item) in drafts.items():
+                    if item.kind == FOLDER:
+                        os.makedirs(path, item.usable_mode, exist_ok=True)
+                    else:
+                        os.makedirs(os.path.dirname(path), exist_ok=True)
+                        os.replace(draft, path)
+        except OSError as error:
+            raise StorageError(f"cannot write {path}: {error.strerror}") from None
+
+    def make_folders(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            try:
+                os.makedirs(path, exist_ok=True)
+            except OSError as error:
+                raise StorageError(f"cannot make the folder {path}: {error.strerror}") from None
+
+
+def _entries(path: str, deep: bool) -> Iterator[Entry]:
+    try:
+        found = os.lstat(path)
+        names = os.listdir(path) if deep and stat.S_ISDIR(found.st_mode) else []
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise Unreadable(path, str(error.strerror)) from None
+    kind = _KINDS.get(stat.S_IFMT(found.st_mode), "?")
+    yield Entry(path, kind, found.st_size, stat.S_IMODE(found.st_mode), found.st_mtime_ns)
+    for name in names:
+        yield from _entries(os.path.join(path, name), deep)
+
+
+def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:
+    while size:
+        try:
+            piece = file.read(min(size, _PIECE_BYTES))
+        except OSError as error:
+            raise Unreadable(file.name, str(error.strerror)) from None
+        if not piece:
+            raise Unreadable(file.name, "it became shorter while it was read")
+        size -= len(piece)
+        yield piece
+
+
+def checksum(content: Iterable[bytes]) -> str:
+    from hashlib import sha256
+
+    total = sha256()
+    for piece in content:
+        total.update(piece)
+    return total.hexdigest()
+
 
 def _locked(path: str, timeout: float) -> AbstractContextManager[object]:
     try:
         # It is slow to import, and most calls take no lock. A fork in the middle of an import would hang the child.
-        with forks_held_off():
+        with forks.held_off:
             from filelock import FileLock
     except ImportError:  # in a plain copy of the scripts, and in a watcher
         return _locked_by_command(path, timeout)

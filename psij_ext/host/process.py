@@ -8,35 +8,26 @@ import os
 import selectors
 import signal
 import subprocess
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 
+from psij_ext.core import forks
+from psij_ext.core.clock import SYSTEM_CLOCK
 from psij_ext.core.log import mute_other_threads
 
 #: A site's wrapper may exit while a filter of its output, such as `>(tee log)`, is still writing.
 _LATE_OUTPUT_SECONDS = 0.5
 
 _children: set[Child] = set()
-# A fork in the middle of a start would inherit the child's ends of its pipes and keep them open.
-_starting = threading.RLock()
 
 
-def _after_fork() -> None:
-    global _starting
-    _starting = threading.RLock()
+def _disown_all() -> None:
     for child in list(_children):
         child.disown()
 
 
-os.register_at_fork(
-    before=lambda: _starting.acquire(), after_in_parent=lambda: _starting.release(), after_in_child=_after_fork
-)
-
-
-def forks_held_off() -> AbstractContextManager[object]:
-    return _starting
+forks.in_each_child(_disown_all)
 
 
 @atexit.register
@@ -62,12 +53,10 @@ def _write_when_ready(pipe: int, pieces: Iterable[bytes]) -> Iterator[bool]:
 
 def _wait(process: subprocess.Popen[bytes], timeout: float) -> int:
     # Popen.wait with a time-out sleeps for longer than most commands take to exit.
-    deadline, pause = time.monotonic() + timeout, 0.00005
-    while (code := process.poll()) is None:
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        time.sleep(pause := min(pause * 1.5, 0.05))
-    return code
+    for _ in SYSTEM_CLOCK.rounds(timeout, 0.00005, 0.05):
+        if (code := process.poll()) is not None:
+            return code
+    raise TimeoutError
 
 
 def run_leaving_daemon(
@@ -76,7 +65,7 @@ def run_leaving_daemon(
     """Gives its exit code and output, which passes through that file. What it leaves behind is never killed."""
     with open(log, "w+b") as said:
         os.remove(log)
-        with _starting:
+        with forks.held_off:
             process = subprocess.Popen(
                 argv, stdin=subprocess.DEVNULL, stdout=said, stderr=said, env=environment, start_new_session=True
             )
@@ -126,7 +115,7 @@ class Child:
         *,
         takes_input: bool = False,
     ) -> None:
-        with _starting:
+        with forks.held_off:  # a fork would inherit the child's ends of the pipes, and keep them open
             self.process = subprocess.Popen(
                 argv,
                 stdin=subprocess.PIPE if takes_input else subprocess.DEVNULL,

@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import TypeVar
 
 from psij_ext.core.errors import BadInput, Code
-from psij_ext.core.text import excerpt
+from psij_ext.core.model import Cause, State, Word
+from psij_ext.core.text import excerpt, unknown
+from psij_ext.inputs import values
 
 MAX_INTEGER = 2**31 - 1
 #: Linux passes no longer argument or environment variable to a program.
@@ -179,3 +183,32 @@ def mapping(value: object, field: str) -> dict[str, object]:
     if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
         raise wrong(field, "an object of names and values", value)
     return value
+
+
+W = TypeVar("W", bound=Word)
+
+
+def _chosen(given: object, field: str, what: str, known: Iterable[W]) -> set[W]:
+    if given is None:
+        return set()
+    spellings = {name.lower(): name for name in known}
+    words = {word.lower().replace("cancelled", "canceled") for word in values.words(given, field)}
+    if not words:
+        raise BadInput(f"{field} names no {what}")
+    if others := words - spellings.keys():
+        raise unknown(what, min(others), spellings)
+    return {spellings[word] for word in words}
+
+
+def states(given: object, field: str) -> set[State]:
+    return _chosen(given, field, "state", State)
+
+
+def causes(given: object, field: str) -> set[Cause]:
+    return _chosen(given, field, "cause", Cause)
+
+
+def factor(given: object) -> float | None:
+    """Of `2x` or `1.5x`. None for any other value."""
+    found = isinstance(given, str) and re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,6})?)[xX]", given.strip())
+    return float(found[1]) or None if found else None

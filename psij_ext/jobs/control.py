@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Callable, NamedTuple
+from typing import Callable
 
 from psij_ext.core.errors import UNKNOWN_ID, Error, Interrupted, Unreachable
-from psij_ext.core.model import HOLD_IS_UNKNOWN, UNMADE, Outcome, Record, State, unanswered
+from psij_ext.core.model import (
+    HOLD_IS_UNKNOWN,
+    UNMADE,
+    Action,
+    Effect,
+    Outcome,
+    Record,
+    State,
+    id_of,
+    ids_of,
+    unanswered,
+)
 from psij_ext.core.text import chunks
-from psij_ext.jobs.query.find import find
-from psij_ext.jobs.query.identity import ask_again, require_answers
-from psij_ext.jobs.query.selection import Selection, visible
+from psij_ext.jobs.query.answers import Answer, Found, ask
+from psij_ext.jobs.query.find import Purpose, find
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.query.spooled import output_waits, with_output_fetched
 from psij_ext.session import Session
 from psij_ext.store.layout import new_mark, survivors_folder
@@ -22,51 +33,36 @@ RETRY_PAUSE = 1.0
 Progress = Callable[[int, int], None]
 
 
-class Target(NamedTuple):
-    native_id: str
-    #: None for a job that the scheduler does not know.
-    record: Record | None
-
-
-def find_targets(session: Session, selection: Selection) -> list[Target]:
-    if selection.needs_full_records:
-        records, unknown_ids = find(session, selection, to_follow=True, from_logs=True)
-        return [*(Target(record.native_id, record) for record in records), *(Target(key, None) for key in unknown_ids)]
-    jobs = session.scheduler.jobs
-    if selection.ids is None:
-        targets = [Target(record.native_id, record) for record in jobs.unfinished_or_unmade(selection.owner)]
+def act(
+    session: Session,
+    action: Action,
+    selection: Selection,
+    *,
+    force: bool = False,
+    dry_run: bool = False,
+    announce: Callable[[Found], None] = lambda targets: None,
+    progress: Progress = lambda done, total: None,
+) -> list[Outcome]:
+    """One outcome for each job, and for each id that is unknown. Raises Unreachable only if nothing was changed."""
+    bulk = _BulkAction(session, action, force, progress)
+    if action == Action.DELETE and not dry_run and selection.ids and selection.is_by_id_alone:
+        targets = bulk.begin_delete(selection.ids)
     else:
-        found = visible(jobs.lookup(list(dict.fromkeys(selection.ids)), brief=not selection.owner), selection)
-        targets = []
-        for native_id in selection.ids:
-            if native_id in found:
-                targets += [Target(record.native_id, record) for record in found[native_id]]
-            else:
-                targets.append(Target(native_id, None))
-    _require_some_answer(targets)
-    return [target for target in targets if not target.record or selection.admits(target.record)]
+        targets = find(session, selection, Purpose.ACT)
+    announce(targets)
+    if not dry_run:
+        return bulk.apply(targets)
+    planned = f"A real run would {action} it."
+    return [_left_alone(action, one, force) or Outcome(one.native_id, Effect.PLANNED, planned) for one in targets]
 
 
-def known_targets(session: Session, known: Sequence[Record]) -> list[Target]:
-    """These very jobs, and never others that have their ids now."""
-    records = ask_again(session.scheduler.jobs, known, brief=True)
-    targets = [Target(before.native_id, record) for before, record in zip(known, records)]
-    _require_some_answer(targets)
-    return targets
-
-
-def _require_some_answer(targets: Sequence[Target]) -> None:
-    if all(target.record and target.record.is_unanswered for target in targets):
-        require_answers(target.record for target in targets if target.record)
-
-
-def summary(targets: Sequence[Target], never_submitted: int = 0) -> str:
+def summary(targets: Sequence[Answer], never_submitted: int = 0) -> str:
     counts = Counter(map(_kind, targets))
     parts = [f"{counts[kind]} {kind}" for kind in ("waiting", "running", "already ended", "unknown")]
     return f"{len(targets) + never_submitted} asked for: {', '.join(parts)}, {never_submitted} never submitted"
 
 
-def _kind(target: Target) -> str:
+def _kind(target: Answer) -> str:
     record = target.record
     if not record or record.is_unanswered:
         return "unknown"
@@ -75,25 +71,25 @@ def _kind(target: Target) -> str:
     return "waiting" if record.current_state in State.WAITING else "running"
 
 
-def _left_alone(verb: str, target: Target, force: bool) -> Outcome | None:
+def _left_alone(action: Action, target: Answer, force: bool) -> Outcome | None:
     native_id, record = target
     if record is None:
-        return Outcome(native_id, "unknown", f"{UNKNOWN_ID}.")
-    if record.is_unanswered or (HOLD_IS_UNKNOWN in record.native and verb != "delete"):
-        return Outcome(native_id, "failed", str(record.reason))
+        return Outcome(native_id, Effect.UNKNOWN, f"{UNKNOWN_ID}.")
+    if record.is_unanswered or (HOLD_IS_UNKNOWN in record.native and action != Action.DELETE):
+        return Outcome(native_id, Effect.FAILED, str(record.reason))
     state = record.current_state
     if record.ended:
-        return Outcome(native_id, "finished", f"It had already ended ({state}).")
-    if verb == "hold" and state in (State.HELD, State.SUSPENDED):
-        return Outcome(native_id, "already", f"It is already {state.lower()}.")
-    if verb == "hold" and state == State.ACTIVE and not force:
-        return Outcome(native_id, "denied", "It is running, and a hold could lose its work: use force.")
-    if verb == "release" and state not in (State.HELD, State.SUSPENDED):
-        return Outcome(native_id, "already", "It is not held.")
+        return Outcome(native_id, Effect.FINISHED, f"It had already ended ({state}).")
+    if action == Action.HOLD and state in (State.HELD, State.SUSPENDED):
+        return Outcome(native_id, Effect.ALREADY, f"It is already {state.lower()}.")
+    if action == Action.HOLD and state == State.ACTIVE and not force:
+        return Outcome(native_id, Effect.DENIED, "It is running, and a hold could lose its work: use force.")
+    if action == Action.RELEASE and state not in (State.HELD, State.SUSPENDED):
+        return Outcome(native_id, Effect.ALREADY, "It is not held.")
     return None
 
 
-def _output_waits(target: Target) -> bool:
+def _output_waits(target: Answer) -> bool:
     return bool(target.record and output_waits(target.record))
 
 
@@ -106,50 +102,42 @@ def _in_order(records: Sequence[Record], size: int) -> list[Sequence[Record]]:
     return [*([unmade] if unmade else []), *chunks(waiting, size), *chunks(running, size)]
 
 
-def preview(verb: str, targets: Sequence[Target], *, force: bool = False) -> list[Outcome]:
-    return [
-        _left_alone(verb, target, force) or Outcome(target.native_id, "planned", f"A real run would {verb} it.")
-        for target in targets
-    ]
-
-
-class BulkAction:
-    """One hold, release or delete."""
-
-    def __init__(self, session: Session, verb: str, *, force: bool = False) -> None:
+class _BulkAction:
+    def __init__(self, session: Session, action: Action, force: bool, progress: Progress) -> None:
         self._session = session
         self._jobs = session.scheduler.jobs
         self._actions = session.scheduler.actions()
-        self._verb = verb
+        self._action = action
         self._force = force
-        self._progress: Progress = lambda done, total: None
+        self._progress = progress
         #: Of the jobs that `begin_delete` removed.
         self._removed: dict[str, Outcome] = {}
         #: Of the jobs that were acted on. Two targets can share an id, but only one of them can be live.
         self._outcomes: dict[str, Outcome] = {}
         self._may_have_had_effect = False
 
-    def begin_delete(self, ids: Sequence[str]) -> list[Target]:
+    def begin_delete(self, wanted: Sequence[str | Record]) -> Found:
         """Gives the targets for `apply`, which must follow: the waiting jobs among them may be removed already.
 
         The scheduler's answer to that removal says which they were, so only the rest are looked up.
         """
-        distinct = list(dict.fromkeys(ids))
-        if all(map(self._jobs.names_one_job, distinct)):
-            self._remove_waiting(distinct)
+        distinct = {(id_of(job), None if isinstance(job, str) else job.batch): job for job in wanted}
+        ids = ids_of(wanted)
+        if len(ids) == len(distinct) and all(map(self._jobs.names_one_job, ids)):
+            self._remove_waiting(list(distinct.values()))
         if not self._may_have_had_effect:
-            return find_targets(self._session, Selection(ids))
-        rest = [native_id for native_id in distinct if native_id not in self._removed]
+            return find(self._session, Selection(wanted), Purpose.ACT)
+        rest = [job for job in distinct.values() if id_of(job) not in self._removed]
         try:
-            found = self._jobs.lookup_each(rest, brief=True)
+            found = ask(self._jobs, rest, brief=True).by_id
         except Unreachable as error:  # raised, it would say that nothing has changed
-            found = {native_id: unanswered(native_id, error) for native_id in rest}
+            found = {native_id: unanswered(native_id, error) for native_id in ids_of(rest)}
         found.update((native_id, Record(native_id, State.QUEUED)) for native_id in self._removed)
-        return [Target(native_id, found.get(native_id)) for native_id in ids]
+        return Found(Answer(native_id, found.get(native_id)) for native_id in map(id_of, wanted))
 
-    def _remove_waiting(self, ids: Sequence[str]) -> None:
+    def _remove_waiting(self, wanted: Sequence[str | Record]) -> None:
         try:
-            for some in chunks(ids, self._actions.ids_per_call):
+            for some in chunks(wanted, self._actions.ids_per_call):
                 self._removed.update(self._actions.delete_waiting(some))
                 self._may_have_had_effect = bool(self._removed)
         except Interrupted:
@@ -158,43 +146,43 @@ class BulkAction:
             if not self._may_have_had_effect:
                 raise
 
-    def apply(self, targets: Sequence[Target], progress: Progress | None = None) -> list[Outcome]:
-        """One outcome for each target. Raises Unreachable only if nothing was changed."""
-        self._progress = progress or self._progress
+    def apply(self, targets: Sequence[Answer]) -> list[Outcome]:
         settled: list[Outcome | None] = []
         records: dict[str, Record] = {}
         for target in targets:
             outcome = self._removed.get(target.native_id)
             if not (outcome or _output_waits(target)):
-                outcome = _left_alone(self._verb, target, self._force)
+                outcome = _left_alone(self._action, target, self._force)
             settled.append(outcome)
             if target.record and not outcome:
                 records[target.native_id] = target.record
-        if self._verb == "hold":
+        if self._action == Action.HOLD:
             self._actions.keep_held([one for _, one in targets if one and one.current_state == State.HELD])
         self._attempt([record for record in records.values() if not output_waits(record)])
-        failed = [records[native_id] for native_id, outcome in self._outcomes.items() if outcome.outcome == "failed"]
+        failed = [
+            records[native_id] for native_id, outcome in self._outcomes.items() if outcome.outcome == Effect.FAILED
+        ]
         # Last, as it can be slow. A delete would throw the output away.
         unfetched = [record for record in records.values() if output_waits(record)]
         self._note(unfetched, {}, None)
         try:
             if failed:
                 self._session.clock.sleep(RETRY_PAUSE)
-                again = known_targets(self._session, failed)
+                again = find(self._session, Selection(failed), Purpose.ACT)
                 unfetched += [target.record for target in again if target.record and _output_waits(target)]
                 self._settle([target for target in again if not _output_waits(target)])
             if unfetched:
                 fetched = with_output_fetched(self._jobs, unfetched, self._session.settings.command_timeout)
-                self._settle([Target(record.native_id, record) for record in fetched])
+                self._settle([Answer(record.native_id, record) for record in fetched])
         except Unreachable:
             if not self._may_have_had_effect:
                 raise
         return [done or self._outcomes[target.native_id] for target, done in zip(targets, settled)]
 
-    def _settle(self, targets: Sequence[Target]) -> None:
+    def _settle(self, targets: Sequence[Answer]) -> None:
         records = []
         for target in targets:
-            if outcome := _left_alone(self._verb, target, self._force):
+            if outcome := _left_alone(self._action, target, self._force):
                 self._outcomes[target.native_id] = outcome
             elif target.record:
                 records.append(target.record)
@@ -212,7 +200,7 @@ class BulkAction:
                 answers: dict[str, Outcome] = {}
                 if not outage:
                     try:
-                        answers = self._actions.apply(self._verb, some)
+                        answers = self._actions.apply(self._action, some)
                     except Unreachable as error:
                         outage = error
                 self._note(some, answers, outage)
@@ -220,30 +208,17 @@ class BulkAction:
                 self._progress(done, len(records))
 
     def _note(self, records: Sequence[Record], answers: dict[str, Outcome], outage: Unreachable | None) -> None:
-        if isinstance(outage, Interrupted) or any(answer.outcome == "done" for answer in answers.values()):
+        if isinstance(outage, Interrupted) or any(answer.outcome == Effect.DONE for answer in answers.values()):
             self._may_have_had_effect = True
         why_not = str(outage or "The scheduler did not take it.")
         for record in records:
             native_id = record.native_id
-            self._outcomes[native_id] = answers.get(native_id) or Outcome(native_id, "failed", why_not)
-
-
-def act(session: Session, verb: str, targets: Sequence[Target], *, force: bool = False) -> list[Outcome]:
-    """A bulk action, of which this process's followers of the jobs hear at once."""
-    from psij_ext.jobs.follow.background import shared_tracker
-
-    # Before any change, as the first call may need the host, and no error may hide the outcomes.
-    servers = {session.scheduler.jobs.server_of(target.native_id) for target in targets}
-    trackers = [shared_tracker(session, server) for server in servers]
-    outcomes = BulkAction(session, verb, force=force).apply(targets)
-    for tracker in trackers:
-        tracker.nudge()
-    return outcomes
+            self._outcomes[native_id] = answers.get(native_id) or Outcome(native_id, Effect.FAILED, why_not)
 
 
 def save_survivors(session: Session, outcomes: Sequence[Outcome]) -> str | None:
     """Says which file lists the jobs that were not dealt with, if there are any."""
-    ids = dict.fromkeys(outcome.native_id for outcome in outcomes if outcome.outcome in ("failed", "denied"))
+    ids = dict.fromkeys(outcome.native_id for outcome in outcomes if outcome.outcome in (Effect.FAILED, Effect.DENIED))
     if not ids:
         return None
     folder, name = survivors_folder(session.own_host, session.settings), f"{new_mark(session.own_clock.epoch())}.txt"

@@ -7,14 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from psij_ext.core.errors import Error, Misconfigured
-from psij_ext.core.model import Record, State
+from psij_ext.core.model import Action, Effect, Record, State
 from psij_ext.core.text import size_in_words, version_numbers
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs.spec import read_spec, read_specs
 from psij_ext.jobs import control
-from psij_ext.jobs.output.logs import read_logs
-from psij_ext.jobs.query.find import find_again
+from psij_ext.jobs.output import read_logs
+from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.plan import Planner
 from psij_ext.jobs.submit.submission import Submission
 from psij_ext.schedulers.base import Check, Scheduler, Site
@@ -140,12 +141,11 @@ class TrialJob:
         return row(_CHECK, f"{result['detail']} {left}", "Delete that job.") if left else result
 
     def _await_end(self, record: Record, timeout: float) -> Record:
-        started = self._clock.monotonic()
-        while not record.ended and (waited := self._clock.monotonic() - started) < timeout:
-            self._clock.sleep(min(0.5 + waited / 10, timeout - waited))
+        for _ in self._clock.rounds(timeout, 0.5, 30):
             with suppress(Error):  # an outage that lasts shows as a job that does not run
-                answer = find_again(self._session, [record])[0]
-                record = answer if answer and not answer.is_unanswered else record
+                record = find(self._session, Selection([record])).by_id.get(record.native_id, record)
+            if record.ended:
+                break
         return record
 
     def _judge(self, record: Record, word: str, timeout: float) -> dict[str, Any]:
@@ -169,19 +169,15 @@ class TrialJob:
         return row(_CHECK, f"{job} ran, and its output came back.")
 
     def _has_printed(self, record: Record, word: str) -> bool:
-        deadline = self._clock.monotonic() + self._session.settings.command_timeout
-        while word not in (read_logs(self._session, record, 10, {})["stdout"] or ""):
-            if self._clock.monotonic() > deadline:
-                return False
-            self._clock.sleep(1)  # a shared disk can be slow to show a new file
-        return True
+        rounds = self._clock.rounds(self._session.settings.command_timeout, 1)  # a shared disk can be slow to show it
+        return any(word in (read_logs(self._session, record, 10, {})["stdout"] or "") for _ in rounds)
 
     def _remove(self, submission: Submission) -> str | None:
         """Says so if the job may be left in the queue."""
         if not (record := submission.records[0]):
             return f"A job named {_NAME} may have gone in." if submission.is_in_doubt else None
         with suppress(Error):
-            (outcome,) = control.act(self._session, "delete", control.known_targets(self._session, [record]))
-            if outcome.outcome == "finished" or self._await_end(record, _SECONDS_TO_LEAVE).ended:
+            (outcome,) = control.act(self._session, Action.DELETE, Selection([record]))
+            if outcome.outcome == Effect.FINISHED or self._await_end(record, _SECONDS_TO_LEAVE).ended:
                 return None
         return f"Job {record.native_id} could not be removed."

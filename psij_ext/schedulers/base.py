@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Callable, ClassVar, Generic, NamedTuple, TypeVar
 
 from psij_ext.core.clock import Clock
-from psij_ext.core.model import HistoryEntry, Node, Outcome, Record, Request
+from psij_ext.core.model import Action, HistoryEntry, Node, Outcome, Record, Request, epoch_of
 from psij_ext.host import Host
 from psij_ext.inputs.settings import Settings
 from psij_ext.store.layout import Workdir
@@ -46,26 +47,25 @@ class Jobs(ABC):
         return None
 
     @abstractmethod
-    def lookup(self, ids: Sequence[str], /, *, brief: bool = False) -> dict[str, list[Record]]:
-        """The jobs that each checked id stands for; an unknown id is left out. With no ids, nothing is asked.
+    def lookup(self, wanted: Sequence[str | Record], /, *, brief: bool = False) -> dict[str, list[Record]]:
+        """By id, the jobs that each stands for. An unknown one is left out. With none, nothing is asked.
 
-        With `brief`, a job that has not ended may have little more than its state.
+        Each is a checked id, or an earlier record of its job. With `brief`, a job that has not ended may have little
+        more than its state.
         """
 
     @abstractmethod
-    def unfinished(self, owner: str | None) -> list[Record]: ...
-
-    @abstractmethod
-    def ended(self, owner: str | None, since: int | None) -> list[Record]:
-        """The jobs that ended at or after that time, and maybe others. It reads little of what is older."""
+    def unfinished(self, owner: str | None, *, with_unmade: bool = False) -> list[Record]:
+        """The UNMADE jobs are those that the scheduler will only put in its queue later."""
 
     @abstractmethod
     def in_steps(
-        self, owner: str | None, since: int | None, before: Place | None, count: int
+        self, owner: str | None, since: int | None, before: Place | None, count: int | None
     ) -> Iterator[tuple[list[Record], Place | None]]:
-        """The same with the unfinished jobs, for a page of about `count` jobs before that place, from the newest back.
+        """All jobs but those that ended before a time, and maybe others. It reads little of what is older.
 
-        Each step has more records, and a place from which on all have now been given. The last step has None.
+        For a page of about `count` jobs before that place, they come in steps from the newest back. Each step has more
+        records, and a place from which on all have now been given. The last has None. With no count, there is one.
         """
 
     @abstractmethod
@@ -76,31 +76,14 @@ class Jobs(ABC):
         """For ids from that query: those that the jobs' submitters were given."""
         return list(ids)
 
-    @abstractmethod
     def place(self, record: Record) -> Place:
         """It never changes while the scheduler knows the job."""
+        job, _, server = record.native_id.partition("@")
+        return Place(epoch_of(record.submission_time), tuple(map(int, job.split("."))), server)
 
-    def logged_ends(self, folder: str, ids: Sequence[str], /) -> dict[str, Record]:
-        """Those of a batch's jobs whose end its own files tell for certain, where a query would cost more."""
+    def logged_ends(self, ids: Mapping[str, Sequence[str]], /) -> dict[str, dict[str, Record]]:
+        """By folder, those of these jobs whose end a batch's own files tell for certain, where a query costs more."""
         return {}
-
-    def yet_to_be_made(self, owner: str | None) -> list[Record]:
-        """Jobs that were submitted, but that the scheduler will only put in its queue later."""
-        return []
-
-    def unfinished_or_unmade(self, owner: str | None) -> list[Record]:
-        """The second kind is asked for first, so that none slips between the two answers."""
-        unmade = [record for record in self.yet_to_be_made(owner) if not record.ended]
-        made = {record.native_id: record for record in self.unfinished(owner)}
-        return [*made.values(), *(record for record in unmade if record.native_id not in made)]
-
-    def lookup_each(self, ids: Sequence[str], *, brief: bool = False) -> dict[str, Record]:
-        """For ids that each name one job."""
-        return {native_id: records[0] for native_id, records in self.lookup(ids, brief=brief).items()}
-
-    def refresh(self, known: Sequence[Record]) -> dict[str, Record]:
-        """A brief look-up of jobs whose earlier records are at hand."""
-        return self.lookup_each([record.native_id for record in known], brief=True)
 
     def identify(self, records: dict[str, Record]) -> dict[str, Record]:
         """Completes brief records that are not identified. One whose job has gone meanwhile is left out."""
@@ -133,7 +116,7 @@ class Actions(ABC):
     ids_per_call: ClassVar[int]
 
     @abstractmethod
-    def apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
+    def apply(self, action: Action, records: Sequence[Record]) -> dict[str, Outcome]:
         """Holds, releases or deletes jobs of one server. A job that the scheduler said nothing of is left out.
 
         Jobs that are UNMADE come in a call of their own, however many they are.
@@ -142,10 +125,10 @@ class Actions(ABC):
     def keep_held(self, records: Sequence[Record]) -> None:  # noqa: B027
         """The user wants these jobs held, and they are already, though maybe for another cause."""
 
-    def delete_waiting(self, ids: Sequence[str], /) -> dict[str, Outcome]:
+    def delete_waiting(self, wanted: Sequence[str | Record], /) -> dict[str, Outcome]:
         """Where one call costs less than to look them up: deletes those of these jobs that wait, and names them.
 
-        Each id names one job. A job that is left out is untouched, unless this raises.
+        Each id names one job, and a record means that very job. One that is left out is untouched, unless this raises.
         """
         return {}
 
@@ -213,11 +196,7 @@ class Submitter(ABC, Generic[Options]):
 
     @abstractmethod
     def preview(self, batch: Batch[Options]) -> str:
-        """What `send` would do, for a dry run."""
-
-    def inputs(self, batch: Batch[Options]) -> list[str]:
-        """The files that will be sent to the nodes, for a dry run."""
-        return []
+        """What `send` would do, under headings that start with `#`, for a dry run."""
 
     @abstractmethod
     def send(self, batch: Batch[Options]) -> Submitted:
@@ -234,11 +213,11 @@ class Submitter(ABC, Generic[Options]):
     def find(self, folder: str, queue_name: str | None) -> list[str]:
         """The ids of the jobs that carry this batch's mark, by member."""
 
-    def delete_half_written(self, folder: str) -> None:
-        """For when nothing is sending the batch any more. `find` leaves such jobs out."""
+    def settle(self, batch: Batch[Options], found: Sequence[str], /, *, was_refused: bool) -> None:
+        """For a batch that nothing is sending any more, and of which `find` gave only these jobs.
 
-    def confirm_absent(self, folder: str, queue_name: str | None) -> None:
-        """For a batch of which `find` gave no job. Raises Unreachable if its jobs could have come and gone unseen."""
+        Makes sure that no other can run, or raises Unreachable.
+        """
 
     @abstractmethod
     def finish(self, batch: Batch[Options], ids: Sequence[str], /, *, recovered: bool) -> None:
@@ -252,13 +231,13 @@ class Submitter(ABC, Generic[Options]):
         return []
 
 
-class Hint:
+class Hint(Enum):
     """What a batch's file says of a job when it cannot give the job's record."""
 
     #: Something happened that the scheduler must be asked about.
-    CHANGED = "changed"
+    CHANGED = auto()
     #: The job's program is over, and the scheduler will say so in a moment.
-    ENDING = "ending"
+    ENDING = auto()
 
 
 class ProgressReader(ABC):
@@ -273,7 +252,7 @@ class ProgressReader(ABC):
         """Takes in whole entries, and gives the members that they speak of."""
 
     @abstractmethod
-    def report(self, member: int, record: Record) -> Record | str | None:
+    def report(self, member: int, record: Record) -> Record | Hint | None:
         """The record brought up to date, or a Hint, or None if the file has nothing to say of this job."""
 
 
@@ -324,10 +303,6 @@ class Scheduler(ABC):
     @abstractmethod
     def __init__(self, settings: Settings, host: Host, clock: Clock) -> None:
         """Does not use the host yet."""
-
-    @abstractmethod
-    def site_key(self) -> str:
-        """Tells apart the sites that one machine can submit to. Its checksum names a stored folder."""
 
     def reads_scripts_as_oar_3(self) -> bool:
         """Otherwise a job script means what it does to OAR 2. The answer can cost a command."""

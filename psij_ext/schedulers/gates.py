@@ -6,12 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from psij_ext.core.model import Record
-
-CLOSED = "closed"
-#: A watcher began to open it, and may have been cut short.
-OPENING = "opening"
-OPEN = "open"
+from psij_ext.core.model import Gate, Record
 
 HEARTBEAT_SECONDS = 10
 
@@ -19,7 +14,7 @@ HEARTBEAT_SECONDS = 10
 class Child(NamedTuple):
     #: Only what tells it from any other job.
     record: Record
-    gate: str
+    gate: Gate
     #: Pairs of a condition and a parent's id.
     conditions: tuple[tuple[str, str], ...]
     #: The children with one throttle share `max_running` places.

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from psij_ext.core.errors import BadInput, Unreadable
+from psij_ext.core.errors import BadInput, Incomplete, Unreadable
 from psij_ext.core.scratch import no_room
 from psij_ext.host import Host
 
@@ -22,13 +22,6 @@ _PIECE = 1 << 20
 #: No job's record is that long, so text that has yet to parse by then never will.
 _LONGEST_VALUE = 8 * _PIECE
 _NOT_SPACE = re.compile(r"\S").search
-
-
-class Incomplete(BadInput):
-    advice = "Only its whole records were read. Save or copy it again."
-
-    def __init__(self, path: str, why: str) -> None:
-        super().__init__(f"the export is incomplete: {path} {why}")
 
 
 def paths_of(host: Host, files: Sequence[str], prefix: str = "") -> list[str]:

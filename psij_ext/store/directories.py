@@ -14,7 +14,7 @@ from typing import Any
 from psij_ext.core.errors import StorageError
 from psij_ext.core.text import chunks
 from psij_ext.host import Command
-from psij_ext.store import manifest
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.layout import Workdir, submit_name
 
 #: By a file's path: its size, and its time in nanoseconds.
@@ -62,8 +62,8 @@ class SentFiles:
 
     @classmethod
     def of_batch(cls, workdir: Workdir, folder: str) -> SentFiles | None:
-        stored = manifest.read(workdir, folder)
-        return cls(workdir.of_batch(folder), submit_name(stored["token"])) if stored else None
+        ledger_name = StoredBatch(workdir, folder).ledger_name
+        return cls(workdir.of_batch(folder), submit_name(ledger_name)) if ledger_name else None
 
     @classmethod
     def with_originals(cls, workdir: Workdir, originals: str) -> SentFiles:
@@ -140,7 +140,7 @@ class SentFiles:
         self._workdir.write(self.root, {_GIVEN: f"{line}\n"}, atomic=True)
 
     def in_private_folders(self) -> dict[str, Stamps]:
-        """By folder, and then by name. Empty for a submit of the second release."""
+        """By folder, and then by name."""
         stored = self._workdir.read_json(f"{self.root}/{_PRIVATE}") or ()
         return {f"{self.root}/{job}": one["files"] for one in stored for job in one["jobs"]}
 
@@ -149,10 +149,8 @@ class SentFiles:
         return {path: stamp for files in stored["directories"].values() for path, stamp in files.items()}
 
     def note_fetched(self, folder: str, files: Stamps) -> None:
-        path = f"{self.root}/{_FETCHED}"
-        if self._host.sizes([path])[0] < 0:
-            self._workdir.write(self.root, {_FETCHED: ""})
-        self._host.append(path, "\n" + json.dumps([self.name, os.path.basename(folder), files]))
+        line = json.dumps([self.name, os.path.basename(folder), files])
+        self._host.append({f"{self.root}/{_FETCHED}": f"\n{line}"}, create=True)
 
     def fetched(self) -> dict[str, Stamps]:
         """By folder, and then by name."""
@@ -164,7 +162,7 @@ class SentFiles:
     # How long they stay
 
     def note_batch(self, folder: str) -> None:
-        self._host.append(f"{self.root}/{_BATCHES}", f"{folder}\0")
+        self._host.append({f"{self.root}/{_BATCHES}": f"{folder}\0"})
 
     def batches(self) -> list[str]:
         return os.fsdecode(self._host.read(f"{self.root}/{_BATCHES}") or b"").split("\0")[:-1]
@@ -191,7 +189,7 @@ def _whole_lines(content: bytes) -> list[Any]:
 
 def _of_every_submit(workdir: Workdir, file: str) -> list[Any]:
     paths = [f"{workdir.directories}/{name}/{file}" for name in workdir.host.names(workdir.directories)]
-    return _whole_lines(workdir.host.read_together(paths))
+    return _whole_lines(b"\n".join(workdir.host.read_each(paths)))
 
 
 def forget_fetches(workdir: Workdir, copies: Stamps) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import json
 import os
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from copy import copy
 from typing import Any, Callable
@@ -84,7 +83,8 @@ class Workdir:
         #: The user's name at the server of the job with this id. With no id, at the one that gets new jobs.
         self.owner_at: Callable[[str | None], str] = lambda _: host.identity.user
         self._settings = settings
-        self._site_key = site_key
+        #: Tells apart the sites that one machine can submit to.
+        self.site_key = site_key
 
     @cached_property
     def root(self) -> str:
@@ -94,7 +94,7 @@ class Workdir:
     def site_folder(self) -> str:
         """Sites that share a home directory give out the same ids, so each gets its own folder."""
         machine = label.plain_name(self.host.identity.hostname)
-        return f"{self.root}/sites/{machine}-{zlib.crc32(os.fsencode(self._site_key())):08x}"
+        return f"{self.root}/sites/{machine}-{zlib.crc32(os.fsencode(self.site_key())):08x}"
 
     def of_batch(self, folder: str) -> Workdir:
         """The one that has this batch, which may come from another host or from other settings."""
@@ -172,28 +172,3 @@ class Workdir:
             return None if text is None else json.loads(text)
         except ValueError:
             return None
-
-    def notes(self, folder: str, members: Iterable[int]) -> dict[str, str]:
-        """Why these members, and maybe others, ended badly: a wrapper's words by member, a watcher's by `id:ID`."""
-        returned = set(self.host.names(f"{folder}/{RETURNED_NOTES}")) & set(map(str, members))
-        paths = [*(f"{folder}/{RETURNED_NOTES}/{name}" for name in returned), f"{folder}/{NOTES}"]
-        whole_lines = os.fsdecode(self.host.read_together(paths)).split("\n")[:-1]
-        return {key: cause for key, _, cause in (line.partition(" ") for line in whole_lines)}
-
-    def receipt(self, folder: str) -> list[str] | None:
-        """The ids of a batch's jobs, by member."""
-        ids: list[str] | None = self.read_json(f"{folder}/{RECEIPT}")
-        return ids
-
-    def receipts(self, folders: Sequence[str]) -> list[list[str] | None]:
-        """In two calls, however many there are, unless one is being written."""
-        paths = [f"{folder}/{RECEIPT}" for folder in folders]
-        sizes = [max(0, size) for size in self.host.sizes(paths)] if paths else []
-        content = io.BytesIO(self.host.read_together([path for path, size in zip(paths, sizes) if size]))
-        try:
-            return [json.loads(content.read(size)) if size else None for size in sizes]
-        except ValueError:
-            return [self.receipt(folder) for folder in folders]
-
-    def write_receipt(self, folder: str, ids: list[str]) -> None:
-        self.write(folder, {RECEIPT: json.dumps(ids)})

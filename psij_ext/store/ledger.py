@@ -17,13 +17,12 @@ from psij_ext.core.model import Request
 from psij_ext.core.text import excerpt
 from psij_ext.host import Host
 from psij_ext.host.base import LockCheck
+from psij_ext.inputs.reading import Reading
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs.secrets import without_secrets
+from psij_ext.store import upgrade
 from psij_ext.store.digest import digest, sha256_of
 from psij_ext.store.layout import Workdir, spare_tokens_folder
-
-#: The first release left this in the file of a token whose submit was refused.
-EMPTY = b"null"
 
 #: A host and a folder on it.
 Place = tuple[Host, str]
@@ -71,10 +70,11 @@ class Attempt:
 
 def _read(host: Host, path: str) -> dict[str, Any] | None:
     """The first line, with the later ones applied to its attempts."""
-    first, *changes = (EMPTY if (content := host.read(path)) is None else content).split(b"\n")
+    if (content := host.read(path)) is None or content.strip() == upgrade.EMPTY_LEDGER:
+        return None
+    first, *changes = content.split(b"\n")
     try:
-        if (entry := json.loads(first)) is None:
-            return None
+        entry = json.loads(first)
         attempts = {attempt["folder"]: attempt for attempt in entry["attempts"]}
     except (ValueError, LookupError, TypeError):
         raise Misconfigured(f"{path} is damaged: see what was submitted, then remove it") from None
@@ -97,12 +97,12 @@ def spare_place(workdir: Workdir, own_host: Host, settings: Settings) -> Place |
     return (own_host, spare_tokens_folder(own_host, settings)) if workdir.host.remote else None
 
 
-def release_of(workdir: Workdir, token: str, spare: Place | None) -> int | None:
-    """1 or 2, if that release stored the token."""
+def reading_of(workdir: Workdir, token: str, spare: Place | None) -> Reading:
+    """How the first submit with this token was read."""
     for host, folder in filter(None, [(workdir.host, workdir.tokens), spare]):
         if (entry := _read(host, f"{folder}/{file_name(token)}")) and entry["attempts"]:
-            return None if "checksums" in entry else 2 if entry.get("shortened") else 1
-    return None
+            return upgrade.reading_for(entry)
+    return Reading()
 
 
 class Ledger:
@@ -156,7 +156,7 @@ class Ledger:
 
     def _require_same_work(self, entry: Mapping[str, Any]) -> None:
         changed = [path for path, old in entry.get("checksums", {}).items() if self._checksums.get(path, old) != old]
-        if not self._matches(entry):
+        if entry["digest"] != (upgrade.earlier_digest(entry, self._work.requests) or self._digest):
             other = "another spec or directory"
         elif changed:
             other = f"another version of {excerpt(changed[0])}"
@@ -165,13 +165,6 @@ class Ledger:
         first = next((f", as job {attempt['ids'][0]}" for attempt in entry["attempts"] if attempt["ids"]), "")
         conflict = BadInput(f"the token {excerpt(self.token)} was used for {other}{first}", code=Code.TOKEN_CONFLICT)
         raise conflict.advised("Give new work a new token.")
-
-    def _matches(self, entry: Mapping[str, Any]) -> bool:
-        stored: str = entry["digest"]
-        if "checksums" in entry:
-            return stored == self._digest
-        # The first two releases took each directory as it was typed.
-        return stored == digest(self._work.requests, shortened=bool(entry.get("shortened")))
 
     def require_no_rival(self) -> None:
         """Over ssh the lock goes with a connection, and another submit may have had it since."""
@@ -249,7 +242,7 @@ class Ledger:
             self._workdir.host.remove([self._path])  # which frees the token for a corrected spec
             return
         if can_append:
-            self._workdir.host.append(self._path, "\n" + json.dumps(changed.to_json()))
+            self._workdir.host.append({self._path: "\n" + json.dumps(changed.to_json())})
         else:
             self._workdir.write(self._workdir.tokens, {self.file_name: json.dumps(self._entry())}, atomic=True)
         self._file_is_current = True

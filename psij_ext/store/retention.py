@@ -5,16 +5,14 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
-from psij_ext.core.model import Origin, Request
+from psij_ext.core.model import Request
 from psij_ext.inputs.settings import Settings
-from psij_ext.store.layout import RETENTION, Workdir, submit_name
+from psij_ext.store.layout import submit_name
 
 
 class Retention(NamedTuple):
-    #: The batch's mark, by which the lines of many batches can be read in one call.
     mark: str
     keep_days: float
     #: None stands for ever.
@@ -45,28 +43,5 @@ class Retention(NamedTuple):
 
 
 def usual(folder: str, settings: Settings) -> Retention:
-    """It also serves for a batch of the first two releases, which stored none."""
+    """It also serves for a batch that has none stored."""
     return Retention(os.path.basename(folder), settings.keep_days, settings.keep_results_days)
-
-
-def read(workdir: Workdir, folders: Sequence[str]) -> dict[str, Retention]:
-    """By folder, for those that have one. Fields that a later release adds are passed over."""
-    by_mark, found = {os.path.basename(folder): folder for folder in folders}, {}
-    for line in workdir.host.read_together([f"{folder}/{RETENTION}" for folder in folders]).split(b"\n"):
-        with suppress(ValueError, LookupError, TypeError):
-            stored = json.loads(line)
-            found[by_mark[stored["mark"]]] = Retention(
-                **{key: stored[key] for key in stored if key in Retention._fields}
-            )
-    return found
-
-
-def write(workdir: Workdir, folder: str, retention: Retention) -> None:
-    workdir.write(folder, {RETENTION: retention.line()}, atomic=True)
-
-
-def has_cleared(workdir: Workdir, origin: Origin) -> bool:
-    """Whether clean-up or `clean` has been at this job's files."""
-    if kept := read(workdir, [origin.batch]).get(origin.batch):
-        return kept.is_trimmed or origin.member in kept.cleared
-    return workdir.host.sizes([origin.batch])[0] < 0

@@ -11,7 +11,6 @@ from typing import Any
 
 from psij_ext.core.model import PATH_FIELDS, Request
 from psij_ext.inputs.specs.secrets import without_secrets
-from psij_ext.store.layout import SPECS, Workdir
 
 
 def differences(requests: Iterable[Request]) -> list[dict[str, Any]]:
@@ -69,10 +68,3 @@ def _without_private_folder(request: Request) -> Request:
         name: path.removeprefix(f"{request.directory}/") for name in PATH_FIELDS if (path := getattr(request, name))
     }
     return request._replace(directory=None, **paths)
-
-
-def read_batch(workdir: Workdir, folder: str) -> list[Request]:
-    """By member. Empty if the file is missing, as in a batch of the first release, or damaged."""
-    stored = workdir.read_json(f"{folder}/{SPECS}")
-    is_whole = isinstance(stored, list) and all(isinstance(changes, dict) for changes in stored)
-    return from_differences(stored) if is_whole else []

@@ -9,9 +9,10 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 from psij_ext.core.errors import Error
-from psij_ext.core.model import Cause, Record, State
+from psij_ext.core.model import Cause, Gate, Record, State
+from psij_ext.core.reasons import never_met
 from psij_ext.schedulers.base import Scheduler
-from psij_ext.schedulers.gates import CLOSED, OPENING, Child
+from psij_ext.schedulers.gates import Child
 from psij_ext.store.layout import MET
 
 _GROWTH = 1.5
@@ -150,13 +151,13 @@ class WaitingRoom:
             self._follow(child.record)
             if child.throttle:
                 throttle = self._throttles.setdefault(child.throttle, _Throttle(child.max_running))
-                if child.gate != CLOSED or child.is_unread:
+                if child.gate != Gate.CLOSED or child.is_unread:
                     throttle.placed.add(native_id)
-            if child.gate == OPENING:
+            if child.gate == Gate.OPENING:
                 self.to_open.add(native_id)
             elif child.is_unread:
                 self.gated.add(native_id)
-            elif child.gate == CLOSED:
+            elif child.gate == Gate.CLOSED:
                 if batch not in met:
                     met[batch] = self._stored_met(child)
                 # Equal conditions are one object, which may be too long to compare for each child.
@@ -205,7 +206,7 @@ class WaitingRoom:
             self._fill(self._throttles_to_review.pop())
         for batch, lines in self._newly_met.items():
             with suppress(Error):
-                self._workdir.host.append(f"{batch}/{MET}", "".join(dict.fromkeys(lines)))
+                self._workdir.host.append({f"{batch}/{MET}": "".join(dict.fromkeys(lines))})
         self._newly_met.clear()
 
     def _review_wait(self, wait: _Wait, parent: _Followed) -> None:
@@ -214,7 +215,7 @@ class WaitingRoom:
             is_impostor = self._came_later(parent.record, wait.record)
             verdict = f"the scheduler no longer knows job {parent_id}" if is_impostor else _verdict(kind, parent)
             if isinstance(verdict, str):
-                self.cancel(list(wait.children), f"Its dependency {kind} can never be met: {verdict}.")
+                self.cancel(list(wait.children), never_met(kind, verdict))
                 return
             if verdict:
                 wait.unmet[parent_id].remove(kind)

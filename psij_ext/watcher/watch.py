@@ -113,7 +113,7 @@ class Watcher:
     def _prompt(self, ids: Iterable[str]) -> None:
         wanted = set(ids)
         for tracker in self._trackers.values():
-            tracker.prompt(wanted, self._clock.monotonic())
+            tracker.prompt(wanted)
 
     def _follow(self) -> None:
         """Each server apart, so that one's outage spares the others."""

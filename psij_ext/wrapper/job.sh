@@ -3,9 +3,9 @@
 
 _psij_rank_pids=() _psij_notes=$_psij_batch/notes
 
-_psij_fail() { # CODE CAUSE
+_psij_fail() { # CODE WORDS [CAUSE]
     trap - EXIT
-    (umask 077 && printf '%s %s\n' "$_psij_member" "${2//$'\n'/ }" >>"$_psij_notes") 2>/dev/null
+    (umask 077 && printf '%s [%s] %s\n' "$_psij_member" "${3:-start}" "${2//$'\n'/ }" >>"$_psij_notes") 2>/dev/null
     printf 'psij-ext: %s\n' "$2" >&2
     exit "$1"
 }
@@ -245,7 +245,7 @@ _psij_first_node() {
 _psij_after_post_launch() { # STATUS
     set +e
     ((_psij_status)) && exit "$_psij_status"
-    (($1 == 0)) || _psij_fail "$1" "post_launch ($_psij_post_launch) failed."
+    (($1 == 0)) || _psij_fail "$1" "post_launch ($_psij_post_launch) failed." exit
 }
 
 _psij_save_script() { # NAME TEXT

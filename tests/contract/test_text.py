@@ -1,4 +1,4 @@
-"""A sample of arbitrary text through the live schedulers. tests/unit/test_wrapper.py sends far more through bash."""
+"""A sample of arbitrary text through the live schedulers. tests/local/test_wrapper.py sends far more through bash."""
 
 import os
 import random

@@ -26,6 +26,16 @@ def test_waiting_jobs_are_deleted_before_any_query(bed):
     assert bed.info(spared)["current_state"] == "HELD"
 
 
+def test_cancel_many_deletes_waiting_jobs_by_their_batch(bed):
+    removals = bed.record_calls("condor_rm")
+    executor, jobs = bed.executor(), [bed.job("true", custom={"hold": True}) for _ in range(1001)]
+    executor.submit_many(jobs)
+    assert [outcome.outcome for outcome in executor.cancel_many(jobs[:-1])] == ["done"] * 1000
+    (call,) = removals()
+    assert "-constraint" in call and "PsijBatch" in call
+    assert [bed.info(job.native_id)["current_state"] for job in jobs[-2:]] == ["CANCELED", "HELD"]
+
+
 def test_a_factory_is_stopped_before_its_waiting_jobs_go(bed):
     extra = "max_materialize = 2\nrequirements = false"
     first = bed.cluster.submit_natively(bed.folder, "true", extra=extra, count=1000)

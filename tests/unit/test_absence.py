@@ -131,4 +131,4 @@ def test_a_listing_is_not_taken_for_whole_when_the_check_for_the_schedds_cap_fai
         (1, "", "Failed to connect") if "-af" in words else world.cluster.condor_history(words, folder)
     )
     with pytest.raises(Unreachable, match="Failed to connect"):
-        world.scheduler().jobs.ended(None, None)
+        find(world.session(), Selection(with_ended=True))

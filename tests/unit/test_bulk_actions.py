@@ -4,14 +4,14 @@ import pytest
 from psij import Job, JobSpec
 
 from psij_ext.core.errors import Interrupted, Unreachable
+from psij_ext.core.model import Action
 from psij_ext.jobs import control
 from psij_ext.jobs.query.selection import Selection
 from support.scripted.world import World, spec
 
 
 def act(world, verb, ids, **options):
-    session = world.session()
-    return control.act(session, verb, control.find_targets(session, Selection(ids)), **options)
+    return control.act(world.session(), Action(verb), Selection(ids), **options)
 
 
 def words(outcomes):
@@ -44,15 +44,16 @@ def test_each_job_has_its_own_outcome(world, mixed, verb, outcomes, states):
 
 
 def test_the_summary_and_a_dry_run(world, mixed):
-    targets = control.find_targets(world.session(), Selection(mixed))
+    said = []
+    outcomes = act(world, "hold", mixed, dry_run=True, announce=lambda targets: said.append(control.summary(targets)))
     expected = "6 asked for: 3 waiting, 1 running, 1 already ended, 1 unknown, 0 never submitted"
-    assert control.summary(targets) == expected
-    assert words(control.preview("hold", targets)) == ["denied", "planned", "already", "finished", "unknown", "planned"]
+    assert said == [expected]
+    assert words(outcomes) == ["denied", "planned", "already", "finished", "unknown", "planned"]
 
 
 def test_selectors_intersect(world, mixed):
     def selected(**parts):
-        return [target.native_id for target in control.find_targets(world.session(), Selection(**parts))]
+        return [one.native_id for one in control.act(world.session(), Action.HOLD, Selection(**parts), dry_run=True)]
 
     assert selected(owner="alice", states={"QUEUED", "HELD"}) == mixed[1:3]
     assert selected(ids=mixed[:2] + mixed[5:], owner="bob") == mixed[5:]
@@ -60,9 +61,8 @@ def test_selectors_intersect(world, mixed):
 
 def test_waiting_jobs_go_first_and_each_only_once(world, mixed):
     running, waiting = mixed[:2]
-    session, progress = world.session(), []
-    targets = control.find_targets(session, Selection([running, waiting, running]))
-    outcomes = control.BulkAction(session, "delete").apply(targets, lambda *counts: progress.append(counts))
+    progress = []
+    outcomes = act(world, "delete", [running, waiting, running], progress=lambda *counts: progress.append(counts))
     assert words(outcomes) == ["done"] * 3
     assert [arguments[-1] for arguments in world.host.commands(world.cluster.delete_tool)] == [waiting, running]
     assert progress == [(0, 2), (1, 2), (2, 2)]
@@ -99,10 +99,8 @@ def test_an_outage_is_an_error_only_if_nothing_can_have_changed(world, error):
 
 
 def test_a_job_that_starts_meanwhile_is_not_held(world):
-    (native_id,), session = world.submit(), world.session()
-    targets = control.find_targets(session, Selection([native_id]))
-    world.cluster.start(native_id)
-    assert words(control.act(session, "hold", targets)) == ["denied"]
+    (native_id,) = world.submit()
+    assert words(act(world, "hold", [native_id], announce=lambda _: world.cluster.start(native_id))) == ["denied"]
     assert world.states(native_id) == ["ACTIVE"]
 
 

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import pytest
 
-from psij_ext.cli.output import long_wait
+from psij_ext.cli.output import waiting
 from psij_ext.core.errors import Interrupted
 from psij_ext.core.model import iso_time
 from psij_ext.host.base import Identity
 from psij_ext.jobs.cleanup.cleaner import Cleaner
-from psij_ext.jobs.output.live import OutputReader
-from psij_ext.store import specs
+from psij_ext.jobs.output import OutputReader
+from psij_ext.store.batch import StoredBatch
 from support.scripted.host import ScriptedHost
 from support.scripted.world import spec
 
@@ -40,7 +40,7 @@ def resent(cli, *words, code=0):
 
 def stored(world, native_id):
     origin = world.records(native_id)[0].origin
-    return specs.read_batch(world.scheduler().workdir, origin.batch)[origin.member]
+    return StoredBatch(world.scheduler().workdir, origin.batch).requests[origin.member]
 
 
 def test_selectors_of_a_campaign(world, cli, monkeypatch):
@@ -256,8 +256,8 @@ def test_a_long_wait_is_explained_once(world, monkeypatch):
     records = world.submit_records(spec(), spec(), spec(), max_running=1)
     world.cluster.watch()
     world.cluster.start(records[0].native_id)
-    monkeypatch.setattr(long_wait, "SECONDS", 0)
-    notice = long_wait.LongWait(world.session(), type("Options", (), {"quiet": False}))
+    monkeypatch.setattr(waiting, "SECONDS", 0)
+    notice = waiting.LongWait(world.session(), type("Options", (), {"quiet": False}))
     present = world.records(*(record.native_id for record in records))
     expected = f"job {records[1].native_id} is still QUEUED: It waits for its turn: at most 1 run at once."
     assert [notice.messages(present), notice.messages(present)] == [[expected], []]
@@ -297,7 +297,7 @@ def test_run_never_says_that_nothing_was_changed_once_its_job_is_in(world, cli, 
     def broken_link(*_):
         raise Interrupted("the link broke")
 
-    monkeypatch.setattr("psij_ext.cli.output.job_output.until_ended", broken_link)
+    monkeypatch.setattr("psij_ext.cli.output.waiting.until_ended", broken_link)
     assert cli("run", "--", "true", code=1) == "" and f"job {world.cluster.users_jobs()[0].id} went in" in cli.err
 
 

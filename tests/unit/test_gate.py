@@ -6,6 +6,8 @@ import shlex
 import pytest
 
 from psij_ext.cli import gate, verbs
+from psij_ext.cli.options.job_flags import job_flag
+from psij_ext.cli.options.selection import selector
 from psij_ext.cli.verb import Verb, option, switch
 from psij_ext.cli.verbs import ls
 from psij_ext.core.errors import Refused
@@ -52,9 +54,13 @@ def test_what_each_kind_of_key_may_run():
 def test_an_option_or_verb_that_is_added_later_is_closed(monkeypatch):
     monkeypatch.setattr(ls.Ls, "later", option("--later"), raising=False)
     monkeypatch.setattr(ls.Ls, "switch", switch("--switch"), raising=False)
-    monkeypatch.setattr(ls, "New", type("New", (Verb,), {"about": "a later verb", "examples": ()}), raising=False)
+    monkeypatch.setattr(ls.Ls, "chosen", selector("--chosen"), raising=False)
+    monkeypatch.setattr(ls.Ls, "asked", job_flag("--asked"), raising=False)
+    monkeypatch.setattr(ls, "New", type("New", (ls.Ls,), {"about": "a later verb", "examples": ()}), raising=False)
     monkeypatch.setitem(verbs.VERBS, "new", "ls.New")
-    assert list(admitted(["ls --later x", "ls --later=", "ls --switch", "new", "ls"])) == ["ls"]
+    assert list(
+        admitted(["ls --later x", "ls --later=", "ls --switch", "ls --chosen x", "ls --asked x", "new", "ls"])
+    ) == ["ls"]
 
 
 @pytest.fixture

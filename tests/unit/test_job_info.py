@@ -10,7 +10,7 @@ import pytest
 from psij import Job
 
 from psij_ext import Record
-from psij_ext.bridge.job_info import JobInfo
+from psij_ext.bridge.convert import JobInfo
 from support.scripted.world import job
 
 NOON = "2026-07-01T12:00:00+00:00"
@@ -48,3 +48,15 @@ def test_a_job_with_no_limit_does_not_claim_ten_minutes(world):
     assert expected != 600 and found.spec.attributes.duration == timedelta(seconds=expected)
     executor.submit(again := Job(copy.deepcopy(found.spec)))
     assert executor.info([again])[0].current_info.duration == found.current_info.duration
+
+
+def test_an_executor_hands_out_plain_strings(world):
+    """YAML and others refuse a subclass of str."""
+    executor, failed, child = world.executor(), job(), job(after_ok=world.submit()[0])
+    executor.submit_many([failed, child])
+    world.cluster.run(failed.native_id, exit_code=1)
+    executor.info([failed, child])
+    ended, waiting = failed.current_info, child.current_info
+    words = [ended.current_state, ended.cause, waiting.reason, executor.explain(child), executor.hold(child).outcome]
+    assert [type(word) for word in words] == [str] * 5
+    assert type(executor.find(state="held")[0].status.message) is str

@@ -6,7 +6,8 @@ from functools import cache
 import pytest
 
 from psij_ext.core.errors import Interrupted, Unreachable
-from support.scripted.world import World, spec
+from psij_ext.jobs.query.answers import ask
+from support.scripted.world import World, job, spec
 
 
 @pytest.fixture
@@ -120,6 +121,29 @@ def test_oar_is_asked_for_few_records_and_each_job_is_still_told_apart(folder):
     (alone,) = world.submit(spec(after_ok=parent))
     assert world.act("hold", children[7]) == ["done"]
     world.host.calls.clear()
-    records = world.scheduler().jobs.lookup_each([*held, *children, alone], brief=True)
+    records = ask(world.scheduler().jobs, [*held, *children, alone], brief=True).by_id
     assert {key for key, record in records.items() if record.current_state == "HELD"} == {*held, children[7]}
     assert sum(call.count("-j") for call in world.host.commands("oarstat") if "-s" not in call) < 30
+
+
+def test_cancel_many_takes_the_same_one_call(pool):
+    executor, jobs = pool.executor(), [job() for _ in range(1000)]
+    executor.submit_many(jobs)
+    pool.host.calls.clear()
+    assert [outcome.outcome for outcome in executor.cancel_many(jobs)] == ["done"] * 1000
+    assert len(pool.host.commands("condor_rm")) == 1 and not pool.host.commands("condor_q")
+    pool.run_threads()
+    assert {str(one.status.state) for one in jobs} == {"CANCELED"}
+
+
+@pytest.mark.parametrize("with_the_new_ones", [False, True])
+def test_cancel_many_spares_later_jobs_that_have_the_same_ids(pool, with_the_new_ones):
+    executor, lost, later = pool.executor(), [job() for _ in range(1000)], [job() for _ in range(1000)]
+    executor.submit_many(lost)
+    pool.cluster.lose_everything()
+    executor.submit_many(later)
+    ids = [one.native_id for one in later]
+    assert ids == [one.native_id for one in lost]
+    outcomes = executor.cancel_many(lost + later[:1] * with_the_new_ones)
+    assert [outcome.outcome for outcome in outcomes] == ["finished"] * 1000 + ["done"] * with_the_new_ones
+    assert pool.states(*ids) == ["CANCELED" if with_the_new_ones else "QUEUED", *["QUEUED"] * 999]

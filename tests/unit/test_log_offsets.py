@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.jobs.output import logs
+from psij_ext.jobs.output import read_logs
 from support.scripted.world import World
 
 
@@ -26,7 +26,7 @@ class Output:
     def reply(self, offset, lines=100):
         session = self.world.session()
         session.scheduler.jobs = self
-        return logs.read_logs(session, self.record, lines, {} if offset is None else {"stdout": offset})
+        return read_logs(session, self.record, lines, {} if offset is None else {"stdout": offset})
 
     def read(self, offset, lines=100):
         reply = self.reply(offset, lines)
@@ -63,7 +63,7 @@ def test_an_offset_inside_a_character_goes_back_to_its_start(output):
 
 
 def test_a_long_file_comes_in_pieces_of_whole_characters(output, monkeypatch):
-    monkeypatch.setattr(logs, "MAX_TAIL_BYTES", 8)
+    monkeypatch.setattr("psij_ext.jobs.output.MAX_TAIL_BYTES", 8)
     output.record = output.record._replace(current_state="COMPLETED")
     output.is_now("€€€€".encode())
     assert [output.read(0), output.read(6)] == [("€€", 6), ("€€", 12)]

@@ -11,8 +11,8 @@ from psij_ext.cli import verbs
 from psij_ext.cli.options.job_input import JobInput
 from psij_ext.core.errors import Misconfigured, Refused, Unreachable, Unsupported
 from psij_ext.core.model import Request
+from psij_ext.jobs.query.answers import ask
 from psij_ext.jobs.query.find import find
-from psij_ext.jobs.query.identity import ask_again
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.plan import Planner
 from psij_ext.schedulers.base import Batch
@@ -69,7 +69,7 @@ class Replay:
 
     def record(self, native_id=None):
         native_id = native_id or self.first_id
-        return self.client.jobs.lookup_each([native_id])[native_id]
+        return ask(self.client.jobs, [native_id]).by_id[native_id]
 
 
 @BOTH
@@ -121,7 +121,7 @@ def test_a_waiting_job_says_when_it_should_start(version, time):
 @BOTH
 def test_a_job_that_is_cancelled_while_it_waits_is_not_lost(version):
     known, later = Replay(version, "waiting").record(), Replay(version, "cancelled-waiting")
-    for found in (later.record(), *ask_again(later.client.jobs, [known], brief=True)):
+    for found in (later.record(), ask(later.client.jobs, [known], brief=True)[0].record):
         assert (found.current_state, found.cause, found.start_count) == ("CANCELED", "removed", 0)
     assert later.client.jobs.lookup(["999"]) == {}
 
@@ -174,7 +174,7 @@ def test_each_member_gets_its_own_successor_although_oar_3_prints_neither():
     for job_id, replaces, word in ((8, 0, "Error"), (20, 7, "Hold"), (21, 6, "Waiting")):
         replay.table[str(job_id)] = {"id": job_id, "array_id": 6, "resubmit_job_id": replaces}
         replay.answers["-s"][str(job_id)] = word
-    found = replay.client.jobs.lookup_each(["6", "7"]).values()
+    found = ask(replay.client.jobs, ["6", "7"]).records
     assert [(r.name, r.current_state, r.native["resubmitted_as"]) for r in found] == [
         ("exit99", "QUEUED", ["21"]),
         ("second", "HELD", ["20"]),

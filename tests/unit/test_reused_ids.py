@@ -7,7 +7,6 @@ from psij import Job, JobState
 
 from psij_ext.core.errors import Refused
 from psij_ext.jobs.cleanup.cleaner import Cleaner
-from psij_ext.jobs.query.find import find_again
 from support.scripted.following import Following, states
 from support.scripted.world import World, job, spec
 
@@ -61,7 +60,7 @@ def test_the_log_still_gives_the_true_end():
     (record,) = world.submit_records()
     world.cluster.run(record.native_id, 6)
     reuse(world)
-    (found,) = find_again(world.session(), [record])
+    (found,) = world.records(record)
     assert (found.exit_code, found.batch) == (6, record.batch)
 
 

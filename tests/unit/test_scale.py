@@ -93,3 +93,22 @@ def test_an_array_that_would_store_too_much_is_refused(world, fields):
     assert len(expand_array(requests, "1-1000")) == 1000
     with pytest.raises(BadInput, match="limit of 128 MiB"):
         expand_array(requests, "1-100000")
+
+
+@pytest.mark.parametrize("verb", ["ls", "resubmit"])
+def test_a_group_costs_the_same_host_calls_however_many_batches_it_has(world, capsys, verb):
+    def calls(count):
+        own = World(world.name)
+        for _ in range(count):
+            completed, failed, _ = own.submit(*[spec(group="g")] * 3)
+            own.cluster.run(completed), own.cluster.run(failed, exit_code=1)
+            _, held = own.submit(*[spec(group="g", after_ok=own.submit()[0])] * 2)
+            own.act("hold", held)
+        assert own.command("resubmit", failed) == 0
+        own.host.calls.clear()
+        capsys.readouterr()
+        assert own.command(verb, "--group", "g", "--format", "ids") == 0
+        assert len(capsys.readouterr().out.split()) == (5 * count + 1 if verb == "ls" else count - 1)
+        return [words[0] for words in own.host.calls]
+
+    assert calls(3) == calls(12)

@@ -3,6 +3,8 @@
 import math
 import sys
 
+import pytest
+
 from psij_ext.core.model import iso_time
 from psij_ext.jobs.follow.background import follow
 from support.scripted.following import Following, states
@@ -155,12 +157,14 @@ def test_a_listener_that_raises_stops_no_other(world, following, caplog):
     assert heard[-1].current_state == "COMPLETED" and "SystemExit" in caplog.text
 
 
-def test_the_wrappers_note_explains_a_bad_end(world, following):
+@pytest.mark.parametrize(("code", "cause"), [("[start] ", "start"), ("[preempted] ", "preempted"), ("", "start")])
+def test_the_wrappers_note_explains_a_bad_end(world, following, code, cause):
     native_id, heard = following.submit()
-    world.host.grow(f"{world.cluster.jobs[native_id].folder}/notes", "0 The program x was not found.\n")
+    world.host.grow(f"{world.cluster.jobs[native_id].folder}/notes", f"0 {code}The program x was not found.\n")
     world.cluster.run(native_id, 127)
     following.run_for(1)
     assert heard[-1].reason == "The program x was not found. The job exited with code 127."
+    assert heard[-1].cause == cause
 
 
 def test_another_users_files_are_not_read(world, following):

@@ -6,8 +6,9 @@ from unittest.mock import patch
 import pytest
 
 from psij_ext.core.errors import Refused, StorageError, Unreachable, Unreadable
+from psij_ext.jobs.query.answers import ask
 from psij_ext.schedulers.htcondor.watcher import waits
-from psij_ext.schedulers.oar.watcher.waits import announcement
+from psij_ext.store.waits import announcement
 from support.scripted.world import World, spec
 
 ENDS = {
@@ -400,7 +401,7 @@ def test_on_oar_a_child_that_the_second_query_leaves_out_is_not_taken_for_held()
         return answer
 
     with world.host.intercepting(stall):
-        (record,) = world.scheduler().jobs.lookup_each([child]).values()
+        (record,) = ask(world.scheduler().jobs, [child]).records
     assert record.current_state == "UNKNOWN" and "left it out" in record.reason
 
 

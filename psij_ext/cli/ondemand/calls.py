@@ -10,7 +10,7 @@ from psij_ext.about import __version__, scheduler_names
 from psij_ext.cli.output import printer
 from psij_ext.cli.verb import Parser
 from psij_ext.core.errors import BadInput, Refused, Unsupported
-from psij_ext.core.model import Record, State
+from psij_ext.core.model import Action, Effect, Record, State
 from psij_ext.jobs import control
 from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.selection import Selection
@@ -44,11 +44,11 @@ def _get_info(session: Session, ids: list[str]) -> int:
     return 0
 
 
-def _act(session: Session, verb: str, ids: list[str]) -> int:
-    for outcome in control.act(session, verb, control.find_targets(session, Selection(ids))):
+def _act(session: Session, action: Action, ids: list[str]) -> int:
+    for outcome in control.act(session, action, Selection(ids)):
         # A delete that fails would keep the card of a job that is long gone.
-        if not outcome.ok and (verb, outcome.outcome) != ("delete", "unknown"):
-            raise Refused(f"cannot {verb} job {outcome.native_id}: {outcome.message}")
+        if not outcome.ok and (action, outcome.outcome) != (Action.DELETE, Effect.UNKNOWN):
+            raise Refused(f"cannot {action} job {outcome.native_id}: {outcome.message}")
     return 0
 
 
@@ -78,4 +78,4 @@ def answer(argv: Sequence[str], script: str | None) -> int:
     if verb == "submit":
         return _submit(session, script)
     ids = [session.scheduler.jobs.check_id(word) for word in options.id.split()]
-    return _get_info(session, ids) if verb == "get_info" else _act(session, verb, ids)
+    return _get_info(session, ids) if verb == "get_info" else _act(session, Action(verb), ids)

@@ -10,51 +10,68 @@ from functools import partial
 from typing import Any, Callable, ClassVar
 
 from psij_ext.cli import habits
-from psij_ext.cli.verb import Keys, Verb, option, switch
+from psij_ext.cli.verb import Keys, Verb, option
 from psij_ext.core.errors import BadInput, Code, Refused
 from psij_ext.core.text import excerpt
-from psij_ext.inputs import selectors, values
+from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs import attributes, output_paths, spec
 
-job_flag = partial(option, keys=Keys.WRITING, group="what a job asks for (a flag wins over the spec)")
+job_flag = partial(option, group="what a job asks for (a flag wins over the spec)")
 _condition = partial(job_flag, action="append", metavar="IDS")
 
 
 class JobFlags(Verb):
-    keys = Keys.WRITING
-    changes_jobs = True
+    reads_login_afresh = True
     #: `memory` and `duration` may then be factors, which are left as they were typed.
     takes_factors: ClassVar[bool] = False
 
-    job_name: str | None = job_flag("-n", metavar="NAME", help="the job's name")
+    job_name: str | None = job_flag("-n", keys=Keys.WRITING, metavar="NAME", help="the job's name")
     #: To resubmit, --name and --group are selectors.
     job_group: str | None = None
-    cores: str | None = job_flag("-c", "--cores", metavar="N", help="cores for each process")
-    nodes: str | None = job_flag("--nodes", metavar="N", help="how many nodes")
-    gpus: str | None = job_flag("--gpus", metavar="N", help="GPUs for each process")
-    mem: str | None = job_flag("--mem", metavar="SIZE", help="memory for the whole job, such as 8G")
-    time: str | None = job_flag("-t", "--time", help="the time limit, such as 90m, 2h or 1-12:00:00")
-    account: str | None = job_flag("--account", help="the project or accounting group to charge")
-    queue: str | None = job_flag("--queue", help="OAR's queue, or HTCondor's schedd")
+    cores: str | None = job_flag("-c", "--cores", keys=Keys.WRITING, metavar="N", help="cores for each process")
+    nodes: str | None = job_flag("--nodes", keys=Keys.WRITING, metavar="N", help="how many nodes")
+    gpus: str | None = job_flag("--gpus", keys=Keys.WRITING, metavar="N", help="GPUs for each process")
+    mem: str | None = job_flag("--mem", keys=Keys.WRITING, metavar="SIZE", help="memory for the whole job, such as 8G")
+    time: str | None = job_flag("-t", "--time", keys=Keys.WRITING, help="the time limit, such as 90m, 2h or 1-12:00:00")
+    account: str | None = job_flag("--account", keys=Keys.WRITING, help="the project or accounting group to charge")
+    queue: str | None = job_flag("--queue", keys=Keys.WRITING, help="OAR's queue, or HTCondor's schedd")
     output: str | None = job_flag(
-        "-o", "--output", metavar="FILE", help="the file for stdout; %%jobid%% stands for the job's id"
+        "-o",
+        "--output",
+        keys=Keys.WRITING,
+        metavar="FILE",
+        help="the file for stdout; %%jobid%% stands for the job's id",
     )
-    error: str | None = job_flag("-e", "--error", metavar="FILE", help="the file for stderr")
-    chdir: str | None = job_flag("--chdir", metavar="DIR", help="the job's directory")
+    error: str | None = job_flag("-e", "--error", keys=Keys.WRITING, metavar="FILE", help="the file for stderr")
+    chdir: str | None = job_flag("--chdir", keys=Keys.WRITING, metavar="DIR", help="the job's directory")
     env: list[str] | None = job_flag(
-        "--env", action="append", metavar="K[=V]", help="set a variable, or pass on your own; repeat it for more"
+        "--env",
+        keys=Keys.WRITING,
+        action="append",
+        metavar="K[=V]",
+        help="set a variable, or pass on your own; repeat it for more",
     )
-    hold: bool = job_flag("--hold", action="store_true", help="submit it held")
-    after_ok: list[str] | None = _condition("--after-ok", help="start once these jobs have completed")
-    after_not_ok: list[str] | None = _condition("--after-not-ok", help="start once these jobs have failed")
-    after_any: list[str] | None = _condition("--after-any", help="start once these jobs have ended")
-    after_start: list[str] | None = _condition("--after-start", help="start once these jobs have started")
+    hold: bool = job_flag("--hold", keys=Keys.WRITING, action="store_true", help="submit it held")
+    after_ok: list[str] | None = _condition(
+        "--after-ok", keys=Keys.WRITING, help="start once these jobs have completed"
+    )
+    after_not_ok: list[str] | None = _condition(
+        "--after-not-ok", keys=Keys.WRITING, help="start once these jobs have failed"
+    )
+    after_any: list[str] | None = _condition("--after-any", keys=Keys.WRITING, help="start once these jobs have ended")
+    after_start: list[str] | None = _condition(
+        "--after-start", keys=Keys.WRITING, help="start once these jobs have started"
+    )
     send: list[str] | None = job_flag(
-        "--send", keys=Keys.NONE, action="append", metavar="PATH", help="put this file or folder in the job's directory"
+        "--send", action="append", metavar="PATH", help="put this file or folder in the job's directory"
     )
     set: list[str] | None = job_flag(
-        "--set", action="append", metavar="KEY=VALUE", help="any custom attribute; repeat it for more"
+        "--set",
+        keys=Keys.WRITING,
+        action="append",
+        metavar="KEY=VALUE",
+        help="any custom attribute; repeat it for more",
     )
 
     def hints(self, unknown_flags: Sequence[str]) -> list[str]:
@@ -63,7 +80,6 @@ class JobFlags(Verb):
 
 #: For the verbs that send several jobs.
 MAX_RUNNING = option("--max-running", keys=Keys.WRITING, metavar="N", help="run at most N of these jobs at once")
-DRY_RUN = switch("--dry-run", keys=Keys.WRITING, help="show what would be submitted")
 
 
 def _with_unit(given: str, flag: str, read: Callable[[str, str], int], units: str, forms: str) -> int:
@@ -166,18 +182,18 @@ def _custom_fields(options: JobFlags, settings: Settings) -> dict[str, Any]:
 
 
 def check_paths_to_send(options: JobFlags, paths: Sequence[str]) -> None:
-    if options.gated and paths:
+    if options.is_restricted and paths:
         raise Refused("this key may not send files of the host that it logs in to", code=Code.NOT_ALLOWED).advised(
             "Put their content into the spec, under `files`."
         )
 
 
-def read(options: JobFlags, settings: Settings, as_release: int | None = None) -> dict[str, Any]:
+def read(options: JobFlags, settings: Settings, *, refuses_habits: bool = True) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, (flag, field, reader) in _FLAGS.items():
         if (given := getattr(options, name)) is not None:
-            is_factor = options.takes_factors and name in ("mem", "time") and selectors.factor(given)
-            read_value = output_paths.with_job_id if as_release and field in output_paths.FIELDS else reader
+            is_factor = options.takes_factors and name in ("mem", "time") and values.factor(given)
+            read_value = reader if refuses_habits or field not in output_paths.FIELDS else output_paths.with_job_id
             fields[field] = given if is_factor else read_value(given, flag)
     if options.hold:
         fields["hold"] = True

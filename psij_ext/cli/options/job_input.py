@@ -17,10 +17,11 @@ from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreadable
 from psij_ext.core.model import Request
 from psij_ext.inputs import values
 from psij_ext.inputs.files import read_text
+from psij_ext.inputs.reading import Reading
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs import attributes, spec
 from psij_ext.inputs.specs.overlay import asked_for, changed
-from psij_ext.jobs.submit.submission import release_that_stored
+from psij_ext.jobs.submit.submission import reading_for
 
 if TYPE_CHECKING:
     from psij_ext.inputs.headers.header import Header
@@ -38,8 +39,10 @@ class Sending(JobFlags):
     token: str | None = option(
         "--token", keys=Keys.WRITING, metavar="KEY", help="a repeat with this token gives the same jobs"
     )
-    job_name: str | None = job_flag("-n", "--name", metavar="NAME", help="the job's name")
-    job_group: str | None = job_flag("--group", metavar="GROUP", help="a label by which to find the jobs again")
+    job_name: str | None = job_flag("-n", "--name", keys=Keys.WRITING, metavar="NAME", help="the job's name")
+    job_group: str | None = job_flag(
+        "--group", keys=Keys.WRITING, metavar="GROUP", help="a label by which to find the jobs again"
+    )
     # submit makes options of these.
     each: str | None = None
     verbatim = False
@@ -58,12 +61,11 @@ class Sending(JobFlags):
 class JobInput:
     def __init__(self, options: Sending, settings: Settings, session: Session | None = None) -> None:
         """There is a session if psij-ext itself drives the scheduler."""
-        #: The earlier one that stored the token.
-        self._as_release = release_that_stored(session, options.token) if session else None
+        self._reading = reading_for(session, options.token) if session else Reading()
         self._options = options
         self._settings = settings
         self._host = session.host if session else None
-        self._is_oar_3 = session.scheduler.reads_scripts_as_oar_3 if session and not self._as_release else lambda: False
+        self._is_oar_3 = session.scheduler.reads_scripts_as_oar_3 if session else lambda: False
         #: Of a job script, or of a script that is given as the command.
         self._header: Header | None = None
         #: The fields of a job script that no spec has.
@@ -74,7 +76,7 @@ class JobInput:
         self.requests: list[Request] = []
         self._document = self._given()
         with self.naming_specs():
-            self.requests = self._requests()
+            self.requests = self._reading.finished(self._multiplied())
 
     @contextmanager
     def naming_specs(self) -> Iterator[None]:
@@ -92,7 +94,7 @@ class JobInput:
             raise
 
     def _check_array(self) -> None:
-        if lone := re.fullmatch(r"\s*([0-9]+)\s*(%.*)?", "" if self._as_release else self._options.array or ""):
+        if self._reading.refuses_habits and (lone := re.fullmatch(r"\s*([0-9]+)\s*(%.*)?", self._options.array or "")):
             number, limit = lone[1], lone[2] or ""
             many = f"1-{number}{limit} for {number} jobs, or " if number.strip("0") else ""
             raise BadInput(f"--array takes indices: write {many}{number}-{number} for the one job with that index")
@@ -109,7 +111,7 @@ class JobInput:
         if options.words:
             return self._from_file(path, [*arguments, *(options.command or ())])
         if options.command:
-            if not self._as_release:
+            if self._reading.reads_header_of_command:
                 self._read_header_of_command(options.command)
             return {"executable": options.command[0], "arguments": options.command[1:]}
         if options.command is not None or not sys.stdin or sys.stdin.isatty():
@@ -122,7 +124,6 @@ class JobInput:
         return document
 
     def _from_file(self, path: str, arguments: list[str]) -> object:
-        from psij_ext.inputs.headers.header import Header, as_released
         from psij_ext.inputs.specs import script_file
 
         text = script_file.text_of(path)
@@ -130,7 +131,7 @@ class JobInput:
             if arguments:
                 raise BadInput(f"{path} holds JSON specs, which take no arguments: put those into the file")
             return self._from_json(text)
-        self._header = (as_released if self._as_release else Header)(text, self._settings, takes_arrays=True)
+        self._header = self._reading.header(text, self._settings)
         self._script_fields = script_file.place_of(path, text, is_remote=bool(self._host and self._host.remote))
         if path != "-" and "name" not in self._header.fields:
             self._script_fields = {"name": os.path.basename(path), **self._script_fields}
@@ -148,9 +149,7 @@ class JobInput:
                 f"{path} has Windows line endings, so it cannot be run: "
                 "convert it with dos2unix, or give it as a job script, with no -- before it"
             )
-        from psij_ext.inputs.headers.header import Header
-
-        self._header = Header(text, self._settings, takes_arrays=True)
+        self._header = self._reading.header(text, self._settings)
         if "directory" in self._header.fields and not (path.startswith("/") or self._options.chdir):
             raise BadInput(f"{path} has an #OAR -d line, and would be looked for there: give it with no -- before it")
 
@@ -158,7 +157,7 @@ class JobInput:
         """Empty if it cannot be read, as the nodes may yet have it."""
         options, host = self._options, self._host
         with suppress(OSError, Unreadable):
-            if options.send and not options.gated and os.path.isfile(program):
+            if options.send and not options.is_restricted and os.path.isfile(program):
                 with open(program, "rb") as file:
                     return file.read(_START_BYTES)
             if host:
@@ -169,23 +168,21 @@ class JobInput:
 
     def _read(self, document: object, flags: Mapping[str, Any]) -> list[Request]:
         """Without the flags, which only settle a header here."""
-        options, as_release = self._options, self._as_release
+        options = self._options
         settled = asked_for({**flags, "array": options.array or options.each, "each": options.each}, self._settings)
         if self._script_fields and isinstance(document, dict):
-            named = {**self._script_fields, **flags} if as_release else flags
-            document = {**document, "name": named.get("name")}  # for %jobname%
-        given = spec.read_specs(document, self._settings, header=self._header, settled=settled, as_release=as_release)
+            document = {**document, "name": flags.get("name")}  # for %jobname%
+        given = self._reading.specs(document, self._settings, self._header, settled)
         job_flags.check_paths_to_send(options, [path for request in given for path in request.send])
         given = [request._replace(**self._script_fields) for request in given] if self._script_fields else given
         return spec.throttled(given, options.max_running)
 
-    def _requests(self) -> list[Request]:
-        requests = self._multiplied()
-        return list(map(spec.with_index_as_released, requests)) if self._as_release else requests
+    def _flags(self, options: Sending) -> dict[str, Any]:
+        return job_flags.read(options, self._settings, refuses_habits=self._reading.refuses_habits)
 
     def _multiplied(self) -> list[Request]:
         options, array = self._options, self._header.array if self._header else {}
-        if options.gated and "array-param-file" in array:
+        if options.is_restricted and "array-param-file" in array:
             raise Refused(
                 "this key may not use #OAR --array-param-file, which names a file of this host", code=Code.NOT_ALLOWED
             )
@@ -194,17 +191,15 @@ class JobInput:
             if options.array is not None or array or not is_one_job:
                 raise BadInput("--each makes a job for each row from one command, script or spec, with no array")
             return self._for_each_row(options.each)
-        flags = job_flags.read(options, self._settings, self._as_release)
+        flags = self._flags(options)
         requests = [changed(given, flags, self._settings) for given in self._read(self._document, flags)]
         if not array:
             return requests if options.array is None else spec.expand_array(requests, options.array)
-        from psij_ext.inputs.specs import script_file
-
         (request,) = requests
-        return script_file.as_array(request, array, options.array, self._as_release, self._is_oar_3)
+        return self._reading.array(request, array, options.array, self._is_oar_3)
 
     def _for_each_row(self, path: str) -> list[Request]:
-        from psij_ext.inputs.sweeps import sweep, table
+        from psij_ext.inputs.sweeps import sweep
 
         options, document = self._options, self._document
         given = values.mapping(document[0] if isinstance(document, list) else document, "a job spec")
@@ -216,7 +211,7 @@ class JobInput:
         def read(typed: Mapping[str, Any]) -> Request:
             nonlocal last
             vars(row_options).update((name, typed[name]) for name in job_flags.TYPED)
-            flags = job_flags.read(row_options, self._settings, self._as_release)
+            flags = self._flags(row_options)
             own_parts = {key: typed[key] for key in parts}
             if not last or last[0] != own_parts:
                 (request,) = self._read({**fixed, **own_parts}, flags)
@@ -224,8 +219,8 @@ class JobInput:
                 last = own_parts, request._replace(files=last[1].files) if last else request
             return changed(last[1], flags, self._settings)
 
-        rows = table.read(path, is_verbatim=options.verbatim, as_release=self._as_release)
-        sweep.refuse_placeholders([] if self._as_release else [options.token or ""], "--token", rows)
+        rows = self._reading.table(path, is_verbatim=options.verbatim)
+        sweep.refuse_placeholders([options.token or ""] if self._reading.refuses_habits else [], "--token", rows)
         asked = self._header.fields if self._header else {}
         for_scheduler = [text for items in asked.get("native", {}).values() for text in items]
         for_scheduler += [asked.get(field, "") for field in ("account", "queue_name")]

@@ -15,16 +15,16 @@ from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Refused
 from psij_ext.core.model import Record
 from psij_ext.core.text import some_of
-from psij_ext.inputs import selectors, values
+from psij_ext.inputs import values
 from psij_ext.inputs.files import check_count, check_json_size, read_text
 from psij_ext.inputs.specs.attributes import group_name
-from psij_ext.jobs.query.find import find, single_id
+from psij_ext.jobs.query.find import Purpose, find, single_id
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.session import Session
 
 MAX_IDS = 200_000
 
-selector = partial(option, keys=Keys.ALL, group="selectors (they intersect)")
+selector = partial(option, group="selectors (they intersect)")
 
 
 class Selecting(Verb):
@@ -39,18 +39,25 @@ class Selecting(Verb):
     needs_a_selector = True
 
     words: Sequence[str] = option(keys=Keys.ALL, metavar="ID", help="job ids, as with --id")
-    id: list[str] | None = selector("--id", action="append", help="a job id; repeat it, or separate ids with commas")
+    id: list[str] | None = selector(
+        "--id", keys=Keys.ALL, action="append", help="a job id; repeat it, or separate ids with commas"
+    )
     ids_from: str | None = selector(
-        "--ids-from", names_a_file=True, metavar="FILE", help="a file of ids, or - for standard input"
+        "--ids-from", keys=Keys.ALL, names_a_file=True, metavar="FILE", help="a file of ids, or - for standard input"
     )
-    owner: str | None = selector("--owner", metavar="USER", help="only this user's jobs")
+    owner: str | None = selector("--owner", keys=Keys.ALL, metavar="USER", help="only this user's jobs")
     state: list[str] | None = selector(
-        "--state", action="append", help="only jobs in these states, such as queued,held"
+        "--state", keys=Keys.ALL, action="append", help="only jobs in these states, such as queued,held"
     )
-    group: str | None = selector("--group", help="only your jobs of this group, ended ones too")
-    name: str | None = selector("--name", metavar="GLOB", help="only your jobs with such a name, as in 'sim*'")
+    group: str | None = selector("--group", keys=Keys.ALL, help="only your jobs of this group, ended ones too")
+    name: str | None = selector(
+        "--name", keys=Keys.ALL, metavar="GLOB", help="only your jobs with such a name, as in 'sim*'"
+    )
     cause: list[str] | None = selector(
-        "--cause", action="append", help="only your jobs that ended for these causes, such as time,memory"
+        "--cause",
+        keys=Keys.ALL,
+        action="append",
+        help="only your jobs that ended for these causes, such as time,memory",
     )
     # Some verbs make options of these.
     all_users = False
@@ -76,8 +83,8 @@ class Selecting(Verb):
         """By id, owner and state, which any executor can serve."""
         given = self.given_ids()
         ids = None if given is None else [check_id(text) for text in given]
-        owner = None if self.owner is None else values.user_name(self.owner, "--owner")
-        states = selectors.states(self.state, "--state")
+        owner = owner_in(self.owner)
+        states = values.states(self.state, "--state")
         others = (ids, self.group, self.name, self.cause, self.since, self.until)
         if self.needs_a_selector and not (owner or states) and all(given is None for given in others):
             raise BadInput("say which jobs, with ids, --ids-from, --group, --name, --state, --cause or --owner")
@@ -87,10 +94,10 @@ class Selecting(Verb):
         selection = self.plain_selection(session.scheduler.jobs.check_id)
         ids, since = selection.ids, self.since
         group = None if self.group is None else group_name(self.group, "--group")
-        causes = selectors.causes(self.cause, "--cause")
+        causes = values.causes(self.cause, "--cause")
         if since is None and self.is_for_campaigns and ids is None and not group and self.until is None:
             since = "1d"
-        owner = owner_of(self, session, self.owner, all_users=self.all_users)
+        owner = allowed_owner(self, session, selection.owner, all_users=self.all_users)
         return selection._replace(
             owner=owner or (session.workdir.owner if self._is_own_by_default(ids) else None),
             hides_others=self.own_jobs,
@@ -104,7 +111,7 @@ class Selecting(Verb):
             with_ended=bool(group or causes or since or self.until or self.takes_ended_jobs),
         )
 
-    def _is_own_by_default(self, ids: Sequence[str] | None) -> bool:
+    def _is_own_by_default(self, ids: object) -> bool:
         """A job that is named by its id is shown whoever owns it."""
         by_label = any(given is not None for given in (self.group, self.name, self.cause))
         return not self.all_users and (by_label or (ids is None and not self.is_for_everybody))
@@ -120,17 +127,18 @@ class Selecting(Verb):
 
 class SelectingByTime(Selecting):
     since: str | None = selector(
-        "--since", metavar="TIME", help="also jobs that ended since a date, yesterday, or 36h ago"
+        "--since", keys=Keys.ALL, metavar="TIME", help="also jobs that ended since a date, yesterday, or 36h ago"
     )
-    until: str | None = selector("--until", metavar="TIME", help="only jobs that ended before this time")
+    until: str | None = selector("--until", keys=Keys.ALL, metavar="TIME", help="only jobs that ended before this time")
 
 
-class Listing(SelectingByTime):
-    keys = Keys.ALL
+class ListingVerb(SelectingByTime):
     needs_a_selector = False
 
-    limit: str | None = selector("--limit", metavar="N", help="only the N newest jobs, the newest first")
-    before: str | None = selector("--before", metavar="ID", help="the next page: give the last id of the page before")
+    limit: str | None = selector("--limit", keys=Keys.ALL, metavar="N", help="only the N newest jobs, the newest first")
+    before: str | None = selector(
+        "--before", keys=Keys.ALL, metavar="ID", help="the next page: give the last id of the page before"
+    )
     explain: bool = switch(
         "--explain", keys=Keys.ALL, help="find out why waiting jobs wait, and put it into their reason"
     )
@@ -143,7 +151,7 @@ class Listing(SelectingByTime):
             from psij_ext.jobs.query.explain import explained
 
             records = explained(session.scheduler, records)
-        printer.records(self, records)
+        printer.result(self, records)
 
 
 def _listed_ids(text: str) -> list[str]:
@@ -170,11 +178,11 @@ def one_job(session: Session, native_id: str, options: Verb) -> Record:
 
 
 def check_parents(session: Session, options: Verb, parents: Iterable[str]) -> None:
-    """A child's fate tells its parent's, so under the gate's --own-jobs it may wait only for the account's own."""
+    """A child's fate tells its parent's, so under a key's --own-jobs it may wait only for the account's own."""
     if options.own_jobs:
         ids = [session.scheduler.jobs.check_id(parent) for parent in parents if not parent.startswith("#")]
         own = Selection(ids, session.workdir.owner, hides_others=True)
-        if others := find(session, own, to_follow=True).unknown_ids:
+        if others := find(session, own, Purpose.FOLLOW).unknown_ids:
             raise Refused(f"a dependency: {UNKNOWN_ID}: {some_of(others)}", code=Code.UNKNOWN_ID).advised(
                 printer.LIST_THE_JOBS
             )
@@ -185,9 +193,12 @@ def say_unknown(ids: Sequence[str | None]) -> None:
         printer.say(f"{UNKNOWN_ID}: {some_of(ids)}. {printer.LIST_THE_JOBS}")
 
 
-def owner_of(options: Verb, session: Session, given: str | None, *, all_users: bool = False) -> str | None:
-    """That of --owner, unless the gate allows only one."""
-    owner = None if given is None else values.user_name(given, "--owner")
+def owner_in(given: str | None) -> str | None:
+    return None if given is None else values.user_name(given, "--owner")
+
+
+def allowed_owner(options: Verb, session: Session, owner: str | None, *, all_users: bool = False) -> str | None:
+    """That of --owner, unless a restricted key may see only one."""
     if owner and all_users:
         raise BadInput("give either --owner or --all-users")
     if options.own_jobs and (all_users or owner not in (None, session.workdir.owner)):

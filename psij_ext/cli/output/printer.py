@@ -10,12 +10,12 @@ import select
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
 from psij_ext.cli.verb import Verb
-from psij_ext.core.errors import Code, Error
+from psij_ext.core.errors import INCOMPLETE, Code, Error
 from psij_ext.core.model import Record
 from psij_ext.core.text import one_line
 
@@ -64,39 +64,30 @@ def has_no_reader(stream: TextIO) -> bool:
     return False
 
 
-def _ids(rows: Iterable[str | None]) -> None:
-    sys.stdout.write("".join(f"{native_id}\n" for native_id in rows if native_id))
-
-
-def result(options: Verb, document: list[dict[str, Any]] | dict[str, Any], fit: Sequence[str] = ()) -> None:
-    """`fit` names the columns that may be cut, so that a table fits the terminal."""
-    rows = document if isinstance(document, list) else [document]
+def result(
+    options: Verb, document: Sequence[Record] | list[dict[str, Any]] | dict[str, Any], fit: Sequence[str] = ()
+) -> None:
+    """In the format that was asked for. `fit` names the columns that may be cut, so that a table fits the terminal."""
+    given = [document] if isinstance(document, dict) else document
+    # One at a time, as the members of an array may share arguments that are too long to copy for all.
+    rows = (row.to_json() if isinstance(row, Record) else row for row in given)
     with reader_may_be_gone(sys.stdout):
         if options.format == "table":
             from psij_ext.cli.output import table
 
-            table.show(rows, fit)
+            if records := [row for row in given if isinstance(row, Record)]:
+                table.show_records(options, records)
+            else:
+                table.show(list(rows), fit)
         elif options.format == "ids":
-            _ids(row["native_id"] for row in rows)
-        else:
+            ids = (row.native_id if isinstance(row, Record) else row["native_id"] for row in given)
+            sys.stdout.write("".join(f"{native_id}\n" for native_id in ids if native_id))
+        elif isinstance(document, dict):
             json_line(document)
-
-
-def records(options: Verb, found: Sequence[Record]) -> None:
-    with reader_may_be_gone(sys.stdout):
-        if options.format == "table":
-            from psij_ext.cli.output import job_table
-
-            job_table.show(options, found)
-            return
-        if options.format == "ids":
-            _ids(record.native_id for record in found)
-            return
-        # One at a time, as the members of an array may share arguments that are too long to copy for all.
-        sys.stdout.write("[")
-        for position, record in enumerate(found):
-            sys.stdout.write((", " if position else "") + _json(record.to_json()))
-        sys.stdout.write("]\n")
+        else:
+            sys.stdout.write("[")
+            sys.stdout.writelines((", " if position else "") + _json(row) for position, row in enumerate(rows))
+            sys.stdout.write("]\n")
 
 
 def say(message: str) -> None:
@@ -108,7 +99,7 @@ class CutShort(Error):
     """An error after rows were printed, where a JSON document would corrupt them."""
 
     def __init__(self, cause: Error) -> None:
-        super().__init__(str(cause) if "incomplete" in str(cause) else f"the export is incomplete: {cause}")
+        super().__init__(INCOMPLETE + str(cause).removeprefix(INCOMPLETE))
         self.exit_code, self.advice = cause.exit_code, cause.advice
 
 

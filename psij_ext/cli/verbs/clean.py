@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from psij_ext.cli.options.selection import (
-    SelectingByTime,
-    say_unknown,
-)
+from psij_ext.cli.options.selection import SelectingByTime, say_unknown
 from psij_ext.cli.output import printer
-from psij_ext.cli.verb import Keys, switch
+from psij_ext.cli.verb import DRY_RUN, Keys
 from psij_ext.core.errors import Code, Refused
 from psij_ext.core.text import some_of
 from psij_ext.jobs.cleanup.cleaner import Cleaner
-from psij_ext.jobs.query.find import find
-from psij_ext.jobs.query.identity import require_answers
+from psij_ext.jobs.query.answers import require_answers
+from psij_ext.jobs.query.find import Purpose, find
 
 
 class Clean(SelectingByTime):
     about = "delete the stored files of ended jobs, results too"
     examples = ("psij-ext clean --group sweep", "psij-ext clean --until 90d --dry-run --format table")
     keys = Keys.WRITING
-    changes_jobs = True
+    reads_login_afresh = True
     takes_ended_jobs = True
 
-    dry_run: bool = switch("--dry-run", keys=Keys.WRITING, help="show what would be done")
+    dry_run: bool = DRY_RUN
 
     def run(self) -> int:
         session = self.open_session()
         selection = self.selection(session)
-        records, unknown_ids = find(session, selection, from_logs=True)
+        found = find(session, selection, Purpose.COUNT)
+        records, unknown_ids = found.records, found.unknown_ids
         require_answers(records)
         if others := [record.native_id for record in records if not session.workdir.owns(record)]:
             raise Refused(f"job {some_of(others)} is not yours, so nothing was cleared", code=Code.NOT_YOURS).advised(

@@ -28,7 +28,7 @@ class Doctor(Verb):
     about = "check the set-up, and say how to mend it"
     examples = ("psij-ext doctor --test-job --format table",)
     keys = Keys.ALL
-    changes_jobs = True
+    reads_login_afresh = True
 
     test_job: bool = switch("--test-job", keys=Keys.WRITING, help="also run one small job from end to end")
     timeout: str | None = option(

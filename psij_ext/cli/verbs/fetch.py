@@ -5,9 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Collection, Sequence
 
-from psij_ext.cli.options.selection import (
-    one_job,
-)
+from psij_ext.cli.options.selection import one_job
 from psij_ext.cli.output import printer
 from psij_ext.cli.signals import signals_as_interrupts
 from psij_ext.cli.verb import Keys, Verb, option, switch

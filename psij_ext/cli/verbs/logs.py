@@ -2,48 +2,36 @@
 
 from __future__ import annotations
 
-import codecs
 import sys
 from collections.abc import Sequence
 
-from psij_ext.cli.options.selection import (
-    one_job,
-)
+from psij_ext.cli.options.selection import one_job
 from psij_ext.cli.output import printer
 from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import BadInput, Code, Refused
 from psij_ext.core.model import Record, State
 from psij_ext.inputs import values
-from psij_ext.jobs.output.live import OutputReader
-from psij_ext.jobs.output.logs import STREAMS, given_offsets, read_logs
+from psij_ext.jobs.output import STREAMS, OutputReader, given_offsets, read_logs
 from psij_ext.session import Session
 
 
 def _follow(session: Session, options: Logs, record: Record, lines: int, offsets: dict[str, int]) -> None:
-    from psij_ext.cli.output import job_output, table
+    from psij_ext.cli.output import table, waiting
 
     reader = OutputReader(session, lines, offsets)
-    decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in STREAMS}
     paths = {"stdout_path": record.stdout_path, "stderr_path": record.stderr_path}
 
     def write(stream: str, piece: bytes) -> None:
-        if not (text := decoders[stream].decode(piece, final=not piece)):
-            return
+        text = piece.decode(errors="replace")
         target = sys.stderr if (options.format, stream) == ("table", "stderr") else sys.stdout
         if options.format == "table":
             table.write(table.printable(text), target)
         else:
-            # A decoder holds back the first bytes of a character.
-            done = {
-                f"{name}_offset": max(0, read - len(decoders[name].getstate()[0]))
-                for name, read in reader.offsets.items()
-            }
+            done = {f"{name}_offset": offset for name, offset in reader.offsets.items()}
             printer.json_line({"stdout": "", "stderr": "", stream: text, **paths, **done})
         target.flush()
 
-    record = job_output.until_ended(session, options, record, reader, write)
-    for stream in STREAMS:
-        write(stream, b"")
+    record = waiting.until_ended(session, options, record, reader, write)
     if record.current_state != State.COMPLETED and not options.quiet:
         printer.say(f"job {record.native_id} is {record.current_state}: {record.reason}")
 
@@ -75,7 +63,7 @@ class Logs(Verb):
             raise BadInput(f"logs takes one job id, and was given {len(ids)}")
         offsets = given_offsets(self.stdout_offset, self.stderr_offset, "--{}-offset")
         record = one_job(session, ids.pop(), self)
-        if self.gated and not session.workdir.owns(record):
+        if self.is_restricted and not session.workdir.owns(record):
             # Anybody can submit a job that names one of this account's files as its output.
             raise Refused("this key may read the logs of its own account's jobs only", code=Code.NOT_ALLOWED)
         if self.follow:

@@ -6,18 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from psij_ext.cli.options.selection import (
-    Listing,
-    say_unknown,
-)
+from psij_ext.cli.options.selection import ListingVerb, say_unknown
 from psij_ext.cli.output import printer
 from psij_ext.cli.verb import Keys, switch
 from psij_ext.core.errors import BadInput
 from psij_ext.core.model import RESENT_AS, Record, State
-from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.find import Purpose, find
 
 #: By state. A job that has been sent again counts as `resent` alone, so that each job is counted once.
-_COUNTED_AS = {State.SUSPENDED: "active", **{state: state.lower() for state in State.ALL if state != State.SUSPENDED}}
+_COUNTED_AS = {state: "active" if state == State.SUSPENDED else state.lower() for state in State}
 _COUNTS = ("queued", "held", "active", "completed", "failed", "canceled", "unknown", "resent")
 
 
@@ -43,10 +40,11 @@ def _show_summary(options: Ls, rows: list[dict[str, Any]]) -> None:
     printer.result(options, rows, fit=("group", "causes"))
 
 
-class Ls(Listing):
+class Ls(ListingVerb):
     about = "list your unfinished jobs, and those that ended in the last day"
     examples = ("psij-ext ls", "psij-ext ls --group sweep --summary", "psij-ext ls --state queued --explain")
     formats = ("table", "json", "ids")
+    keys = Keys.ALL
     takes_ended_jobs = True
     is_for_campaigns = True
 
@@ -56,9 +54,10 @@ class Ls(Listing):
         session = self.open_session()
         if self.summary and (self.format == "ids" or self.columns or self.explain):
             raise BadInput("--summary has a line for each group, so it takes no --columns, --explain or --format ids")
-        records, unknown_ids = find(session, self.selection(session), from_logs=True)
+        found = find(session, self.selection(session), Purpose.COUNT)
+        records, unknown_ids = found.records, found.unknown_ids
         say_unknown(unknown_ids)
-        self.group_is_unknown(records or unknown_ids)
+        self.group_is_unknown(found)
         if self.summary:
             _show_summary(self, _summary(records))
         else:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from psij_ext.cli.options import job_flags
-from psij_ext.cli.options.job_flags import DRY_RUN, MAX_RUNNING, JobFlags, job_flag
-from psij_ext.cli.options.selection import (
-    SelectingByTime,
-    check_parents,
-    say_unknown,
-)
+from psij_ext.cli.options.job_flags import MAX_RUNNING, JobFlags, job_flag
+from psij_ext.cli.options.selection import SelectingByTime, check_parents, say_unknown
 from psij_ext.cli.output import printer
+from psij_ext.cli.verb import DRY_RUN, Keys
 from psij_ext.cli.verbs.submit import clear_old_files
 from psij_ext.core.errors import UNKNOWN_ID, Code, Refused
-from psij_ext.core.model import State
+from psij_ext.core.model import State, ids_of
 from psij_ext.core.text import some_of
 from psij_ext.inputs import values
-from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.find import Purpose, find
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.resubmit import Changes, Resubmitter, Result, no_spec_message
 
@@ -42,6 +39,7 @@ def _say_what_was_left(result: Result) -> None:
 class Resubmit(JobFlags, SelectingByTime):
     about = "send ended jobs again, changed only by the flags"
     examples = ("psij-ext resubmit --group sweep --cause memory --mem 2x", "psij-ext resubmit 12.0 -t 4h")
+    keys = Keys.WRITING
     takes_ended_jobs = True
     is_for_campaigns = True
     takes_factors = True
@@ -49,10 +47,10 @@ class Resubmit(JobFlags, SelectingByTime):
     max_running: str | None = MAX_RUNNING
     dry_run: bool = DRY_RUN
     mem: str | None = job_flag(
-        "--mem", metavar="SIZE", help="memory for the whole job, such as 8G, or 2x for twice as much"
+        "--mem", keys=Keys.WRITING, metavar="SIZE", help="memory for the whole job, such as 8G, or 2x for twice as much"
     )
     time: str | None = job_flag(
-        "-t", "--time", help="the time limit, such as 90m, 2h or 1-12:00:00, or 2x for twice as much"
+        "-t", "--time", keys=Keys.WRITING, help="the time limit, such as 90m, 2h or 1-12:00:00, or 2x for twice as much"
     )
 
     def run(self) -> int:
@@ -61,7 +59,8 @@ class Resubmit(JobFlags, SelectingByTime):
         changes = Changes.of({**job_flags.read(self, session.settings), "output_is_result": True}, limit)
         check_parents(session, self, [parent for _, parent in changes.fields.get("dependencies", ())])
         selection = self.selection(session)
-        records, unknown_ids = find(session, selection, from_logs=not changes.factors)
+        found = find(session, selection, Purpose.SHOW if changes.factors else Purpose.COUNT)
+        records, unknown_ids = found.records, found.unknown_ids
         if unknown_ids and selection.ids is not None:
             raise Refused(f"{UNKNOWN_ID}: {some_of(unknown_ids)}; nothing was sent", code=Code.UNKNOWN_ID).advised(
                 printer.LIST_THE_JOBS
@@ -69,7 +68,7 @@ class Resubmit(JobFlags, SelectingByTime):
         try:
             result = Resubmitter(session).resubmit(
                 records,
-                set(selection.ids or ()),
+                set(ids_of(selection.ids or ())),
                 changes,
                 with_completed=State.COMPLETED in selection.states,
                 dry_run=self.dry_run,

@@ -6,20 +6,19 @@ import signal
 import sys
 
 from psij_ext.cli.options.job_input import JobInput, Sending
-from psij_ext.cli.options.selection import (
-    check_parents,
-)
-from psij_ext.cli.output import job_output, printer
+from psij_ext.cli.options.selection import check_parents
+from psij_ext.cli.output import printer, waiting
 from psij_ext.cli.signals import signal_of, signals_as_interrupts
-from psij_ext.cli.verb import option, repeated
+from psij_ext.cli.verb import Keys, option
 from psij_ext.cli.verbs.fetch import destination
 from psij_ext.cli.verbs.submit import clear_old_files, send
 from psij_ext.core.errors import BadInput, Error, Refused
-from psij_ext.core.model import Cause, Record, State
+from psij_ext.core.model import Action, Cause, Effect, Record, State
 from psij_ext.inputs.specs.spec import parents_of
 from psij_ext.jobs import control
 from psij_ext.jobs.files.fetch import JobFiles, names_to_fetch
-from psij_ext.jobs.output.live import OutputReader
+from psij_ext.jobs.output import OutputReader
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.submission import Submission
 from psij_ext.session import Session
 
@@ -32,7 +31,7 @@ def _write(stream: str, piece: bytes) -> None:
 
 def _follow(session: Session, options: Run, record: Record) -> Record:
     try:
-        return job_output.until_ended(session, options, record, OutputReader(session, None, {}), _write)
+        return waiting.until_ended(session, options, record, OutputReader(session, None, {}), _write)
     except BrokenPipeError:
         raise
     except (Error, OSError) as error:
@@ -45,10 +44,10 @@ def _cancel(session: Session, submission: Submission) -> None:
     record = submission.records[0]
     try:
         if record := record or submission.settle()[0]:
-            (outcome,) = control.act(session, "delete", control.known_targets(session, [record]))
+            (outcome,) = control.act(session, Action.DELETE, Selection([record]))
             if not outcome.ok:
                 raise Error(outcome.message)
-            printer.say(f"job {record.native_id} {'is cancelled' if outcome.outcome == 'done' else 'had ended'}")
+            printer.say(f"job {record.native_id} {'is cancelled' if outcome.outcome == Effect.DONE else 'had ended'}")
     except (Error, KeyboardInterrupt) as error:
         job, verb = (f"job {record.native_id}", f"delete {record.native_id}") if record else ("the job", "ls")
         printer.say(
@@ -86,8 +85,11 @@ class Run(Sending):
     )
     exit_codes = "the job's own; 1 if it has none; else as for submit."
     formats = ()
+    keys = Keys.WRITING
 
-    fetch: list[str] | None = repeated("--fetch", metavar="PATH", help="at the job's end, copy this from its directory")
+    fetch: list[str] | None = option(
+        "--fetch", action="append", metavar="PATH", help="at the job's end, copy this from its directory"
+    )
     to: str | None = option("--to", metavar="DIR", help="where that goes (.)")
 
     def run(self) -> int:

@@ -6,14 +6,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from psij_ext.cli.options.job_flags import DRY_RUN, MAX_RUNNING
+from psij_ext.cli.options.job_flags import MAX_RUNNING
 from psij_ext.cli.options.job_input import JobInput, Sending
-from psij_ext.cli.options.selection import (
-    check_parents,
-)
+from psij_ext.cli.options.selection import check_parents
 from psij_ext.cli.output import printer
 from psij_ext.cli.signals import Signalled, signal_of, signals_as_interrupts
-from psij_ext.cli.verb import Keys, Verb, option, switch
+from psij_ext.cli.verb import DRY_RUN, Keys, Verb, option, switch
 from psij_ext.core.errors import Error, Refused, Stopped, Uncertain
 from psij_ext.core.model import ID_REUSED, Record, Request
 from psij_ext.inputs.specs.spec import parents_of
@@ -80,6 +78,7 @@ class Submit(Sending):
         """echo '{"executable": "/bin/echo", "attributes": {"duration": "10m"}}' | psij-ext submit""",
     )
     formats = ("json", "table", "ids")
+    keys = Keys.WRITING
 
     each: str | None = option(
         "--each",

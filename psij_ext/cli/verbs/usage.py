@@ -9,9 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Callable
 
-from psij_ext.cli.options.selection import (
-    owner_of,
-)
+from psij_ext.cli.options.selection import allowed_owner, owner_in
 from psij_ext.cli.output import printer
 from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import BadInput, Error
@@ -119,7 +117,7 @@ class Export(Verb):
         _check_flags(self)
         gc.set_threshold(100_000)  # rows make no cycles, and looking for them takes a tenth of the time
         keys = None if self.by is None else summary.keys_of(self.by)
-        owner = owner_of(self, session, self.owner) if self.own_jobs else self.owner
+        owner = allowed_owner(self, session, owner_in(self.owner)) if self.own_jobs else self.owner
         scope = export.Scope.of(self.since, self.until, owner, self.file or ())
         plot = None
         if self.plot:

@@ -8,27 +8,23 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import NoReturn
 
-from psij_ext.cli.options.selection import (
-    Selecting,
-    say_unknown,
-)
+from psij_ext.cli.options.selection import Selecting, say_unknown
 from psij_ext.cli.output import printer
-from psij_ext.cli.output.long_wait import LongWait
+from psij_ext.cli.output.waiting import LongWait
 from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import BadInput, Code, Refused, TimedOut, Unreachable
 from psij_ext.core.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State
 from psij_ext.core.text import one_line
 from psij_ext.inputs import values
 from psij_ext.jobs.follow.arrivals import Arrivals
-from psij_ext.jobs.follow.background import follow
+from psij_ext.jobs.follow.background import Updates
 from psij_ext.jobs.follow.latest import latest_submits
 from psij_ext.jobs.follow.query_pace import Outage
-from psij_ext.jobs.query.find import find, find_again
-from psij_ext.jobs.query.identity import require_answers
-from psij_ext.jobs.query.selection import Found, Selection
+from psij_ext.jobs.query.answers import Found, require_answers
+from psij_ext.jobs.query.find import Purpose, find
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.session import Session
 
 _READER_CHECK_SECONDS = 2
@@ -39,7 +35,7 @@ def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
     """An end that was read from a log lacks figures that the scheduler has."""
     ended = [record for record in records if record.ended]
     with suppress(Unreachable):
-        ended = [new if new and new.ended else old for old, new in zip(ended, find_again(session, ended))]
+        ended = [new if new and new.ended else old for old, (_, new) in zip(ended, find(session, Selection(ended)))]
     in_order = iter(ended)
     return [next(in_order) if record.ended else record for record in records]
 
@@ -71,11 +67,9 @@ def _show_changes(options: Verb, records: Sequence[Record]) -> None:
     sys.stdout.flush()
 
 
-def _next_updates(updates: SimpleQueue[Record], seconds: float, *, is_stream: bool) -> list[Record]:
-    """All that have come, once one has; none if the time passes first."""
-    with suppress(Empty):
-        first = updates.get(timeout=max(0, seconds))
-        return [first, *(updates.get() for _ in range(updates.qsize()))]
+def _next_updates(updates: Updates, seconds: float, *, is_stream: bool) -> list[Record]:
+    if records := updates.take(seconds):
+        return records
     # With no terminal, sshd sends no signal when its client has gone.
     if printer.has_no_reader(sys.stdout):
         if is_stream:
@@ -87,7 +81,7 @@ def _next_updates(updates: SimpleQueue[Record], seconds: float, *, is_stream: bo
 
 def _tally(records: Iterable[Record]) -> str:
     counts = Counter(record.current_state for record in records)
-    return ", ".join(f"{counts[state]} {state.lower()}" for state in State.ALL if counts[state])
+    return ", ".join(f"{counts[state]} {state.lower()}" for state in State if counts[state])
 
 
 def _succeeded(latest: Mapping[str, Record]) -> bool:
@@ -110,9 +104,8 @@ def until_ended(
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     if is_stream:
         _show_changes(options, list(latest.values()))
-    updates: SimpleQueue[Record] = SimpleQueue()
-    # Of a job that could not be asked about, only the id is known.
-    follow(session, ((name if latest[name].is_unanswered else latest[name], updates.put) for name in followed))
+    updates = Updates(session)
+    updates.follow(latest.values())
     long_wait, fresh = LongWait(session, options), list(latest.values())
     with printer.Progress(options) as progress:
         while pending:
@@ -135,7 +128,7 @@ def until_ended(
     if not is_stream:
         for record in _in_full(session, [latest[native_id] for native_id in followed]):
             latest[record.native_id] = record
-        printer.records(options, list(latest.values()))
+        printer.result(options, list(latest.values()))
     return 0 if _succeeded(latest) else 1
 
 
@@ -161,19 +154,20 @@ def _feed(session: Session, options: Wait, selection: Selection, timeout: float 
     shown = Selection(states=selection.states, causes=selection.causes)
     selection = selection._replace(states=(), causes=())
     arrivals = Arrivals(session, selection) if selection.ids is None else None
-    new, unknown_ids = _checked(find(session, selection, to_follow=True), selection)
-    say_unknown(unknown_ids)
+    found = _checked(find(session, selection, Purpose.FOLLOW), selection)
+    say_unknown(found.unknown_ids)
+    new = found.records
     if arrivals:
         arrivals.note_known(record.native_id for record in new)
     unfinished: dict[str, Record] = {}
-    updates: SimpleQueue[Record] = SimpleQueue()
+    updates = Updates(session)
     changes: list[Record] = []
     outage = Outage()
     while True:
         new = list({record.native_id: record for record in new if record.native_id not in unfinished}.values())
         _show_changes(options, list(filter(shown.admits, [*_in_full(session, changes), *new])))
         unfinished.update((record.native_id, record) for record in new if not record.ended)
-        follow(session, ((r.native_id if r.is_unanswered else r, updates.put) for r in new if not r.ended))
+        updates.follow(new)
         if (left := deadline - time.monotonic()) <= 0:
             raise TimedOut(f"the feed has run for {timeout:g} s")
         new, changes = [], []
@@ -218,7 +212,7 @@ class Wait(Selecting):
             _feed(session, self, self.selection(session), timeout)
         selection = self.selection(session)
         is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
-        found = latest_submits(session, selection) if is_by_name else find(session, selection, to_follow=True)
+        found = latest_submits(session, selection) if is_by_name else find(session, selection, Purpose.FOLLOW)
         say_unknown(_checked(found, selection).unknown_ids)
         is_incomplete = bool(found.unknown_ids) or self.group_is_unknown(found.records)
         if not (is_incomplete or found.records) and _names_no_job(session, selection, self):

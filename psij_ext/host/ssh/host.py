@@ -1,4 +1,4 @@
-"""Another machine, reached with the system's ssh. It needs bash and coreutils, and no Python."""
+"""Another machine, reached with the system's ssh. It needs bash and the GNU tools, and no Python."""
 
 from __future__ import annotations
 
@@ -10,17 +10,22 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Callable
 
+from psij_ext.core import forks
 from psij_ext.core.errors import Interrupted, Misconfigured, StorageError, Unreachable, Unreadable
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
 from psij_ext.core.text import chunks, quote, quote_all
 from psij_ext.host.base import (
     FILE_TIMEOUT,
+    LONGEST_SILENCE,
     Command,
+    Contents,
     EarlyReader,
+    Entry,
     Execution,
     Host,
     Identity,
+    Item,
     LockCheck,
     Result,
     require_lock,
@@ -31,9 +36,11 @@ from psij_ext.host.ssh.connection import LOGIN, Connection, Route
 
 #: Seconds of silence after which a lock's session ends. sshd can take hours to notice that a laptop has gone.
 _LOCK_LEASE = 120
-_FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:bash: .*)?(?:tail|head|stat|ls):(?: .*:)? (.*)$")
+_FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:bash: .*)?(?:tail|head|grep|stat|ls):(?: .*:)? (.*)$")
 #: A broken pipe only means that `head` has had enough.
 _NO_FAILURE = ("No such file or directory", "Not a directory", "Broken pipe")
+_IS_ABSENT = re.compile("(No such file or directory|Not a directory)$").search
+_PATHS_PER_CALL = 500
 _PRINT_PLAIN_FILES = """plain() { # FOLDER PATH...
     for path in "${@:2}"; do
         part=$path
@@ -57,7 +64,7 @@ class SshHost(Host):
         self._login_shell, self._may_recall_login = login_shell, True
         self._programs: dict[str, str] = {}
         self._start_afresh()
-        os.register_at_fork(after_in_child=self._start_afresh)
+        forks.in_each_child(self._start_afresh)
 
     def _start_afresh(self) -> None:
         self._channels = Channels(self.connection)
@@ -134,7 +141,7 @@ class SshHost(Host):
             raise Interrupted(f"{command.tool} was killed by signal {code - 128}")
         return code, stderr
 
-    def pipe_through(self, script: str, given: Iterable[bytes], command: Command) -> Execution:
+    def _pipe_through(self, script: str, given: Iterable[bytes], command: Command) -> Execution:
         """Runs a script on this input, and never twice. `command` has its name for a trace, and its longest silence."""
 
         def execution() -> Execution:
@@ -179,8 +186,7 @@ class SshHost(Host):
         result = self._builtin(script, verb, *paths)
         problems = [why for why in _FILE_TOOL_COMPLAINT.findall(result.stderr) if why not in _NO_FAILURE]
         if result.code > 2 or (problems and strict):
-            what = paths[0] if len(paths) == 1 else f"files such as {paths[0]}"
-            raise Unreadable(what, problems[0] if problems else result.complaint)
+            raise Unreadable(_named(paths), problems[0] if problems else result.complaint)
         return result
 
     @cached_property
@@ -208,10 +214,15 @@ class SshHost(Host):
         if result.code:
             raise StorageError(f"cannot write in {folder}: {result.stderr.strip().rpartition(': ')[2]}")
 
-    def append(self, path: str, text: str) -> None:
-        result = self._builtin(f"[[ -f {quote(path)} ]] && {_printing(text)} >>{quote(path)}", "append", path)
-        if result.code:
-            raise StorageError(f"cannot write {path}: {result.stderr.strip().rpartition(': ')[2] or 'it is gone'}")
+    def append(self, additions: Mapping[str, str], *, create: bool = False) -> None:
+        steps = ["umask 077"]
+        for path, text in additions.items():
+            folder = quote(os.path.dirname(path))
+            is_ready = f"{{ [[ -d {folder} ]] || mkdir -p -- {folder}; }}" if create else f"[[ -f {quote(path)} ]]"
+            steps.append(f"{is_ready} && {_printing(text)} >>{quote(path)} || exit")
+        if additions and (result := self._builtin(f"({'; '.join(steps)})", "append", *additions)).code:
+            why = result.stderr.strip().rpartition(": ")[2] or "it is gone"
+            raise StorageError(f"cannot write {_named([*additions])}: {why}")
 
     def read(self, path: str, offset: int = 0, limit: int | None = None) -> bytes | None:
         file, cut = quote(path), "" if limit is None else f" | LC_ALL=C head -c {limit}"
@@ -236,9 +247,15 @@ class SshHost(Host):
         script = f"LC_ALL=C ls -f -- {quote(folder)}/ >/dev/null && {listing}"
         return [os.path.basename(path) for path in _split(self._reading(script, "ls", folder))]
 
-    def read_together(self, paths: Sequence[str]) -> bytes:
-        scripts = [(f"LC_ALL=C tail -q -c +1 -- {quote_all(some)}", some) for some in chunks(paths, 2000)]
-        return b"".join(self._reading(script, "read", *some).output for script, some in scripts)
+    def read_each(self, paths: Sequence[str]) -> list[bytes]:
+        found: dict[bytes, list[bytes]] = {}
+        for some in chunks(list(dict.fromkeys(paths)), 2000):
+            # It prints each stretch between NULs after its file's name, with a NUL after both.
+            script = f"LC_ALL=C grep -aHZz --color=never -D skip -e '' -- {quote_all(some)}"
+            fields = self._reading(script, "read", *some).output.split(b"\0")
+            for path, stretch in zip(fields[::2], fields[1::2]):
+                found.setdefault(path, []).append(stretch)
+        return [b"\0".join(found.get(os.fsencode(path), ())) for path in paths]
 
     def plain_files(self, paths: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
         if not paths:
@@ -252,6 +269,47 @@ class SshHost(Host):
         if result.code:
             raise Unreadable(path, "it is gone")
         return int(result.stdout)
+
+    def real_paths(self, paths: Sequence[str]) -> list[str]:
+        commands = (Command(["realpath", "-m", "-z", "--", *some]) for some in chunks(paths, _PATHS_PER_CALL))
+        return os.fsdecode(b"".join(self.run(command).checked().output for command in commands)).split("\0")[:-1]
+
+    def scan(self, paths: Sequence[str], *, deep: bool = True) -> dict[str, list[Entry]]:
+        from decimal import Decimal
+
+        found: dict[str, list[Entry]] = {}
+        options = [*([] if deep else ["-maxdepth", "0"]), "-printf", r"%H\0%p\0%y\0%s\0%m\0%T@\0"]
+        for some in chunks(list(dict.fromkeys(paths)), _PATHS_PER_CALL):
+            answer = self.run(Command(["find", *some, *options], LONGEST_SILENCE, {"LC_ALL": "C"}))
+            if answer.code and (problems := [line for line in answer.stderr.splitlines() if not _IS_ABSENT(line)]):
+                raise Unreadable("the files", problems[0])
+            fields = iter(os.fsdecode(answer.output).split("\0"))
+            for start, path, kind, size, mode, modified in zip(*[fields] * 6):
+                entry = Entry(path, kind, int(size), int(mode, 8), int(Decimal(modified).scaleb(9)))
+                found.setdefault(start, []).append(entry)
+        return found
+
+    def contents(self, paths: Sequence[str]) -> Contents:
+        from psij_ext.host.ssh import tar
+
+        return tar.contents(self._pipe_through, paths)
+
+    def checksums(self, paths: Sequence[str]) -> list[str]:
+        commands = (Command(["sha256sum", "--", *some], LONGEST_SILENCE) for some in chunks(paths, _PATHS_PER_CALL))
+        output = b"".join(self.run(command).checked().output for command in commands)
+        return [line.lstrip(b"\\")[:64].decode() for line in output.split(b"\n")[:-1]]  # an odd name is escaped
+
+    def receive(self, folder: str, items: Iterable[Item]) -> None:
+        from psij_ext.host.ssh import tar
+
+        tar.send(self._pipe_through, folder, items)
+
+    def make_folders(self, paths: Sequence[str]) -> None:
+        for some in chunks(paths, _PATHS_PER_CALL):
+            if (answer := self.run(Command(["mkdir", "-p", "--", *some]))).code:
+                raise StorageError(answer.stderr.partition("\n")[0])
+
+    # Locks
 
     @contextmanager
     def lock(self, path: str, timeout: float) -> Iterator[LockCheck]:
@@ -282,6 +340,10 @@ class SshHost(Host):
                 channel.locks.add(descriptor)
         require_lock(path, answer.code, answer.stderr)
         return channel, descriptor
+
+
+def _named(paths: Sequence[str]) -> str:
+    return paths[0] if len(paths) == 1 else f"files such as {paths[0]}"
 
 
 def _printing(text: str) -> str:

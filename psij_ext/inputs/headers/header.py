@@ -23,7 +23,7 @@ _MOST_LINES, _MOST_BYTES = 1000, 128 * 1024
 #: With the lines that oarsub passes over although they were meant for it.
 _ANY_OAR_LINE = r"(?im)^[^\S\n]*#OAR(?=\s|-).*"
 _OAR_LINE = r"#OAR\s+(?:--([a-z][a-z0-9-]*)=?|-([A-Za-z]))(.*)"
-_HERE_DOCUMENT = re.compile(r"""(?m)^(?![ \t]*#).*(?<!<)<<-?[ \t]*["'\\]?([A-Za-z_]\w*)""")
+HERE_DOCUMENT = re.compile(r"""(?m)^(?![ \t]*#).*(?<!<)<<-?[ \t]*["'\\]?([A-Za-z_]\w*)""")
 _VARIABLES = "|".join(["OAR_[A-Z_]{4,30}", *foreign.ALL_INDEX_VARIABLES])
 _LONG_NAMES = {
     **oarsub.LONG_NAMES,
@@ -90,7 +90,7 @@ def _matches(pattern: str, script: str) -> list[tuple[re.Match[str], bool]]:
 def _here_documents(script: str, until: int) -> Iterator[int]:
     """Where each starts and ends. One that never ends is none, as in `$((1 << n))`."""
     position = 0
-    for opening in islice(_HERE_DOCUMENT.finditer(script, 0, until), 100):
+    for opening in islice(HERE_DOCUMENT.finditer(script, 0, until), 100):
         if opening.start() >= position and (
             end := re.compile(rf"(?m)\n\t*{opening[1]}$").search(script, opening.end())
         ):
@@ -264,14 +264,6 @@ class Header:
                 needed["node_count"] = "--nodes N"
         for field, flag in (needed or {"cpu_cores_per_process": "--cores N"}).items():
             self._refuse(line, f"give {flag}", field)
-
-
-def as_released(script: str, settings: Settings, *, takes_arrays: bool = False) -> Header:
-    """The second release read up to the first here-document, and refused no line."""
-    here_document = _HERE_DOCUMENT.search(script)
-    header = Header(script[: here_document.start() if here_document else None], settings, takes_arrays=takes_arrays)
-    header.unmet = []
-    return header
 
 
 @lru_cache(4)

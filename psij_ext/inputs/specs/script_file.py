@@ -5,9 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from itertools import islice
 from typing import Any, Callable
 
@@ -147,27 +145,15 @@ def _with_parameters(request: Request, line: str) -> Request:
     return request._replace(arguments=(*request.arguments, *words))
 
 
-def _with_words_as_released(request: Request, line: str) -> Request:
-    with suppress(ValueError):
-        request = request._replace(arguments=(*request.arguments, *shlex.split(line)))
-    return request
-
-
 def as_array(
-    request: Request,
-    array: Mapping[str, str],
-    indices: str | None,
-    as_release: int | None,
-    is_oar_3: Callable[[], bool],
+    request: Request, array: Mapping[str, str], indices: str | None, is_oar_3: Callable[[], bool]
 ) -> list[Request]:
     """The jobs that `#OAR --array` or `#OAR --array-param-file` asks for. `indices` are those of the flag --array."""
-    if as_release:
-        request = request._replace(environment={"OAR_ARRAY_INDEX": "${PSIJ_ARRAY_INDEX}", **request.environment})
     if not (path := array.get("array-param-file")):
         return spec.expand_array([request], indices or f"1-{array['array']}")
     lines, members = dict(enumerate(_parameter_lines(path, is_oar_3), 1)), []
     for member in spec.expand_array([request], indices or f"1-{len(lines)}"):
         if (line := lines.get(member.array_index or 0)) is None:
             raise BadInput(f"--array names index {member.array_index}, but {path} has lines 1 to {len(lines)}")
-        members.append((_with_words_as_released if as_release else _with_parameters)(member, line))
+        members.append(_with_parameters(member, line))
     return members

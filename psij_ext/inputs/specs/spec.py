@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.core.errors import BadInput, Code, Error, Unsupported
-from psij_ext.core.model import JOB_ID_IN_PATH, NO_JOB_NAME, PLAIN_PERCENT_A, Request
+from psij_ext.core.model import JOB_ID_IN_PATH, Request
 from psij_ext.core.text import excerpt, quote, unknown
 from psij_ext.inputs import values
 from psij_ext.inputs.files import check_count, check_json_size, with_unix_lines
@@ -158,13 +158,11 @@ def read_spec(
     native_needs_prefix: bool = False,
     header: Header | None = None,
     settled: Collection[str] = (),
-    as_release: int | None = None,
 ) -> Request:
     """PSI/J's rule is that a scheduler's own attributes have its name as a prefix.
 
     `header` is that of the spec's script or program, if the caller has read it already. `settled` names what flags
-    will set. The tokens of a release depend on how it read a script: the first two kept its line endings, the first
-    read no header, and the second filled in a header's `%a`.
+    will set.
     """
     fields = _read(values.mapping(given, "a job spec"), _SPEC, "")
     fields.update(_resources(fields.pop("resources", {})))
@@ -179,19 +177,17 @@ def read_spec(
     usual, warnings = attributes.for_scheduler(settings.additional_attributes, settings.scheduler)
     custom = fields.pop("custom_attributes", {})
     own, own_warnings = attributes.for_scheduler(custom, settings.scheduler, native_needs_prefix=native_needs_prefix)
-    if "script" in fields and not as_release:
+    if "script" in fields:
         fields["script"] = with_unix_lines(fields["script"])
-    if "script" in fields and not header and as_release != 1:
-        from psij_ext.inputs.headers.header import as_released, header_of
+    if "script" in fields and not header:
+        from psij_ext.inputs.headers.header import header_of
 
-        header = (as_released if as_release else header_of)(fields["script"], settings)
+        header = header_of(fields["script"], settings)
     if header and header.unmet:
         header.require_settled({*settled, *asked_for({**fields, **attributes.request_fields(own)}, settings)})
     if header and header.fields:
         usual_fields = attributes.request_fields({key: value for key, value in usual.items() if key not in own})
         fields = _with_header({**fields, **attributes.request_fields(own)}, usual_fields, header, settings)
-        for key in fields.keys() & output_paths.FIELDS if as_release else ():
-            fields[key] = fields[key].replace(PLAIN_PERCENT_A, "%a").replace(NO_JOB_NAME, "")
     else:
         fields.update(attributes.request_fields({**usual, **own}))
     if (memory := fields.get("memory")) and memory < 2**20:
@@ -316,15 +312,6 @@ def _within_array(request: Request, offset: int, count: int) -> tuple[tuple[str,
         (kind, parent if (position := position_in(parent)) is None else f"#{position * count + offset}")
         for kind, parent in request.dependencies
     )
-
-
-def with_index_as_released(request: Request) -> Request:
-    """The second release took the start of `%arrayid%` for a `%a`."""
-    paths = {
-        key: path for key in output_paths.FIELDS if (path := getattr(request, key)) and request.array_index is not None
-    }
-    filled: dict[str, Any] = {key: path.replace("%a", str(request.array_index)) for key, path in paths.items()}
-    return request._replace(**filled)
 
 
 def expand_array(requests: list[Request], array: str) -> list[Request]:

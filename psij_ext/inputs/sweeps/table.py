@@ -42,7 +42,7 @@ def _ambiguous(path: str, line: int, problem: str) -> BadInput:
     return BadInput(f"{path}, line {line}: {problem}, or give --verbatim to take the table as it is written")
 
 
-def _trimmed(line: str, separator: str) -> str:
+def trimmed(line: str, separator: str) -> str:
     """Without the spaces around cells, which csv cannot tell from those inside quotes."""
     spaces = " \t\xa0".replace(separator, "")
     if spaces[0] not in line and spaces[1] not in line and spaces[-1] not in line:
@@ -60,7 +60,7 @@ def _rows(text: str, separator: str, path: str, *, is_verbatim: bool) -> Iterato
     def prepared() -> Iterator[str]:
         for number, one in enumerate(lines, 1):
             opening = "" if number == line else '"'  # it goes on with a quoted cell
-            yield (one if is_verbatim else _trimmed(opening + one, separator)[len(opening) :]) + "\n"
+            yield (one if is_verbatim else trimmed(opening + one, separator)[len(opening) :]) + "\n"
 
     reader = csv.reader(prepared(), delimiter=separator, strict=True)
     try:
@@ -76,7 +76,7 @@ def _rows(text: str, separator: str, path: str, *, is_verbatim: bool) -> Iterato
         raise BadInput(f"{path}, line {line}: {error}; check the quotes, or save it from a spreadsheet") from None
 
 
-def _parse(text: str, separator: str, path: str, *, is_verbatim: bool) -> Table:
+def _parted_by(text: str, separator: str, path: str, *, is_verbatim: bool) -> Table:
     found = _rows(text, separator, path, is_verbatim=is_verbatim)
     if not (header := next(found, None)):
         raise BadInput(f"{path} is empty: its first line must name the columns, and each further line is a job")
@@ -99,19 +99,20 @@ def _parse(text: str, separator: str, path: str, *, is_verbatim: bool) -> Table:
     return Table(path, separator, columns, rows, is_verbatim)
 
 
-def _separators_in_header(text: str) -> list[str]:
+def separators_in_header(text: str) -> list[str]:
     header = re.search(r'(?m)^[^\n]*[^\s,;"][^\n]*', re.sub(r'"[^"]*"', "x", text[:65536]))
     return [separator for separator in _SEPARATORS if header and separator in header[0]]
 
 
-def _only_reading(text: str, path: str, *, is_verbatim: bool) -> Table:
+def parse(text: str, path: str, *, is_verbatim: bool) -> Table:
+    """Only one separator may give a table."""
     if declared := re.match(r'"?sep=([,;\t])"?(?=\n)', text):
-        return _parse(text[declared.end() :], declared[1], path, is_verbatim=is_verbatim)
-    in_header = _separators_in_header(text)
+        return _parted_by(text[declared.end() :], declared[1], path, is_verbatim=is_verbatim)
+    in_header = separators_in_header(text)
     found, errors = [], []
     for separator in in_header or _SEPARATORS:
         try:
-            found.append(_parse(text, separator, path, is_verbatim=is_verbatim))
+            found.append(_parted_by(text, separator, path, is_verbatim=is_verbatim))
         except BadInput as error:
             errors.append(str(error))
         if found and not in_header:
@@ -159,16 +160,8 @@ def check_cells(table: Table, columns: Collection[int]) -> None:
                 raise _ambiguous(table.path, line, problem)
 
 
-def _as_released(text: str) -> str:
-    """The second release refused no row, and trimmed cells only if the header had spaces around its own."""
-    header = re.sub('"[^"]*"', "x", text.lstrip("\n").partition("\n")[0])
-    separator = next(iter(_separators_in_header(text)), ",")
-    is_padded = re.search(f"^ | $| {separator}|{separator} ", header)
-    return "\n".join(_trimmed(line, separator) for line in text.split("\n")) if is_padded else text
-
-
-def read(path: str, *, is_verbatim: bool = False, as_release: int | None = None) -> Table:
+def text_of(path: str) -> str:
     text = read_text(path, f"the table {path}")
     if "\0" in text:
         raise BadInput(f"{path} is not a text file: save the table as CSV, in UTF-8")
-    return _only_reading(_as_released(text) if as_release else text, path, is_verbatim=is_verbatim or bool(as_release))
+    return text

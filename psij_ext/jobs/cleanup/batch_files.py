@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from psij_ext.core.model import Origin, Record, State, epoch_of
 from psij_ext.host import Host
-from psij_ext.store import manifest, resent, retention
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.directories import SentFiles
 from psij_ext.store.layout import (
     MANIFEST,
@@ -17,7 +17,6 @@ from psij_ext.store.layout import (
     RETENTION,
     RETURNED_NOTES,
     SPECS,
-    Workdir,
     marked_at,
     submit_name,
 )
@@ -29,22 +28,19 @@ _IS_STREAM = re.compile(r"[0-9]+\.(out|err)").fullmatch
 
 
 class BatchFiles:
-    def __init__(self, workdir: Workdir, folder: str, kept: Retention, progress_file: str) -> None:
-        self.workdir, self._host = workdir.of_batch(folder), workdir.host
-        self.folder = folder
+    def __init__(self, stored: StoredBatch, kept: Retention, progress_file: str) -> None:
+        self._stored, self.folder = stored, stored.folder
+        self.workdir, self._host = stored.workdir.of_batch(stored.folder), stored.workdir.host
         self._progress_file = progress_file
-        stored = manifest.read(workdir, folder)
-        self.labels = manifest.labels(stored)
-        self.ids = workdir.receipt(folder)
-        self.queue_name = stored["queue_name"] if stored else None
-        self.ledger_name = stored["token"] if stored else None
+        self.labels, self.ids = stored.labels, stored.ids
+        self.queue_name, self.ledger_name = stored.queue_name, stored.ledger_name
         name = self.ledger_name and submit_name(self.ledger_name)
         has_sent = name and self._host.sizes([SentFiles(self.workdir, name).root])[0] >= 0
         self.sent = SentFiles(self.workdir, name) if name and has_sent else None
         self.retention = kept._replace(submit=name)
 
     def save(self) -> None:
-        retention.write(self.workdir, self.folder, self.retention)
+        self._stored.write_retention(self.retention)
 
     def note_ends(self, records: Mapping[int, Record | None]) -> None:
         """By member, with None for a job that the scheduler has forgotten."""
@@ -59,7 +55,7 @@ class BatchFiles:
 
     def groups_with_failures(self) -> set[str]:
         """A job that was sent again is answered for by its successor."""
-        successors = resent.read(self.workdir, [self.folder]) if self.retention.failed else {}
+        successors = self._stored.successors if self.retention.failed else {}
         left = (member for member in self.retention.failed if Origin(self.folder, member) not in successors)
         return {group for member in left if member in self.labels and (group := self.labels[member].group)}
 
@@ -110,7 +106,7 @@ def prune(host: Host, sent: SentFiles, folders: Sequence[str]) -> bool:
     from psij_ext.jobs.files import copying  # most submits send no files
 
     as_sent, fetched = sent.in_private_folders(), sent.fetched()
-    found = copying.stamps_in(copying.disk_of(host), folders)
+    found = copying.stamps_in(host, folders)
     copies = {
         folder: [
             n for n, stamp in files.items() if stamp in (as_sent.get(folder, {}).get(n), fetched.get(folder, {}).get(n))

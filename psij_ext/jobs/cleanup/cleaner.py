@@ -7,19 +7,20 @@ result left, and no group needs it to say that a job failed.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from psij_ext.core.errors import Error
+from psij_ext.core.errors import Error, Unreadable
 from psij_ext.core.log import warn
 from psij_ext.core.model import Origin, Record
 from psij_ext.host import Host
 from psij_ext.jobs.cleanup.batch_files import BatchFiles, prune
-from psij_ext.jobs.query.identity import ask_again
+from psij_ext.jobs.query.answers import ask
 from psij_ext.session import Session
-from psij_ext.store import groups, ledger, retention
+from psij_ext.store import ledger, retention, upgrade
+from psij_ext.store.batch import StoredBatch, dangling_entries, existing, folders_of_group, read_batches
 from psij_ext.store.directories import SentFiles
-from psij_ext.store.layout import CLEANED, FORGOTTEN, Workdir, marked_at, survivors_folder
+from psij_ext.store.layout import CLEANED, FORGOTTEN, MANIFEST, RECEIPT, RETENTION, Workdir, marked_at, survivors_folder
 from psij_ext.store.retention import Retention
 
 #: Bounds what one submit has to pay.
@@ -44,9 +45,11 @@ class Cleaner:
         #: Spares each submit the reading of a file.
         self._next_look = 0.0
 
-    def _batch(self, folder: str, kept: Retention | None) -> BatchFiles:
-        progress_file = self._scheduler.progress_reader().file_name
-        return BatchFiles(self._workdir, folder, kept or retention.usual(folder, self._settings), progress_file)
+    def _retention(self, stored: StoredBatch) -> Retention:
+        return stored.retention or retention.usual(stored.folder, self._settings)
+
+    def _batch(self, stored: StoredBatch, kept: Retention) -> BatchFiles:
+        return BatchFiles(stored, kept, self._scheduler.progress_reader().file_name)
 
     # By age
 
@@ -76,7 +79,7 @@ class Cleaner:
         kept = self._retentions(_older(self._host, workdir.batches, now))
         due = [folder for folder, own in kept.items() if _is_due(own, now)]
         # At random, or old batches that still run would stand in the way of the rest for ever.
-        batches = self._ended([(folder, kept[folder]) for folder in _sample(due)], now)
+        batches = self._ended({folder: kept[folder] for folder in _sample(due)}, now)
         cleared = []
         for batch in batches:
             with suppress(Error):  # it stays, and keeps no other from going
@@ -85,7 +88,7 @@ class Cleaner:
                 batch.save()
         self._remove_spent(cleared)
         self._remove_stray_files({own.submit for own in kept.values()}, now, cutoff)
-        self._host.remove(groups.dangling(workdir, _older(self._host, workdir.groups, min(cutoff, now - _DAY))))
+        self._host.remove(dangling_entries(workdir, _older(self._host, workdir.groups, min(cutoff, now - _DAY))))
         self._host.remove(_older(self._host, workdir.resubmits, min(cutoff, now - _DAY)))
         if cleared and len(due) > BATCHES_PER_PASS:  # the next submit goes on
             self._host.remove([f"{workdir.site_folder}/{CLEANED}"])
@@ -93,18 +96,18 @@ class Cleaner:
 
     def _retentions(self, folders: Sequence[str]) -> dict[str, Retention]:
         """A batch whose own cannot be read is left out."""
-        with suppress(Error):
-            stored = retention.read(self._workdir, folders)
-            return {folder: stored.get(folder) or retention.usual(folder, self._settings) for folder in folders}
-        half = len(folders) // 2
-        return {**self._retentions(folders[:half]), **self._retentions(folders[half:])} if half else {}
+        kept = {}
+        for folder, stored in read_batches(self._workdir, folders, RETENTION).items():
+            with suppress(Unreadable):
+                kept[folder] = self._retention(stored)
+        return kept
 
-    def _ended(self, due: Iterable[tuple[str, Retention]], now: float) -> list[BatchFiles]:
+    def _ended(self, due: Mapping[str, Retention], now: float) -> list[BatchFiles]:
         """Those of these batches whose jobs have all ended. One that cannot be read or asked about stays."""
         ended, unsure = [], []
-        for folder, kept in due:
+        for folder, stored in read_batches(self._workdir, due, MANIFEST, RECEIPT).items():
             with suppress(Error):
-                batch = self._batch(folder, kept)
+                batch = self._batch(stored, kept := due[folder])
                 if batch.ids is None and now - (marked_at(folder) or 0) >= _DAY:  # else its submit may be under way
                     batch.ids = self._scheduler.submitter().find(folder, batch.queue_name)
                 if kept.ended is not None:
@@ -116,9 +119,9 @@ class Cleaner:
             for batch in unsure
             for member, native_id in enumerate(batch.ids or ())
         ]
-        records = iter(ask_again(self._scheduler.jobs, known, brief=True))
+        records = iter(ask(self._scheduler.jobs, known, brief=True))
         for batch in unsure:
-            own = [next(records) for _ in batch.ids or ()]
+            own = [next(records).record for _ in batch.ids or ()]
             with suppress(Error):
                 if self._has_ended(batch.folder, own, now):
                     batch.note_ends(dict(enumerate(own)))
@@ -157,11 +160,11 @@ class Cleaner:
                     sent.remove([sent.root])
 
     def _remove_unused_tokens(self, now: float) -> None:
-        """A submit that was refused leaves its lock, and in the first release an empty ledger."""
+        """A submit that was refused leaves its lock, or an empty ledger."""
         workdir = self._workdir
         names = self._host.names(workdir.tokens)
         sizes = self._host.sizes([f"{workdir.tokens}/{name}" for name in names], strict=False)
-        unused = [name for name, size in zip(names, sizes) if size == len(ledger.EMPTY)]
+        unused = [name for name, size in zip(names, sizes) if size == len(upgrade.EMPTY_LEDGER)]
         lone = {f"{name}.json" for name in self._host.names(workdir.locks) if len(name) == 64}.difference(names)
         recent = set(self._host.changed_since([workdir.lock_path(name) for name in lone], int(now - _DAY)))
         unused += [name for name in lone if workdir.lock_path(name) not in recent]
@@ -175,8 +178,8 @@ class Cleaner:
         for record in records:
             if origin := self._workdir.own_origin(record):
                 members.setdefault(origin.batch, {})[origin.member] = record
-        kept = retention.read(self._workdir, list(members))
-        batches = [batch for folder in members if (batch := self._batch(folder, kept.get(folder))).labels]
+        stored = read_batches(self._workdir, members, MANIFEST, RECEIPT, RETENTION).values()
+        batches = [self._batch(one, self._retention(one)) for one in stored if one.labels]
         whole = [b for b in batches if b.labels.keys() <= {*members[b.folder], *b.retention.cleared}]
         sizes = self._measure(batches, whole, members)
         if not dry_run:
@@ -231,12 +234,11 @@ class Cleaner:
         """Without the record of a job that failed, the rest of its group would read as a success."""
         workdir = batch.workdir
         try:
-            others = [folder for group in batch.groups_with_failures() for folder in groups.batches_of(workdir, group)]
-            present = [folder for folder, size in zip(others, self._host.sizes(others)) if size >= 0] if others else []
-            kept = retention.read(workdir, present) if present else {}
+            others = [folder for group in batch.groups_with_failures() for folder in folders_of_group(workdir, group)]
+            present = read_batches(workdir, existing(workdir, others), RETENTION).values()
+            return not all(one.retention and one.retention.is_spent for one in present)
         except Error:
             return True
-        return not all(folder in kept and kept[folder].is_spent for folder in present)
 
 
 def _first_span(kept: Retention) -> float:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from psij_ext.core.errors import Code, Error, Refused
 from psij_ext.core.model import Origin, Record
 from psij_ext.core.text import excerpt
-from psij_ext.jobs.query.identity import ask_again, require_answers
+from psij_ext.jobs.query.answers import ask, require_answers
 from psij_ext.schedulers.base import Scheduler
-from psij_ext.store import manifest
+from psij_ext.store.batch import read_batches
 from psij_ext.store.directories import SentFiles, in_users_directories
+from psij_ext.store.layout import MANIFEST, RECEIPT
 
 
 class Claim(NamedTuple):
@@ -44,15 +45,15 @@ class Claims:
     def _unfinished(self, sent: SentFiles, directory: str) -> Record | None:
         """One that waits, if there is one."""
         workdir, known = self._workdir, []
-        for folder in sent.batches():
-            if not (stored := manifest.read(workdir, folder)):
+        for folder, batch in read_batches(workdir, sent.batches(), MANIFEST, RECEIPT).items():
+            if not batch.manifest:
                 continue
-            ids = workdir.receipt(folder) or self._scheduler.submitter().find(folder, stored["queue_name"])
+            ids = batch.ids or self._scheduler.submitter().find(folder, batch.queue_name)
             known += [
                 workdir.known_member(ids[member], Origin(folder, member))
-                for member, label in manifest.labels(stored).items()
+                for member, label in batch.labels.items()
                 if member < len(ids) and label.directory == directory
             ]
-        records = [record for record in ask_again(self._scheduler.jobs, known, brief=True) if record]
+        records = ask(self._scheduler.jobs, known, brief=True).records
         require_answers(records)
         return min((one for one in records if not one.ended), key=lambda one: one.is_started, default=None)

@@ -11,23 +11,12 @@ from psij_ext.core.errors import BadInput, Error
 from psij_ext.core.log import warn
 from psij_ext.core.text import excerpt
 from psij_ext.host import Host
-from psij_ext.host.disk import FILE, FOLDER, INCOMING, LINK, Disk, Entry, Item, is_inside
-from psij_ext.host.local_disk import LocalDisk
+from psij_ext.host.base import FILE, FOLDER, INCOMING, LINK, Entry, Item, is_inside
 
 #: Told how many bytes have gone, and of how many.
 Progress = Callable[[int, int], None]
 #: By the name that each will have: regular files and folders, with their real paths.
 Tree = dict[str, Entry]
-
-
-def disk_of(host: Host) -> Disk:
-    if not host.remote:
-        return LocalDisk()
-    from psij_ext.host.ssh.disk import SshDisk
-    from psij_ext.host.ssh.host import SshHost
-
-    assert isinstance(host, SshHost)
-    return SshDisk(host)
 
 
 class Wanted(NamedTuple):
@@ -48,13 +37,13 @@ def same_name(name: str) -> Error:
     return BadInput(f"two different files would arrive as {excerpt(name)}").advised("Rename one of them.")
 
 
-def wanted_in(disk: Disk, folder: str, names: Iterable[str]) -> list[Wanted]:
-    (root,) = disk.real_paths([folder])
+def wanted_in(host: Host, folder: str, names: Iterable[str]) -> list[Wanted]:
+    (root,) = host.real_paths([folder])
     return [Wanted(name, os.path.join(root, name), root) for name in names]
 
 
 def collect(
-    disk: Disk,
+    host: Host,
     wanted: Sequence[Wanted],
     *,
     skip_bad_links: bool = False,
@@ -67,8 +56,8 @@ def collect(
     tree: Tree = {}
     missing = []
     while wanted:  # a round for each depth of links
-        places = list(_inside(wanted, disk.real_paths([one.path for one in wanted]), skip_bad_links))
-        found, links = disk.scan([path for _, path in places]), []
+        places = list(_inside(wanted, host.real_paths([one.path for one in wanted]), skip_bad_links))
+        found, links = host.scan([path for _, path in places]), []
         for (name, _, boundary, way), start in places:
             entries = found.get(start, [])
             if not entries or entries[0].kind == LINK or any(is_inside(link, start) for link in way):
@@ -113,11 +102,11 @@ def with_parents(kinds: Mapping[str, str]) -> dict[str, str]:
     return complete
 
 
-def check_room(disk: Disk, folder: str, kinds: Mapping[str, str]) -> Tree:
+def check_room(host: Host, folder: str, kinds: Mapping[str, str]) -> Tree:
     """Refuses names that would lead out of the folder, or clash in it. Gives the files that it has under them."""
     kinds = with_parents(kinds)
-    root, *paths = disk.real_paths([folder, *(os.path.join(folder, name) for name in kinds)])
-    present, taken = disk.scan(paths, deep=False), set()
+    root, *paths = host.real_paths([folder, *(os.path.join(folder, name) for name in kinds)])
+    present, taken = host.scan(paths, deep=False), set()
     for (name, kind), path in zip(kinds.items(), paths):
         if not is_inside(path, root):
             raise leads_out(name, folder)
@@ -139,28 +128,28 @@ def in_place(source: Host, tree: Tree, target: Host, folder: str, present: Tree)
     places = {name: path.removesuffix(name) + mark for name, path in paths.items() if path.endswith(f"/{name}")}
     if not places:
         return set()
-    disk_of(target).make_folders([f"{folder}/{mark}"])
+    target.make_folders([f"{folder}/{mark}"])
     try:
-        seen = disk_of(source).scan(list(set(places.values())), deep=False)
+        seen = source.scan(list(set(places.values())), deep=False)
     finally:
         target.remove([f"{folder}/{mark}"])
     return {name for name, place in places.items() if place in seen}
 
 
-def items(disk: Disk, tree: Tree) -> Iterator[Item]:
+def items(host: Host, tree: Tree) -> Iterator[Item]:
     yield from (Item(name, FOLDER, 0, entry.mode) for name, entry in tree.items() if entry.kind == FOLDER)
     files = {name: entry for name, entry in tree.items() if entry.kind == FILE}
-    with closing(disk.read([entry.path for entry in files.values()])) as contents:
+    with closing(host.contents([entry.path for entry in files.values()])) as contents:
         # The contents come first, so that they are run to their end.
         for (size, content), (name, entry) in zip(contents, files.items()):
             yield Item(name, FILE, size, entry.mode, content, entry.modified)
 
 
-def stamps_in(disk: Disk, folders: Sequence[str]) -> dict[str, dict[str, list[int]]]:
+def stamps_in(host: Host, folders: Sequence[str]) -> dict[str, dict[str, list[int]]]:
     """For each of these folders that is there: by name, the stamps of all in it but folders."""
     return {
         folder: {entry.path[len(folder) + 1 :]: entry.stamp for entry in entries if entry.kind != FOLDER}
-        for folder, entries in disk.scan(folders).items()
+        for folder, entries in host.scan(folders).items()
     }
 
 

@@ -14,8 +14,7 @@ from psij_ext.core.log import warn
 from psij_ext.core.model import Request
 from psij_ext.core.text import excerpt, some_of
 from psij_ext.host import Host
-from psij_ext.host.base import LockCheck
-from psij_ext.host.disk import FILE, FOLDER, Item
+from psij_ext.host.base import FILE, FOLDER, Item, LockCheck
 from psij_ext.jobs.files import copying
 from psij_ext.jobs.files.claims import Claims
 from psij_ext.jobs.files.parcel import Order, Parcel, checksums, delivered_names
@@ -43,7 +42,6 @@ class Delivery:
 
     def __init__(self, scheduler: Scheduler, own_host: Host, requests: Sequence[Request], name: str) -> None:
         self._workdir, self._host, self._own_host = scheduler.workdir, scheduler.workdir.host, own_host
-        self._disk = copying.disk_of(self._host)
         self._sent = SentFiles(self._workdir, name)
         self._claims = Claims(scheduler)
         #: For each set of files, and for whether it goes to private folders: where it is kept as it was sent.
@@ -102,13 +100,13 @@ class Delivery:
                     f"two jobs would each put their own {excerpt(clashes[0])} into {directory}", code=Code.FILE_CONFLICT
                 )
             load = parcel.over(load)
-        return _Load(directory, load, copying.check_room(self._disk, directory, load.kinds()))
+        return _Load(directory, load, copying.check_room(self._host, directory, load.kinds()))
 
     def _earlier_files(self, order: Order, new: Parcel) -> Parcel:
         """A job that is sent again starts from the files of the job before it."""
         if not order.kept_in:
             return Parcel([], {})
-        tree, missing = copying.collect(self._disk, copying.wanted_in(self._disk, order.kept_in, order.delivered))
+        tree, missing = copying.collect(self._host, copying.wanted_in(self._host, order.kept_in, order.delivered))
         if missing:
             raise Refused(
                 f"the earlier job's file {excerpt(missing[0])} is gone from {order.kept_in}", code=Code.NO_SUCH_FILE
@@ -149,7 +147,7 @@ class Delivery:
         newer = [path for load in loads for path in self._check_replacements(load, in_place[load.directory])]
         given = {load.directory: load.parcel.without(in_place[load.directory]) for load in loads}
         meter = copying.Meter(sum(parcel.size() for parcel in (*given.values(), *private.values())), progress)
-        self._disk.make_folders(list(self._to_create))
+        self._host.make_folders(list(self._to_create))
         if not self._originals:
             return
         self._sent.make_anew()
@@ -161,7 +159,7 @@ class Delivery:
                 warn(f"newer than what is sent in its place, and so kept as NAME.~N~: {some_of(newer)}")
             for directory, parcel in given.items():
                 if parcel.kinds():
-                    self._disk.write(directory, meter.counted(parcel.items()))
+                    self._host.receive(directory, meter.counted(parcel.items()))
             if loads:
                 self._keep_originals(in_place)
                 self._sent.note_given({load.directory: self._stamps_now(load) for load in loads})
@@ -189,7 +187,7 @@ class Delivery:
                 raise claim.refusal()
         newer = [name for name in present if name in sources and present[name].modified > sources[name].modified]
         doubtful = [name for name in dict.fromkeys([*claims, *newer]) if name not in in_place]
-        ours, theirs = parcel.checksums(doubtful), self._disk.checksums([present[name].path for name in doubtful])
+        ours, theirs = parcel.checksums(doubtful), self._host.checksums([present[name].path for name in doubtful])
         different = [name for name, checksum in zip(doubtful, theirs) if ours[name] != checksum]
         for name in different:
             if name in claims:
@@ -211,7 +209,7 @@ class Delivery:
             self._sent.let_stand_for_originals(originals, directory)
 
     def _stamps_now(self, load: _Load) -> Stamps:
-        arrived = copying.check_room(self._disk, load.directory, load.parcel.kinds())
+        arrived = copying.check_room(self._host, load.directory, load.parcel.kinds())
         return {entry.path: entry.stamp for entry in arrived.values()}
 
     # In private folders
@@ -223,9 +221,9 @@ class Delivery:
             if order.kept_in:
                 self._sent.copy(order.kept_in, folder)
         inner = (_within(os.path.basename(originals[order]), parcel) for order, parcel in parcels.items())
-        self._disk.write(self._sent.root, meter.counted(chain.from_iterable(inner)))
+        self._host.receive(self._sent.root, meter.counted(chain.from_iterable(inner)))
         self._sent.fill({originals[order]: folders for order, folders in self._private.items()})
-        stamps = copying.stamps_in(self._disk, list(originals.values()))
+        stamps = copying.stamps_in(self._host, list(originals.values()))
         self._sent.note_private((stamps[originals[order]], folders) for order, folders in self._private.items())
 
     def note_batch(self, folder: str) -> None:

@@ -12,13 +12,12 @@ from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, Record, epoch_of
 from psij_ext.core.text import excerpt, some_of
-from psij_ext.host.disk import FILE, Item
+from psij_ext.host.base import FILE, Item
 from psij_ext.host.local import LocalHost
-from psij_ext.host.local_disk import LocalDisk
 from psij_ext.inputs.specs.job_files import inner_path
 from psij_ext.jobs.files import copying
-from psij_ext.jobs.query.identity import require_answers
-from psij_ext.store import retention
+from psij_ext.jobs.query.answers import require_answers
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.directories import SentFiles, forget_fetches
 from psij_ext.store.layout import Workdir
 
@@ -47,11 +46,11 @@ class JobFiles:
         if not (record.directory and record.directory.startswith("/")):
             raise Refused(f"the directory of job {record.native_id} is not known")
         self._record, self._directory = record, record.directory
-        self._workdir, self._host, self._disk = workdir, host, copying.disk_of(host)
+        self._workdir, self._host = workdir, host
         #: What the job made or changed, and a newer file of this machine has kept out.
         self._kept_out: list[str] = []
-        wanted = copying.wanted_in(self._disk, record.directory, names)
-        self._tree, self._missing = copying.collect(self._disk, wanted, skip_bad_links=only_to_list)
+        wanted = copying.wanted_in(self._host, record.directory, names)
+        self._tree, self._missing = copying.collect(self._host, wanted, skip_bad_links=only_to_list)
 
     def require_all(self) -> None:
         if not self._missing:
@@ -71,7 +70,7 @@ class JobFiles:
         origin = self._record.origin
         if not (origin and self._directory.startswith(f"{self._workdir.of_batch(origin.batch).directories}/")):
             return False
-        return retention.has_cleared(self._workdir, origin)
+        return StoredBatch(self._workdir, origin.batch).has_cleared(origin.member)
 
     def require_none_kept_out(self) -> None:
         if self._kept_out:
@@ -84,7 +83,7 @@ class JobFiles:
         return [{"path": name, "size": entry.size} for name, entry in self._tree.items() if entry.kind == FILE]
 
     def _items(self, tree: copying.Tree, progress: copying.Progress | None) -> Iterator[Item]:
-        for item in copying.Meter(copying.size_of(tree), progress).counted(copying.items(self._disk, tree)):
+        for item in copying.Meter(copying.size_of(tree), progress).counted(copying.items(self._host, tree)):
             self._tree[item.name] = tree[item.name]._replace(size=item.size)  # a running job's file may have grown
             yield item
 
@@ -96,9 +95,9 @@ class JobFiles:
 
     def copy_to(self, folder: str, progress: copying.Progress | None = None, *, force: bool = False) -> None:
         """Into a folder of this machine, which is made if it is missing. A newer file there stays, unless forced."""
-        here, folder = LocalDisk(), os.path.abspath(folder)
+        here, folder = LocalHost(), os.path.abspath(folder)
         present = copying.check_room(here, folder, {name: entry.kind for name, entry in self._tree.items()})
-        in_place = copying.in_place(self._host, self._tree, LocalHost(), folder, present)
+        in_place = copying.in_place(self._host, self._tree, here, folder, present)
         if not force:
             self._spare(
                 [n for n, own in present.items() if n not in in_place and own.modified > self._tree[n].modified]
@@ -106,7 +105,7 @@ class JobFiles:
         here.make_folders([folder])
         if to_copy := {name: entry for name, entry in self._tree.items() if name not in in_place}:
             forget_fetches(self._workdir, {name: own.stamp for name, own in present.items() if name in to_copy})
-            here.write(folder, self._items(to_copy, progress))
+            here.receive(folder, self._items(to_copy, progress))
             with suppress(Error):  # they then count as results still
                 self._note_fetched(to_copy, folder)
 
@@ -139,5 +138,5 @@ class JobFiles:
         if not (sent and batch and sent.is_private(self._directory)) or folder.startswith(f"{sent.root}/"):
             return
         sent.note_fetched(self._directory, {name: entry.stamp for name, entry in tree.items() if entry.kind == FILE})
-        if (kept := retention.read(self._workdir, [batch]).get(batch)) and kept.is_trimmed:
-            retention.write(self._workdir, batch, kept._replace(next_look=0))
+        if (kept := (stored := StoredBatch(self._workdir, batch)).retention) and kept.is_trimmed:
+            stored.write_retention(kept._replace(next_look=0))

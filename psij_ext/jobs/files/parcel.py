@@ -12,8 +12,8 @@ from psij_ext.core.errors import BadInput, Code, Unreadable
 from psij_ext.core.log import warn
 from psij_ext.core.text import excerpt, some_of
 from psij_ext.host import Host
-from psij_ext.host.disk import FILE, INCOMING, Item, is_inside
-from psij_ext.host.local_disk import LocalDisk, checksum
+from psij_ext.host.base import FILE, INCOMING, Item, is_inside
+from psij_ext.host.local import LocalHost, checksum
 from psij_ext.inputs.specs.secrets import PRIVATE_FILES
 from psij_ext.jobs.files import copying
 
@@ -59,7 +59,7 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
         return os.path.basename(name) in PRIVATE_FILES
 
     try:
-        tree, missing = copying.collect(LocalDisk(), wanted, leaves_out=is_private)
+        tree, missing = copying.collect(LocalHost(), wanted, leaves_out=is_private)
     except Unreadable as error:
         raise BadInput(f"send: {error}") from None
     if missing := missing or [one.name for one in wanted if one.name not in tree and one.name != "."]:
@@ -86,7 +86,7 @@ def checksums(paths: Iterable[str], but_not_in: str) -> dict[str, str]:
             files += [f"{folder}/{name}" for name in names if name not in PRIVATE_FILES]
     for file in filter(os.path.isfile, files):
         with suppress(Unreadable):
-            found[os.path.normpath(file)] = LocalDisk().checksums([file])[0][:16]
+            found[os.path.normpath(file)] = LocalHost().checksums([file])[0][:16]
     return found
 
 
@@ -125,7 +125,7 @@ class Parcel(NamedTuple):
         found = {name: checksum([binascii.a2b_base64(self.inline[name][0])]) for name in names if name in self.inline}
         for host, tree in self.trees:
             own = [name for name in names if name in tree]
-            found.update(zip(own, copying.disk_of(host).checksums([tree[name].path for name in own])))
+            found.update(zip(own, host.checksums([tree[name].path for name in own])))
         return found
 
     def size(self) -> int:
@@ -143,7 +143,7 @@ class Parcel(NamedTuple):
 
     def items(self) -> Iterator[Item]:
         for host, tree in self.trees:
-            yield from copying.items(copying.disk_of(host), tree)
+            yield from copying.items(host, tree)
         for name, (encoded, is_executable) in self.inline.items():
             content = binascii.a2b_base64(encoded)
             yield Item(name, FILE, len(content), 0o777 if is_executable else 0o666, [content])

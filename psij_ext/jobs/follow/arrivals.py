@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from functools import partial
 
 from psij_ext.core.model import Record
-from psij_ext.jobs.query.find import find
-from psij_ext.jobs.query.selection import Found, Selection
+from psij_ext.jobs.query.answers import Found
+from psij_ext.jobs.query.find import Purpose, find
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.session import Session
+from psij_ext.store.batch import read_batches
+from psij_ext.store.layout import RECEIPT
 
 #: A job bears the time at which its submit began, and shows only when that has ended.
 _LONGEST_SUBMIT = 300
@@ -22,7 +25,7 @@ class Arrivals:
 
     def __init__(self, session: Session, selection: Selection) -> None:
         self._jobs, self._workdir, self._clock = session.scheduler.jobs, session.workdir, session.clock
-        self._selection, self._find = selection, partial(find, session, to_follow=True)
+        self._selection, self._find = selection, partial(find, session, purpose=Purpose.FOLLOW)
         self._interval = max(session.settings.poll_interval, _SHORTEST_INTERVAL)
         self._asked_at = self._clock.epoch()
         self._next_query, self._next_look = self._clock.monotonic() + self._interval, 0.0
@@ -42,7 +45,8 @@ class Arrivals:
         self._next_look = now + self._interval  # which stands if the host cannot be reached
         marks = set(self._workdir.host.names(self._workdir.batches))
         fresh = list(marks - self._batches)
-        receipts = self._workdir.receipts([f"{self._workdir.batches}/{mark}" for mark in fresh])
+        batches = read_batches(self._workdir, (f"{self._workdir.batches}/{mark}" for mark in fresh), RECEIPT)
+        receipts = [batch.ids for batch in batches.values()]
         pause, records = max(1, 500 * (self._clock.cpu_seconds() - cpu_before)), []
         if any(receipts) or now >= self._next_query:
             records = self._ask([native_id for ids in receipts for native_id in ids or ()])
@@ -58,7 +62,7 @@ class Arrivals:
         started, since = self._clock.epoch(), int(self._asked_at) - _LONGEST_SUBMIT
         ids = dict.fromkeys([*self._jobs.ids_submitted_since(self._selection.owner, since), *own_ids])
         new = self._jobs.given_ids([native_id for native_id in ids if native_id not in self._known])
-        found = self._find(self._selection._replace(ids=new, with_ended=False)) if new else Found([], [])
+        found = self._find(self._selection._replace(ids=new, with_ended=False)) if new else Found()
         unanswered = {record.native_id for record in found.records if record.is_unanswered}
         self._asked_at = self._asked_at if unanswered else started
         self._known = {native_id: seen for native_id, seen in self._known.items() if seen >= since}

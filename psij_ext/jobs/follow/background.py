@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
+from psij_ext.core import forks
 from psij_ext.core.clock import Clock, ThreadStarter
-from psij_ext.core.model import Record
+from psij_ext.core.model import Record, id_of
 from psij_ext.jobs.follow.track import Listener, Tracker
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.session import Session
@@ -32,8 +34,8 @@ class BackgroundTracker:
                 self._running = True
         self._wake.set()
 
-    def nudge(self) -> None:
-        self._tracker.nudge()
+    def prompt(self, ids: Collection[str]) -> None:
+        self._tracker.prompt(ids)
         self._wake.set()
 
     def _run(self) -> None:
@@ -49,14 +51,14 @@ class BackgroundTracker:
 
 _trackers: dict[Hashable, BackgroundTracker] = {}
 # A child process has none of the threads. It follows the jobs that it submits or attaches to itself.
-os.register_at_fork(after_in_child=_trackers.clear)
+forks.in_each_child(_trackers.clear)
 
 
-def shared_tracker(session: Session, server: Hashable) -> BackgroundTracker:
+def _shared_tracker(session: Session, server: Hashable) -> BackgroundTracker:
     """Sessions that reach the same server in the same way share one. Do not keep it: a forked child needs its own."""
     clock, start_thread = session.own_clock, session.start_thread
     way = repr([getattr(session.settings, name) for name in _SHARED_SETTINGS])
-    key = (session.host.key, session.scheduler.site_key(), server, way, clock, start_thread)
+    key = (session.host.key, session.workdir.site_key(), server, way, clock, start_thread)
     if key not in _trackers:
         tracker = Tracker(session.scheduler, clock, start_thread, session.settings.poll_interval)
         _trackers.setdefault(key, BackgroundTracker(tracker, clock, start_thread))  # another thread may be first
@@ -67,7 +69,33 @@ def follow(session: Session, jobs: Iterable[tuple[Record | str, Listener]]) -> N
     """Tells each listener of every change of its job, up to the end, from another thread."""
     by_server: dict[Hashable, list[tuple[Record | str, Listener]]] = {}
     for job, listener in jobs:
-        server = session.scheduler.jobs.server_of(job if isinstance(job, str) else job.native_id)
+        server = session.scheduler.jobs.server_of(id_of(job))
         by_server.setdefault(server, []).append((job, listener))
     for server, own in by_server.items():
-        shared_tracker(session, server).add(session.scheduler, own)
+        _shared_tracker(session, server).add(session.scheduler, own)
+
+
+def prompt(ids: Collection[str]) -> None:
+    """Tells this process's followers of these jobs that something was just done to them."""
+    for tracker in list(_trackers.values()):
+        tracker.prompt(ids)
+
+
+class Updates:
+    """The changes of some jobs, for a caller that waits for them."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._queue: SimpleQueue[Record] = SimpleQueue()
+
+    def follow(self, records: Iterable[Record]) -> None:
+        # Of a job that could not be asked about, only the id is known.
+        jobs = (record.native_id if record.is_unanswered else record for record in records if not record.ended)
+        follow(self._session, ((job, self._queue.put) for job in jobs))
+
+    def take(self, seconds: float) -> list[Record]:
+        """All that have come, once one has; none if the time passes first."""
+        with suppress(Empty):
+            first = self._queue.get(timeout=max(0, seconds))
+            return [first, *(self._queue.get() for _ in range(self._queue.qsize()))]
+        return []

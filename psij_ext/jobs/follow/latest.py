@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import cache, partial
+from functools import partial
 
 from psij_ext.core.model import RESENT_AS, Record, epoch_of
-from psij_ext.jobs.query.details import read_or_warn
-from psij_ext.jobs.query.find import find
-from psij_ext.jobs.query.selection import Found, Selection
+from psij_ext.jobs.query.answers import Found
+from psij_ext.jobs.query.details import has_manifest
+from psij_ext.jobs.query.find import Purpose, find
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.schedulers.base import Scheduler
 from psij_ext.session import Session
-from psij_ext.store import manifest, resent
-from psij_ext.store.layout import Workdir, marked_at
+from psij_ext.store.batch import read_batches, successors_in
+from psij_ext.store.layout import MANIFEST, Workdir, marked_at
 
 _DAY = 86400
 
@@ -20,7 +21,7 @@ _DAY = 86400
 def latest_submits(session: Session, selection: Selection) -> Found:
     """The submits that have an unfinished job of that name; or else the latest one, for each name that fits."""
     scheduler, now = session.scheduler, session.clock.epoch()
-    search = partial(find, session, to_follow=True)
+    search = partial(find, session, purpose=Purpose.FOLLOW)
     unfinished = search(selection).records
     since = int(min([now - _DAY, *(epoch_of(record.submission_time) or now for record in unfinished)]))
     with_ended = selection._replace(with_ended=True)
@@ -38,13 +39,13 @@ def latest_submits(session: Session, selection: Selection) -> Found:
     else:
         answered = (record for record in records if not record.is_unanswered)
         chosen = set({r.name: submit_of[r.native_id] for r in sorted(answered, key=scheduler.jobs.place)}.values())
-    return Found([record for record in records if submit_of[record.native_id] in chosen], [])
+    return Found.of(record for record in records if submit_of[record.native_id] in chosen)
 
 
 def _first_submitted(workdir: Workdir, records: Sequence[Record]) -> int:
     """Of these jobs and of those whose places they took. No sibling of theirs can have ended before."""
     folders = [f"{workdir.batches}/{mark}" for mark in workdir.host.names(workdir.batches)]
-    before = {new.origin: old for old, new in resent.read(workdir, folders).items()}
+    before = {new.origin: old for old, new in successors_in(workdir, folders).items()}
     times = []
     for record in records:
         origin = record.origin
@@ -57,7 +58,8 @@ def _first_submitted(workdir: Workdir, records: Sequence[Record]) -> int:
 def _submits(scheduler: Scheduler, records: Sequence[Record]) -> dict[str, Hashable]:
     """By id. A job that was sent again belongs to the submit of the job whose place it took."""
     workdir = scheduler.workdir
-    stored = cache(lambda batch: read_or_warn(lambda folder: manifest.read(workdir, folder), batch))
+    batches = read_batches(workdir, (origin.batch for origin in map(workdir.own_origin, records) if origin), MANIFEST)
+    ledgers = {folder: batch.ledger_name for folder, batch in batches.items() if has_manifest(batch)}
     predecessors = {record.native[RESENT_AS]: record for record in records if RESENT_AS in record.native}
 
     def submit_of(record: Record) -> Hashable:
@@ -65,8 +67,6 @@ def _submits(scheduler: Scheduler, records: Sequence[Record]) -> dict[str, Hasha
             if record.native_id not in predecessors:
                 break
             record = predecessors[record.native_id]
-        if (origin := workdir.own_origin(record)) and (own := stored(origin.batch)):
-            return own["token"]
-        return record.batch or record.submission_time
+        return (workdir.owns(record) and ledgers.get(record.batch or "")) or record.batch or record.submission_time
 
     return {record.native_id: submit_of(record) for record in records}

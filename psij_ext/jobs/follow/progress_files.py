@@ -10,7 +10,7 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.model import Origin, Record
 from psij_ext.host import Host
-from psij_ext.schedulers.base import ProgressReader
+from psij_ext.schedulers.base import Hint, ProgressReader
 
 #: Seconds between looks at the files of running jobs, and at all files.
 _LOCAL_PAUSES = (0.008, 0.04)
@@ -79,7 +79,7 @@ class ProgressFiles(Generic[Follower]):
             if not file.running:
                 self._busy.pop(origin.batch, None)
 
-    def report(self, origin: Origin, record: Record) -> Record | str | None:
+    def report(self, origin: Origin, record: Record) -> Record | Hint | None:
         return self._files[origin.batch].reader.report(origin.member, record)
 
     @property

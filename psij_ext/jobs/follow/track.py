@@ -15,11 +15,11 @@ from typing import Callable
 from psij_ext.core.clock import Clock, ThreadStarter
 from psij_ext.core.errors import Error
 from psij_ext.core.log import report_own_fault, warn
-from psij_ext.core.model import Origin, Record, State, lost, present_memory
+from psij_ext.core.model import Origin, Record, State, id_of, ids_of, lost, present_memory
 from psij_ext.jobs.follow.progress_files import ProgressFiles
 from psij_ext.jobs.follow.query_pace import Outage, QueryPace
+from psij_ext.jobs.query.answers import ask, meaning_for
 from psij_ext.jobs.query.details import with_notes
-from psij_ext.jobs.query.identity import meaning_for
 from psij_ext.jobs.query.spooled import BackgroundFetcher, output_waits
 from psij_ext.schedulers.base import Hint, Scheduler
 
@@ -72,7 +72,7 @@ class _Entry:
 
 
 class Tracker:
-    """For the jobs of one server. `add` and `nudge` may be called from any thread, and the rest from one at a time."""
+    """For the jobs of one server. `add` and `prompt` may be called from any thread, and the rest from one at a time."""
 
     def __init__(
         self,
@@ -94,6 +94,7 @@ class Tracker:
         self._files: ProgressFiles[_Entry] = ProgressFiles(scheduler.workdir.host, clock, scheduler.progress_reader)
         self._fetcher = BackgroundFetcher(scheduler.jobs, clock, start_thread, poll_interval)
         self._arrivals: deque[tuple[Record | str, Listener, Scheduler]] = deque()
+        self._acted_on: deque[set[str]] = deque()
         #: Not by id, as an id can pass to another job while the first is still followed.
         self._entries: dict[_Entry, None] = {}
         #: Jobs whose program is over, each with the time up to which it is asked about at every step.
@@ -118,15 +119,18 @@ class Tracker:
         """Each job is given by a record of it that has not ended, or by a bare id."""
         self._arrivals.extend([(job, listener, owner) for job, listener in jobs])
 
-    def nudge(self) -> None:
-        """Something was just done to a job, so it is worth asking soon."""
-        self._needs_query = True
+    def prompt(self, ids: Collection[str]) -> None:
+        """Something was just done to these jobs, so it is worth asking soon."""
+        if ids and not self.is_idle:
+            self._acted_on.append(set(ids))
 
-    def prompt(self, ids: Collection[str], now: float) -> None:
-        """The same for these jobs alone. The scheduler may take a while to show what was done to them."""
-        for entry in self._entries if ids else ():
-            if entry.record.native_id in ids:
-                self._prompt(entry, now, _PROMPT_SECONDS)
+    def _take_prompts(self, now: float) -> None:
+        while self._acted_on:
+            ids = self._acted_on.popleft()
+            for entry in self._entries:
+                if entry.record.native_id in ids:
+                    self._needs_query |= not self._is_unattended
+                    self._prompt(entry, now, _PROMPT_SECONDS)  # the scheduler may take a while to show it
 
     def _prompt(self, entry: _Entry, now: float, seconds: float = 0) -> None:
         if self._is_unattended:
@@ -142,6 +146,7 @@ class Tracker:
         try:
             while self._arrivals:
                 self._admit(*self._arrivals.popleft(), now)
+            self._take_prompts(now)
             self._poll_files(now)
             self._ask_about_ending_jobs(now)
             self._hurry_if_needed(now)
@@ -177,7 +182,7 @@ class Tracker:
         return self._pace.next_query if self._scheduler.workdir.host.remote else now + 0.1
 
     def _admit(self, job: Record | str, listener: Listener, owner: Scheduler, now: float) -> None:
-        entry = _Entry(job if isinstance(job, str) else job.native_id, listener, owner)
+        entry = _Entry(id_of(job), listener, owner)
         self._entries[entry] = None
         self._pace.start(now)
         self._prompt(entry, now)
@@ -210,7 +215,7 @@ class Tracker:
 
     def _ask_about_ending_jobs(self, now: float) -> None:
         self._ending = {entry: until for entry, until in self._ending.items() if until > now}
-        answers = self._jobs.lookup_each(_ids(self._ending)) if self._ending else {}
+        answers = self._in_full(self._ending)
         records = {}
         for entry in list(self._ending):
             record = meaning_for(self._jobs, entry.record, answers.get(entry.record.native_id))
@@ -266,18 +271,20 @@ class Tracker:
         self._fetcher.fetch([record for record in records.values() if output_waits(record)])
         return self._publish(records, now), cost
 
+    def _in_full(self, entries: Collection[_Entry]) -> dict[str, Record]:
+        """An id that has come to stand for several jobs, as a cluster's does, is left out."""
+        return ask(self._jobs, ids_of(entry.record for entry in entries)).by_id if entries else {}
+
     def _first_answers(self, entries: Collection[_Entry]) -> dict[_Entry, Record | None]:
         unseen = [entry for entry in entries if entry.phase is Phase.UNSEEN]
-        found = self._jobs.lookup_each(_ids(unseen))
-        # An id that was unknown when it was attached may have come to stand for other jobs, as a cluster's does.
-        exact = {native_id: record for native_id, record in found.items() if record.native_id == native_id}
+        found = self._in_full(unseen)
         now = self._clock.monotonic()
         self._looked_up.update((entry.record.native_id, (entry, now)) for entry in unseen)
-        return {entry: exact.get(entry.record.native_id) for entry in unseen}
+        return {entry: found.get(entry.record.native_id) for entry in unseen}
 
     def _later_answers(self, entries: Collection[_Entry], now: float) -> dict[_Entry, Record | None]:
         known = [entry for entry in entries if entry.phase is not Phase.UNSEEN]
-        briefs = self._jobs.refresh([entry.record for entry in known])
+        briefs = {key: found[0] for key, found in self._jobs.lookup([one.record for one in known], brief=True).items()}
         if not self._is_unattended:
             self._add_reasons(known, briefs, now)
         is_due = now >= self._next_identity_check and entries is self._entries
@@ -311,7 +318,7 @@ class Tracker:
         elif now >= self._next_reason_check:
             self._next_reason_check = now + _REASON_INTERVAL
             due = sorted(silent, key=lambda entry: entry.reason_asked_at)[:_REASONS_PER_QUERY]
-            briefs.update(self._jobs.lookup_each(_ids(due)))
+            briefs.update(self._in_full(due))
             for entry in due:
                 entry.reason_asked_at = now
 
@@ -324,7 +331,7 @@ class Tracker:
         if entry.phase is not Phase.UNSEEN:
             end = self._jobs.recall(entry.record)
         else:
-            end = entry.owner.jobs.lookup_each([native_id]).get(native_id) if has_other_workdir else None
+            end = ask(entry.owner.jobs, [native_id]).by_id.get(native_id) if has_other_workdir else None
         if end:
             return None if end.is_unanswered else end
         knows = "does not know" if entry.phase is Phase.UNSEEN else "no longer knows"
@@ -358,10 +365,6 @@ class Tracker:
         self._looked_up.pop(entry.record.native_id, None)
         if entry.origin:
             self._files.remove(entry.origin, entry)
-
-
-def _ids(entries: Iterable[_Entry]) -> list[str]:
-    return list(dict.fromkeys(entry.record.native_id for entry in entries))
 
 
 def _differs(record: Record, known: Record) -> bool:

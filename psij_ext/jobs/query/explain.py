@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
 
 from psij_ext.core.errors import Error
 from psij_ext.core.lazy import once_for_each_object
-from psij_ext.core.model import Record, Request, State
-from psij_ext.core.reasons import is_why_gated, why_gated
+from psij_ext.core.model import Record, State
+from psij_ext.core.reasons import Awaited, WaitReason, awaited_by, waits_for, why_gated
 from psij_ext.inputs.specs.spec import parents_of
+from psij_ext.jobs.query.answers import ask
 from psij_ext.schedulers.base import Jobs, Scheduler
-from psij_ext.store import specs
+from psij_ext.store.batch import read_batches
+from psij_ext.store.layout import SPECS
 
 #: On HTCondor, each matches a job against every slot of the pool.
 MOST_ANALYSES = 10
@@ -24,30 +25,30 @@ _NO_REASON = "It waits for free resources, and the scheduler gives no further re
 def explained(scheduler: Scheduler, records: Sequence[Record]) -> list[Record]:
     """With all that can be found out of why each waits, which takes queries."""
     waiting = [record for record in records if record.current_state == State.QUEUED]
-    reasons = _gate_reasons(scheduler, [record for record in waiting if is_why_gated(record.reason)])
-    reasons.update(_match_reasons(scheduler.jobs, [record for record in waiting if not is_why_gated(record.reason)]))
+    reasons = _gate_reasons(scheduler, [record for record in waiting if awaited_by(record) is Awaited.GATE])
+    reasons.update(_match_reasons(scheduler.jobs, [one for one in waiting if awaited_by(one) is not Awaited.GATE]))
     return [record._replace(reason=reasons.get(record.native_id, record.reason)) for record in records]
 
 
 def _gate_reasons(scheduler: Scheduler, records: Sequence[Record]) -> dict[str, str]:
     workdir = scheduler.workdir
-    read = cache(lambda folder: specs.read_batch(workdir, folder))
-    requests: dict[str, Request] = {}
-    for record in records:
-        if (origin := workdir.own_origin(record)) and origin.member < len(read(origin.batch)):
-            requests[record.native_id] = read(origin.batch)[origin.member]
-    parents = scheduler.jobs.lookup_each(sorted(parents_of(requests.values())), brief=True)
+    origins = {record.native_id: origin for record in records if (origin := workdir.own_origin(record))}
+    batches = read_batches(workdir, (origin.batch for origin in origins.values()), SPECS)
+    requests = {
+        native_id: batches[folder].requests[member]
+        for native_id, (folder, member) in origins.items()
+        if member < len(batches[folder].requests)
+    }
+    parents = ask(scheduler.jobs, sorted(parents_of(requests.values())), brief=True).by_id
     awaited = once_for_each_object(lambda conditions: _awaited(conditions, parents))
 
-    reasons = {}
+    reasons: dict[str, str] = {}
     for record in records:
         if request := requests.get(record.native_id):
             reason = awaited(request.dependencies) or (request.max_running and why_gated(False, request.max_running))
-            # What follows the first sentence tells of trouble with the watcher.
-            rest = (record.reason or "").partition(".")[2]
-            reasons[record.native_id] = (
-                f"{reason or 'Its dependencies have ended, and its watcher has yet to act.'}{rest}"
-            )
+            trouble = record.reason.trouble if isinstance(record.reason, WaitReason) else None
+            words = reason or "Its dependencies have ended, and its watcher has yet to act."
+            reasons[record.native_id] = waits_for(Awaited.GATE, words, trouble)
     return reasons
 
 
@@ -81,7 +82,7 @@ def _match_reasons(jobs: Jobs, records: Sequence[Record]) -> dict[str, str]:
 
 def _analysed(jobs: Jobs, record: Record) -> str:
     obstacles = ""
-    if not (record.reason or "").startswith("It waits for"):
+    if not awaited_by(record):
         with suppress(Error):  # the state is known all the same
             obstacles = "; ".join(jobs.why_waiting(record))
     return (

@@ -1,44 +1,121 @@
-"""Gives the whole records of the jobs that a caller names or selects."""
+"""The one query: a selection goes in, and an answer for each job comes out."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable
+from enum import Enum, auto
 
-from psij_ext.core.errors import BadInput
-from psij_ext.core.model import OUTPUT_WAITS, Record
+from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Refused
+from psij_ext.core.log import warn
+from psij_ext.core.model import OUTPUT_WAITS, Record, ids_of
+from psij_ext.core.text import chunks
+from psij_ext.jobs.query.answers import Answer, Found, ask, require_answers
 from psij_ext.jobs.query.details import with_manifests, with_notes, with_successors
-from psij_ext.jobs.query.identity import ask_again, require_answers
-from psij_ext.jobs.query.selection import Found, Selection, require_some_answer, select
+from psij_ext.jobs.query.selection import Selection
+from psij_ext.schedulers.base import Jobs, Place
 from psij_ext.session import Session
 
+#: Details cost a few calls, however few jobs they are for.
+_FEWEST_IN_DETAIL = 20
 
-def find(session: Session, selection: Selection, *, to_follow: bool = False, from_logs: bool = False) -> Found:
-    """Whoever will follow the jobs also gets those yet to be made, and leaves their output to the tracker.
 
-    With `from_logs`, an ended job's record may lack figures that only the scheduler's history has.
-    """
+class Purpose(Enum):
+    """What the records are for, which says how much they must have."""
+
+    SHOW = auto()
+    #: An ended job's record may lack figures that only the scheduler's history has.
+    COUNT = auto()
+    #: With the jobs that are yet to be made. Output that waits on the scheduler's side is left there.
+    FOLLOW = auto()
+    #: Both of those. A job that has not ended may have little more than its state.
+    ACT = auto()
+
+
+def find(session: Session, selection: Selection, purpose: Purpose = Purpose.SHOW) -> Found:
+    """In the order of the ids, if there are any. Raises Unreachable if no job could be asked about."""
     if selection.is_page:
-        from psij_ext.jobs.query.pages import page
-
-        return page(session.scheduler, selection, partial(_selected, session, selection, fetch=True))
+        return _page(session, selection)
+    is_for_later = purpose in (Purpose.FOLLOW, Purpose.ACT)
+    if purpose is Purpose.ACT and not selection.needs_full_records:
+        found = _from_scheduler(session.scheduler.jobs, selection, with_unmade=True, brief=True)
+        return _admitted(selection, found)
     if selection.ids is None and selection.with_ended:
         from psij_ext.jobs.query.listing import Listing
 
-        records, unknown_ids = Listing(session.scheduler, selection, from_logs=from_logs).found()
+        found = Listing(session.scheduler, selection, from_logs=purpose in (Purpose.COUNT, Purpose.ACT)).found()
     else:
-        records, unknown_ids = select(session.scheduler.jobs, selection, with_unmade=to_follow)
-    return Found(_selected(session, selection, records, fetch=not to_follow), unknown_ids)
+        found = _from_scheduler(session.scheduler.jobs, selection, with_unmade=is_for_later)
+    return _completed(session, selection, found, fetch=not is_for_later)
 
 
-def find_again(session: Session, known: Sequence[Record]) -> list[Record | None]:
-    """These very jobs, in order, and never others that have their ids now. None for one that is not known."""
-    answers = ask_again(session.scheduler.jobs, known, brief=False)
-    records = [record for record in answers if record]
-    if all(answers):
-        require_some_answer(records)
-    detailed = iter(_in_detail(session, records, fetch=True))
-    return [record and next(detailed) for record in answers]
+def _from_scheduler(jobs: Jobs, selection: Selection, *, with_unmade: bool = False, brief: bool = False) -> Found:
+    """Its own records, not yet narrowed by the other parts of the selection."""
+    if (wanted := selection.ids) is None:
+        found = Found.of(jobs.unfinished(selection.owner, with_unmade=with_unmade))
+    else:
+        if not brief and all(isinstance(job, str) for job in wanted):  # an action has an outcome for each mention
+            wanted = ids_of(wanted)
+        hides = selection.hides if selection.hides_others else None
+        found = ask(jobs, wanted, brief=brief and not selection.owner, hides=hides)
+    if (wanted is not None or brief) and not found.unknown_ids:
+        unanswered = [record for record in found.records if record.is_unanswered]
+        require_answers(unanswered if len(unanswered) == len(found) else ())
+        for reason in () if brief else dict.fromkeys(record.reason for record in unanswered):
+            warn(f"some jobs are UNKNOWN, as the scheduler could not be asked about them: {reason}")
+    return found
+
+
+def _admitted(selection: Selection, answers: Iterable[Answer]) -> Found:
+    return Found(answer for answer in answers if not answer.record or selection.admits(answer.record))
+
+
+def _completed(session: Session, selection: Selection, found: Found, *, fetch: bool) -> Found:
+    """Adds what the work directory knows, and leaves out the jobs that are then not selected."""
+    if selection.ids is None and not selection.with_ended:
+        return _admitted(selection, found)
+    records = found.records
+    if fetch and any(OUTPUT_WAITS in record.native for record in records):
+        from psij_ext.jobs.query.spooled import with_output_fetched
+
+        records = with_output_fetched(session.scheduler.jobs, records, session.settings.command_timeout)
+    records = with_manifests(session.workdir, with_notes(session.workdir, records))
+    detailed = iter(with_successors(session.workdir, records) if selection.with_ended else records)
+    return _admitted(selection, (Answer(native_id, record and next(detailed)) for native_id, record in found))
+
+
+def _page(session: Session, selection: Selection) -> Found:
+    """A job's place in the order never changes, so no page depends on what has arrived since."""
+    from psij_ext.jobs.query.listing import Listing, is_between
+
+    jobs = session.scheduler.jobs
+    before = _start_of_page(jobs, selection)
+    steps: Iterable[list[Record]]
+    if selection.ids is None and selection.with_ended:
+        # Not from the logs, whose times of submission can differ from the scheduler's by a second.
+        listing = Listing(session.scheduler, selection, from_logs=False)
+        steps, unknown_ids = listing.in_steps(before), listing.unknown_ids  # which grows with the steps
+    else:
+        found = _from_scheduler(jobs, selection)
+        steps = [[one for one in found.records if one.is_unanswered or is_between(None, jobs.place(one), before)]]
+        unknown_ids = found.unknown_ids
+    rows: list[Record] = []
+    for records in steps:
+        require_answers(records)  # such a job has no place, and a page that passed over it would lose it
+        newest_first = sorted(records, key=jobs.place, reverse=True)
+        for some in chunks(newest_first, max(_FEWEST_IN_DETAIL, selection.limit or len(records))):
+            rows += _completed(session, selection, Found.of(some), fetch=True).records
+            if selection.limit and len(rows) >= selection.limit:
+                return Found.of(rows[: selection.limit], unknown_ids)
+    return Found.of(rows, unknown_ids)
+
+
+def _start_of_page(jobs: Jobs, selection: Selection) -> Place | None:
+    if selection.before is None:
+        return None
+    if not (records := _from_scheduler(jobs, selection._replace(ids=[selection.before])).records):
+        error = Refused(f"--before: {UNKNOWN_ID}: {selection.before}", code=Code.UNKNOWN_ID)
+        raise error.advised("Begin again with the first page.")
+    return min(map(jobs.place, records))
 
 
 def single_id(session: Session, given: str) -> str:
@@ -47,24 +124,8 @@ def single_id(session: Session, given: str) -> str:
     native_id = jobs.check_id(given.strip())
     if jobs.names_one_job(native_id):
         return native_id
-    members = jobs.lookup([native_id], brief=True).get(native_id, [])
+    members = ask(jobs, [native_id], brief=True).records
     require_answers(members)
     if len(members) > 1:
         raise BadInput(f"{given} stands for {len(members)} jobs: name one, such as {members[0].native_id}")
     return members[0].native_id if members else native_id
-
-
-def _selected(session: Session, selection: Selection, records: list[Record], *, fetch: bool) -> list[Record]:
-    if selection.ids is not None or selection.with_ended:
-        records = _in_detail(session, records, fetch=fetch)
-    if selection.with_ended:
-        records = with_successors(session.workdir, records)
-    return [record for record in records if selection.admits(record)]
-
-
-def _in_detail(session: Session, records: list[Record], *, fetch: bool) -> list[Record]:
-    if fetch and any(OUTPUT_WAITS in record.native for record in records):
-        from psij_ext.jobs.query.spooled import with_output_fetched
-
-        records = with_output_fetched(session.scheduler.jobs, records, session.settings.command_timeout)
-    return with_manifests(session.workdir, with_notes(session.workdir, records))

@@ -9,18 +9,15 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
 
-from psij_ext.core.errors import Unreadable
 from psij_ext.core.log import warn
 from psij_ext.core.model import ID_REUSED, Origin, Record, State, iso_time
-from psij_ext.jobs.query.details import read_or_warn
-from psij_ext.jobs.query.identity import ask_again
-from psij_ext.jobs.query.selection import Found, Selection
+from psij_ext.jobs.query.answers import Found, ask
+from psij_ext.jobs.query.details import has_manifest
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.schedulers.base import Place, Scheduler
-from psij_ext.store import groups, manifest
-from psij_ext.store.layout import marked_at
+from psij_ext.store.batch import folders_of_group, read_batches
+from psij_ext.store.layout import MANIFEST, RECEIPT, marked_at
 
 #: By a batch's folder, and then by member: a job's id.
 Members = dict[str, dict[int, str]]
@@ -50,29 +47,30 @@ class Listing:
 
     def found(self) -> Found:
         """The oldest first. States and causes are yet to be selected by, since the work directory may correct them."""
-        selection = self._selection
-        # The queue comes first, so that a job which ends meanwhile is not missed.
-        self._take(self._jobs.unfinished_or_unmade(selection.owner))
-        batches = self._own_batches()
-        if self._needs_history(batches):
-            self._take(self._jobs.ended(selection.owner, selection.since))
-        self._add_members(self._members(batches))
-        return Found(sorted(self._candidates(), key=_order), self.unknown_ids)
+        (records,) = self._steps(None, None)
+        return Found.of(sorted(records, key=_order), self.unknown_ids)
 
     def in_steps(self, before: Place | None) -> Iterator[list[Record]]:
         """The same, from that place back. Each step has the next older jobs, and reads only as far as they need."""
+        if not before and (until := self._selection.until):
+            before = Place(until)  # a job that ended before a time was submitted before it too
+        return self._steps(before, self._selection.limit or _LARGE_STEP)
+
+    def _steps(self, before: Place | None, count: int | None) -> Iterator[list[Record]]:
         selection, jobs = self._selection, self._jobs
-        if not before and selection.until:
-            before = Place(selection.until)  # a job that ended before a time was submitted before it too
         batches = self._own_batches()
         members = self._members(batches)
         steps: Iterable[tuple[list[Record], Place | None]] = (
-            jobs.in_steps(selection.owner, selection.since, before, selection.limit or _LARGE_STEP)
+            jobs.in_steps(selection.owner, selection.since, before, count)
             if self._needs_history(batches)
-            else [(jobs.unfinished_or_unmade(selection.owner), None)]
+            else [(jobs.unfinished(selection.owner, with_unmade=True), None)]
         )
         for records, floor in steps:
             self._take(records)
+            if not (floor or before):
+                self._add_members(members)
+                yield list(self._candidates())
+                return
             self._add_members(self._take_members_near(members, floor, before))
             yield [r for r in self._candidates() if r.is_unanswered or is_between(floor, jobs.place(r), before)]
             before = min(floor, before) if floor and before else floor
@@ -111,18 +109,22 @@ class Listing:
         if selection.owner and selection.owner != workdir.owner:
             return []
         if selection.group:
-            return groups.batches_of(workdir, selection.group)
+            return folders_of_group(workdir, selection.group)
         since, file_name = selection.since or 0, self._scheduler.progress_reader().file_name
         folders = [f"{workdir.batches}/{mark}" for mark in sorted(workdir.host.names(workdir.batches))]
         older = {f"{folder}/{file_name}": folder for folder in folders if (marked_at(folder) or 0) < since}
         still_busy = [older[path] for path in workdir.host.changed_since(list(older), since)]
         return [*still_busy, *(folder for folder in folders if f"{folder}/{file_name}" not in older)]
 
-    def _members(self, batches: Sequence[str]) -> Members:
-        return {
-            folder: dict(enumerate(self._ids_without_receipt(folder) if ids is None else ids))
-            for folder, ids in zip(batches, self._workdir.receipts(batches))
-        }
+    def _members(self, folders: Sequence[str]) -> Members:
+        batches = read_batches(self._workdir, folders, RECEIPT)
+        members = {folder: dict(enumerate(batch.ids)) for folder, batch in batches.items() if batch.ids is not None}
+        # A submit was killed before it noted its ids, or is under way. The history shows them in any other listing.
+        unnoted = (folder for folder in folders if folder not in members and self._is_from_here(folder))
+        for folder, batch in read_batches(self._workdir, unnoted if self._selection.group else (), MANIFEST).items():
+            if batch.manifest:
+                members[folder] = dict(enumerate(self._scheduler.submitter().find(folder, batch.queue_name)))
+        return members
 
     def _add_members(self, members: Members) -> None:
         seen = {(os.path.basename(origin.batch), origin.member) for r in self._found.values() if (origin := r.origin)}
@@ -130,10 +132,11 @@ class Listing:
         for folder, ids in members.items():
             mark = os.path.basename(folder)
             if own := {member: native_id for member, native_id in ids.items() if (mark, member) not in seen}:
-                missing[folder] = self._in_group(folder, own)
+                missing[folder] = own
+        missing = self._in_group(missing)
         sources = (self._ask_files, self._ask_scheduler) if self._from_logs else (self._ask_scheduler, self._ask_files)
-        for ask in sources:
-            missing = ask(missing)
+        for source in sources:
+            missing = source(missing)
         unknown_ids = [native_id for ids in missing.values() for native_id in ids.values() if self._selection.group]
         if unknown_ids:
             warn(
@@ -142,24 +145,20 @@ class Listing:
             )
         self.unknown_ids += unknown_ids
 
-    def _ids_without_receipt(self, folder: str) -> list[str]:
-        """A submit was killed before it noted them, or is under way. The history shows them in any other listing."""
-        stored = self._selection.group and self._is_from_here(folder) and manifest.read(self._workdir, folder)
-        return self._scheduler.submitter().find(folder, stored["queue_name"]) if stored else []
-
     def _is_from_here(self, folder: str) -> bool:
         return os.path.dirname(folder) == self._workdir.batches
 
     def _ask_files(self, wanted: Members) -> Members:
         """Gives those that are left, as does the next."""
-        left = {}
+        ids = {folder: list(members.values()) for folder, members in wanted.items() if members}
+        # From another submit host, an id that names no server may mean another job here.
+        sure = {
+            folder: own for folder, own in ids.items() if self._is_from_here(folder) or self._jobs.server_of(own[0])
+        }
+        left, logged = {}, self._jobs.logged_ends(sure) if sure else {}
         for folder, members in wanted.items():
-            ids, ends = list(members.values()), {}
-            # From another submit host, an id that names no server may mean another job here.
-            if ids and (self._is_from_here(folder) or self._jobs.server_of(ids[0])):
-                with suppress(Unreadable):  # the scheduler may know
-                    ends = self._jobs.logged_ends(folder, ids)
-            self._take(ends[native_id] for native_id in ids if native_id in ends)
+            ends = logged.get(folder, {})
+            self._take(ends[native_id] for native_id in members.values() if native_id in ends)
             left[folder] = {member: native_id for member, native_id in members.items() if native_id not in ends}
         return left
 
@@ -170,15 +169,20 @@ class Listing:
             for member, native_id in members.items()
         }
         left: Members = {}
-        for (folder, member), answer in zip(known, ask_again(self._jobs, list(known.values()), brief=False)):
+        for (folder, member), (_, answer) in zip(known, ask(self._jobs, list(known.values()))):
             if answer and ID_REUSED not in answer.native:
                 self._take([answer])
             else:
                 left.setdefault(folder, {})[member] = wanted[folder][member]
         return left
 
-    def _in_group(self, folder: str, members: dict[int, str]) -> dict[int, str]:
+    def _in_group(self, members: Members) -> Members:
         if not (group := self._selection.group):
             return members
-        labels = manifest.labels(read_or_warn(partial(manifest.read, self._workdir), folder))
-        return {member: key for member, key in members.items() if not (own := labels.get(member)) or own.group == group}
+        chosen = {}
+        for folder, batch in read_batches(self._workdir, members, MANIFEST).items():
+            labels = batch.labels if has_manifest(batch) else {}
+            chosen[folder] = {
+                n: key for n, key in members[folder].items() if n not in labels or labels[n].group == group
+            }
+        return chosen

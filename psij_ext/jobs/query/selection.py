@@ -1,27 +1,24 @@
-"""Which jobs a call is about, and the scheduler's own records of them."""
+"""Which jobs a call is about."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from psij_ext.core.log import warn
-from psij_ext.core.model import Record, iso_time
-from psij_ext.jobs.query.identity import require_answers
-from psij_ext.schedulers.base import Jobs
+from psij_ext.core.model import Cause, Record, State, iso_time
 
 
 class Selection(NamedTuple):
     """Which jobs a call is about. Its parts intersect."""
 
-    #: Checked ids. None selects among the unfinished jobs, and with `with_ended` among all.
-    ids: Sequence[str] | None = None
+    #: Checked ids, or earlier records of the very jobs. None selects among unfinished jobs, or with `with_ended` all.
+    ids: Sequence[str | Record] | None = None
     owner: str | None = None
-    states: Collection[str] = ()
+    states: Collection[State] = ()
     group: str | None = None
     #: A pattern, as for file names.
     name: str | None = None
-    causes: Collection[str] = ()
+    causes: Collection[Cause] = ()
     #: Jobs that ended before this time are left out.
     since: int | None = None
     with_ended: bool = False
@@ -66,35 +63,3 @@ def _has_name(record: Record, pattern: str) -> bool:
     from fnmatch import fnmatchcase
 
     return record.name == pattern or fnmatchcase(record.name or "", pattern)
-
-
-class Found(NamedTuple):
-    #: In the order of the ids, if there were any.
-    records: list[Record]
-    unknown_ids: list[str]
-
-
-def select(jobs: Jobs, selection: Selection, *, with_unmade: bool = False) -> Found:
-    """The scheduler's own records, not yet narrowed by the other parts of the selection."""
-    if selection.ids is None:
-        return Found((jobs.unfinished_or_unmade if with_unmade else jobs.unfinished)(selection.owner), [])
-    ids = list(dict.fromkeys(selection.ids))
-    answers = visible(jobs.lookup(ids), selection)
-    records = [record for native_id in ids for record in answers.get(native_id, ())]
-    unknown_ids = [native_id for native_id in ids if native_id not in answers]
-    if not unknown_ids:
-        require_some_answer(records)
-    return Found(records, unknown_ids)
-
-
-def visible(answers: dict[str, list[Record]], selection: Selection) -> dict[str, list[Record]]:
-    if not selection.hides_others:
-        return answers
-    return {native_id: records for native_id, records in answers.items() if not any(map(selection.hides, records))}
-
-
-def require_some_answer(records: Sequence[Record]) -> None:
-    if all(record.is_unanswered for record in records):
-        require_answers(records)
-    for reason in dict.fromkeys(record.reason for record in records if record.is_unanswered):
-        warn(f"some jobs are UNKNOWN, as the scheduler could not be asked about them: {reason}")

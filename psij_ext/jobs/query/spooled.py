@@ -11,7 +11,7 @@ from psij_ext.core.errors import Error
 from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, Record
 from psij_ext.core.text import chunks
-from psij_ext.jobs.query.identity import ask_again
+from psij_ext.jobs.query.answers import ask
 from psij_ext.schedulers.base import Jobs
 
 _JOBS_PER_CALL = 200
@@ -39,7 +39,7 @@ def with_output_fetched(jobs: Jobs, records: Sequence[Record], timeout: float) -
         if len(group) == 1 or jobs.fetch_output(group, min(timeout, _SECONDS_FOR_A_GROUP)):
             complaints.update((record.native_id, jobs.fetch_output([record], timeout)) for record in group)
     fresh = {}
-    for before, after in zip(waiting, ask_again(jobs, waiting, brief=False) if waiting else ()):
+    for before, (_, after) in zip(waiting, ask(jobs, waiting)):
         record = after if after and not after.is_unanswered else before
         fresh[record.native_id] = record = _with_complaint(record, complaints.get(record.native_id))
         if output_waits(record):

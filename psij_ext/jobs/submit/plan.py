@@ -16,7 +16,7 @@ from psij_ext.core.text import chunks, excerpt, some_of
 from psij_ext.inputs.specs import secrets
 from psij_ext.inputs.specs.attributes import custom_field
 from psij_ext.inputs.specs.spec import position_in, with_shared_outputs
-from psij_ext.jobs.query.identity import require_answers
+from psij_ext.jobs.query.answers import require_answers
 from psij_ext.schedulers.base import Batch, Plan, Scheduler
 from psij_ext.store.layout import MET, new_mark
 from psij_ext.wrapper import inheritance, jobscript, script_place
@@ -262,9 +262,7 @@ class Planner:
         """The commands and files of a dry run."""
         pages, self._is_masked = [], True
         for _, batch, files in map(self.render, self.sort_into_batches(range(len(self._plans)))):
-            pages.append(f"# Command\n{self.submitter.preview(batch)}\n")
-            if inputs := self.submitter.inputs(batch):
-                pages.append("".join(f"{line}\n" for line in ["# Sent to the nodes", *inputs]))
+            pages.append(self.submitter.preview(batch))
             scripts_last = sorted(files, key=lambda name: name.endswith(".sh"))
             pages += [f"# File {batch.folder}/{name}\n{files[name]}" for name in scripts_last if files[name]]
         return "\n".join(pages)

@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreachable
 from psij_ext.core.model import Origin, Record, Request, State
 from psij_ext.core.text import some_of
-from psij_ext.inputs import selectors, values
+from psij_ext.inputs import values
 from psij_ext.inputs.specs import output_paths, secrets
 from psij_ext.inputs.specs.overlay import changed
-from psij_ext.inputs.specs.spec import parents_of, throttled, with_shared_outputs
-from psij_ext.jobs.query.identity import require_answers
+from psij_ext.inputs.specs.spec import parents_of, throttled
+from psij_ext.jobs.query.answers import ask, require_answers
 from psij_ext.jobs.submit.submission import Submission
 from psij_ext.session import Session
-from psij_ext.store import resent, specs
-from psij_ext.store.layout import marked_at, new_mark
-from psij_ext.store.resent import Successor
+from psij_ext.store import specs
+from psij_ext.store.batch import StoredBatch, Successor, add_successors, read_batches, successors_in
+from psij_ext.store.layout import SPECS, marked_at, new_mark
 
 #: Seconds after which an order from another machine is taken to have been cut short.
 _LONGEST_RESUBMIT = 3600
@@ -45,7 +45,7 @@ class Changes(NamedTuple):
         """From fields of which `memory` and `duration` are still as they were written, and may be None."""
         fields, factors = {key: value for key, value in given.items() if value is not None}, {}
         for field in fields.keys() & _SCALABLE.keys():
-            if factor := selectors.factor(fields[field]):
+            if factor := values.factor(fields[field]):
                 factors[field] = factor
                 del fields[field]
             else:
@@ -92,7 +92,7 @@ class Resubmitter:
         self._settings = session.settings
         self._own_host = session.own_host
         self._clock = session.clock
-        self._stored: dict[str, list[Request]] = {}
+        self._batches: dict[str, StoredBatch] = {}
 
     def resubmit(
         self,
@@ -107,7 +107,7 @@ class Resubmitter:
         chosen, without_spec = self._choose(records, named, with_completed)
         with self._lock():
             orders = list(self._settled_orders(chosen))
-            earlier = resent.read(self._workdir, (origin.batch for origin in chosen))
+            earlier = successors_in(self._workdir, (origin.batch for origin in chosen))
             fresh = {origin: record for origin, record in chosen.items() if origin not in earlier}
             requests = self._requests(fresh, changes)
             sent = dict(zip(fresh, self._send(list(fresh), requests, orders, dry_run)))
@@ -133,28 +133,23 @@ class Resubmitter:
             raise Refused(f"job {some_of(live)} has not ended, so nothing was sent", code=Code.NOT_ENDED).advised(
                 "Wait for it, or delete it."
             )
+        ended = [one for one in records if one.ended]
+        wanted = [
+            one for one in ended if one.current_state != State.COMPLETED or with_completed or one.native_id in named
+        ]
+        origins = list(map(self._workdir.own_origin, wanted))
+        self._batches = read_batches(self._workdir, (origin.batch for origin in origins if origin), SPECS)
         chosen, without_spec = {}, []
-        for record in records:
-            if record.ended and (
-                record.current_state != State.COMPLETED or with_completed or record.native_id in named
-            ):
-                origin = self._workdir.own_origin(record)
-                if origin and origin.member < len(self._batch(origin.batch)):
-                    chosen[origin] = record
-                else:
-                    without_spec.append(record.native_id)
+        for record, origin in zip(wanted, origins):
+            if origin and origin.member < len(self._batches[origin.batch].requests):
+                chosen[origin] = record
+            else:
+                without_spec.append(record.native_id)
         if refused := [native_id for native_id in without_spec if native_id in named]:
             raise Refused(f"{no_spec_message(refused)}; nothing was sent", code=Code.NO_SPEC).advised(
                 "Use `psij-ext submit` for it."
             )
         return chosen, without_spec
-
-    def _batch(self, folder: str) -> list[Request]:
-        if folder not in self._stored:
-            # The second release stored secrets, and did not mark shared outputs.
-            stored = secrets.without_secrets(specs.read_batch(self._workdir, folder))
-            self._stored[folder] = with_shared_outputs(list(stored))
-        return self._stored[folder]
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
@@ -168,7 +163,7 @@ class Resubmitter:
     # What is sent
 
     def _requests(self, jobs: Mapping[Origin, Record], changes: Changes) -> list[Request]:
-        stored = [self._batch(folder)[member] for folder, member in jobs]
+        stored = [self._batches[folder].requests[member] for folder, member in jobs]
         added = changes.fields.get("dependencies", ())
         requests = [
             changed(request, _new_fields(request, record, changes), self._settings)._replace(dependencies=parents)
@@ -187,11 +182,11 @@ class Resubmitter:
 
         One that is added takes the place only of those of its kind whose parents have ended for good.
         """
-        records = self._scheduler.jobs.lookup_each(sorted(parents_of(requests)))
+        records = ask(self._scheduler.jobs, sorted(parents_of(requests))).by_id
         require_answers(records.values())
         successors = self._successors(records, jobs)
         resent_before = sorted(successor for successor in successors.values() if successor[0] != "#")
-        latest = {**records, **self._scheduler.jobs.lookup_each(resent_before if added else [], brief=True)}
+        latest = {**records, **ask(self._scheduler.jobs, resent_before if added else [], brief=True).by_id}
         live = {key for key, record in latest.items() if not record.ended} | {f"#{n}" for n in range(len(jobs))}
         renewed: dict[tuple[int, bool], _Conditions] = {}
         for request, record in zip(requests, jobs.values()):
@@ -211,7 +206,7 @@ class Resubmitter:
         latest = {key: origin for key, record in records.items() if (origin := self._workdir.own_origin(record))}
         found: dict[str, str] = {}
         while True:
-            step = resent.read(self._workdir, (origin.batch for origin in latest.values()))
+            step = successors_in(self._workdir, (origin.batch for origin in latest.values()))
             if not (moved := {parent: step[origin] for parent, origin in latest.items() if origin in step}):
                 break
             for parent, (native_id, origin) in moved.items():
@@ -279,13 +274,13 @@ class Resubmitter:
             raise Unreachable("another resubmit has just taken some of these jobs, so nothing was sent")
 
     def _resent_among(self, origins: Sequence[Origin]) -> set[Origin]:
-        return resent.read(self._workdir, (origin.batch for origin in origins)).keys() & origins
+        return successors_in(self._workdir, (origin.batch for origin in origins)).keys() & origins
 
     def _note_successors(self, origins: Sequence[Origin], records: Sequence[Record | None]) -> None:
         successors = {
             old: Successor(new.native_id, new.origin) for old, new in zip(origins, records) if new and new.origin
         }
-        resent.add(self._workdir, successors)
+        add_successors(self._workdir, successors)
 
     def _remove_fulfilled(self, orders: Sequence[_Order]) -> None:
         with suppress(Error):  # they do no harm

@@ -20,17 +20,21 @@ from psij_ext.core.errors import (
     Unreachable,
 )
 from psij_ext.core.log import warn
-from psij_ext.core.model import ID_REUSED, Origin, Record, Request, State, iso_time
+from psij_ext.core.model import ID_REUSED, Action, Effect, Origin, Record, Request, State, iso_time
 from psij_ext.core.text import chunks, excerpt
 from psij_ext.inputs import values
-from psij_ext.jobs.query.identity import ask_again, require_answers
+from psij_ext.inputs.reading import Reading
+from psij_ext.jobs import control
+from psij_ext.jobs.query.answers import ask
+from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.plan import Planner, RenderedBatch
 from psij_ext.jobs.submit.shared_outputs import SharedOutputs
 from psij_ext.schedulers.base import Batch
 from psij_ext.session import Session
-from psij_ext.store import groups, label, manifest, specs
+from psij_ext.store import label, specs
+from psij_ext.store.batch import StoredBatch, add_to_groups, encode_manifest
 from psij_ext.store.layout import MANIFEST, RETENTION, SPECS, marked_at, new_mark, submit_name
-from psij_ext.store.ledger import Attempt, Ledger, Work, release_of, spare_place
+from psij_ext.store.ledger import Attempt, Ledger, Work, reading_of, spare_place
 from psij_ext.store.retention import Retention
 
 if TYPE_CHECKING:
@@ -53,10 +57,9 @@ def render(session: Session, requests: Sequence[Request]) -> str:
     return (delivery.preview() if delivery else "") + planner.preview()
 
 
-def release_that_stored(session: Session, token: str | None) -> int | None:
-    """If it was an earlier one. The token's submit is then taken up as that release read it."""
+def reading_for(session: Session, token: str | None) -> Reading:
     workdir = session.workdir
-    return release_of(workdir, token, spare_place(workdir, session.own_host, session.settings)) if token else None
+    return reading_of(workdir, token, spare_place(workdir, session.own_host, session.settings)) if token else Reading()
 
 
 class Submission:
@@ -66,6 +69,7 @@ class Submission:
         self, session: Session, requests: Sequence[Request], token: str | None = None, throttle: str | None = None
     ) -> None:
         """With `throttle`, the jobs share their places with those of an earlier submit, which had that name."""
+        self._session = session
         self._scheduler = session.scheduler
         self._workdir = session.workdir
         self._settings = session.settings
@@ -205,10 +209,10 @@ class Submission:
         jobs = self._scheduler.jobs
         # In an outage the ids are given as they were stored, since nobody can act on them then.
         with suppress(Unreachable):
-            for attempt, first in zip(attempts, ask_again(jobs, firsts, brief=False) if firsts else ()):
+            for attempt, (_, first) in zip(attempts, ask(jobs, firsts)):
                 known = [record for position in attempt.positions if (record := self.records[position])]
                 if first and ID_REUSED in first.native:
-                    answers = ask_again(jobs, known, brief=False)
+                    answers = (answer.record for answer in ask(jobs, known))
                     known = [new if new and ID_REUSED in new.native else old for old, new in zip(known, answers)]
                 elif first and first.submission_time:
                     known = [record._replace(submission_time=first.submission_time) for record in known]
@@ -242,12 +246,12 @@ class Submission:
         try:
             files = {
                 **rendered.files,
-                MANIFEST: manifest.encode(batch.requests, self._ledger.file_name),
+                MANIFEST: encode_manifest(batch.requests, self._ledger.file_name),
                 SPECS: specs.encode_batch(batch.folder, batch.requests, batch.inherited, self._max_running),
                 RETENTION: Retention.of(batch.folder, self._settings, batch.requests, self._ledger.file_name).line(),
             }
             self._workdir.write(batch.folder, files)
-            groups.add(self._workdir, batch.folder, {request.group for request in batch.requests if request.group})
+            add_to_groups(self._workdir, batch.folder, {request.group for request in batch.requests if request.group})
             self._ledger.begin(attempt)
             if self._delivery:  # only now, or a repeat would find a batch there that the token does not know
                 self._delivery.note_batch(batch.folder)
@@ -290,9 +294,7 @@ class Submission:
             self._await_senders(batch)
             ids = self._submitter.find(batch.folder, batch.first.queue_name)
             if len(ids) < len(batch.requests):
-                self._submitter.delete_half_written(batch.folder)
-            if not (ids or was_refused):
-                self._submitter.confirm_absent(batch.folder, batch.first.queue_name)
+                self._submitter.settle(batch, ids, was_refused=was_refused)
             is_partial = 0 < len(ids) < len(batch.requests) and not attempt.withdrawn
             stopped_half_way = is_partial and not self._submitter.is_atomic and self._are_first_members(ids)
         except Unreachable as error:
@@ -305,15 +307,12 @@ class Submission:
         return ids
 
     def _are_first_members(self, ids: Sequence[str]) -> bool:
-        last = self._scheduler.jobs.lookup_each(ids[-1:]).get(ids[-1])
+        last = ask(self._scheduler.jobs, ids[-1:])[0].record
         return bool(last and last.origin and last.origin.member == len(ids) - 1)
 
     def _await_senders(self, batch: Batch[Any]) -> None:
-        deadline = self._clock.monotonic() + self._settings.command_timeout
-        while self._submitter.is_sending(batch.folder):
-            if self._clock.monotonic() > deadline:
-                raise Unreachable("its command is still running")
-            self._clock.sleep(0.2)
+        if all(self._submitter.is_sending(batch.folder) for _ in self._clock.rounds(self._settings.command_timeout)):
+            raise Unreachable("its command is still running")
 
     def _accept(self, attempt: Attempt, batch: Batch[Any], ids: list[str], *, recovered: bool) -> None:
         try:
@@ -325,7 +324,7 @@ class Submission:
             # They may be running: taken back and sent again, they would run twice.
             raise _unfinished(str(error)) from None
         with suppress(Error):  # clean-up can find the ids again by the mark
-            self._workdir.write_receipt(batch.folder, ids)
+            StoredBatch(self._workdir, batch.folder).write_receipt(ids)
             self._shared_outputs.forget(batch.folder)
         self._ledger.accept(attempt, ids)
         self._make_records(attempt, batch)
@@ -344,21 +343,13 @@ class Submission:
         """Takes back jobs that nothing would ever let run."""
         try:
             self._ledger.withdraw(attempt)  # first, or a repeat would take the deleted jobs for its own
-            left = self._delete_unfinished(attempt.folder, ids)
+            own = [Record(key, State.UNKNOWN, native=Origin(attempt.folder, 0).native_fields()) for key in ids]
+            outcomes = control.act(self._session, Action.DELETE, Selection(own))
         except Error:
             raise _unfinished(cause) from None
-        if left:
+        if not all(outcome.ok or outcome.outcome == Effect.UNKNOWN for outcome in outcomes):
             raise _unfinished(cause)
         self._abandon(attempt)
-
-    def _delete_unfinished(self, folder: str, ids: Sequence[str]) -> list[str]:
-        """Gives the ids that are left."""
-        own = [Record(native_id, State.UNKNOWN, native=Origin(folder, 0).native_fields()) for native_id in ids]
-        records = [record for record in ask_again(self._scheduler.jobs, own, brief=True) if record and not record.ended]
-        require_answers(records)
-        outcomes = self._scheduler.actions().apply("delete", records)
-        deleted = {native_id for native_id, outcome in outcomes.items() if outcome.ok}
-        return [record.native_id for record in records if record.native_id not in deleted]
 
     def _abandon(self, attempt: Attempt) -> None:
         with suppress(Error):

@@ -42,9 +42,6 @@ class Client(Scheduler):
             self._owners[schedd] = (self._surroundings().owner(schedd), self._clock.monotonic() + 60)
         return self._owners[schedd][0]
 
-    def site_key(self) -> str:
-        return self._tools.site_key()
-
     def actions(self) -> Actions:
         from psij_ext.schedulers.htcondor.actions import CondorActions
 

@@ -16,6 +16,3 @@ class HTCondorExecutor(SchedulerExecutor):
 
     _NAME_ = "htcondor"
     config_class = HTCondorConfig
-
-
-Executor = HTCondorExecutor

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Callable
 
-from psij_ext.core.errors import Interrupted, Misconfigured, Unreachable
+from psij_ext.core.errors import INCOMPLETE, Interrupted, Misconfigured, Unreachable
 from psij_ext.core.text import quote_all
 from psij_ext.host import Command, Host, Result
 from psij_ext.schedulers.base import Submitted
@@ -93,7 +93,10 @@ class CondorTools:
     def read_queue(
         self, schedd: str | None, constraint: str, attributes: Sequence[str], take: Callable[[dict[str, Ad]], None]
     ) -> None:
-        """The same in portions, which `take` works on while condor_q prints the next."""
+        """The same in portions, which `take` works on while condor_q prints the next.
+
+        `-stream-results` would cost condor_q half as much CPU again.
+        """
 
         def read_beginning(output: bytes) -> bytes:
             listed, rest = ads.parse_beginning(output)
@@ -165,7 +168,7 @@ class CondorTools:
         finally:
             self._host.remove([folder])
         if answer.code:
-            raise Unreachable(f"the export is incomplete: {answer.complaint}")
+            raise Unreachable(f"{INCOMPLETE}{answer.complaint}")
         return answer.output
 
     def history_file(self) -> str | None:

@@ -7,20 +7,22 @@ from contextlib import suppress
 
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Unreadable
-from psij_ext.core.model import Outcome, Record, State
+from psij_ext.core.model import Action, Effect, Outcome, Record, State
 from psij_ext.schedulers.base import Actions
 from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.query.jobs import OarJobs
 from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
-from psij_ext.schedulers.oar.watcher import children, first_release, waits
-from psij_ext.store.layout import Workdir
+from psij_ext.schedulers.oar.watcher import children
+from psij_ext.store import upgrade, waits
+from psij_ext.store.batch import existing, read_batches
+from psij_ext.store.layout import RECEIPT, Workdir
 
-_STATES_BEFORE: dict[str, Sequence[str]] = {
-    "hold": ["Waiting"],
-    "release": ["Hold", "Suspended", "Resuming"],
-    "delete": parse.LIVE_WORDS,
+_STATES_BEFORE: dict[Action, Sequence[str]] = {
+    Action.HOLD: ["Waiting"],
+    Action.RELEASE: ["Hold", "Suspended", "Resuming"],
+    Action.DELETE: parse.LIVE_WORDS,
 }
 _NOT_YET = "OAR noted the request, but its server has not acted within {:g} s (command_timeout). It still may."
 _HALF_WRITTEN = (
@@ -48,9 +50,9 @@ class OarActions(Actions):
         self._workdir = workdir
         self._clock = clock
 
-    def apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
+    def apply(self, action: Action, records: Sequence[Record]) -> dict[str, Outcome]:
         try:
-            return self._apply(verb, records)
+            return self._apply(action, records)
         finally:
             children.tell_watcher(self._workdir, [record.native_id for record in records])
 
@@ -60,78 +62,76 @@ class OarActions(Actions):
         with suppress(Error):
             for folder, member in self._jobs.origins_of([record.native_id for record in records]).values():
                 batches.setdefault(folder, []).append(member)
-            for folder, receipt in zip(batches, self._workdir.receipts(list(batches))):
-                if receipt is None and self._workdir.host.sizes([folder])[0] >= 0:
-                    waits.set_holds(self._workdir, folder, batches[folder], held=True)
+            stored = read_batches(self._workdir, batches, RECEIPT)
+            for folder in existing(self._workdir, (folder for folder in stored if stored[folder].ids is None)):
+                waits.set_holds(self._workdir, folder, batches[folder], held=True)
 
     def _half_written(self, records: Sequence[Record]) -> list[str]:
         """Among the user's own. A job that is on its batch's receipt is whole, which nearly always spares the query."""
         origins = self._jobs.origins_of([record.native_id for record in records if record.native_state == "Hold"])
         whole: set[str] = set()
         with suppress(Unreadable):
-            receipts = self._workdir.receipts(list({origin.batch for origin in origins.values()}))
-            whole.update(*filter(None, receipts))
+            batches = read_batches(self._workdir, (origin.batch for origin in origins.values()), RECEIPT)
+            whole.update(*(batch.ids or () for batch in batches.values()))
         return self._tools.half_written([native_id for native_id in origins if native_id not in whole])
 
-    def _apply(self, verb: str, records: Sequence[Record]) -> dict[str, Outcome]:
+    def _apply(self, action: Action, records: Sequence[Record]) -> dict[str, Outcome]:
         waiting, outcomes = children.by_folder(records), {}
-        if verb != "delete":
+        if action != Action.DELETE:
             # For OAR, a child that waits for its watcher stays on hold either way.
             for folder, ids in waiting.items():
                 members = {key: origin.member for key in ids if (origin := self._jobs.origins.get(key))}
-                outcomes.update(children.set_hold(self._workdir, folder, members, held=verb == "hold"))
+                outcomes.update(children.set_hold(self._workdir, folder, members, held=action == Action.HOLD))
             records = [record for record in records if record.native_id not in outcomes]
-        if verb == "release":
-            outcomes.update((key, Outcome(key, "failed", _HALF_WRITTEN)) for key in self._half_written(records))
+        if action == Action.RELEASE:
+            outcomes.update((key, Outcome(key, Effect.FAILED, _HALF_WRITTEN)) for key in self._half_written(records))
             records = [record for record in records if record.native_id not in outcomes]
-        if verb == "hold":
+        if action == Action.HOLD:
             ids = [record.native_id for record in records if record.native_state == "Waiting"]
             children.note_holds(self._workdir, self._jobs.origins_of(ids).values())
         first_ids = {self._resubmissions.current_id(record.native_id): record.native_id for record in records}
-        running = verb == "hold" and any(record.current_state == State.ACTIVE for record in records)
-        answers = self._tools.request(verb, list(first_ids), running=running)
+        running = action == Action.HOLD and any(record.current_state == State.ACTIVE for record in records)
+        answers = self._tools.request(action, list(first_ids), running=running)
         with suppress(Error):  # what was taken stays taken
-            if verb == "delete":
-                self._dismiss_old_watchers(waiting, answers)
-            if verb != "delete" or not self._tools.is_version_2:  # OAR 3's oardel cannot tell that its server is down
-                self._await_effect(verb, answers, running)
+            if action == Action.DELETE:
+                self._dismiss_own_watchers(waiting, answers)
+            if (
+                action != Action.DELETE or not self._tools.is_version_2
+            ):  # OAR 3's oardel cannot tell that its server is down
+                self._await_effect(action, answers, running)
         for job_id, native_id in first_ids.items():
             if job_id in answers:
                 outcomes[native_id] = answers[job_id]._replace(native_id=native_id)
         return outcomes
 
-    def _await_effect(self, verb: str, answers: dict[str, Outcome], running: bool) -> None:
+    def _await_effect(self, action: Action, answers: dict[str, Outcome], running: bool) -> None:
         """Waits until the next reader would see the change, and corrects the answers that did not come true.
 
         The server looks at requests only between two scheduling passes, and the pass under way may start the job.
         """
-        unchanged = ["Running"] if running else _STATES_BEFORE[verb]
-        pending = [job_id for job_id, answer in answers.items() if answer.outcome in ("done", "already")]
-        started = self._clock.monotonic()
-        while pending:
+        unchanged = ["Running"] if running else _STATES_BEFORE[action]
+        pending = [job_id for job_id, answer in answers.items() if answer.outcome in (Effect.DONE, Effect.ALREADY)]
+        for _ in self._clock.rounds(self._patience) if pending else ():
             words = self._tools.states(pending)
             for job_id in pending:
-                if verb == "hold" and words.get(job_id) not in (*unchanged, "Hold", "Suspended"):
-                    answers[job_id] = Outcome(job_id, "failed", "It moved on before OAR could hold it.")
+                if action == Action.HOLD and words.get(job_id) not in (*unchanged, "Hold", "Suspended"):
+                    answers[job_id] = Outcome(job_id, Effect.FAILED, "It moved on before OAR could hold it.")
             pending = [job_id for job_id in pending if words.get(job_id) in unchanged]
-            waited = self._clock.monotonic() - started
-            if not pending or waited > self._patience:
+            if not pending:
                 break
-            self._clock.sleep(min(0.1 + waited / 10, 2))
         for job_id in pending:
-            answers[job_id] = Outcome(job_id, "failed", _NOT_YET.format(self._patience))
+            answers[job_id] = Outcome(job_id, Effect.FAILED, _NOT_YET.format(self._patience))
 
-    def _dismiss_old_watchers(self, folders: Iterable[str], answers: dict[str, Outcome]) -> None:
-        """Those of the first release, which are jobs."""
+    def _dismiss_own_watchers(self, folders: Iterable[str], answers: dict[str, Outcome]) -> None:
         deleted = {job_id for job_id, answer in answers.items() if answer.ok}
         watchers = []
         for folder in folders:
-            listed = first_release.children(self._workdir, folder)
-            if listed and self._are_all_leaving(child for child in listed if child not in deleted):
-                watchers += first_release.dismiss(self._workdir, folder)
+            own = upgrade.OwnWatcher(self._workdir, folder)
+            if (listed := own.children()) and self._are_all_leaving(child for child in listed if child not in deleted):
+                watchers += own.dismiss()
         # One that runs leaves by itself. Killed, it could leave behind the successor that it is submitting.
         waiting = [job_id for job_id, word in self._tools.states(watchers).items() if word == "Waiting"]
-        self._tools.request("delete", waiting)
+        self._tools.request(Action.DELETE, waiting)
 
     def _are_all_leaving(self, ids: Iterable[str]) -> bool:
         """Whether each job has ended, or is to be deleted when the server gets to it."""

@@ -31,9 +31,6 @@ class Client(Scheduler):
         self._watcher = WatcherProcess(self._tools, settings, self.workdir, clock)
         self.jobs = self._jobs = OarJobs(self._tools, self._resubmissions, self._watcher, self.workdir, clock)
 
-    def site_key(self) -> str:
-        return self._tools.site_key()
-
     def reads_scripts_as_oar_3(self) -> bool:
         return not self._tools.is_version_2
 

@@ -16,6 +16,3 @@ class OARExecutor(SchedulerExecutor):
 
     _NAME_ = "oar"
     config_class = OARConfig
-
-
-Executor = OARExecutor

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from psij_ext.core.errors import Unreachable
 from psij_ext.core.lazy import cached_property
-from psij_ext.core.model import Outcome
+from psij_ext.core.model import Action, Effect, Outcome
 from psij_ext.core.text import chunks, quote_all
 from psij_ext.host import Command, Host, Result
 from psij_ext.schedulers.base import Submitted
@@ -19,7 +19,7 @@ from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.programs import Programs
 
 _NAMES = ("oarsub", "oarstat", "oarnodes", "oardel", "oarhold", "oarresume")
-_ACTIONS = {"hold": "oarhold", "release": "oarresume", "delete": "oardel"}
+_ACTIONS = {Action.HOLD: "oarhold", Action.RELEASE: "oarresume", Action.DELETE: "oardel"}
 _STATES_PER_QUERY = 20_000
 _RECORDS_PER_QUERY = 2000
 # OAR's own directory and output options cannot take every path, and one quote in `-d` takes the node
@@ -282,15 +282,15 @@ class OarTools:
 
     # Changes
 
-    def request(self, verb: str, ids: Sequence[str], *, running: bool = False) -> dict[str, Outcome]:
+    def request(self, action: Action, ids: Sequence[str], *, running: bool = False) -> dict[str, Outcome]:
         """Asks for a hold, release or delete. `running` allows a hold of running jobs."""
         outcomes: dict[str, Outcome] = {}
         while ids:  # OAR 3 stops at the first id that it refuses
-            answer = replies.without_traceback(self._programs.run(_ACTIONS[verb], *(["-r"] if running else []), *ids))
-            outcomes.update(replies.action_outcomes(verb, answer))
+            answer = replies.without_traceback(self._programs.run(_ACTIONS[action], *(["-r"] if running else []), *ids))
+            outcomes.update(replies.action_outcomes(action, answer))
             rest = [job_id for job_id in ids if job_id not in outcomes]
             if len(rest) == len(ids):
-                outcomes.update((job_id, Outcome(job_id, "failed", answer.complaint)) for job_id in rest)
+                outcomes.update((job_id, Outcome(job_id, Effect.FAILED, answer.complaint)) for job_id in rest)
                 break
             ids = rest
         return outcomes

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from psij_ext.core.errors import BadInput, Error
+from psij_ext.core.errors import BadInput, Error, Incomplete
 from psij_ext.core.log import warn
 from psij_ext.core.model import HistoryEntry, UsageRow
 from psij_ext.core.scratch import sorted_on_disk
@@ -18,7 +18,6 @@ from psij_ext.schedulers.oar.formats.parse import Job
 from psij_ext.schedulers.oar.query import hidden, records
 from psij_ext.schedulers.oar.query.missing_fields import with_missing_fields
 from psij_ext.schedulers.oar.tools import OarTools
-from psij_ext.schedulers.saved_files import Incomplete
 
 PAGE_SIZE = 1000
 
@@ -65,7 +64,7 @@ def entry(job_id: str, job: Job) -> HistoryEntry:
         RemoteWallClockTime=None if record.wall_time is None else float(record.wall_time),
         Cmd=record.executable,
         Iwd=record.directory,
-        State=record.current_state,
+        State=record.current_state.value,
         RequestGpus=record.gpus,
     )
     corrections = {} if record.batch or not record.executable else {"Cmd": program_of(record.executable)}

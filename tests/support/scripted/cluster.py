@@ -65,7 +65,7 @@ class ScriptedCluster:
         job.state = state
         job.started = self.now if state == "running" else job.started
         job.ended = self.now if job.is_over else None
-        if job.folder and self.host.under(job.folder) and not job.is_watcher:
+        if job.folder and any(path.startswith(f"{job.folder}/") for path in self.host.files) and not job.is_watcher:
             self.note_in_file(job)
 
     def start(self, native_id):

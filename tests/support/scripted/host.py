@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import StorageError
 from psij_ext.host.base import Host, Identity
+from psij_ext.host.local import LocalHost
 
 USER = "alice"
 
@@ -47,6 +48,9 @@ class ScriptedHost(Host):
     """A program takes its arguments and directory, and gives its stdout, or (exit code, stdout, stderr)."""
 
     identity = Identity(USER, f"/home/{USER}", "login")
+    # The user's own files are on the real disk.
+    real_paths, scan, contents = LocalHost.real_paths, LocalHost.scan, LocalHost.contents
+    checksums, receive, make_folders = LocalHost.checksums, LocalHost.receive, LocalHost.make_folders
 
     def __init__(self, clock, programs=()):
         self.clock = clock
@@ -106,13 +110,15 @@ class ScriptedHost(Host):
         for path in paths:
             self.written_at.pop(path, None)
 
-    def append(self, path, text):
+    def append(self, additions, *, create=False):
         def add():
-            if path not in self.files:
-                raise StorageError(f"cannot write {path}: No such file or directory")
-            self.grow(path, text)
+            for path, text in additions.items():
+                if path not in self.files and not create:
+                    raise StorageError(f"cannot write {path}: No such file or directory")
+                self.grow(path, text)
 
-        self._call(["write", path, "(appended)"], add)
+        if additions:
+            self._call(["write", *additions, "(appended)"], add)
 
     def modified_at(self, path):
         return self._call(["modified_at", path], lambda: self.written_at.get(path, self.clock.now) - self.seconds_fast)
@@ -123,10 +129,19 @@ class ScriptedHost(Host):
     def grow(self, path, text):
         """As a job or a daemon would, so it is no call."""
         self.grown_at[path] = self.clock.now
-        self.files[path] = self.files.get(path, b"") + text.encode()
+        if not isinstance(content := self.files.get(path, b""), bytearray):
+            self.files[path] = content = bytearray(content)  # which grows in place
+        content += text.encode()
 
     def read(self, path, offset=0, limit=None):
-        return self._call(["read", path], lambda: self.files[path][offset:][:limit] if path in self.files else None)
+        return self._call(
+            ["read", path], lambda: bytes(self.files[path][offset:][:limit]) if path in self.files else None
+        )
+
+    def read_each(self, paths):
+        return (
+            self._call(["read", *paths], lambda: [bytes(self.files.get(path, b"")) for path in paths]) if paths else []
+        )
 
     def under(self, folder):
         return [path for path in self.files if path.startswith(f"{folder}/")]

@@ -7,6 +7,7 @@ from psij import Job, JobAttributes, JobSpec
 from psij_ext import HTCondorExecutor, OARExecutor
 from psij_ext.cli import main, verbs
 from psij_ext.cli.verb import Verb
+from psij_ext.core.model import Action
 from psij_ext.inputs.specs.spec import read_specs, throttled
 from psij_ext.jobs import control
 from psij_ext.jobs.query.find import find
@@ -58,9 +59,7 @@ class World:
 
     def act(self, verb, *ids):
         session = self.session()
-        return [
-            outcome.outcome for outcome in control.act(session, verb, control.find_targets(session, Selection(ids)))
-        ]
+        return [outcome.outcome for outcome in control.act(session, Action(verb), Selection(ids))]
 
     def run_threads(self):
         while self.threads:

@@ -10,7 +10,7 @@ from typing import Any
 
 from psij_ext.core.errors import Unreachable
 from psij_ext.core.model import Origin, Record, State, Status, iso_time, present_memory
-from psij_ext.core.reasons import exited, why_gated, with_trouble
+from psij_ext.core.reasons import Awaited, exited, waits_for, why_gated, with_trouble
 from psij_ext.core.text import excerpt
 from psij_ext.schedulers.htcondor.formats import ids, states
 from psij_ext.store import label
@@ -171,9 +171,9 @@ def _why_waiting(ad: Ad, now: float) -> str | None:
     if ad["JobStatus"] != states.IDLE:
         return f"HTCondor says that it is {_word(ad).lower()}."
     if ad.get("PsijReady") is False:
-        return with_trouble(_text(ad, "PsijWhyGated") or why_gated(True, None), _text(ad, "PsijTrouble"))
+        return waits_for(Awaited.GATE, _text(ad, "PsijWhyGated") or why_gated(True, None), _text(ad, "PsijTrouble"))
     if (start := integer(ad, "PsijNotBefore")) and start > now:
-        return f"It waits for its start time, {iso_time(start)}."
+        return waits_for(Awaited.START_TIME, f"It waits for its start time, {iso_time(start)}.")
     refusal = _text(ad, "LastRejMatchReason")
     return _failed_start(ad) or (refusal and f"It was not matched to a slot: {refusal.strip()}.")
 

@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Optional
 
 from psij_ext.core.model import Cause, State, Status
-from psij_ext.core.reasons import KEEPS_ITS_CHECKPOINT, WORK_DIRECTORY_DELETED, failed, out_of_time
+from psij_ext.core.reasons import Awaited, failed, is_from_watcher, out_of_time, waits_for
+from psij_ext.store import upgrade
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
 #: Newer schedds keep a job in one of these until it is ready to be matched.
@@ -27,9 +28,6 @@ _POLICY_HOLDS = (3, 21, 26, 34)
 #: Of the policy hold that ends a job which may not run again.
 NO_RERUN_SUBCODE = 7401
 NO_RERUN_REASON = "It was stopped before its end, and it is not rerunnable."
-#: The second release's watcher holds a job for a moment as it lets it run, which stays in that job's log.
-WAKE_UP_SUBCODE = 7402
-WAKE_UP_REASON = "psij-ext is letting it run"
 #: How the reason begins when a job is removed from a loop of failed starts.
 NEVER_STARTED = "It could not be started"
 #: An attribute of a job that keeps checkpoints, and so is not removed when the pool holds it.
@@ -45,7 +43,7 @@ Hold = tuple[Optional[int], Optional[str]]
 def held(code: int | None, reason: str | None) -> Status:
     if code == SPOOLING:
         return Status(State.QUEUED, "Its input files are being sent to the schedd.")
-    if is_wake_up(reason):
+    if upgrade.is_wake_up(reason):
         return Status(State.QUEUED)
     if code in HARMLESS_HOLDS:
         return Status(State.HELD, f"Held: {reason}")
@@ -56,10 +54,11 @@ def with_way_out(hold: Hold, status: Status, native_id: str) -> Status:
     """For a held job that STAYS_HELD."""
     if hold[0] in HARMLESS_HOLDS or hold[1] == NO_RERUN_REASON or status.current_state != State.HELD:
         return status
-    return status._replace(
-        reason=f"{(status.reason or '').rstrip('.')}. {KEEPS_ITS_CHECKPOINT}: "
+    words = (
+        f"{(status.reason or '').rstrip('.')}. It stays held, so that no checkpoint is lost: "
         f"`psij-ext release {native_id}` lets it go on, and `psij-ext delete {native_id}` gives it up."
     )
+    return status._replace(reason=waits_for(Awaited.OWNER, words))
 
 
 def exit_before_hold(
@@ -72,10 +71,6 @@ def exit_before_hold(
 
 def with_exit(status: Status, own_end: Status | None) -> Status:
     return status._replace(exit_code=own_end.exit_code, signal=own_end.signal) if own_end else status
-
-
-def is_wake_up(hold_reason: str | None) -> bool:
-    return (hold_reason or "").startswith(WAKE_UP_REASON)
 
 
 def after_failed_start(cause: str) -> str:
@@ -112,7 +107,7 @@ def enforced_limit(hold: Hold) -> int | None:
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
-def _cause_of_hold(code: int | None, reason: str | None) -> str:
+def _cause_of_hold(code: int | None, reason: str | None) -> Cause:
     if reason == NO_RERUN_REASON:
         return Cause.PREEMPTED
     if code in _POLICY_HOLDS:
@@ -120,8 +115,8 @@ def _cause_of_hold(code: int | None, reason: str | None) -> str:
     return Cause.START if code in _HOLDS_BEFORE_THE_START else Cause.HOLD
 
 
-def _cause_of_removal(reason: str | None) -> str:
-    if reason and (reason.startswith(("Its dependency ", WORK_DIRECTORY_DELETED)) or "PsijReady =?= false" in reason):
+def _cause_of_removal(reason: str | None) -> Cause:
+    if reason and (is_from_watcher(reason) or "PsijReady =?= false" in reason):
         return Cause.DEPENDENCY
     if not reason or by_a_person(reason):
         return Cause.REMOVED

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.model import Origin, Record, State, iso_time, unanswered
 from psij_ext.schedulers.htcondor.formats import ids
-from psij_ext.store import label, manifest
-from psij_ext.store.layout import Workdir, marked_at
+from psij_ext.store import label
+from psij_ext.store.batch import Files, StoredBatch, read_batches
+from psij_ext.store.layout import MANIFEST, Workdir, marked_at
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.query.eventlog import JobEvents
@@ -25,44 +27,42 @@ def index_name(native_id: str) -> str:
     return ids.join(ids.cluster_of(job), schedd)
 
 
-def logged_events(workdir: Workdir, folder: str) -> dict[str, JobEvents]:
+def read_with_logs(workdir: Workdir, folders: Iterable[str]) -> dict[str, StoredBatch]:
     from psij_ext.schedulers.htcondor.query import eventlog  # most look-ups never need it
+
+    return read_batches(workdir, folders, MANIFEST, eventlog.FILE, eventlog.SPOOLED_FILE)
+
+
+def logged_events(batch: StoredBatch) -> dict[str, JobEvents]:
+    from psij_ext.schedulers.htcondor.query import eventlog
 
     found: dict[str, JobEvents] = {}
     for name in (eventlog.FILE, eventlog.SPOOLED_FILE):
-        if eventlog.read(workdir.host.read(f"{folder}/{name}") or b"", found):
+        if eventlog.read(batch.content(name), found):
             break
     return found
 
 
 def logged_ends(workdir: Workdir, jobs: Iterable[str], schedd: str | None) -> dict[str, Record]:
     """The ended jobs of these jobs' clusters. A job is unanswered if its cluster's files cannot be read."""
-    by_name: dict[str, list[str]] = {}
+    by_entry: dict[str, list[str]] = {}
     for job in jobs:
-        by_name.setdefault(index_name(ids.join(job, schedd)), []).append(job)
-    ends = {}
-    for name in _indexed(workdir, list(by_name)):
+        by_entry.setdefault(f"{index_folder(workdir)}/{index_name(ids.join(job, schedd))}", []).append(job)
+    index = Files(workdir.host, list(by_entry))
+    batches, ends = read_with_logs(workdir, (os.fsdecode(folder) for folder in index.values() if folder)), {}
+    for entry, own in by_entry.items():
         try:
-            if folder := workdir.read(f"{index_folder(workdir)}/{name}"):
-                ends.update(batch_ends(workdir, folder, schedd))
+            if folder := os.fsdecode(index[entry]):
+                ends.update(batch_ends(batches.get(folder) or StoredBatch(workdir, folder), schedd))
         except Unreadable as error:
-            ends.update((job, unanswered(ids.join(job, schedd), error)) for job in by_name[name])
+            ends.update((job, unanswered(ids.join(job, schedd), error)) for job in own)
     return ends
 
 
-def _indexed(workdir: Workdir, names: list[str]) -> list[str]:
-    """Those that may have a file. One call sorts out the rest."""
-    try:
-        sizes = workdir.host.sizes([f"{index_folder(workdir)}/{name}" for name in names])
-    except Unreadable:
-        return names
-    return [name for name, size in zip(names, sizes) if size > 0]
-
-
-def batch_ends(workdir: Workdir, folder: str, schedd: str | None, *, only_certain: bool = False) -> dict[str, Record]:
-    stored, ends = manifest.read(workdir, folder), {}
-    for job, events in logged_events(workdir, folder).items():
-        member = manifest.member(stored, ids.proc_of(job))
+def batch_ends(batch: StoredBatch, schedd: str | None, *, only_certain: bool = False) -> dict[str, Record]:
+    workdir, folder, ends = batch.workdir, batch.folder, {}
+    for job, events in logged_events(batch).items():
+        member = batch.member(ids.proc_of(job))
         if not (member and events.ended) or (only_certain and events.doubtful):
             continue
         described = label.decode(member["label"])

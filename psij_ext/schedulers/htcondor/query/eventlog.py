@@ -81,7 +81,7 @@ class JobEvents:
         self.ad: dict[str, int] | None = None
         self.lags = False
 
-    def _become(self, code: int, state: str) -> None:
+    def _become(self, code: int, state: State) -> None:
         self.code, self.status, self.hold = code, Status(state, self.failed_start), None
 
     def add_event(self, event: int, stamp: Stamp, title: str, body: list[str]) -> None:
@@ -227,7 +227,7 @@ class EventLogReader(ProgressReader):
     def add_entries(self, content: bytes) -> list[int]:
         return [ids.proc_of(job) for job in read(content, self._events)]
 
-    def report(self, member: int, record: Record) -> Record | str | None:
+    def report(self, member: int, record: Record) -> Record | Hint | None:
         events = self._events.get(ids.without_schedd(record.native_id))
         if events is None:
             return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Unreachable, Unreadable
 from psij_ext.core.log import warn
-from psij_ext.core.model import OUTPUT_WAITS, UNMADE, Record, State, Status, epoch_of, unanswered
+from psij_ext.core.model import OUTPUT_WAITS, UNMADE, Record, State, Status, epoch_of, ids_of, unanswered
 from psij_ext.schedulers.base import Jobs, Place
 from psij_ext.schedulers.htcondor.formats import ads, factories, ids, states
 from psij_ext.schedulers.htcondor.formats.ads import Ad
@@ -18,6 +18,7 @@ from psij_ext.schedulers.htcondor.query import archive, history_search
 from psij_ext.schedulers.htcondor.query.schedds import Schedds
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.htcondor.watcher.care import WatcherCare
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.layout import Workdir
 
 if TYPE_CHECKING:
@@ -52,7 +53,14 @@ class CondorJobs(Jobs):
     def server_of(self, native_id: str) -> str:
         return native_id.partition("@")[2]
 
-    def unfinished(self, owner: str | None) -> list[Record]:
+    def unfinished(self, owner: str | None, *, with_unmade: bool = False) -> list[Record]:
+        # These are asked for first, so that none slips between the two answers.
+        unmade = [record for record in self._unmade(owner) if not record.ended] if with_unmade else []
+        made = self._made(owner)
+        listed = {record.native_id for record in made} if unmade else ()
+        return [*made, *(record for record in unmade if record.native_id not in listed)]
+
+    def _made(self, owner: str | None) -> list[Record]:
         schedd = self._schedds.default
         constraint = f'{_MAY_BE_UNFINISHED} && Owner =?= "{owner}"' if owner else _MAY_BE_UNFINISHED
         records: dict[tuple[int, int], Record] = {}
@@ -77,25 +85,23 @@ class CondorJobs(Jobs):
             self.watchers.attend(schedd, found.values())
         return found
 
-    def ended(self, owner: str | None, since: int | None) -> list[Record]:
-        in_queue = self._over_in_queue(owner)
-        in_history = history_search.ended_since(self._tools, self._schedds.default, owner, since)
-        self._say_if_cut_short(since, in_history)
-        return self._ended_records(in_queue, in_history)
-
     def _say_if_cut_short(self, since: int | None, found: dict[str, Ad]) -> bool:
         if why := history_search.why_cut_short(self._tools, self._schedds.default, since, found_any=bool(found)):
             warn(f"the listing is cut short, and may lack ended jobs that are not in your work directory: {why}")
         return bool(why)
 
     def in_steps(
-        self, owner: str | None, since: int | None, before: Place | None, count: int
+        self, owner: str | None, since: int | None, before: Place | None, count: int | None
     ) -> Iterator[tuple[list[Record], Place | None]]:
         """The history is in the order of ends. But no job ends before its submit, so a time bounds the search."""
         # The queue comes first, so that a job which ends meanwhile is not missed.
-        waiting = self.unfinished_or_unmade(owner)
+        waiting = self.unfinished(owner, with_unmade=True)
         in_queue, newest = self._over_in_queue(owner), before.submitted if before else None
         search = partial(history_search.ended_since, self._tools, self._schedds.default, owner, submitted_by=newest)
+        if count is None:
+            self._say_if_cut_short(since, in_history := search(since))
+            yield [*waiting, *self._ended_records(in_queue, in_history)], None
+            return
         while True:
             # Twice as many, as some of the last to end may have been submitted long ago.
             latest = search(since, most=2 * count)
@@ -114,7 +120,7 @@ class CondorJobs(Jobs):
     def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
         schedd, mine = self._schedds.default, f' && Owner =?= "{owner}"' if owner else ""
         constraint = f"QDate >= {since} && PsijWatcher =!= true{mine}"
-        unmade = [r.native_id for r in self.yet_to_be_made(owner) if epoch_of(r.submission_time) >= since]
+        unmade = [r.native_id for r in self._unmade(owner) if epoch_of(r.submission_time) >= since]
         in_queue = self._tools.queued_where(schedd, constraint, ads.BRIEF)
         in_history = history_search.ended_since(self._tools, schedd, owner, since)
         ended = (
@@ -123,10 +129,6 @@ class CondorJobs(Jobs):
             if (ads.integer(ad, "QDate") or 0) >= since and not ad.get("PsijWatcher")
         )
         return list(dict.fromkeys([*(ids.join(job, schedd) for job in (*in_queue, *ended)), *unmade]))
-
-    def place(self, record: Record) -> Place:
-        job, _, schedd = record.native_id.partition("@")
-        return Place(epoch_of(record.submission_time), tuple(map(int, job.split("."))), schedd)
 
     def _over_in_queue(self, owner: str | None) -> dict[str, Ad]:
         """A spooled job stays in the queue until its output is fetched, and any other for a moment."""
@@ -141,11 +143,15 @@ class CondorJobs(Jobs):
         self._prefer_logged_ends(records, {job: found[job] for job in records})
         return list(records.values())
 
-    def logged_ends(self, folder: str, native_ids: Sequence[str], /) -> dict[str, Record]:
-        ends = archive.batch_ends(self._workdir, folder, ids.schedd_of(native_ids[0]), only_certain=True)
-        return {record.native_id: record for record in ends.values()}
+    def logged_ends(self, wanted: Mapping[str, Sequence[str]], /) -> dict[str, dict[str, Record]]:
+        found, batches = {}, archive.read_with_logs(self._workdir, wanted)
+        for folder, native_ids in wanted.items():
+            with suppress(Unreadable):  # the schedd may know
+                ends = archive.batch_ends(batches.pop(folder), ids.schedd_of(native_ids[0]), only_certain=True)
+                found[folder] = {record.native_id: record for record in ends.values()}
+        return found
 
-    def yet_to_be_made(self, owner: str | None) -> list[Record]:
+    def _unmade(self, owner: str | None) -> list[Record]:
         schedd = self._schedds.default
         records: list[Record] = []
         for factory in self._tools.factories(schedd, None).values():
@@ -153,18 +159,19 @@ class CondorJobs(Jobs):
                 records += factories.unmade_jobs(factory, schedd, self._clock.epoch()).values()
         return records
 
-    def lookup(self, native_ids: Sequence[str], /, *, brief: bool = False) -> dict[str, list[Record]]:
-        return self._lookup(native_ids, ads.BRIEF if brief else ads.FULL)
-
-    def refresh(self, known: Sequence[Record]) -> dict[str, Record]:
+    def lookup(self, wanted: Sequence[str | Record], /, *, brief: bool = False) -> dict[str, list[Record]]:
+        known = [job for job in wanted if isinstance(job, Record)] if brief else []
         # Once its cluster is removed, only the other jobs' ads tell of a job that was never made.
-        asked = [archive.index_name(r.native_id) if UNMADE in r.native else r.native_id for r in known]
-        answers = self._lookup(list(dict.fromkeys(asked)), ads.FOLLOWED)
-        records = {record.native_id: record for found in answers.values() for record in found}
-        for record, name in zip(known, asked):
-            if name != record.native_id and name in records:
-                records[record.native_id] = unanswered(record.native_id, records[name].reason)
-        return records
+        clusters = {one.native_id: archive.index_name(one.native_id) for one in known if UNMADE in one.native}
+        asked = list(dict.fromkeys(clusters.get(native_id, native_id) for native_id in ids_of(wanted)))
+        answers = self._lookup(asked, ads.FOLLOWED if known else ads.BRIEF if brief else ads.FULL)
+        members = {one.native_id: one for cluster in set(clusters.values()) for one in answers.get(cluster, ())}
+        for native_id, cluster in clusters.items():
+            if cluster in members:
+                answers[native_id] = [unanswered(native_id, members[cluster].reason)]
+            elif native_id in members:
+                answers[native_id] = [members[native_id]]
+        return answers
 
     def _lookup(self, native_ids: Sequence[str], attributes: Sequence[str]) -> dict[str, list[Record]]:
         answers, outages = {}, []
@@ -250,7 +257,7 @@ class CondorJobs(Jobs):
                 continue
             with suppress(Unreadable):  # then it has no followers either
                 if origin.batch not in logs:
-                    logs[origin.batch] = archive.logged_events(self._workdir, origin.batch)
+                    logs[origin.batch] = archive.logged_events(StoredBatch(self._workdir, origin.batch))
                 events = logs[origin.batch].get(job)
                 if events and events.ended:
                     records[job] = events.apply_to(records[job])
@@ -262,7 +269,7 @@ class CondorJobs(Jobs):
         folder, read_at, log = self._recalled
         if folder != origin.batch or now - read_at > 5:
             try:
-                log = archive.logged_events(self._workdir, origin.batch)
+                log = archive.logged_events(StoredBatch(self._workdir, origin.batch))
             except Unreadable as error:
                 return unanswered(known.native_id, error)
             self._recalled = (origin.batch, now, log)

@@ -86,5 +86,5 @@ class Schedds:
 
     @cached_property
     def _bare_clusters(self) -> set[str]:
-        """With no local schedd, these are the first release's, whose ids never named SCHEDD_HOST."""
+        """Those whose ids were given out with no schedd's name."""
         return set(self._host.names(archive.index_folder(self._plain_workdir if self.none_is_local else self._workdir)))

@@ -101,7 +101,7 @@ _psij_main() {
     elif [[ $_psij_once && ! $_psij_in_steps ]]; then
         # The schedd can miss a start, when the shadow dies before it reports it.
         [[ ! -e $_psij_batch/$_psij_member.started ]] ||
-            _psij_fail 1 "It was stopped before its end, and it is not rerunnable."
+            _psij_fail 1 "It was stopped before its end, and it is not rerunnable." preempted
         _psij_write_once "$_psij_batch/$_psij_member.started" ''
     fi
     _psij_first_node

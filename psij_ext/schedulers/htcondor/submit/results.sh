@@ -122,7 +122,7 @@ _psij_supervise() { # FUNCTION
     status=$?
     { trap - CHLD && kill -s KILL -- "-$_psij_program" "${_psij_timers[@]}"; set +m; } 2>/dev/null
     mapfile -t ending 2>/dev/null <"$_psij_batch/ending"
-    _psij_gather || ((status)) || _psij_fail 1 "Its results could not all be sent back."
+    _psij_gather || ((status)) || _psij_fail 1 "Its results could not all be sent back." exit
     if ((status > 128 && ${#ending[@]})) && [[ ${ending[*]} != *"$status"* ]]; then
         ulimit -c 0
         trap - "${signals[@]}"

@@ -31,7 +31,8 @@ from psij_ext.schedulers.htcondor.submit.surroundings import Surroundings
 from psij_ext.schedulers.htcondor.submit.transfer import TransferList
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.htcondor.watcher import parents_files, waits
-from psij_ext.store import label, manifest
+from psij_ext.store import label, upgrade
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.layout import RETURNED_NOTES, Workdir, marked_at
 from psij_ext.wrapper import bash, inheritance, jobscript, script_place
 
@@ -39,8 +40,6 @@ if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.watcher.job import WatcherJob
 
 SUBMIT_FILE = "batch.sub"
-#: The first release sent a watcher from each batch's folder.
-_OLD_WATCHER_FILE = "watcher.sub"
 
 _SURELY_SPELT_RIGHT = re.compile(r"\+.*|request_\w+").fullmatch
 _ONLY_IN_WRAPPER: dict[str, Any] = {
@@ -236,7 +235,7 @@ class CondorSubmitter(Submitter[JobOptions]):
             )
         return {name: value for name, value in batch.inherited.items() if name not in batch.secrets}
 
-    def inputs(self, batch: Batch[JobOptions]) -> list[str]:
+    def _inputs(self, batch: Batch[JobOptions]) -> list[str]:
         found: dict[str, None] = {}
         for member, carried in enumerate(self._carried(batch)):
             request, description = batch.requests[member], batch.options[member].description
@@ -246,7 +245,9 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def preview(self, batch: Batch[JobOptions]) -> str:
         shared = batch.options[0].description
-        return self._tools.submit_line(shared.schedd, f"{batch.folder}/{SUBMIT_FILE}", spool=shared.spooled)
+        line = self._tools.submit_line(shared.schedd, f"{batch.folder}/{SUBMIT_FILE}", spool=shared.spooled)
+        inputs = "".join(f"{path}\n" for path in self._inputs(batch))
+        return f"# Command\n{line}\n" + (inputs and f"\n# Sent to the nodes\n{inputs}")
 
     def send(self, batch: Batch[JobOptions]) -> Submitted:
         shared, path = batch.options[0].description, f"{batch.folder}/{SUBMIT_FILE}"
@@ -294,26 +295,32 @@ class CondorSubmitter(Submitter[JobOptions]):
                 self._tools.edit_where(schedd, f"{wanted} && {some}", {"KeepClaimIdle": str(waits.KEEP_CLAIM_IDLE)})
 
     def is_sending(self, folder: str) -> bool:
-        return any(self._tools.is_submitting(f"{folder}/{name}") for name in (SUBMIT_FILE, _OLD_WATCHER_FILE))
+        return any(
+            self._tools.is_submitting(f"{folder}/{name}") for name in (SUBMIT_FILE, upgrade.OWN_WATCHER_SUBMIT_FILE)
+        )
 
     def _schedd_of(self, folder: str, queue_name: str | None) -> str | None:
-        stored = manifest.read(self._workdir, folder)  # the default schedd may have changed since
-        return stored["queue_name"] if stored else queue_name
+        stored = StoredBatch(self._workdir, folder)  # the default schedd may have changed since
+        return stored.queue_name if stored.manifest else queue_name
 
     def find(self, folder: str, queue_name: str | None) -> list[str]:
         queue_name = self._schedd_of(folder, queue_name)
         marked = f'PsijBatch =?= "{label.escape(folder)}"'
-        jobs = {*self._tools.queued_where(queue_name, marked, ads.BRIEF), *archive.logged_events(self._workdir, folder)}
+        jobs = {
+            *self._tools.queued_where(queue_name, marked, ads.BRIEF),
+            *archive.logged_events(StoredBatch(self._workdir, folder)),
+        }
         if not jobs:
             # A day's margin: the clocks may differ, and the history is only roughly in order.
             since = (marked_at(folder) or 0) - 86400
             jobs = set(history_search.ended_where(self._tools, queue_name, marked, since))
         return [ids.join(job, queue_name) for job in sorted(jobs, key=ids.proc_of)]
 
-    def confirm_absent(self, folder: str, queue_name: str | None) -> None:
+    def settle(self, batch: Batch[JobOptions], found: Sequence[str], /, *, was_refused: bool) -> None:
         """A spooled job that is removed takes its event log along."""
-        is_spooled = self._workdir.host.sizes([f"{folder}/{eventlog.SPOOLED_FILE}"])[0] >= 0
-        if is_spooled and not self._tools.has_history(self._schedd_of(folder, queue_name)):
+        if found or was_refused or self._workdir.host.sizes([f"{batch.folder}/{eventlog.SPOOLED_FILE}"])[0] < 0:
+            return
+        if not self._tools.has_history(self._schedd_of(batch.folder, batch.first.queue_name)):
             raise Unreachable(history_search.NO_HISTORY)
 
     def finish(self, batch: Batch[JobOptions], native_ids: Sequence[str], /, *, recovered: bool) -> None:
@@ -328,7 +335,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         if batch.first.is_gated:
             watcher = self._watcher(shared, batch.folder)
             if recovered:
-                self._adopt_first_release(batch, shared.schedd, cluster)
+                self._adopt_unwatched(batch, shared.schedd, cluster)
             watcher.hand_over(batch.first)
         self._pool.save()
         entries = {archive.index_name(native_ids[0]): batch.folder}
@@ -337,9 +344,9 @@ class CondorSubmitter(Submitter[JobOptions]):
         with suppress(Error):  # it serves only when the history has forgotten a job, or SCHEDD_HOST has changed
             self._workdir.write(archive.index_folder(self._workdir), entries)
 
-    def _adopt_first_release(self, batch: Batch[JobOptions], schedd: str | None, cluster: str) -> None:
-        """Its submit may have died before it sent the batch's own watcher. Two that agree do no harm."""
-        unwatched = f"ClusterId == {cluster} && {waits.READY} =?= false && {waits.WATCHED_BY} =?= undefined"
+    def _adopt_unwatched(self, batch: Batch[JobOptions], schedd: str | None, cluster: str) -> None:
+        """Children that name no watcher may have none. Two that agree do no harm."""
+        unwatched = f"ClusterId == {cluster} && {waits.READY} =?= false && {upgrade.NAMES_NO_WATCHER}"
         if not self._tools.queued_where(schedd, unwatched, ads.BRIEF):
             return
         if complaint := self._tools.edit_where(schedd, unwatched, self._gates(batch)[0]):

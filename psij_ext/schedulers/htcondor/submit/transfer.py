@@ -153,6 +153,7 @@ def _output_commands(job: SubmitDescription, folder: str) -> dict[str, str]:
     result = {"transfer_output_files": RESULTS, "transfer_output_remaps": f'"{"; ".join(rules)}; {RESULTS} = ."'}
     if not (job.spooled or "when_to_transfer_output" in job.commands or has_checkpoints(job.commands)):
         # So a job that is stopped, as at its time limit, leaves its output too. The command is refused with IF_NEEDED.
+        # Unlike streaming, this brings the files too, and costs the schedd nothing while the job runs.
         result.update({"+WhenToTransferOutput": '"ON_EXIT_OR_EVICT"', "+SpoolOnEvict": "false"})
     return result
 

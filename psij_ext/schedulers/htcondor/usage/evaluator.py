@@ -9,7 +9,7 @@ from itertools import compress, count, filterfalse, repeat
 from operator import is_
 from typing import Any, Callable, NamedTuple
 
-from psij_ext.core.errors import Refused
+from psij_ext.core.errors import INCOMPLETE, Refused
 from psij_ext.schedulers.htcondor.usage.printout import Printout, Values
 from psij_ext.schedulers.htcondor.usage.record_block import Column, RecordBlock
 
@@ -189,4 +189,4 @@ class Evaluator:
         for *values, ordinal in self._printout.parse([self._ask(history, self._printout.formats())]):
             self._answers.update((question, values[question[0]]) for question in ads[ordinal])
         if ordinal != 0:
-            raise Refused("the export is incomplete: condor_history did not evaluate all the records' expressions")
+            raise Refused(f"{INCOMPLETE}condor_history did not evaluate all the records' expressions")

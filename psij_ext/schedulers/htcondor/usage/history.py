@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from psij_ext.core.errors import Error, Refused
+from psij_ext.core.errors import INCOMPLETE, Error, Incomplete, Refused
 from psij_ext.core.log import warn
 from psij_ext.core.model import HistoryEntry, UsageRow
 from psij_ext.core.text import some_of
@@ -22,7 +22,6 @@ from psij_ext.schedulers.htcondor.usage.evaluator import Evaluator
 from psij_ext.schedulers.htcondor.usage.history_files import Form, HistoryFile
 from psij_ext.schedulers.htcondor.usage.printout import Printout, Values
 from psij_ext.schedulers.htcondor.usage.record_block import RecordBlock
-from psij_ext.schedulers.saved_files import Incomplete
 from psij_ext.store import label
 
 TEXTS = (
@@ -46,7 +45,7 @@ _LATE_LEAVING_SECONDS = 86400
 
 @lru_cache(256)
 def _state(*ending: object) -> str:
-    return ads.status(dict(zip(_ENDING, ending)), now=0).current_state
+    return str(ads.status(dict(zip(_ENDING, ending)), now=0).current_state)
 
 
 def entry_of(values: Values) -> HistoryEntry | None:
@@ -93,7 +92,7 @@ def _from_tool(tools: CondorTools, schedd: str | None, since: int | None, *, is_
         warn(f"condor_history left out {printout.skipped} damaged records")
     if count in caps:
         raise Refused(
-            f"the export is incomplete: the schedd sends at most {count} records (HISTORY_HELPER_MAX_HISTORY); "
+            f"{INCOMPLETE}the schedd sends at most {count} records (HISTORY_HELPER_MAX_HISTORY); "
             "run it on the schedd's machine without the schedd setting, or use --file"
         )
 

@@ -14,12 +14,12 @@ from enum import Enum, auto
 from functools import partial
 from typing import IO, Callable
 
-from psij_ext.core.errors import BadInput
+from psij_ext.core.errors import BadInput, Incomplete
 from psij_ext.core.log import warn
 from psij_ext.schedulers.htcondor.usage import trimming
 from psij_ext.schedulers.htcondor.usage.printout import SKIPPED_RECORD
 from psij_ext.schedulers.htcondor.usage.record_block import RecordBlock
-from psij_ext.schedulers.saved_files import Incomplete, JsonReader
+from psij_ext.schedulers.saved_files import JsonReader
 
 _LARGEST_BLOCK = 6 << 20
 _RECORDS_PER_BLOCK = 1800

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from psij_ext.core.errors import Refused
+from psij_ext.core.errors import INCOMPLETE, Refused
 
 #: Of the texts and then of the numbers, in order.
 Values = Sequence[Any]
@@ -54,12 +54,12 @@ class Printout:
                 yield self._values(row.decode(errors="surrogateescape"))
         self.skipped += rest.count(SKIPPED_RECORD.encode())
         if self._mark.encode() in rest or (rest and not rest.endswith(b"\n")):
-            raise Refused("the export is incomplete: condor_history stopped in the middle of a record")
+            raise Refused(f"{INCOMPLETE}condor_history stopped in the middle of a record")
 
     def _values(self, row: str) -> Values:
         banner, *fields = row.split(self._mark)
         self.skipped += banner.count(SKIPPED_RECORD)
         found = dict(field.partition("=")[::2] for field in fields)
         if not 0 < len(found) == len(fields) or not found.keys() <= self._names:
-            raise Refused("the export is incomplete: the history holds a record that cannot be read")
+            raise Refused(f"{INCOMPLETE}the history holds a record that cannot be read")
         return [*map(found.get, self.texts), *map(_number, map(found.get, self.numbers))]

@@ -8,14 +8,16 @@ from typing import Any
 
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Unreachable
+from psij_ext.core.model import Gate
 from psij_ext.core.reasons import folder_is_missing, passing_trouble
 from psij_ext.core.text import one_line
-from psij_ext.schedulers.gates import CLOSED, OPEN, Child, Gates
+from psij_ext.schedulers.gates import Child, Gates
 from psij_ext.schedulers.htcondor.formats import ads, ids, native, states
 from psij_ext.schedulers.htcondor.formats.ads import Ad
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.htcondor.watcher import waits
 from psij_ext.schedulers.htcondor.watcher.parents_files import ParentsFiles
+from psij_ext.store import upgrade
 from psij_ext.store.layout import Workdir
 
 #: With no shared disk, the watcher's own ad is the only news.
@@ -27,8 +29,8 @@ _OWN = ("ClusterId", "ProcId", "JobStatus", waits.CALL, waits.SENDER)
 _IS_CLOSED = f"{waits.READY} =?= false"
 
 
-def _gate(ad: Ad) -> str:
-    return CLOSED if ad.get(waits.READY) is False else OPEN
+def _gate(ad: Ad) -> Gate:
+    return Gate.CLOSED if ad.get(waits.READY) is False else Gate.OPEN
 
 
 def _as_trouble(words: str) -> dict[str, str]:
@@ -75,16 +77,11 @@ class CondorGates(Gates):
         self.report(None, ())
 
     def _replace(self, elders: str) -> None:
-        # One of the second release would take its children along, and may have one of them on hold just now.
-        old = f"{elders} && {waits.AT_WORK} =?= undefined"
-        self._edit(old, {"OtherJobRemoveRequirements": '"false"'})
-        harmless = f'({waits.AT_WORK} =!= undefined || OtherJobRemoveRequirements =?= "false")'
-        self._tools.try_where("delete", self._schedd, f"{elders} && {harmless}")
+        self._edit(f"{elders} && {upgrade.IS_OUTDATED_WATCHER}", upgrade.SPARING_CHILDREN)
+        self._tools.try_where("delete", self._schedd, f"{elders} && {upgrade.SPARES_CHILDREN}")
         if self._tools.queued_where(self._schedd, elders, _GATE):
             raise Unreachable("an earlier watcher could not be removed")
-        self._tools.try_where(
-            "release", self._schedd, f"{self._children} && HoldReasonSubCode =?= {states.WAKE_UP_SUBCODE}"
-        )
+        self._tools.try_where("release", self._schedd, f"{self._children} && {upgrade.IS_HELD_TO_WAKE_UP}")
 
     def news(self) -> Sequence[str] | None:
         if self.sees_work_directory:
@@ -141,7 +138,7 @@ class CondorGates(Gates):
         ]
         with suppress(Error):  # the negotiator also comes by itself
             waits.wake_schedd(self._tools, self._schedd, self._cluster)
-        opened = self._seen(OPEN, jobs)
+        opened = self._seen(Gate.OPEN, jobs)
         if not opened and (complaint := next(filter(None, complaints), None)):
             raise Unreachable(complaint)
         return opened
@@ -149,9 +146,9 @@ class CondorGates(Gates):
     def close(self, children: Sequence[Child]) -> Collection[str]:
         for some in ids.exact_constraints(_jobs(children)):
             self._edit(f"{self._children} && {some} && JobStatus == {states.HELD}", {waits.READY: "false"})
-        return self._seen(CLOSED, _jobs(children))
+        return self._seen(Gate.CLOSED, _jobs(children))
 
-    def _seen(self, gate: str, jobs: Sequence[str]) -> list[str]:
+    def _seen(self, gate: Gate, jobs: Sequence[str]) -> list[str]:
         found = self._tools.queued(self._schedd, jobs, _GATE)
         return [ids.join(job, self._schedd) for job in jobs if job in found and _gate(found[job]) == gate]
 

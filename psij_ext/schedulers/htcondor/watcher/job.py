@@ -17,10 +17,11 @@ from psij_ext.schedulers.htcondor.submit import render
 from psij_ext.schedulers.htcondor.submit.render import SubmitDescription
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.htcondor.watcher import waits
+from psij_ext.store import upgrade
 from psij_ext.store.layout import Workdir
 from psij_ext.wrapper import watcher
 
-#: Not the name from which a watcher of the second release starts again.
+#: Not the name from which an outdated watcher starts again.
 PROGRAM = "spooled-watcher.sh"
 
 _UNIVERSES = {"scheduler": 7, "local": 12}
@@ -58,8 +59,7 @@ class WatcherJob:
         self._schedd = child.schedd
         self.folder = waits.folder_of(workdir, child.schedd, spooled=child.spooled)
         self._owner = workdir.owner_at(ids.join("", child.schedd))
-        # One of the second release lacks this attribute, and so is replaced.
-        self._own = f"{waits.watchers_of(self.folder.key, self._owner)} && {waits.AT_WORK} =!= undefined"
+        self._own = f"{waits.watchers_of(self.folder.key, self._owner)} && !({upgrade.IS_OUTDATED_WATCHER})"
 
     def expect(self, child: Request) -> None:
         """Before children are sent. Raises Refused, with the cause, if they could have no watcher."""
@@ -131,13 +131,12 @@ class WatcherJob:
     def _await_work(self, sender: str, seconds: float) -> bool:
         """Until some watcher hears the call, none is left that could, or time is up."""
         hopeful = f"{self._own} && (JobStatus != {states.HELD} || HoldReasonCode =?= {states.SPOOLING})"
-        started = self._clock.monotonic()
-        while not self._call(sender):
-            waited = self._clock.monotonic() - started
-            if waited > seconds or not self._tools.queued_where(self._schedd, hopeful, ads.BRIEF):
-                return self._call(sender)
-            self._clock.sleep(min(0.1 + waited / 10, 2))
-        return True
+        for _ in self._clock.rounds(seconds):
+            if self._call(sender):
+                return True
+            if not self._tools.queued_where(self._schedd, hopeful, ads.BRIEF):
+                break
+        return self._call(sender)
 
     @cached_property
     def _rules(self) -> dict[str, str]:

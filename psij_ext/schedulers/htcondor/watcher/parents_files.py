@@ -21,7 +21,8 @@ from psij_ext.schedulers.htcondor.submit import transfer
 from psij_ext.schedulers.htcondor.submit.named_files import path_in
 from psij_ext.schedulers.htcondor.submit.render import SubmitDescription
 from psij_ext.schedulers.htcondor.submit.transfer import TransferList
-from psij_ext.store import label, manifest
+from psij_ext.store import label
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.layout import Workdir
 
 PLAN = "awaited.json"
@@ -119,9 +120,9 @@ class ParentsFiles:
         for cluster, own in members.items():
             if not (batch := workdir.read(f"{archive.index_folder(workdir)}/{cluster}")):
                 continue
-            stored, planned = manifest.read(workdir, batch), self._plan(batch)
+            stored, planned = StoredBatch(workdir, batch), self._plan(batch)
             for member in own:
-                if (job := manifest.member(stored, member)) and (described := label.decode(job["label"])):
+                if (job := stored.member(member)) and (described := label.decode(job["label"])):
                     names = (workdir.read(transfer.list_of_made(batch, member)) or "").split("\0")
                     yield from (f"{described.directory}/{name}" for name in names if name)
                     if (output := job["stdout_path"]) and not output.startswith(f"{batch}/"):

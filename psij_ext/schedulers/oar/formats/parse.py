@@ -12,7 +12,7 @@ from psij_ext.core.model import Cause, Origin, State, Status, iso_time
 from psij_ext.core.reasons import exited, failed, out_of_time
 from psij_ext.core.text import excerpt
 from psij_ext.inputs.headers.oarsub import walltime_seconds
-from psij_ext.store import label
+from psij_ext.store import label, upgrade
 
 Job = dict[str, Any]
 #: One core, usually.
@@ -33,7 +33,7 @@ _KEYS = {
     "job_user": "owner",
     "Job_Id": "id",
 }
-_STATES = {
+_STATES: dict[str, State] = {
     **dict.fromkeys(("Waiting", "toLaunch", "toAckReservation"), State.QUEUED),
     **dict.fromkeys(("Launching", "Running", "Finishing"), State.ACTIVE),
     **dict.fromkeys(("Suspended", "Resuming"), State.SUSPENDED),
@@ -48,8 +48,7 @@ _NODE_FAILURE = re.compile(
 #: Events of the same type also tell of changes to the limit.
 _TIME_IS_UP = re.compile("Elapsed|reached its walltime").search
 _WRAPPER_COMMAND = re.compile(r"exec /bin/bash '(.*)/job-0\.sh' ([0-9]{1,9}) (\S+)\s*", re.S).fullmatch
-#: A quote within quotes, as the first release wrote it and as it is written now.
-_QUOTE = re.compile(r"""'(\\'|"'")'""")
+_QUOTE = re.compile(upgrade.QUOTE_IN_COMMAND)
 _DATA_START = re.compile(r"(?m)^(\{|\[\s*[{\]])").search
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from psij_ext.core.errors import Code, Interrupted, Misconfigured, Refused, TooManyJobs, Unreachable
-from psij_ext.core.model import DONE_MESSAGES, Outcome
+from psij_ext.core.model import DONE_MESSAGES, Action, Effect, Outcome
 from psij_ext.host import Result
 
 # Exit codes of oardel, and of oarsub.
@@ -14,9 +14,9 @@ _SERVER_DOWN, _RESERVATION_REFUSED = 9, 10
 
 _TAKEN = (r"Deleting the job = ([0-9]+) \.\.\.REGISTERED", r"\[([0-9]+)\] (?:Hold|Resume) request was sent")
 _MEANINGS = (
-    ("already killed", "already"),
-    ("does not exist", "unknown"),
-    ("not the right user|only oar or root", "denied"),
+    ("already killed", Effect.ALREADY),
+    ("does not exist", Effect.UNKNOWN),
+    ("not the right user|only oar or root", Effect.DENIED),
 )
 _DATABASE_TROUBLE = r"DB connection|could not connect|[Cc]onnection (refused|to server)|OperationalError"
 # OAR 2 also says this when it has just lost its database. The search for the jobs then tells the two apart.
@@ -69,17 +69,17 @@ def query_output(result: Result) -> str:
     return re.sub(r"\x1b\[[0-9;]*m", "", without_traceback(result).checked().stdout)
 
 
-def action_outcomes(verb: str, result: Result) -> dict[str, Outcome]:
+def action_outcomes(action: Action, result: Result) -> dict[str, Outcome]:
     text = f"{result.stdout}\n{result.stderr}"
     taken = [job_id for pattern in _TAKEN for job_id in re.findall(pattern, text)]
     for listed in re.findall(r"The job\(s\) \[([^\]]*)\]\s+will be deleted", text):  # OAR 3 says no more
         taken += re.findall("[0-9]+", listed)
-    found = {job_id: Outcome(job_id, "done", DONE_MESSAGES[verb]) for job_id in taken}
+    found = {job_id: Outcome(job_id, Effect.DONE, DONE_MESSAGES[action]) for job_id in taken}
     for job_id, why in re.findall(r"Cannot (?:frag|hold|resume) ([0-9]+) ?[;:] *(.*)", text):
-        outcome = next((word for pattern, word in _MEANINGS if re.search(pattern, why)), "failed")
+        outcome = next((word for pattern, word in _MEANINGS if re.search(pattern, why)), Effect.FAILED)
         found[job_id] = Outcome(job_id, outcome, f"OAR says: {why.strip()}")
-    if verb == "delete" and result.code == _SERVER_NOT_TOLD:
-        return {job_id: Outcome(job_id, "failed", _UNHEARD) if said.ok else said for job_id, said in found.items()}
+    if action == Action.DELETE and result.code == _SERVER_NOT_TOLD:
+        return {job_id: Outcome(job_id, Effect.FAILED, _UNHEARD) if said.ok else said for job_id, said in found.items()}
     return found
 
 

@@ -15,7 +15,7 @@ class WrapperReports(ProgressReader):
     terminator = b"\n"
 
     def __init__(self) -> None:
-        self._latest: dict[int, str] = {}
+        self._latest: dict[int, Hint] = {}
 
     def add_entries(self, content: bytes) -> list[int]:
         lines = re.findall(rb"(?m)^([0-9]{1,9}) (start|end)$", content)
@@ -23,5 +23,5 @@ class WrapperReports(ProgressReader):
         self._latest.update(hints)
         return list(hints)
 
-    def report(self, member: int, record: Record) -> str | None:
+    def report(self, member: int, record: Record) -> Hint | None:
         return self._latest.get(member)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.log import warn
-from psij_ext.core.model import Origin, Record, State, iso_time, unanswered
+from psij_ext.core.model import Origin, Record, State, ids_of, iso_time, unanswered
 from psij_ext.inputs import values
 from psij_ext.schedulers.base import Jobs, Place
 from psij_ext.schedulers.oar.formats import parse
@@ -23,7 +23,8 @@ from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.tools import NoVersion, OarTools
 from psij_ext.schedulers.oar.watcher import children
 from psij_ext.schedulers.oar.watcher.process import WatcherProcess
-from psij_ext.store.layout import Workdir
+from psij_ext.store.batch import read_batches
+from psij_ext.store.layout import RECEIPT, Workdir
 
 _PAGE_SIZE = 2000
 #: A query costs about as much as this many records do.
@@ -50,7 +51,7 @@ class OarJobs(Jobs):
             raise values.wrong("a job id", "a number, such as 345", text)
         return str(int(text))
 
-    def unfinished(self, owner: str | None) -> list[Record]:
+    def unfinished(self, owner: str | None, *, with_unmade: bool = False) -> list[Record]:
         page = self._tools.unfinished(owner)
         successors = [] if hidden.is_from_oar_2(page) else self._hidden_successors(owner)
         return list({record.native_id: record for record in (*self._unfinished_among(page), *successors)}.values())
@@ -70,11 +71,6 @@ class OarJobs(Jobs):
         records = {native_id: self._record(native_id, jobs[native_id]) for native_id in sorted(jobs, key=int)}
         return list(self._with_dependencies(records, jobs).values())
 
-    def ended(self, owner: str | None, since: int | None) -> list[Record]:
-        self._say_if_some_are_hidden(owner, since)
-        pages = self._tools.history_pages(owner, since, _PAGE_SIZE, only_recent_ids=True)
-        return [record for page in pages for record in self._ended_among(page)]
-
     def _say_if_some_are_hidden(self, owner: str | None, since: int | None) -> None:
         """The work directory names the user's own."""
         site = os.path.basename(self._workdir.site_folder) if owner in (None, self._workdir.owner) else ""
@@ -82,9 +78,15 @@ class OarJobs(Jobs):
             warn(f"the listing is not whole: {hidden.WHY_LEFT_OUT}")
 
     def in_steps(
-        self, owner: str | None, since: int | None, before: Place | None, count: int
+        self, owner: str | None, since: int | None, before: Place | None, count: int | None
     ) -> Iterator[tuple[list[Record], Place | None]]:
         self._say_if_some_are_hidden(owner, since)
+        if count is None:
+            records = self.unfinished(owner)  # first, so that a job which ends meanwhile is not missed
+            for page in self._tools.history_pages(owner, since, _PAGE_SIZE, only_recent_ids=True):
+                records += self._ended_among(page)
+            yield records, None
+            return
         below = before.numbers[0] if before and before.numbers else None
         pages = partial(self._tools.history_pages, owner, since, only_recent_ids=True, with_unfinished=True)
         if below and since:
@@ -123,9 +125,12 @@ class OarJobs(Jobs):
             else:
                 records.append(self._record(job_id, job))
         first_ids = dict.fromkeys(self._resubmissions.first_ids(chained).values())
-        return [*records, *self.lookup_each(list(first_ids)).values()]
+        return [*records, *(found[0] for found in self.lookup(list(first_ids)).values())]
 
-    def lookup(self, ids: Sequence[str], /, *, brief: bool = False) -> dict[str, list[Record]]:
+    def lookup(self, wanted: Sequence[str | Record], /, *, brief: bool = False) -> dict[str, list[Record]]:
+        if brief:
+            self._note_origins(job for job in wanted if isinstance(job, Record))
+        ids = ids_of(wanted)
         records, wanted_in_full = self._by_state_alone(ids) if brief else ({}, ids)
         jobs = self._resubmissions.latest_jobs(wanted_in_full)
         hidden.describe_own(self._workdir, {native_id: job for native_id, job in jobs.items() if hidden.is_hidden(job)})
@@ -135,12 +140,11 @@ class OarJobs(Jobs):
                 self.origins.pop(native_id, None)
         return {native_id: [record] for native_id, record in self._with_dependencies(records, jobs).items()}
 
-    def refresh(self, known: Sequence[Record]) -> dict[str, Record]:
+    def _note_origins(self, known: Iterable[Record]) -> None:
         for record in known:
             kept = self.origins.get(record.native_id)
             if (kept and kept.batch) != record.batch and (origin := self._workdir.own_origin(record)):
                 self.origins[record.native_id] = origin
-        return super().refresh(known)
 
     def identify(self, records: dict[str, Record]) -> dict[str, Record]:
         """The cheap query gives only a state, whichever job has the id."""
@@ -232,8 +236,8 @@ class OarJobs(Jobs):
         self._learn_origins(sample, {})
         witnesses = {origin.batch: (origin.member, key) for key in sample if (origin := self.origins.get(key))}
         with suppress(Unreadable):  # their records say the same
-            for folder, receipt in zip(witnesses, self._workdir.receipts(list(witnesses))):
-                members = list(enumerate(receipt or ()))
+            for folder, batch in read_batches(self._workdir, witnesses, RECEIPT).items():
+                members = list(enumerate(batch.ids or ()))
                 if witnesses[folder] in members:  # a copy that `oarsub --resubmit` made vouches for nothing
                     self.origins.update((key, Origin(folder, member)) for member, key in members if key in wanted)
 

@@ -154,7 +154,7 @@ _psij_await_gate() {
         [[ $(command -p grep "^$_psij_member " "$_psij_batch/gates") =~ (open|opening)$ ]] && return
         command -p sleep 1 # a shared disk can be slow to show a change
     done
-    _psij_fail 1 "It was released before its dependencies were met."
+    _psij_fail 1 "It was released before its dependencies were met." dependency
 }
 
 _psij_main() { # LABEL [node NODE NODES JOB_ID ...]

@@ -13,7 +13,7 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Refused, Unreachable, Unreadable, Unsupported
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
-from psij_ext.core.model import Request
+from psij_ext.core.model import Action, Effect, Request
 from psij_ext.host import Command
 from psij_ext.schedulers.base import Batch, Plan, Submitted, Submitter
 from psij_ext.schedulers.oar.formats import nodes, parse
@@ -23,9 +23,9 @@ from psij_ext.schedulers.oar.query.follow import PROGRESS_FILE
 from psij_ext.schedulers.oar.settings import NO_PROPERTY, OARSettings
 from psij_ext.schedulers.oar.submit import render
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools, job_command
-from psij_ext.schedulers.oar.watcher import first_release, waits
 from psij_ext.schedulers.oar.watcher.process import WatcherProcess
-from psij_ext.store import label
+from psij_ext.store import label, upgrade, waits
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.layout import Workdir, marked_at, new_mark
 from psij_ext.wrapper import bash, jobscript
 
@@ -136,7 +136,7 @@ class OarSubmitter(Submitter[Options]):
         }
 
     def preview(self, batch: Batch[Options]) -> str:
-        return self._tools.submit_line(_oarsub_call(batch))
+        return f"# Command\n{self._tools.submit_line(_oarsub_call(batch))}\n"
 
     def send(self, batch: Batch[Options]) -> Submitted:
         if batch.first.is_gated:
@@ -200,9 +200,10 @@ class OarSubmitter(Submitter[Options]):
     def _half_written(self, jobs: dict[str, Job], *states: str) -> list[str]:
         return self._tools.half_written([job_id for job_id, job in jobs.items() if job["state"] in states])
 
-    def delete_half_written(self, folder: str) -> None:
-        for outcome in self._tools.request("delete", self._half_written(self._jobs_of(folder), "Hold")).values():
-            if outcome.outcome not in ("done", "already"):
+    def settle(self, batch: Batch[Options], found: Sequence[str], /, *, was_refused: bool) -> None:
+        half_written = self._half_written(self._jobs_of(batch.folder), "Hold")
+        for outcome in self._tools.request(Action.DELETE, half_written).values():
+            if outcome.outcome not in (Effect.DONE, Effect.ALREADY):
                 raise Unreachable(f"job {outcome.native_id} is half written, and was not deleted: {outcome.message}")
 
     def _jobs_of(self, folder: str) -> dict[str, Job]:
@@ -222,8 +223,8 @@ class OarSubmitter(Submitter[Options]):
 
     def _hand_over(self, batch: Batch[Options], ids: Sequence[str], recovered: bool) -> None:
         if recovered and not waits.read_plan(self._workdir, batch.folder):
-            first_release.adopt(self._workdir, batch.folder, dict(zip(ids, batch.requests)), batch.throttle)
-        self._workdir.write_receipt(batch.folder, list(ids))
+            upgrade.OwnWatcher(self._workdir, batch.folder).replace(dict(zip(ids, batch.requests)), batch.throttle)
+        StoredBatch(self._workdir, batch.folder).write_receipt(ids)
         self._announce(batch)  # again, as the watcher may have given up on it
         if trouble := self._watcher.ensure():
             warn(f"the watcher of dependencies and throttles is in trouble: {trouble}")
@@ -237,7 +238,7 @@ class OarSubmitter(Submitter[Options]):
         jobs = self._tools.with_events(self._tools.jobs(self._on_hold(ids)))
         wanted_held = {ids[member] for member in waits.held_members(self._workdir, folder) if member < len(ids)}
         left = [job_id for job_id, job in jobs.items() if job_id not in wanted_held and not parse.was_put_on_hold(job)]
-        refusals = self._tools.request("release", left)
+        refusals = self._tools.request(Action.RELEASE, left)
         if stuck := self._on_hold([job_id for job_id, outcome in refusals.items() if not outcome.ok]):
             raise Unreachable(f"job {stuck[0]} was left on hold: {refusals[stuck[0]].message}")
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Callable
 
 from psij_ext.core.errors import Error, Unreadable
-from psij_ext.core.model import HOLD_IS_UNKNOWN, Origin, Outcome, Record, State, unanswered
-from psij_ext.core.reasons import folder_is_missing, why_gated, with_trouble
-from psij_ext.schedulers.gates import OPEN
-from psij_ext.schedulers.oar.watcher import first_release, waits
+from psij_ext.core.model import HOLD_IS_UNKNOWN, Effect, Gate, Origin, Outcome, Record, State, unanswered
+from psij_ext.core.reasons import Awaited, folder_is_missing, waits_for, why_gated
 from psij_ext.schedulers.oar.watcher.process import WatcherProcess
+from psij_ext.store import upgrade, waits
+from psij_ext.store.batch import StoredBatch, existing, read_batches
 from psij_ext.store.layout import MANIFEST, Workdir
 from psij_ext.store.watcher_folder import WatcherFolder
 
@@ -33,19 +33,20 @@ def corrected(
     batches: dict[str, dict[str, int]] = {}
     for native_id, (folder, member) in origins.items():
         batches.setdefault(folder, {})[native_id] = member
-    reader = _Reader(workdir, watcher)
     result: dict[str, Record] = {}
     with_children, missing = _sort_out(workdir, list(batches))
     for folder in (origins[first].batch for first in gated_among([next(iter(batches[one])) for one in missing])):
-        why = with_trouble("It waits for its dependencies or its turn, unless you hold it.", folder_is_missing(folder))
+        words = "It waits for its dependencies or its turn, unless you hold it."
+        why = waits_for(Awaited.GATE, words, folder_is_missing(folder))
         for key in batches[folder]:
             native = {**records[key].native, HOLD_IS_UNKNOWN: True}
             result[key] = records[key]._replace(current_state=State.QUEUED, reason=why, native=native)
     opened: list[str] = []
+    reader = _Reader(workdir, watcher, {folder: batches[folder] for folder in with_children})
     for folder in with_children:
         members = batches[folder]
         try:
-            reasons = reader.reasons(folder, members)
+            reasons = reader.reasons(folder)
         except Unreadable as error:
             result.update((native_id, unanswered(native_id, error)) for native_id in members)
             continue
@@ -59,7 +60,7 @@ def corrected(
 
 def _sort_out(workdir: Workdir, folders: list[str]) -> tuple[list[str], list[str]]:
     """In one call: those that may have children, and those that are missing."""
-    names = (waits.PLAN, first_release.WAITING, MANIFEST)
+    names = (waits.PLAN, upgrade.OwnWatcher.WAITING, MANIFEST)
     try:
         sizes = workdir.host.sizes([f"{folder}/{name}" for folder in folders for name in names])
     except Unreadable:
@@ -69,28 +70,49 @@ def _sort_out(workdir: Workdir, folders: list[str]) -> tuple[list[str], list[str
 
 
 class _Reader:
-    def __init__(self, workdir: Workdir, watcher: WatcherProcess | None) -> None:
+    def __init__(
+        self, workdir: Workdir, watcher: WatcherProcess | None, members: Mapping[str, Mapping[str, int]]
+    ) -> None:
+        """`members` are by folder, and then by id. All their files come in a few calls."""
         self._workdir = workdir
         self._watcher = watcher
+        self._members = members
         self._troubles: dict[str, str | None] = {}
+        self._batches = read_batches(workdir, members, waits.PLAN, waits.GATES)
+        self._present: set[str] | None = None
+        with suppress(Unreadable):  # each batch is then asked about alone
+            self._present = self._present_for(members)
 
-    def reasons(self, folder: str, members: Mapping[str, int]) -> dict[str, str | None]:
+    def _present_for(self, folders: Collection[str]) -> set[str]:
+        """The paths of their announcements, and of the holds of their members."""
+        workdir, holds = self._workdir, {f"{folder}/{waits.HOLDS}": folder for folder in folders}
+        found = existing(workdir, [*holds, *(waits.announcement(workdir, folder) for folder in folders)])
+        paths = (f"{home}/{member}" for home in found & holds.keys() for member in self._members[holds[home]].values())
+        return found | existing(workdir, paths)
+
+    def reasons(self, folder: str) -> dict[str, str | None]:
         """By id, for the children that wait: why, or None if the user holds it as well."""
-        workdir = self._workdir
-        plan = waits.read_plan(workdir, folder)
-        if not plan and self._watcher and first_release.adopt_if_stuck(workdir, folder):
-            plan = waits.read_plan(workdir, folder)
-        if not plan:
-            return first_release.reasons(workdir, folder, members)
-        gates, held = waits.read_gates(workdir, folder), waits.held_members(workdir, folder)
-        waiting = {native_id: member for native_id, member in members.items() if gates.get(member) != OPEN}
-        trouble = self._trouble(folder, plan) if waiting else None
-        texts = [with_trouble(why_gated(bool(own), plan["max_running"]), trouble) for own in plan["conditions"]]
+        batch, members, present = self._batches[folder], self._members[folder], self._present
+        if not batch.json(waits.PLAN):
+            own = upgrade.OwnWatcher(self._workdir, folder)
+            if self._watcher and own.replace_if_stuck():
+                batch, present = StoredBatch(self._workdir, folder), None
+            if not batch.json(waits.PLAN):
+                return own.reasons(members)
+        plan: waits.Plan = batch.json(waits.PLAN)
+        gates = waits.gates_in(batch.content(waits.GATES))
+        present = self._present_for([folder]) if present is None else present
+        held = {member for member in members.values() if f"{folder}/{waits.HOLDS}/{member}" in present}
+        waiting = {native_id: member for native_id, member in members.items() if gates.get(member) != Gate.OPEN}
+        trouble = self._trouble(folder, plan, present) if waiting else None
+        texts = [
+            waits_for(Awaited.GATE, why_gated(bool(own), plan["max_running"]), trouble) for own in plan["conditions"]
+        ]
         return {key: None if member in held else texts[plan["members"][member]] for key, member in waiting.items()}
 
-    def _trouble(self, folder: str, plan: waits.Plan) -> str | None:
+    def _trouble(self, folder: str, plan: waits.Plan, present: set[str]) -> str | None:
         site = folder.rpartition("/")[0]
-        if self._watcher and self._workdir.host.sizes([waits.announcement(self._workdir, folder)])[0] < 0:
+        if self._watcher and waits.announcement(self._workdir, folder) not in present:
             with suppress(Error):  # then no watcher can be started either, and that is told
                 waits.announce(self._workdir, folder, plan["throttle"], plan["max_running"])
         if self._watcher and site not in self._troubles:
@@ -114,9 +136,9 @@ def set_hold(workdir: Workdir, folder: str, members: Mapping[str, int], *, held:
         gates = waits.read_gates(workdir, folder)
         waiting: Sequence[str] = [native_id for native_id, member in members.items() if member not in gates]
     else:
-        waiting = first_release.set_hold(workdir, folder, list(members), held=held)
+        waiting = upgrade.OwnWatcher(workdir, folder).set_hold(list(members), held=held)
     message = "Held." if held else "Released; it still waits for its dependencies or its turn."
-    return {native_id: Outcome(native_id, "done", message) for native_id in waiting}
+    return {native_id: Outcome(native_id, Effect.DONE, message) for native_id in waiting}
 
 
 def note_holds(workdir: Workdir, origins: Iterable[Origin]) -> None:
@@ -127,7 +149,7 @@ def note_holds(workdir: Workdir, origins: Iterable[Origin]) -> None:
     for folder in _sort_out(workdir, list(batches))[0]:
         with suppress(Error):  # the hold itself matters more
             gates = waits.read_gates(workdir, folder)
-            waits.set_holds(workdir, folder, [m for m in batches[folder] if gates.get(m) != OPEN], held=True)
+            waits.set_holds(workdir, folder, [m for m in batches[folder] if gates.get(m) != Gate.OPEN], held=True)
 
 
 def tell_watcher(workdir: Workdir, ids: Sequence[str]) -> None:

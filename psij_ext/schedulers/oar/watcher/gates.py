@@ -12,15 +12,16 @@ from typing import Any
 
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, StorageError, Unreachable
-from psij_ext.core.model import Origin, Outcome
+from psij_ext.core.model import Action, Cause, Gate, Origin, Outcome
 from psij_ext.core.text import chunks, one_line
 from psij_ext.schedulers.base import Submitter
-from psij_ext.schedulers.gates import CLOSED, OPEN, OPENING, Child, Gates
+from psij_ext.schedulers.gates import Child, Gates
 from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.tools import OarTools
-from psij_ext.schedulers.oar.watcher import first_release, waits
 from psij_ext.schedulers.oar.watcher.relay import Relay
+from psij_ext.store import upgrade, waits
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.label import plain_name
 from psij_ext.store.layout import MANIFEST, NOTES, Workdir
 from psij_ext.store.watcher_folder import PROGRAM, WatcherFolder
@@ -35,6 +36,8 @@ _IDS_PER_CALL = 1000
 _PAUSE_WITHOUT_FOLDER = 20
 #: For a held job whose deletion the server has yet to act on. If it were resumed, it could run first.
 _LEAVING = "leaving"
+#: The name and the limit for a batch whose announcement does not say. It may share the places of any other.
+_UNKNOWN_THROTTLE = ("*", 0)
 
 
 class OarGates(Gates):
@@ -128,11 +131,11 @@ class OarGates(Gates):
                 found[mark] = self._children_of(folder, self._clock.monotonic() - self._expected[mark], unfinished)
             except Error as error:  # one batch's trouble holds up only those that share its places
                 failure = error
-                in_doubt.add(waits.announced_throttle(self._workdir, folder)[0])
+                in_doubt.add((waits.announced_throttle(self._workdir, folder) or _UNKNOWN_THROTTLE)[0])
         found = {
             mark: own
             for mark, own in found.items()
-            if own and not (own[0].throttle and in_doubt & {own[0].throttle, waits.ANY_THROTTLE})
+            if own and not (own[0].throttle and in_doubt & {own[0].throttle, _UNKNOWN_THROTTLE[0]})
         }
         if failure and not found:
             raise failure
@@ -147,7 +150,7 @@ class OarGates(Gates):
         self._has_listed = False
 
     def _children_of(self, folder: str, waited: float, unfinished: Callable[[], dict[str, parse.Job]]) -> list[Child]:
-        plan, ids = waits.read_plan(self._workdir, folder), self._workdir.receipt(folder)
+        plan, ids = waits.read_plan(self._workdir, folder), StoredBatch(self._workdir, folder).ids
         if plan and ids is None and waited >= _SECONDS_TO_SEND:
             if self._submitter.is_sending(folder):
                 return []
@@ -163,13 +166,13 @@ class OarGates(Gates):
         children = [
             Child(
                 self._workdir.known_member(native_id, Origin(folder, member)),
-                gates.get(member, CLOSED),
+                gates.get(member, Gate.CLOSED),
                 conditions[plan["members"][member]],
                 plan["throttle"],
                 plan["max_running"] or 0,
             )
             for member, native_id in enumerate(ids)
-            if plan["throttle"] or gates.get(member) != OPEN
+            if plan["throttle"] or gates.get(member) != Gate.OPEN
         ]
         if not children:
             self.forget(folder)
@@ -178,14 +181,14 @@ class OarGates(Gates):
     def _unread_children(self, folder: str, unfinished: dict[str, parse.Job]) -> list[Child]:
         """From OAR's records alone. A batch with none may be one whose submit was refused."""
         jobs = {job_id: job for job_id, job in unfinished.items() if parse.is_of_batch(job, folder)}
-        throttle, limit = waits.announced_throttle(self._workdir, folder)
-        if throttle == waits.ANY_THROTTLE and any(job["state"] != "Hold" for job in jobs.values()):
+        throttle, limit = (announced := waits.announced_throttle(self._workdir, folder)) or _UNKNOWN_THROTTLE
+        if not announced and any(job["state"] != "Hold" for job in jobs.values()):
             raise StorageError(f"{folder} is missing, and its jobs may take up the places of a throttle")
         children = []
         for job_id, native_id in self._resubmissions.first_ids(jobs).items():
             found = parse.origin_and_label(jobs[job_id])
             record = self._workdir.known_member(native_id, Origin(folder, found[0].member if found else 0))
-            gate = CLOSED if jobs[job_id]["state"] == "Hold" else OPENING
+            gate = Gate.CLOSED if jobs[job_id]["state"] == "Hold" else Gate.OPENING
             children.append(Child(record, gate, (), throttle, limit, is_unread=True))
         if not children:
             self.forget(folder)
@@ -211,10 +214,10 @@ class OarGates(Gates):
             if parse.is_of_batch(jobs.get(job_id, {}), record.batch or "")
         }
 
-    def _request(self, verb: str, ids: Sequence[str]) -> None:
+    def _request(self, action: Action, ids: Sequence[str]) -> None:
         outcomes: list[Outcome] = []
         for some in chunks([self._resubmissions.current_id(native_id) for native_id in ids], _IDS_PER_CALL):
-            outcomes += self._tools.request(verb, some).values()
+            outcomes += self._tools.request(action, some).values()
         if outcomes and not any(outcome.ok for outcome in outcomes):
             raise Unreachable(outcomes[0].message)
 
@@ -226,7 +229,7 @@ class OarGates(Gates):
         failure = None
         staying = [child for child in children if words.get(child.record.native_id, _LEAVING) != _LEAVING]
         with suppress(Unreachable):  # in case the first request did not reach the server
-            self._request("delete", [native_id for native_id, word in words.items() if word == _LEAVING])
+            self._request(Action.DELETE, [native_id for native_id, word in words.items() if word == _LEAVING])
         for folder, members in _by_folder(staying).items():
             try:
                 done = self._mark_open(folder, members, words)
@@ -236,7 +239,7 @@ class OarGates(Gates):
             opened += done
             to_resume += [native_id for native_id in members if native_id not in done]
         try:
-            self._request("release", to_resume)
+            self._request(Action.RELEASE, to_resume)
         except Unreachable as error:
             failure = error
         if to_resume and self._tools.is_version_2:
@@ -248,12 +251,11 @@ class OarGates(Gates):
     def _mark_open(self, folder: str, members: Mapping[str, int], words: Mapping[str, str]) -> Collection[str]:
         """Gives the ids of those that need no oarresume."""
         gates = waits.read_gates(self._workdir, folder)
-        waits.write_gates(self._workdir, folder, {m: OPENING for m in members.values() if m not in gates})
-        if self._workdir.read(f"{folder}/{first_release.SCRIPT}") is not None:
-            self._workdir.write(folder, {first_release.GO: ""})
+        waits.write_gates(self._workdir, folder, {m: Gate.OPENING for m in members.values() if m not in gates})
+        upgrade.OwnWatcher(self._workdir, folder).let_wrappers_go()
         held = waits.held_members(self._workdir, folder)  # after the write: see children.set_hold
-        done = {key: m for key, m in members.items() if words[key] != "Hold" or m in held or gates.get(m) == OPEN}
-        waits.write_gates(self._workdir, folder, dict.fromkeys(done.values(), OPEN))
+        done = {key: m for key, m in members.items() if words[key] != "Hold" or m in held or gates.get(m) == Gate.OPEN}
+        waits.write_gates(self._workdir, folder, dict.fromkeys(done.values(), Gate.OPEN))
         return done
 
     def close(self, children: Sequence[Child]) -> Collection[str]:
@@ -262,7 +264,7 @@ class OarGates(Gates):
         held = [child for child in children if words.get(child.record.native_id) == "Hold"]
         for folder, members in _by_folder(held).items():
             waits.set_holds(self._workdir, folder, members.values(), held=True)
-            waits.write_gates(self._workdir, folder, dict.fromkeys(members.values(), CLOSED))
+            waits.write_gates(self._workdir, folder, dict.fromkeys(members.values(), Gate.CLOSED))
         return [child.record.native_id for child in held]
 
     def cancel(self, children: Sequence[tuple[Child, str]]) -> None:
@@ -272,15 +274,12 @@ class OarGates(Gates):
         for folder, members in _by_folder(live).items():
             with suppress(Error):  # without its note, the child is still cancelled
                 self._note(folder, {native_id: reasons[native_id] for native_id in members})
-        self._request("delete", [child.record.native_id for child in live])
+        self._request(Action.DELETE, [child.record.native_id for child in live])
 
     def _note(self, folder: str, reasons: Mapping[str, str]) -> None:
         """OAR keeps no reason for a deletion, so a folder that was deleted is made again to hold it."""
-        lines = "".join(f"id:{native_id} {reason}\n" for native_id, reason in reasons.items())
-        if self._host.sizes([f"{folder}/{NOTES}"])[0] < 0:
-            self._workdir.write(folder, {NOTES: lines})
-        else:
-            self._host.append(f"{folder}/{NOTES}", lines)
+        lines = "".join(f"id:{native_id} [{Cause.DEPENDENCY}] {reason}\n" for native_id, reason in reasons.items())
+        self._host.append({f"{folder}/{NOTES}": lines}, create=True)
 
     def report(self, trouble: str | None, without_folder: Sequence[Child]) -> None:
         """Readers see for themselves that a folder is missing."""

@@ -11,13 +11,13 @@ from psij_ext.host import Command
 from psij_ext.schedulers.gates import HEARTBEAT_SECONDS
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
-from psij_ext.schedulers.oar.watcher import waits
+from psij_ext.store import upgrade, waits
 from psij_ext.store.label import plain_name
 from psij_ext.store.layout import PROBE, Workdir
 from psij_ext.store.watcher_folder import PROGRAM, WatcherFolder
 
-#: A watcher counts as dead when it has not written for this long; and one of the second release, for that long.
-_SECONDS_OF_SILENCE, _SECONDS_OF_OLD_SILENCE = 4 * HEARTBEAT_SECONDS, 300
+#: A watcher counts as dead when it has not written for this long.
+_SECONDS_OF_SILENCE = 4 * HEARTBEAT_SECONDS
 _SECONDS_TO_START = 30
 _SECONDS_BETWEEN_REVIVALS = 20
 
@@ -64,7 +64,7 @@ class WatcherProcess:
         pid, host, *_ = (*name.split("@"), folder.site_folder.rpartition("/")[2].rpartition("-")[0])
         if not pid.isdecimal() or (host == plain_name(self._host.identity.hostname) and not self._runs(pid, folder)):
             return None
-        patience = _SECONDS_OF_SILENCE if "@" in name else _SECONDS_OF_OLD_SILENCE
+        patience = upgrade.seconds_of_silence(name, _SECONDS_OF_SILENCE)
         with suppress(Unreadable):  # it has just left
             if self._clock.epoch() - (written := self._host.modified_at(path)) < patience:
                 return trouble
@@ -88,12 +88,9 @@ class WatcherProcess:
         answer = self._host.run(Command(["bash", f"{folder.path}/{PROGRAM}", "detach"]))
         if answer.code:
             raise _no_watcher("it has no Python 3.9 or later" if answer.code == watcher.NO_PYTHON else answer.complaint)
-        deadline = self._clock.monotonic() + _SECONDS_TO_START
-        while self._word_of(folder) is None:
-            if self._clock.monotonic() > deadline:
-                last_words = (self._workdir.read(f"{folder.path}/log") or "").strip().rpartition("\n")[2]
-                raise _no_watcher(last_words or "it was stopped as it started")
-            self._clock.sleep(0.05)
+        if all(self._word_of(folder) is None for _ in self._clock.rounds(_SECONDS_TO_START, 0.05, 0.5)):
+            last_words = (self._workdir.read(f"{folder.path}/log") or "").strip().rpartition("\n")[2]
+            raise _no_watcher(last_words or "it was stopped as it started")
 
 
 def _no_watcher(cause: str) -> Refused:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Refused, Unreachable
-from psij_ext.core.model import Request
+from psij_ext.core.model import Action, Request
 from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.submit import render
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools, job_command
@@ -62,5 +62,5 @@ class Relay:
         """`unless` is the job that has taken over."""
         if self._booked and self._booked != unless:
             with suppress(Error):  # it would start, and leave at once
-                self._tools.request("delete", [self._booked])
+                self._tools.request(Action.DELETE, [self._booked])
         self._booked = ""

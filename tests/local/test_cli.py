@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from psij_ext import __version__, scheduler_names
+from psij_ext.about import __version__, scheduler_names
 from psij_ext.cli.verbs import EXAMPLES, VERBS, parse, verb_class
 from support import CHECKOUT
 from support.cli import run_script

@@ -6,8 +6,6 @@ from contextlib import suppress
 import pytest
 
 from psij_ext.core.errors import Error, Interrupted, Refused, StorageError, Unreachable
-from psij_ext.jobs import control
-from psij_ext.jobs.query.selection import Selection
 from support.scripted.world import World, spec
 
 
@@ -115,8 +113,7 @@ def assert_each_runs_once(world, specs, ids, where):
     if specs[0]["attributes"]["custom_attributes"].get("hold"):
         world.cluster.run_all()
         assert (world.states(*ids), world.cluster.runs) == (["HELD"], []), where
-        session = world.session()
-        control.act(session, "release", control.find_targets(session, Selection(ids)))
+        world.act("release", *ids)
     world.cluster.run_all()
     records = world.records(*ids)
     assert [(r.current_state, r.arguments) for r in records] == [("COMPLETED", s["arguments"]) for s in specs], where

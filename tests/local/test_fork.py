@@ -27,7 +27,7 @@ def printed_by(program):
     return subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).split()
 
 
-@pytest.mark.parametrize("name", psij_ext.scheduler_names())
+@pytest.mark.parametrize("name", ("htcondor", "oar"))
 def test_an_executor_has_nothing_left_to_import(name, folder):
     loaded = printed_by(f"import psij, sys; psij.JobExecutor.get_instance({name!r}); print(*sys.modules)")
     files = [PACKAGE.parent / f"{module.replace('.', '/')}.py" for module in loaded if module.startswith("psij_ext")]

@@ -1,4 +1,4 @@
-"""The files in a batch's folder that say what its children wait for.
+"""The files in a batch's folder that say what its children wait for, where the scheduler cannot keep that.
 
 A child's gate is a hold. OAR has only one kind of hold, so these files also tell that one from the user's.
 """
@@ -10,8 +10,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypedDict
 
-from psij_ext.core.model import Request
-from psij_ext.schedulers.gates import CLOSED
+from psij_ext.core.model import Gate, Request
 from psij_ext.store.layout import Workdir
 from psij_ext.store.watcher_folder import WatcherFolder
 
@@ -25,10 +24,8 @@ HOLDS = "holds"
 #: A folder with a file for each batch that it must look at, made before the batch is sent. It has `LIMIT NAME` of
 #: the batch's throttle, or 0, as the jobs take up its places even while their own folder is missing.
 ANNOUNCED = "batches"
-#: For a file there that is empty, as the second release left it.
-ANY_THROTTLE = "*"
 #: While it is at work: `PID@HOST@JOB`, and on a second line any trouble. It is written anew at each heartbeat.
-#: JOB is the one that it runs in, if any. The second release wrote only the PID, once a minute.
+#: JOB is the one that it runs in, if any.
 AT_WORK = "at-work"
 
 
@@ -47,21 +44,28 @@ def files(requests: Sequence[Request], throttle: str | None) -> dict[str, str]:
     return {GATES: "", PLAN: json.dumps(plan)}
 
 
+_GATES = {str(gate): gate for gate in Gate}
+
+
+def gates_in(content: bytes) -> dict[int, Gate]:
+    """By member. Those that are left out are closed. A line that was cut short is written again."""
+    lines = (line.partition(" ") for line in os.fsdecode(content).split("\n")[:-1])
+    latest = {int(member): _GATES[word] for member, _, word in lines if member.isdecimal() and word in _GATES}
+    return {member: gate for member, gate in latest.items() if gate != Gate.CLOSED}
+
+
 def read_plan(workdir: Workdir, folder: str) -> Plan | None:
     plan: Plan | None = workdir.read_json(f"{folder}/{PLAN}")
     return plan
 
 
-def read_gates(workdir: Workdir, folder: str) -> dict[int, str]:
-    """By member. Those that are left out are CLOSED."""
-    lines = (line.partition(" ") for line in (workdir.read(f"{folder}/{GATES}") or "").split("\n")[:-1])
-    latest = {int(member): gate for member, _, gate in lines if member.isdecimal()}
-    return {member: gate for member, gate in latest.items() if gate != CLOSED}
+def read_gates(workdir: Workdir, folder: str) -> dict[int, Gate]:
+    return gates_in(workdir.host.read(f"{folder}/{GATES}") or b"")
 
 
-def write_gates(workdir: Workdir, folder: str, gates: Mapping[int, str]) -> None:
+def write_gates(workdir: Workdir, folder: str, gates: Mapping[int, Gate]) -> None:
     if gates:  # the first line break ends any line that a full disk cut short
-        workdir.host.append(f"{folder}/{GATES}", "".join(["\n", *(f"{m} {gate}\n" for m, gate in gates.items())]))
+        workdir.host.append({f"{folder}/{GATES}": "".join(["\n", *(f"{m} {gate}\n" for m, gate in gates.items())])})
 
 
 def held_members(workdir: Workdir, folder: str) -> set[int]:
@@ -89,7 +93,7 @@ def announce(workdir: Workdir, batch: str, throttle: str | None, limit: int | No
     workdir.write(folder, {name: f"{limit} {throttle}" if throttle else "0"})
 
 
-def announced_throttle(workdir: Workdir, batch: str) -> tuple[str | None, int]:
-    """Its name and its limit."""
+def announced_throttle(workdir: Workdir, batch: str) -> tuple[str | None, int] | None:
+    """Its name, if it has one, and its limit. None if the file does not say."""
     limit, _, name = (workdir.read(announcement(workdir, batch)) or "").partition(" ")
-    return (name or None, int(limit)) if limit.isdecimal() else (ANY_THROTTLE, 0)
+    return (name or None, int(limit)) if limit.isdecimal() else None

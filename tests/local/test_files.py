@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from psij_ext.core.clock import SYSTEM_CLOCK
-from psij_ext.core.errors import BadInput, Error, Refused
+from psij_ext.core.errors import BadInput, Error, Refused, StorageError, Unreadable
 from psij_ext.core.model import Record, iso_time
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.specs.spec import expand_array, read_specs
@@ -18,6 +18,7 @@ from psij_ext.jobs.files.fetch import JobFiles
 from psij_ext.schedulers.oar.client import Client
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.store import specs
+from psij_ext.store.batch import StoredBatch
 from psij_ext.store.directories import SentFiles
 from psij_ext.store.layout import Workdir
 from support import eventually, write_program
@@ -63,8 +64,28 @@ def files_of(host, directory, *paths, **options):
 
 def test_the_work_directorys_own_files_keep_every_byte(host, folder):
     host.write(str(folder), {"index": "/a%s\\0\0"})
-    host.append(f"{folder}/index", "\0é\n\0x")
+    host.append({f"{folder}/index": "\0é\n\0x"})
     assert Path("index").read_bytes() == "/a%s\\0\0\0é\n\0x".encode()
+
+
+def test_many_files_are_read_at_once_and_each_keeps_its_own_bytes(host, folder):
+    files = {"a": "one\n", "b: c\n": "no end", "empty": "", "odd": "\0é\udcff\n\0\0x", "last": "\n\n"}
+    host.write(str(folder), files)
+    names = [*files, "missing", "a/below", "a"]
+    assert host.read_each([f"{folder}/{name}" for name in names]) == [os.fsencode(files.get(n, "")) for n in names]
+    os.chmod("last", 0)
+    if os.getuid():
+        with pytest.raises(Unreadable, match="Permission denied"):
+            host.read_each([f"{folder}/{name}" for name in names])
+
+
+def test_an_append_makes_private_files_only_when_it_is_asked_to(host, folder):
+    with pytest.raises(StorageError):
+        host.append({f"{folder}/new/a": "1"})
+    for _ in range(2):
+        host.append({f"{folder}/new/a": "1", f"{folder}/new/b": "2"}, create=True)
+    assert [Path("new", name).read_text() for name in "ab"] == ["11", "22"]
+    assert [os.stat(path).st_mode & 0o077 for path in ("new", "new/a")] == [0, 0]
 
 
 def test_a_folder_goes_there_and_back_unchanged(host):
@@ -261,7 +282,7 @@ def test_a_job_that_is_sent_again_starts_from_the_files_as_they_were_sent(host):
     Path(job.directory, "a").write_text("spoilt"), Path("a").unlink(), Path("b").write_text("2")
     workdir = Workdir(LocalHost(), OARSettings(), str)
     workdir.write(os.getcwd(), {"specs.json": specs.encode_batch("/batch", [job], {}, None)})
-    (stored,) = specs.read_batch(workdir, os.getcwd())
+    (stored,) = StoredBatch(workdir, os.getcwd()).requests
     (again,) = deliver(host, [stored._replace(send=("b",))], "second")
     assert again.directory != job.directory and again.stdout_path == "log"
     assert contents(again.directory) == {"a": (b"1", False), "b": (b"2", False)}
