@@ -11,6 +11,7 @@ from importlib import import_module
 _ON_DEMAND = (
     *("psij_ext.host.ssh.host", "configparser", "difflib", "fnmatch", "hashlib", "random", "shlex", "tempfile"),
     *("psij_ext.wrapper.watcher", "psij_ext.inputs.headers.header", "psij_ext.host.ssh.tar"),
+    *("psij_ext.inputs.specs.script_file", "psij_ext.inputs.sweeps.table"),
     *(f"encodings.utf_{name}" for name in ("8_sig", "16", "16_be", "16_le", "32", "32_be", "32_le")),
 )
 
@@ -19,8 +20,9 @@ _ON_DEMAND = (
 def preload(scheduler: str) -> None:
     for name in _ON_DEMAND:
         import_module(name)
-    with suppress(ImportError):  # a Python that a site built itself may lack it, and only some exports need it
-        import_module("sqlite3")
+    for name in ("filelock", "sqlite3"):
+        with suppress(ImportError):  # a plain copy of the repository, or a site's own Python, may lack one
+            import_module(name)
     for package in ("psij_ext.jobs", f"psij_ext.schedulers.{scheduler}"):
         for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
             import_module(module.name)

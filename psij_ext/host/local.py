@@ -12,7 +12,6 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
-from psij_ext.core import forks
 from psij_ext.core.errors import BadInput, Interrupted, StorageError, Unreachable, Unreadable
 from psij_ext.core.lazy import cached_property
 from psij_ext.host.base import (
@@ -270,9 +269,7 @@ def checksum(content: Iterable[bytes]) -> str:
 
 def _locked(path: str, timeout: float) -> AbstractContextManager[object]:
     try:
-        # It is slow to import, and most calls take no lock. A fork in the middle of an import would hang the child.
-        with forks.held_off:
-            from filelock import FileLock
+        from filelock import FileLock  # it is slow to import, and most calls take no lock
     except ImportError:  # in a plain copy of the scripts, and in a watcher
         return _locked_by_command(path, timeout)
     return FileLock(path, timeout, mode=0o600)

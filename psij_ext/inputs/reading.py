@@ -19,6 +19,8 @@ class Reading:
     #: What another tool would take in another sense is refused, as are `--array 3` and `%j` in a path.
     refuses_habits = True
     reads_header_of_command = True
+    #: `%jobname%` in a header stands for the script's file name, if the job has no other.
+    fills_in_script_name = False
     #: For a PSI/J spec that sets no duration.
     uses_default_duration = True
 

@@ -21,6 +21,8 @@ MAX_TAIL_BYTES = 8 * 2**20
 #: A node gives only the end of a stream, so an offset is known only while all of it fits in this.
 MAX_BYTES_FROM_NODE = 2**20
 _LONGEST_CHARACTER = 4
+#: Of a stream that is followed. Even a slow link carries so much within one call's time.
+_PIECE_BYTES = 2**20
 #: Seconds. Each look takes the schedd two queries, so they thin out as the job goes on.
 _SHORTEST_PAUSE_AT_NODE, _LONGEST_PAUSE_AT_NODE = 2, 20
 #: A shared disk can be slow to show a new file.
@@ -53,21 +55,24 @@ def _from_node(session: Session, record: Record, stream: str, lines: int, offset
     is_cut = len(content) >= MAX_BYTES_FROM_NODE
     if is_cut and offset is not None:
         return _Piece(b"", offset, is_elsewhere=True)
-    piece = _piece(lambda start, most: content[start : start + most], len(content), lines, offset, is_final=False)
+    piece = _piece(
+        lambda start, most: content[start : start + most], len(content), lines, offset, MAX_TAIL_BYTES, is_final=False
+    )
     return piece._replace(offset=None, is_elsewhere=True) if is_cut else piece
 
 
 def _from_file(
-    host: Host, record: Record, path: str | None, lines: int, offset: int | None, *, is_late: bool = False
+    host: Host, record: Record, path: str | None, lines: int, offset: int | None, most: int, *, is_late: bool = False
 ) -> _Piece:
     """`is_late` says that the output may still be on the node."""
     if not path or (size := host.sizes([path])[0]) < 0:
         return _Piece(None, offset or 0)
     # Such a file is yet to be replaced by the job's own output, so its size says nothing of where to go on.
-    is_stand_in = is_late or OUTPUT_WAITS in record.native or (size and not offset and _is_older(host, record, path))
+    is_late |= OUTPUT_WAITS in record.native and not record.ended
+    is_stand_in = is_late or (size and not offset and _is_older(host, record, path))
     if is_stand_in and offset is not None:
         return _Piece(b"", offset, is_elsewhere=True)
-    piece = _piece(lambda start, most: host.read(path, start, most) or b"", size, lines, offset, is_final=record.ended)
+    piece = _piece(lambda *part: host.read(path, *part) or b"", size, lines, offset, most, is_final=record.ended)
     if offset is None and not piece.content and host.read(path, 0, 0) is None:  # no regular file, as with /dev/null
         return _Piece(None, 0)
     return piece._replace(offset=0, is_elsewhere=True) if is_stand_in else piece
@@ -79,9 +84,9 @@ def _is_older(host: Host, record: Record, path: str) -> bool:
     return may_be_older and host.modified_at(path) < epoch_of(record.submission_time)
 
 
-def _piece(read: _Read, size: int, lines: int, offset: int | None, *, is_final: bool) -> _Piece:
+def _piece(read: _Read, size: int, lines: int, offset: int | None, most: int, *, is_final: bool) -> _Piece:
     if offset is not None:
-        return _from_offset(read, offset, MAX_TAIL_BYTES, is_final=is_final)
+        return _from_offset(read, offset, most, is_final=is_final)
     window = 1 << 16
     while True:
         piece = _from_offset(read, max(0, size - window), window + 1, is_final=is_final)
@@ -138,7 +143,9 @@ def read_logs(session: Session, record: Record, lines: int, offsets: Mapping[str
         if piece and piece.is_elsewhere and offset is not None:
             notes.append("The output on the job's node is large, so the rest of it comes at the job's end.")
         try:
-            pieces[stream] = piece or _from_file(session.host, record, path, lines, offset, is_late=is_late)
+            pieces[stream] = piece or _from_file(
+                session.host, record, path, lines, offset, MAX_TAIL_BYTES, is_late=is_late
+            )
         except Unreadable as error:
             raise error if error.transient else Refused(str(error), code=Code.CANNOT_READ) from None
     absent = [stream for stream, piece in pieces.items() if piece.content is None]
@@ -254,11 +261,11 @@ class OutputReader:
             if stream.is_on_node is not False:
                 return
         while True:
-            piece = _from_file(self._session.host, record, path, self._lines, stream.offset)
+            piece = _from_file(self._session.host, record, path, self._lines, stream.offset, _PIECE_BYTES)
             if piece.is_elsewhere or (piece.was_emptied and stream.was_on_node):  # the file has yet to come back
                 return
             yield stream.take(piece)
-            if not (piece.has_more and record.ended):  # or else the other stream has its turn
+            if not (piece.has_more and record.ended):  # while the job runs, the other stream has its turn
                 return
 
     def _look_at_node(self, stream: _Stream, record: Record) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Callable, NamedTuple, TypedDict, cast
 
@@ -17,14 +17,24 @@ from psij_ext.store import label, upgrade
 from psij_ext.store.layout import MANIFEST, NOTES, RECEIPT, RESENT, RETENTION, RETURNED_NOTES, SPECS, Workdir
 from psij_ext.store.retention import Retention
 
+_BYTES_PER_CALL = 4 * 2**20
+
 
 class Files(dict[str, bytes]):
     """By path, and empty if missing. Those that are named at the start come in one call, and others on first use."""
 
     def __init__(self, host: Host, paths: Sequence[str] = ()) -> None:
         self._host = host
-        with suppress(Unreadable):  # each is then read alone, so that only its own reader fails
-            self.update(zip(paths, host.read_each(paths)) if paths else ())
+        self._read(paths)
+
+    def _read(self, paths: Sequence[str]) -> None:
+        """One that cannot be read is left out, so that only its own reader fails."""
+        try:
+            self.update(zip(paths, self._host.read_each(paths)) if paths else ())
+        except Unreadable:
+            if half := len(paths) // 2:
+                self._read(paths[:half])
+                self._read(paths[half:])
 
     def __missing__(self, path: str) -> bytes:
         self[path] = content = self._host.read(path) or b""
@@ -159,6 +169,18 @@ def read_batches(workdir: Workdir, folders: Iterable[str], *names: str) -> dict[
     distinct = dict.fromkeys(folders)
     files = Files(workdir.host, [f"{folder}/{name}" for folder in distinct for name in names])
     return {folder: StoredBatch(workdir, folder, files) for folder in distinct}
+
+
+def stream_batches(workdir: Workdir, folders: Collection[str], *names: str) -> Iterator[StoredBatch]:
+    """The same for files that may be large: a call brings only so much."""
+    paths = [f"{folder}/{name}" for folder in folders for name in names]
+    sizes, total = iter(workdir.host.sizes(paths, strict=False) if paths else ()), 0
+    portions: dict[int, list[str]] = {}
+    for folder in folders:
+        total += sum(max(0, next(sizes)) for _ in names)
+        portions.setdefault(total // _BYTES_PER_CALL, []).append(folder)
+    for some in portions.values():
+        yield from read_batches(workdir, some, *names).values()
 
 
 def existing(workdir: Workdir, paths: Iterable[str], *, strict: bool = True) -> set[str]:

@@ -43,6 +43,7 @@ def earlier_digest(ledger: Mapping[str, Any], requests: Sequence[Request]) -> st
 
 class _SecondReading(Reading):
     refuses_habits = reads_header_of_command = uses_default_duration = False
+    fills_in_script_name = True
 
     def header(self, script: str, settings: Settings) -> Header:
         return _header_before_here_document(script, settings, takes_arrays=True)
@@ -116,11 +117,10 @@ def _header_before_here_document(script: str, settings: Settings, *, takes_array
 
 
 def _filled(path: str | None, request: Request) -> str | None:
-    """A script's file name served for `%jobname%`. Every `%a` was the index, in a header and in `%arrayid%` too."""
+    """Every `%a` was the index, in a header and in `%arrayid%` too."""
     if not path:
         return path
-    name = request.script_path and request.name
-    path = path.replace(NO_JOB_NAME, name or "").replace(PLAIN_PERCENT_A, "%a")
+    path = path.replace(NO_JOB_NAME, "").replace(PLAIN_PERCENT_A, "%a")
     return path if request.array_index is None else path.replace("%a", str(request.array_index))
 
 

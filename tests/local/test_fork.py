@@ -33,7 +33,7 @@ def test_an_executor_has_nothing_left_to_import(name, folder):
     files = [PACKAGE.parent / f"{module.replace('.', '/')}.py" for module in loaded if module.startswith("psij_ext")]
     files = [file if file.exists() else file.with_suffix("") / "__init__.py" for file in files]
     wanted = {module for file in files if file.exists() for module in imports_in_functions(file)}
-    assert "hashlib" in wanted and wanted - set(loaded) == {"filelock"}  # whose import holds forks off
+    assert "hashlib" in wanted and not wanted - set(loaded)
 
 
 def test_a_fork_while_another_thread_works_out_a_property():

@@ -8,8 +8,6 @@ import pytest
 
 from psij_ext.core.errors import Unreachable, Unreadable
 from psij_ext.host.local import LocalHost
-from psij_ext.jobs.query.find import find
-from psij_ext.jobs.query.selection import Selection
 from support.scripted.following import Following, states
 from support.scripted.world import World, spec
 
@@ -80,10 +78,10 @@ def test_a_banner_is_told_from_a_complaint(world):
         return f"Quota {len(world.host.calls)} % used\n" + (answer or "".join(said))
 
     world.host.programs[tool] = with_banner
-    assert find(world.session(), Selection()).records == []
+    assert world.find().records == []
     said.append("The database is down.\n")
     with pytest.raises(Unreachable, match="The database is down"):
-        find(world.session(), Selection())
+        world.find()
 
 
 def test_an_unreadable_log_loses_no_job_and_stops_no_other():
@@ -131,4 +129,4 @@ def test_a_listing_is_not_taken_for_whole_when_the_check_for_the_schedds_cap_fai
         (1, "", "Failed to connect") if "-af" in words else world.cluster.condor_history(words, folder)
     )
     with pytest.raises(Unreachable, match="Failed to connect"):
-        find(world.session(), Selection(with_ended=True))
+        world.find(with_ended=True)

@@ -9,7 +9,6 @@ from psij_ext.cli.output import waiting
 from psij_ext.core.errors import Interrupted
 from psij_ext.core.model import iso_time
 from psij_ext.host.base import Identity
-from psij_ext.jobs.cleanup.cleaner import Cleaner
 from psij_ext.jobs.output import OutputReader
 from psij_ext.store.batch import StoredBatch
 from support.scripted.host import ScriptedHost
@@ -119,7 +118,7 @@ def test_the_index_of_a_group_goes_with_its_jobs(world):
     failed_sweep(world)
     world.clock.sleep(31 * 86400)
     world.submit(spec(group="new"))
-    Cleaner(world.session()).run_if_due()
+    world.clean_up()
     assert len(world.paths("/groups/")) == len(world.paths("specs.json")) == 1
 
 

@@ -7,7 +7,6 @@ import pytest
 from psij_ext.core.errors import Interrupted, Unreadable
 from psij_ext.core.model import Outcome
 from psij_ext.jobs import control
-from psij_ext.jobs.cleanup.cleaner import Cleaner
 from support.scripted.world import spec
 
 HOUR, DAY = 3600, 86400
@@ -16,7 +15,7 @@ HOUR, DAY = 3600, 86400
 def clean_after(world, seconds):
     """Gives the number of batches that are left."""
     world.clock.sleep(seconds)
-    Cleaner(world.session()).run_if_due()
+    world.clean_up()
     return len(world.paths("manifest.json"))
 
 
@@ -118,7 +117,7 @@ def test_a_fast_clock_clears_nothing(world, fast):
 
 def test_an_unreadable_batch_keeps_no_other(world):
     def stale(words, effect):
-        if words[0] == "read" and words[1].startswith(bad):
+        if words[0] == "read" and any(path.startswith(bad) for path in words[1:]):
             raise Unreadable(words[1], "Stale file handle")
         return effect()
 

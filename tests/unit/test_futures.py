@@ -1,7 +1,6 @@
 """Futures on the scripted schedulers. The test's own thread is the tracker's."""
 
 import asyncio
-import threading
 from concurrent.futures import CancelledError, as_completed, wait
 
 import pytest
@@ -119,18 +118,6 @@ def test_asyncio(world):
         return await waiting
 
     assert str(asyncio.run(main()).state) == "COMPLETED" and str(dropped.status.state) == "CANCELED"
-
-
-def test_many_futures_need_no_more_threads_than_one(world):
-    executor, jobs = submitted(world, 10_000)
-    executor.future(jobs[0])
-    threads = set(threading.enumerate())
-    futures = [executor.future(one) for one in jobs]
-    assert set(threading.enumerate()) <= threads and len(world.threads) == 1
-    for one in jobs:
-        world.cluster.run(one.native_id)
-    world.run_threads()
-    assert len(wait(futures, 0).done) == 10_000 and set(threading.enumerate()) <= threads
 
 
 def test_a_job_that_could_never_end_here_is_refused(world):

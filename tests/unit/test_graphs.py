@@ -8,7 +8,6 @@ from psij import InvalidJobException
 from psij_ext import SubmitError
 from psij_ext.core.errors import BadInput, Unsupported
 from psij_ext.inputs.specs.spec import expand_array, read_specs
-from psij_ext.jobs.submit.submission import render
 from psij_ext.schedulers.htcondor.watcher import waits
 from support.scripted.world import World, job, spec
 
@@ -56,7 +55,7 @@ def test_the_calls_for_a_graph_grow_with_its_depth_alone(world):
 
 
 def test_a_dry_run_shows_a_graph(world):
-    shown = render(world.session(), read_specs([spec(), spec(after_ok="#0")], world.settings))
+    shown = world.render(spec(), spec(after_ok="#0"))
     assert shown.count("# Command") == 2 and "#0" in shown and not world.cluster.watcher
 
 

@@ -6,7 +6,6 @@ import pytest
 from psij import Job, JobState
 
 from psij_ext.core.errors import Interrupted
-from psij_ext.jobs.cleanup.cleaner import Cleaner
 from support.scripted.following import Following, states
 from support.scripted.world import World, job, spec
 
@@ -60,7 +59,7 @@ def test_a_retired_schedd_keeps_only_its_own_batches(pool):
     pool.cluster.run_all()
     pool.clock.sleep(31 * DAY)
     with pool.host.intercepting(without_schedd("retired")):
-        Cleaner(pool.session()).run_if_due()
+        pool.clean_up()
     assert pool.paths("manifest.json") == [f"{kept.batch}/manifest.json"]
 
 

@@ -102,3 +102,12 @@ def test_following_goes_on_from_an_offset(world, capsys):
     (line,) = map(json.loads, capsys.readouterr().out.splitlines())
     assert (line["stdout"], line["stdout_offset"], line["stderr_offset"]) == ("€\n", 8, 0)
     assert world.command("logs", record.native_id, "--stdout-offset", "-1") == 2
+
+
+def test_a_job_that_ended_while_its_output_waited_has_its_file_read(output):
+    native = {**output.record.native, "psij_output_waits": True}
+    output.is_now(b"fetched\n")
+    output.record = output.record._replace(native=native)
+    assert output.read(0) == ("", 0)
+    output.record = output.record._replace(current_state="FAILED")
+    assert output.read(0) == ("fetched\n", 8)

@@ -297,7 +297,7 @@ class History:
 def test_a_page_on_oar_3_reads_as_much_among_6000_jobs_as_among_60():
     histories = [History(60), History(6000)]
     for history in histories:
-        page = find(oar_3_with(oarstat=history).session(), Selection(since=1, with_ended=True, limit=5)).records
+        page = oar_3_with(oarstat=history).find(since=1, with_ended=True, limit=5).records
         assert [int(record.native_id) for record in page] == list(range(history.count, history.count - 5, -1))
     assert histories[0].printed == histories[1].printed == 20
 

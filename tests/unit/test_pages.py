@@ -50,5 +50,5 @@ def test_a_page_of_a_group_tells_of_jobs_that_are_forgotten(folder):
     world = World("oar")
     gone, kept = world.submit(spec(group="g"), spec(group="g"))
     world.cluster.forget(gone)
-    found = find(world.session(), Selection(group="g", with_ended=True, limit=5))
+    found = world.find(group="g", with_ended=True, limit=5)
     assert ([record.native_id for record in found.records], found.unknown_ids) == ([kept], [gone])

@@ -6,7 +6,6 @@ import pytest
 from psij import Job, JobState
 
 from psij_ext.core.errors import Refused
-from psij_ext.jobs.cleanup.cleaner import Cleaner
 from support.scripted.following import Following, states
 from support.scripted.world import World, job, spec
 
@@ -96,7 +95,7 @@ def test_a_successor_neither_keeps_nor_loses_files(world):
     world.clock.sleep(31 * DAY)
     for _ in range(2):
         world.clock.sleep(3600)
-        Cleaner(world.session()).run_if_due()
+        world.clean_up()
     assert world.paths("manifest.json") == [f"{world.cluster.jobs[native_id].folder}/manifest.json"]
 
 
@@ -164,5 +163,5 @@ def test_files_stay_for_keep_days_after_an_end_that_only_the_log_has():
     reuse(world)
     for _ in range(3):
         world.clock.sleep(3600)
-        Cleaner(world.session()).run_if_due()
+        world.clean_up()
     assert len(world.paths("manifest.json")) == 2

@@ -7,8 +7,6 @@ from psij import InvalidJobException, Job, JobAttributes, JobSpec, JobState
 
 from psij_ext import SubmitError
 from psij_ext.core.errors import BadInput, Error, Interrupted, Refused, StorageError, Uncertain, Unreachable, Unreadable
-from psij_ext.inputs.specs.spec import read_specs
-from psij_ext.jobs.submit.submission import render
 from psij_ext.store.layout import RECEIPT
 from support.scripted.world import World, spec
 
@@ -46,7 +44,7 @@ def test_every_job_is_checked_before_any_is_sent(world):
 
 
 def test_a_dry_run_shows_the_command_and_changes_nothing(world):
-    rendered = render(world.session(), read_specs(spec("an argument"), world.settings))
+    rendered = world.render(spec("an argument"))
     assert rendered.startswith(f"# Command\n{world.cluster.submit_tool} ") and "'an argument'" in rendered
     assert {words[0] for words in world.host.calls} <= {"read", "condor_config_val", "condor_status"}
 

@@ -247,7 +247,7 @@ def test_on_oar_a_batch_that_was_never_read_keeps_its_places_in_a_throttle(is_mi
     world.cluster.watcher.restart()
 
     def deny(words, effect):
-        if not is_missing and words[:2] == ["read", f"{folder}/waits.json"]:
+        if not is_missing and words[0] == "read" and f"{folder}/waits.json" in words:
             raise Unreadable(folder, "Permission denied")
         return effect()
 
@@ -629,7 +629,7 @@ def test_on_oar_a_throttle_holds_while_one_of_its_batches_cannot_be_read():
     plan = f"{world.records(first)[0].batch}/waits.json"
 
     def deny(words, effect):
-        if words == ["read", plan]:
+        if words[0] == "read" and plan in words:
             raise Unreadable(plan, "the disk does not answer")
         return effect()
 

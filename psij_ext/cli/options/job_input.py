@@ -171,7 +171,8 @@ class JobInput:
         options = self._options
         settled = asked_for({**flags, "array": options.array or options.each, "each": options.each}, self._settings)
         if self._script_fields and isinstance(document, dict):
-            document = {**document, "name": flags.get("name")}  # for %jobname%
+            named = {**self._script_fields, **flags} if self._reading.fills_in_script_name else flags
+            document = {**document, "name": named.get("name")}  # for %jobname%
         given = self._reading.specs(document, self._settings, self._header, settled)
         job_flags.check_paths_to_send(options, [path for request in given for path in request.send])
         given = [request._replace(**self._script_fields) for request in given] if self._script_fields else given

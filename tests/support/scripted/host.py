@@ -4,7 +4,7 @@ import os
 from contextlib import contextmanager
 
 from psij_ext.core.clock import Clock
-from psij_ext.core.errors import StorageError
+from psij_ext.core.errors import StorageError, Unreadable
 from psij_ext.host.base import Host, Identity
 from psij_ext.host.local import LocalHost
 
@@ -152,7 +152,12 @@ class ScriptedHost(Host):
                 return len(self.files[path])
             return 4096 if self.under(path.removesuffix("/.")) or path == f"{self.identity.home}/." else -1
 
-        return self._call(["sizes", *paths], lambda: [size(path) for path in paths])
+        try:
+            return self._call(["sizes", *paths], lambda: [size(path) for path in paths])
+        except Unreadable:
+            if strict:
+                raise
+        return [self.sizes([path], strict=False)[0] for path in paths] if len(paths) > 1 else [-1]
 
     def names(self, folder):
         def listing():

@@ -10,9 +10,10 @@ from psij_ext.cli.verb import Verb
 from psij_ext.core.model import Action
 from psij_ext.inputs.specs.spec import read_specs, throttled
 from psij_ext.jobs import control
+from psij_ext.jobs.cleanup.cleaner import Cleaner
 from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.selection import Selection
-from psij_ext.jobs.submit.submission import Submission
+from psij_ext.jobs.submit.submission import Submission, render
 from psij_ext.schedulers import scheduler_class
 from psij_ext.session import Session
 from support.scripted.host import FakeClock, ScriptedHost
@@ -72,8 +73,17 @@ class World:
     def submit(self, *specs, **options):
         return [record.native_id for record in self.submit_records(*specs, **options)]
 
+    def render(self, *specs):
+        return render(self.session(), read_specs(list(specs), self.settings))
+
+    def find(self, **selection):
+        return find(self.session(), Selection(**selection))
+
     def records(self, *ids):
-        return find(self.session(), Selection(ids)).records
+        return self.find(ids=ids).records
+
+    def clean_up(self):
+        Cleaner(self.session()).run_if_due()
 
     def states(self, *ids):
         return [record.current_state for record in self.records(*ids)]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.model import Origin, Record, State, iso_time, unanswered
 from psij_ext.schedulers.htcondor.formats import ids
 from psij_ext.store import label
-from psij_ext.store.batch import Files, StoredBatch, read_batches
+from psij_ext.store.batch import Files, StoredBatch, stream_batches
 from psij_ext.store.layout import MANIFEST, Workdir, marked_at
 
 if TYPE_CHECKING:
@@ -27,10 +27,10 @@ def index_name(native_id: str) -> str:
     return ids.join(ids.cluster_of(job), schedd)
 
 
-def read_with_logs(workdir: Workdir, folders: Iterable[str]) -> dict[str, StoredBatch]:
+def read_with_logs(workdir: Workdir, folders: Collection[str]) -> Iterator[StoredBatch]:
     from psij_ext.schedulers.htcondor.query import eventlog  # most look-ups never need it
 
-    return read_batches(workdir, folders, MANIFEST, eventlog.FILE, eventlog.SPOOLED_FILE)
+    return stream_batches(workdir, folders, MANIFEST, eventlog.FILE, eventlog.SPOOLED_FILE)
 
 
 def logged_events(batch: StoredBatch) -> dict[str, JobEvents]:
@@ -49,13 +49,19 @@ def logged_ends(workdir: Workdir, jobs: Iterable[str], schedd: str | None) -> di
     for job in jobs:
         by_entry.setdefault(f"{index_folder(workdir)}/{index_name(ids.join(job, schedd))}", []).append(job)
     index = Files(workdir.host, list(by_entry))
-    batches, ends = read_with_logs(workdir, (os.fsdecode(folder) for folder in index.values() if folder)), {}
+    ends: dict[str, Record] = {}
+    by_folder: dict[str, list[str]] = {}
     for entry, own in by_entry.items():
         try:
             if folder := os.fsdecode(index[entry]):
-                ends.update(batch_ends(batches.get(folder) or StoredBatch(workdir, folder), schedd))
+                by_folder.setdefault(folder, []).extend(own)
         except Unreadable as error:
             ends.update((job, unanswered(ids.join(job, schedd), error)) for job in own)
+    for batch in read_with_logs(workdir, by_folder):
+        try:
+            ends.update(batch_ends(batch, schedd))
+        except Unreadable as error:
+            ends.update((job, unanswered(ids.join(job, schedd), error)) for job in by_folder[batch.folder])
     return ends
 
 

@@ -144,11 +144,11 @@ class CondorJobs(Jobs):
         return list(records.values())
 
     def logged_ends(self, wanted: Mapping[str, Sequence[str]], /) -> dict[str, dict[str, Record]]:
-        found, batches = {}, archive.read_with_logs(self._workdir, wanted)
-        for folder, native_ids in wanted.items():
+        found = {}
+        for batch in archive.read_with_logs(self._workdir, wanted):
             with suppress(Unreadable):  # the schedd may know
-                ends = archive.batch_ends(batches.pop(folder), ids.schedd_of(native_ids[0]), only_certain=True)
-                found[folder] = {record.native_id: record for record in ends.values()}
+                ends = archive.batch_ends(batch, ids.schedd_of(wanted[batch.folder][0]), only_certain=True)
+                found[batch.folder] = {record.native_id: record for record in ends.values()}
         return found
 
     def _unmade(self, owner: str | None) -> list[Record]:

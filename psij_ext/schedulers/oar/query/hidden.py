@@ -10,10 +10,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from psij_ext.core.errors import Unreadable
+from psij_ext.core.text import chunks
+from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.formats.parse import Job
 from psij_ext.schedulers.oar.tools import OarTools, job_command
 from psij_ext.store.batch import StoredBatch, read_batches
-from psij_ext.store.layout import MANIFEST, RECEIPT, Workdir, marked_at
+from psij_ext.store.layout import RECEIPT, Workdir, marked_at
 
 WHY_LEFT_OUT = "OAR 3 prints no record of some jobs that were deleted while they waited"
 #: What OAR copies to a successor.
@@ -21,6 +23,8 @@ _INHERITED = (
     *("command", "initial_request", "name", "owner", "project", "queue", "launching_directory", "info_type"),
     *("submission_time", "array_id", "array_index"),
 )
+#: Batches that are sent at the same time may get their ids in any order.
+_OLDER_BATCHES_TO_READ = 50
 
 
 def jobs_and_hidden_ones(tools: OarTools, ids: Iterable[str]) -> dict[str, Job]:
@@ -47,18 +51,16 @@ def inherit(successor: Job, first: Job) -> None:
 
 def describe_own(workdir: Workdir, jobs: dict[str, Job]) -> None:
     """Fills in those that were submitted from this work directory."""
-    if not jobs:
-        return
-    left = dict(jobs)
+    left, older = dict(jobs), 0
     with suppress(Unreadable):  # the state does not depend on it
-        folders = [f"{workdir.batches}/{mark}" for mark in sorted(workdir.host.names(workdir.batches), reverse=True)]
-        members = {
-            folder: own
-            for folder, batch in read_batches(workdir, folders, RECEIPT).items()
-            if left and (own := {n: left.pop(job_id) for n, job_id in enumerate(batch.ids or ()) if job_id in left})
-        }
-        for folder, batch in read_batches(workdir, members, MANIFEST).items():
-            _describe(batch, members[folder])
+        marks = sorted(workdir.host.names(workdir.batches) if left else (), reverse=True)
+        for some in chunks([f"{workdir.batches}/{mark}" for mark in marks], _OLDER_BATCHES_TO_READ):
+            for batch in read_batches(workdir, some, RECEIPT).values():
+                ids = batch.ids or []
+                _describe(batch, {member: left.pop(job_id) for member, job_id in enumerate(ids) if job_id in left})
+                older += bool(ids and left and (parse.integer(ids[-1]) or 0) < min(map(int, left)))
+                if not left or older > _OLDER_BATCHES_TO_READ:
+                    return
 
 
 def _describe(batch: StoredBatch, members: dict[int, Job]) -> None:

@@ -4,15 +4,17 @@ import json
 import resource
 import subprocess
 import sys
+import threading
+from concurrent.futures import wait
 
 import pytest
 
 from psij_ext.cli.options.selection import _listed_ids
-from psij_ext.core.errors import BadInput
+from psij_ext.core.errors import BadInput, Unreadable
 from psij_ext.inputs.specs.spec import expand_array, read_specs
 from support import CHECKOUT
 from support.scripted.cluster import ScriptedJob
-from support.scripted.world import World, spec
+from support.scripted.world import World, job, spec
 
 
 def test_many_ended_clusters_cost_one_pass_with_a_short_command():
@@ -112,3 +114,42 @@ def test_a_group_costs_the_same_host_calls_however_many_batches_it_has(world, ca
         return [words[0] for words in own.host.calls]
 
     assert calls(3) == calls(12)
+
+
+def test_many_futures_need_no_more_threads_than_one(world):
+    executor, jobs = world.executor(), [job() for _ in range(10_000)]
+    executor.submit_many(jobs)
+    executor.future(jobs[0])
+    threads = set(threading.enumerate())
+    futures = [executor.future(one) for one in jobs]
+    assert set(threading.enumerate()) <= threads and len(world.threads) == 1
+    for one in jobs:
+        world.cluster.run(one.native_id)
+    world.run_threads()
+    assert len(wait(futures, 0).done) == 10_000 and set(threading.enumerate()) <= threads
+
+
+def test_an_unreadable_file_among_many_costs_few_calls(world):
+    def stale(words, effect):
+        if words[0] == "read" and bad in words:
+            raise Unreadable(bad, "Stale file handle")
+        return effect()
+
+    records = [world.submit_records(spec("a"))[0] for _ in range(64)]
+    bad = f"{records[20].batch}/manifest.json"
+    world.host.calls.clear()
+    with world.host.intercepting(stale):
+        found = world.records(*(record.native_id for record in records))
+    assert [record.arguments for record in found] == [["a"]] * 20 + [None] + [["a"]] * 43
+    assert len(world.host.commands("read")) < 20
+
+
+def test_large_event_logs_are_not_all_held_at_once(folder, capsys):
+    world = World("htcondor")
+    for _ in range(6):
+        (record,) = world.submit_records(spec(group="g"))
+        world.cluster.run(record.native_id)
+        world.host.grow(f"{record.batch}/events.log", " " * 3 * 2**20)
+    world.host.calls.clear()
+    assert world.command("ls", "--group", "g", "--format", "ids") == 0 and len(capsys.readouterr().out.split()) == 6
+    assert max(sum(path.endswith("/events.log") for path in call) for call in world.host.commands("read")) == 2
