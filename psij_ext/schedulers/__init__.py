@@ -1,4 +1,4 @@
-"""One folder for each scheduler. Nothing outside a folder knows its name."""
+"""One folder for each scheduler. The shared code finds them by looking, and names none."""
 
 from __future__ import annotations
 
