@@ -80,12 +80,18 @@ ANALYZE;
 SQL
 }
 
-# The test bed shortens both of these. OAR's defaults are 5 and 60.
+# For the server's next start. The test bed shortens both of these. OAR's defaults are 5 and 60.
 set_pace() { # SECONDS_BETWEEN_PASSES SECONDS_BETWEEN_JOBS
     sed -i -e "s/^\(SCHEDULER_MIN_TIME_BETWEEN_2_CALLS\)=.*/\1=\"$1\"/" \
         -e "s/^\(SCHEDULER_JOB_SECURITY_TIME\)=.*/\1=\"$2\"/" "/etc/$NAME/oar.conf"
-    stop server
-    start_server
+}
+
+# A cluster that is down starts as on a new machine: a run that was cut short leaves jobs, rules and its pace behind.
+forget_earlier_runs() {
+    running server && return
+    set_pace 0 1
+    sql -c "SET client_min_messages = error" -c "DROP DATABASE IF EXISTS $NAME WITH (FORCE)" \
+        -c "DROP ROLE IF EXISTS $NAME, ${NAME}_ro"
 }
 
 # As at sites that limit a user's waiting jobs and their walltime, but only for the project "capped".
@@ -124,8 +130,8 @@ fault() {
         forget-all-jobs) forget_all_jobs ;;
         add-history) add_history ;;
         all-nodes-alive) revive_nodes ;;
-        default-pace) set_pace 5 60 ;;
-        quick-pace) set_pace 0 1 ;;
+        default-pace) set_pace 5 60 && stop server && start_server ;;
+        quick-pace) set_pace 0 1 && stop server && start_server ;;
         add-cap) add_cap ;;
         node-alive) set_second_node Alive ;;
         node-absent) set_second_node Absent 0 ;;
