@@ -17,7 +17,7 @@ _MODULE_OF = {
     "Record": "core.model",
     "State": "core.model",
     "SubmitError": "bridge.exceptions",
-    "UsageRow": "core.model",
+    "UsageRow": "core.history",
     "literal": "inputs.specs.spec",
 }
 
@@ -37,7 +37,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from psij_ext.bridge.exceptions import SubmitError
-    from psij_ext.core.model import Outcome, Record, State, UsageRow
+    from psij_ext.core.history import UsageRow
+    from psij_ext.core.model import Outcome, Record, State
     from psij_ext.inputs.specs.spec import literal
     from psij_ext.schedulers.htcondor.executor import HTCondorConfig, HTCondorExecutor
     from psij_ext.schedulers.oar.executor import OARConfig, OARExecutor

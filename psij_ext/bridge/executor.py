@@ -22,8 +22,9 @@ from psij_ext.bridge.convert import JobInfo
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Error, Refused, Uncertain
+from psij_ext.core.history import UsageRow
 from psij_ext.core.log import inform, warn
-from psij_ext.core.model import Action, Effect, Outcome, Record, Request, State, UsageRow
+from psij_ext.core.model import Action, Effect, Outcome, Record, Request, State, already_ended
 from psij_ext.core.text import some_of
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
@@ -80,7 +81,7 @@ def _send(submission: Submission, jobs: Sequence[Job], earlier: Submission | Non
 
 def _outcome_without_asking(job: Job) -> Outcome:
     if job.status.final:
-        return Outcome(job.native_id, Effect.FINISHED, f"It had already ended ({job.status.state}).")
+        return already_ended(job.native_id, job.status.state)
     return Outcome(None, Effect.UNKNOWN, "It was never submitted.")
 
 

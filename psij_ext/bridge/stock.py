@@ -20,7 +20,7 @@ from psij import (
 from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutorConfig
 
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Error, Refused, Unreachable, Unsupported
-from psij_ext.core.model import JOB_ID_IN_PATH, Cause, Effect, Outcome, Record, Request, State
+from psij_ext.core.model import JOB_ID_IN_PATH, Cause, Effect, Outcome, Record, Request, State, already_ended
 from psij_ext.core.text import unknown
 
 _PATIENCE = 60
@@ -152,7 +152,7 @@ class StockExecutor:
         states = {i: self._record(i, job, code_is_real=self._is_batch).current_state for i, job in jobs.items()}
         for native_id, state in states.items():
             if state in State.FINAL:
-                outcomes[native_id] = Outcome(native_id, Effect.FINISHED, f"It had already ended ({state}).")
+                outcomes[native_id] = already_ended(native_id, state)
             elif state != State.UNKNOWN:
                 try:
                     self._executor.cancel(jobs[native_id])

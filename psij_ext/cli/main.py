@@ -72,8 +72,6 @@ def guarded(work: Callable[[], int], argv: Sequence[str] = ()) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Records make no cycles, and looking for them among 10,000 jobs takes a tenth of the run.
-    gc.freeze()
-    gc.set_threshold(200_000)
+    gc.freeze()  # which spares the exit a search of all that was imported
     words = sys.argv[1:] if argv is None else argv
     return guarded(lambda: run(verbs.parse(words)), words)

@@ -49,13 +49,13 @@ def run(name: str, options: Verb) -> int:
         if not options.wait:
             printer.result(options, [{"native_id": record.native_id} for record in records])
             return 0
-        printer.result(options, records)
+        printer.records(options, records)
         return 0 if all(record.current_state == State.COMPLETED for record in records) else 1
 
     selection = options.plain_selection(_check_id)
     if options.verb == "get_info":
         ids = executor.list_ids() if selection.ids is None else ids_of(selection.ids)
-        printer.result(options, [record for record in executor.records(ids).values() if selection.admits(record)])
+        printer.records(options, [record for record in executor.records(ids).values() if selection.admits(record)])
         return 0
     if selection.states:
         raise Unsupported(f"--state is not supported for delete by the {name} executor")

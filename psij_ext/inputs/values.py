@@ -12,7 +12,6 @@ from typing import TypeVar
 from psij_ext.core.errors import BadInput, Code
 from psij_ext.core.model import Cause, State, Word
 from psij_ext.core.text import excerpt, unknown
-from psij_ext.inputs import values
 
 MAX_INTEGER = 2**31 - 1
 #: Linux passes no longer argument or environment variable to a program.
@@ -192,12 +191,12 @@ def _chosen(given: object, field: str, what: str, known: Iterable[W]) -> set[W]:
     if given is None:
         return set()
     spellings = {name.lower(): name for name in known}
-    words = {word.lower().replace("cancelled", "canceled") for word in values.words(given, field)}
-    if not words:
+    named = {word.lower().replace("cancelled", "canceled") for word in words(given, field)}
+    if not named:
         raise BadInput(f"{field} names no {what}")
-    if others := words - spellings.keys():
+    if others := named - spellings.keys():
         raise unknown(what, min(others), spellings)
-    return {spellings[word] for word in words}
+    return {spellings[word] for word in named}
 
 
 def states(given: object, field: str) -> set[State]:

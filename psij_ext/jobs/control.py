@@ -15,6 +15,7 @@ from psij_ext.core.model import (
     Outcome,
     Record,
     State,
+    already_ended,
     id_of,
     ids_of,
     unanswered,
@@ -79,7 +80,7 @@ def _left_alone(action: Action, target: Answer, force: bool) -> Outcome | None:
         return Outcome(native_id, Effect.FAILED, str(record.reason))
     state = record.current_state
     if record.ended:
-        return Outcome(native_id, Effect.FINISHED, f"It had already ended ({state}).")
+        return already_ended(native_id, state)
     if action == Action.HOLD and state in (State.HELD, State.SUSPENDED):
         return Outcome(native_id, Effect.ALREADY, f"It is already {state.lower()}.")
     if action == Action.HOLD and state == State.ACTIVE and not force:

@@ -18,7 +18,8 @@ from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.plan import Planner
 from psij_ext.jobs.submit.submission import Submission
-from psij_ext.schedulers.base import Check, Scheduler, Site
+from psij_ext.schedulers.base.scheduler import Scheduler
+from psij_ext.schedulers.base.site import Check, Site
 from psij_ext.session import Session
 from psij_ext.store.layout import Workdir, new_mark
 

@@ -28,9 +28,6 @@ _SHORTEST_PAUSE_AT_NODE, _LONGEST_PAUSE_AT_NODE = 2, 20
 #: A shared disk can be slow to show a new file.
 _SECONDS_TO_AWAIT_A_FILE = 10
 
-#: Takes an offset, and the most bytes to give.
-_Read = Callable[[int, int], bytes]
-
 
 class _Piece(NamedTuple):
     """It ends inside a character only if the output does."""
@@ -45,78 +42,92 @@ class _Piece(NamedTuple):
     is_elsewhere: bool = False
 
 
-# One look at a stream. With no offset, it gives the last lines.
+class _Content(NamedTuple):
+    """Of a stream, at one look."""
 
+    #: Takes an offset, and the most bytes to give.
+    read: Callable[[int, int], bytes]
+    size: int
+    is_final: bool
 
-def _from_node(session: Session, record: Record, stream: str, lines: int, offset: int | None) -> _Piece | None:
-    """None if the stream goes straight to its file."""
-    if (content := session.scheduler.jobs.output_on_node(record, stream, MAX_BYTES_FROM_NODE)) is None:
-        return None
-    is_cut = len(content) >= MAX_BYTES_FROM_NODE
-    if is_cut and offset is not None:
-        return _Piece(b"", offset, is_elsewhere=True)
-    piece = _piece(
-        lambda start, most: content[start : start + most], len(content), lines, offset, MAX_TAIL_BYTES, is_final=False
-    )
-    return piece._replace(offset=None, is_elsewhere=True) if is_cut else piece
+    def last_lines(self, lines: int) -> _Piece:
+        window = 1 << 16
+        while True:
+            piece = self.from_offset(max(0, self.size - window), window + 1)
+            content = piece.content or b""
+            parts = content.split(b"\n")
+            # The first bytes of a character, which are held back, count as a line.
+            has_ended_line = parts[-1] == b"" and (piece.offset or 0) >= self.size
+            last = b"\n".join(parts[-(lines + has_ended_line) :] if lines else [])
+            if len(last) < len(content) or window >= min(self.size, MAX_TAIL_BYTES):
+                return piece._replace(content=last, was_emptied=False)
+            window = min(window * 8, MAX_TAIL_BYTES)
 
-
-def _from_file(
-    host: Host, record: Record, path: str | None, lines: int, offset: int | None, most: int, *, is_late: bool = False
-) -> _Piece:
-    """`is_late` says that the output may still be on the node."""
-    if not path or (size := host.sizes([path])[0]) < 0:
-        return _Piece(None, offset or 0)
-    # Such a file is yet to be replaced by the job's own output, so its size says nothing of where to go on.
-    is_late |= OUTPUT_WAITS in record.native and not record.ended
-    is_stand_in = is_late or (size and not offset and _is_older(host, record, path))
-    if is_stand_in and offset is not None:
-        return _Piece(b"", offset, is_elsewhere=True)
-    piece = _piece(lambda *part: host.read(path, *part) or b"", size, lines, offset, most, is_final=record.ended)
-    if offset is None and not piece.content and host.read(path, 0, 0) is None:  # no regular file, as with /dev/null
-        return _Piece(None, 0)
-    return piece._replace(offset=0, is_elsewhere=True) if is_stand_in else piece
-
-
-def _is_older(host: Host, record: Record, path: str) -> bool:
-    """A job empties an older file only a moment after its start, and never if it fails before that."""
-    may_be_older = record.exit_code is None or record.cause == Cause.START
-    return may_be_older and host.modified_at(path) < epoch_of(record.submission_time)
-
-
-def _piece(read: _Read, size: int, lines: int, offset: int | None, most: int, *, is_final: bool) -> _Piece:
-    if offset is not None:
-        return _from_offset(read, offset, most, is_final=is_final)
-    window = 1 << 16
-    while True:
-        piece = _from_offset(read, max(0, size - window), window + 1, is_final=is_final)
-        content = piece.content or b""
-        parts = content.split(b"\n")
-        # The first bytes of a character, which are held back, count as a line.
-        has_ended_line = parts[-1] == b"" and (piece.offset or 0) >= size
-        last = b"\n".join(parts[-(lines + has_ended_line) :] if lines else [])
-        if len(last) < len(content) or window >= min(size, MAX_TAIL_BYTES):
-            return piece._replace(content=last, was_emptied=False)
-        window = min(window * 8, MAX_TAIL_BYTES)
-
-
-def _from_offset(read: _Read, offset: int, most: int, *, is_final: bool) -> _Piece:
-    """An offset inside a character stands for its start. No size is used, as NFS updates it only at an open."""
-    lead = min(offset, _LONGEST_CHARACTER - 1)
-    around = read(offset - lead, lead + most)
-    if len(around) < lead:
-        return _from_offset(read, 0, most, is_final=is_final)._replace(was_emptied=True)
-    begun = _unfinished(around[:lead]) if len(around) > lead and around[lead] & 0xC0 == 0x80 else 0
-    content, has_more = around[lead - begun :], len(around) == lead + most
-    if has_more or not is_final:
-        content = content[: len(content) - _unfinished(content)]
-    return _Piece(content, offset - begun + len(content), has_more=has_more)
+    def from_offset(self, offset: int, most: int) -> _Piece:
+        """An offset inside a character stands for its start. No size is used, as NFS updates it only at an open."""
+        lead = min(offset, _LONGEST_CHARACTER - 1)
+        around = self.read(offset - lead, lead + most)
+        if len(around) < lead:
+            return self.from_offset(0, most)._replace(was_emptied=True)
+        begun = _unfinished(around[:lead]) if len(around) > lead and around[lead] & 0xC0 == 0x80 else 0
+        content, has_more = around[lead - begun :], len(around) == lead + most
+        if has_more or not self.is_final:
+            content = content[: len(content) - _unfinished(content)]
+        return _Piece(content, offset - begun + len(content), has_more=has_more)
 
 
 def _unfinished(content: bytes) -> int:
     """How many bytes at the end may be the start of a character."""
     end = content[-_LONGEST_CHARACTER:]
     return len(end) - codecs.utf_8_decode(end, "replace", False)[1]
+
+
+# One look at a stream. With no offset, it gives the last lines.
+
+
+def _from_node(session: Session, record: Record, stream: str, lines: int, offset: int | None) -> _Piece | None:
+    """None if the stream goes straight to its file."""
+    if (end := session.scheduler.jobs.output_on_node(record, stream, MAX_BYTES_FROM_NODE)) is None:
+        return None
+    content = _Content(lambda start, most: end[start : start + most], len(end), is_final=False)
+    if content.size < MAX_BYTES_FROM_NODE:
+        return content.last_lines(lines) if offset is None else content.from_offset(offset, MAX_TAIL_BYTES)
+    return _Piece(content.last_lines(lines).content if offset is None else b"", offset, is_elsewhere=True)
+
+
+class _File(NamedTuple):
+    host: Host
+    record: Record
+    path: str | None
+    #: The output may still be on the node.
+    is_late: bool = False
+
+    def pieces(self, lines: int, offset: int | None, most: int) -> Iterator[_Piece]:
+        """At least one. While the job runs they stop at the file's present size, so that a look has an end."""
+        host, record, path, is_late = self
+        if not path or (size := host.sizes([path])[0]) < 0:
+            yield _Piece(None, offset or 0)
+            return
+        # Such a file is yet to be replaced by the job's own output, so its size says nothing of where to go on.
+        is_late |= OUTPUT_WAITS in record.native and not record.ended
+        is_stand_in = is_late or (size and not offset and self._is_older(path))
+        content = _Content(lambda *part: host.read(path, *part) or b"", size, record.ended)
+        if offset is None:
+            piece = content.last_lines(lines)
+            if not piece.content and host.read(path, 0, 0) is None:  # no regular file, as with /dev/null
+                piece = _Piece(None, 0)
+            elif is_stand_in:
+                piece = _Piece(piece.content, 0, is_elsewhere=True)
+        else:
+            piece = _Piece(b"", offset, is_elsewhere=True) if is_stand_in else content.from_offset(offset, most)
+        yield piece
+        while piece.has_more and piece.offset and (record.ended or piece.offset < size):
+            yield (piece := content.from_offset(piece.offset, most))
+
+    def _is_older(self, path: str) -> bool:
+        """A job empties an older file only a moment after its start, and never if it fails before that."""
+        may_be_older = self.record.exit_code is None or self.record.cause == Cause.START
+        return may_be_older and self.host.modified_at(path) < epoch_of(self.record.submission_time)
 
 
 # One reply
@@ -142,10 +153,9 @@ def read_logs(session: Session, record: Record, lines: int, offsets: Mapping[str
             notes.append(f"Output that is still on the job's node could not be read: {error}")
         if piece and piece.is_elsewhere and offset is not None:
             notes.append("The output on the job's node is large, so the rest of it comes at the job's end.")
+        file = _File(session.host, record, path, is_late)
         try:
-            pieces[stream] = piece or _from_file(
-                session.host, record, path, lines, offset, MAX_TAIL_BYTES, is_late=is_late
-            )
+            pieces[stream] = piece or next(file.pieces(lines, offset, MAX_TAIL_BYTES))
         except Unreadable as error:
             raise error if error.transient else Refused(str(error), code=Code.CANNOT_READ) from None
     absent = [stream for stream, piece in pieces.items() if piece.content is None]
@@ -251,8 +261,8 @@ class OutputReader:
 
     def _pieces(self, stream: _Stream, record: Record, path: str) -> Iterator[bytes]:
         if record.ended:
-            patience = _SECONDS_TO_AWAIT_A_FILE * (record.current_state == State.COMPLETED)
-            any(self._session.host.sizes([path])[0] >= 0 for _ in self._clock.rounds(patience, 0.5))
+            if record.current_state == State.COMPLETED:
+                self._await_file(path)
         elif OUTPUT_WAITS in record.native:
             return
         elif self._session.workdir.owns(record):
@@ -260,12 +270,14 @@ class OutputReader:
                 yield self._look_at_node(stream, record)
             if stream.is_on_node is not False:
                 return
-        while True:
-            piece = _from_file(self._session.host, record, path, self._lines, stream.offset, _PIECE_BYTES)
+        for piece in _File(self._session.host, record, path).pieces(self._lines, stream.offset, _PIECE_BYTES):
             if piece.is_elsewhere or (piece.was_emptied and stream.was_on_node):  # the file has yet to come back
                 return
             yield stream.take(piece)
-            if not (piece.has_more and record.ended):  # while the job runs, the other stream has its turn
+
+    def _await_file(self, path: str) -> None:
+        for _ in self._clock.rounds(_SECONDS_TO_AWAIT_A_FILE, 0.5):
+            if self._session.host.sizes([path])[0] >= 0:
                 return
 
     def _look_at_node(self, stream: _Stream, record: Record) -> bytes:

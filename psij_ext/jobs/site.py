@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from psij_ext.core.model import NODE_STATES
 from psij_ext.core.text import unknown
 from psij_ext.inputs import values
+from psij_ext.schedulers.base.site import NODE_STATES
 from psij_ext.session import Session
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.schedulers.base.scheduler import Scheduler
 
 
 def scheduler_class(name: str) -> type[Scheduler]:

@@ -7,7 +7,7 @@ import os
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Callable, NamedTuple, TypedDict, cast
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, TypedDict, cast
 
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.lazy import cached_property
@@ -15,7 +15,9 @@ from psij_ext.core.model import Cause, Origin, Request
 from psij_ext.host import Host
 from psij_ext.store import label, upgrade
 from psij_ext.store.layout import MANIFEST, NOTES, RECEIPT, RESENT, RETENTION, RETURNED_NOTES, SPECS, Workdir
-from psij_ext.store.retention import Retention
+
+if TYPE_CHECKING:
+    from psij_ext.store.retention import Retention
 
 _BYTES_PER_CALL = 4 * 2**20
 
@@ -149,6 +151,8 @@ class StoredBatch:
     @cached_property
     def retention(self) -> Retention | None:
         """Fields that a later release adds are passed over."""
+        from psij_ext.store.retention import Retention
+
         with suppress(TypeError):
             stored = self.json(RETENTION)
             return Retention(**{key: stored[key] for key in stored if key in Retention._fields})

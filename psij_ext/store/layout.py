@@ -7,7 +7,6 @@ import os
 import zlib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from copy import copy
 from typing import Any, Callable
 
 from psij_ext.core.lazy import cached_property
@@ -98,8 +97,8 @@ class Workdir:
 
     def of_batch(self, folder: str) -> Workdir:
         """The one that has this batch, which may come from another host or from other settings."""
-        other = copy(self)
-        vars(other).update(root=folder.rsplit("/", 4)[0], site_folder=folder.rsplit("/", 2)[0])
+        other = Workdir(self.host, self._settings, self.site_key)
+        vars(other).update(vars(self), root=folder.rsplit("/", 4)[0], site_folder=folder.rsplit("/", 2)[0])
         return other
 
     def use_site_folder(self, folder: str) -> None:

@@ -17,8 +17,6 @@ from psij_ext.core.model import NO_JOB_NAME, PLAIN_PERCENT_A, Cause, Request
 from psij_ext.core.reasons import Awaited, waits_for, why_gated
 from psij_ext.inputs.reading import Reading
 from psij_ext.inputs.settings import Settings
-from psij_ext.store import waits
-from psij_ext.store.digest import digest
 from psij_ext.store.layout import MET, RECEIPT, Workdir
 
 if TYPE_CHECKING:
@@ -38,6 +36,8 @@ def reading_for(ledger: Mapping[str, Any]) -> Reading:
 
 def earlier_digest(ledger: Mapping[str, Any], requests: Sequence[Request]) -> str | None:
     """None for a ledger of today. Both releases took each directory as it was typed."""
+    from psij_ext.store.digest import digest
+
     return None if "checksums" in ledger else digest(requests, shortened=bool(ledger.get("shortened")))
 
 
@@ -243,6 +243,8 @@ class OwnWatcher:
 
     def replace(self, requests: Mapping[str, Request], throttle: str | None = None) -> None:
         """Hands the batch, given by id, to today's watcher, unless this one has let it run."""
+        from psij_ext.store import waits
+
         if self._read(self._GO) is not None:
             return
         workdir, folder, listed = self._workdir, self._folder, list(requests.values())

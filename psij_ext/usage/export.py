@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from psij_ext.core.errors import BadInput
-from psij_ext.core.model import HistoryEntry, UsageRow
+from psij_ext.core.history import HistoryEntry, UsageRow
 from psij_ext.core.scratch import without_repeats
 from psij_ext.inputs import values
 from psij_ext.session import Session

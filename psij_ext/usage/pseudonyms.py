@@ -11,8 +11,8 @@ from contextlib import suppress
 from functools import lru_cache
 
 from psij_ext.core.errors import BadInput, StorageError, Unreadable
+from psij_ext.core.history import UsageRow
 from psij_ext.core.log import warn
-from psij_ext.core.model import UsageRow
 from psij_ext.core.text import unknown
 from psij_ext.host.local import LocalHost
 from psij_ext.inputs.settings import config_folder

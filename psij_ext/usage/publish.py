@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Callable, NamedTuple
 
+from psij_ext.core.history import UsageRow
 from psij_ext.core.log import warn
-from psij_ext.core.model import UsageRow
 from psij_ext.core.scratch import sorted_on_disk
 from psij_ext.usage.export import Usage
 from psij_ext.usage.pseudonyms import Keyed

@@ -11,8 +11,8 @@ from itertools import islice
 from psij_ext.core.errors import Error
 from psij_ext.core.model import Cause, Gate, Record, State
 from psij_ext.core.reasons import never_met
-from psij_ext.schedulers.base import Scheduler
-from psij_ext.schedulers.gates import Child
+from psij_ext.schedulers.base.gates import Child
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.layout import MET
 
 _GROWTH = 1.5

@@ -19,8 +19,8 @@ from psij_ext.core.reasons import WORK_DIRECTORY_DELETED
 from psij_ext.host.local import LocalHost
 from psij_ext.jobs.follow.track import Tracker
 from psij_ext.schedulers import scheduler_class
-from psij_ext.schedulers.base import Scheduler
-from psij_ext.schedulers.gates import HEARTBEAT_SECONDS, Child, Gates
+from psij_ext.schedulers.base.gates import HEARTBEAT_SECONDS, Child, Gates
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.layout import MANIFEST
 from psij_ext.watcher.waiting_room import WaitingRoom
 

@@ -15,7 +15,7 @@ from psij_ext.jobs.query.answers import ask
 from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.plan import Planner
-from psij_ext.schedulers.base import Batch
+from psij_ext.schedulers.base.submitter import Batch
 from psij_ext.schedulers.oar.client import Client
 from psij_ext.schedulers.oar.formats import nodes, parse
 from psij_ext.schedulers.oar.settings import OARSettings

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.core.model import UsageRow
+from psij_ext.core.history import UsageRow
 from psij_ext.usage.pseudonyms import Keyed
 
 

@@ -151,7 +151,7 @@ class ListingVerb(SelectingByTime):
             from psij_ext.jobs.query.explain import explained
 
             records = explained(session.scheduler, records)
-        printer.result(self, records)
+        printer.records(self, records)
 
 
 def _listed_ids(text: str) -> list[str]:

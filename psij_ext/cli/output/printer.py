@@ -10,7 +10,7 @@ import select
 import stat
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
@@ -64,30 +64,34 @@ def has_no_reader(stream: TextIO) -> bool:
     return False
 
 
-def result(
-    options: Verb, document: Sequence[Record] | list[dict[str, Any]] | dict[str, Any], fit: Sequence[str] = ()
-) -> None:
+def result(options: Verb, document: Iterable[dict[str, Any]] | dict[str, Any], fit: Sequence[str] = ()) -> None:
     """In the format that was asked for. `fit` names the columns that may be cut, so that a table fits the terminal."""
-    given = [document] if isinstance(document, dict) else document
-    # One at a time, as the members of an array may share arguments that are too long to copy for all.
-    rows = (row.to_json() if isinstance(row, Record) else row for row in given)
+    rows = [document] if isinstance(document, dict) else document
     with reader_may_be_gone(sys.stdout):
         if options.format == "table":
             from psij_ext.cli.output import table
 
-            if records := [row for row in given if isinstance(row, Record)]:
-                table.show_records(options, records)
-            else:
-                table.show(list(rows), fit)
+            table.show(list(rows), fit)
         elif options.format == "ids":
-            ids = (row.native_id if isinstance(row, Record) else row["native_id"] for row in given)
-            sys.stdout.write("".join(f"{native_id}\n" for native_id in ids if native_id))
+            sys.stdout.write("".join(f"{row['native_id']}\n" for row in rows if row["native_id"]))
         elif isinstance(document, dict):
             json_line(document)
         else:
             sys.stdout.write("[")
             sys.stdout.writelines((", " if position else "") + _json(row) for position, row in enumerate(rows))
             sys.stdout.write("]\n")
+
+
+def records(options: Verb, jobs: Sequence[Record]) -> None:
+    """The same, but that their table has chosen columns."""
+    if jobs and options.format == "table":
+        from psij_ext.cli.output import table
+
+        with reader_may_be_gone(sys.stdout):
+            table.show_records(options, jobs)
+    else:
+        # One at a time, as the members of an array may share arguments that are too long to copy for all.
+        result(options, map(Record.to_json, jobs))
 
 
 def say(message: str) -> None:

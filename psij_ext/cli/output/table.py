@@ -13,7 +13,6 @@ from datetime import datetime
 from typing import Any, Callable, TextIO
 from unicodedata import combining, east_asian_width
 
-from psij_ext.cli.output import table
 from psij_ext.cli.verb import Verb
 from psij_ext.core.model import RESENT_AS, Record, State
 from psij_ext.core.text import hms, one_line, unknown
@@ -168,18 +167,18 @@ def _cell(record: Record, column: str) -> object:
 def show_records(options: Verb, records: Sequence[Record]) -> None:
     rows = [{name: _cell(record, name) for name in names} for names in [columns(options)] for record in records]
     if options.verb != "ls":
-        table.show(rows)
+        show(rows)
         return
-    room, is_chosen = table.terminal_width(), options.columns is not None
+    room, is_chosen = terminal_width(), options.columns is not None
     left_out = [] if is_chosen else [name for name in _IF_ANY if all(row[name] is None for row in rows)]
     # An explanation is too long for a column, and is the very thing that was asked for.
     has_notes = bool(room and options.explain)
     left_out += ["reason"] if has_notes and len(rows[0]) > 1 else []
     rows = [{name: cell for name, cell in row.items() if name not in left_out} for row in rows]
-    header, *body = table.lines(rows, room, _TO_CUT, () if is_chosen else _TO_DROP)
-    table.write(f"{header}\n")
+    header, *body = lines(rows, room, _TO_CUT, () if is_chosen else _TO_DROP)
+    write(f"{header}\n")
     for line, record in zip(body, records):
-        table.write(f"{line}\n")
+        write(f"{line}\n")
         if room and has_notes and record.current_state in State.WAITING:
             note = textwrap.fill(one_line(record.reason or ""), room, initial_indent="    ", subsequent_indent="    ")
-            table.write(f"{note}\n")
+            write(f"{note}\n")

@@ -13,7 +13,7 @@ from psij_ext.cli.options.selection import allowed_owner, owner_in
 from psij_ext.cli.output import printer
 from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import BadInput, Error
-from psij_ext.core.model import HistoryEntry, UsageRow
+from psij_ext.core.history import HistoryEntry, UsageRow
 from psij_ext.usage import export, formats, pseudonyms, publish, summary
 from psij_ext.usage.export import Usage
 

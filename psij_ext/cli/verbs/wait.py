@@ -128,7 +128,7 @@ def until_ended(
     if not is_stream:
         for record in _in_full(session, [latest[native_id] for native_id in followed]):
             latest[record.native_id] = record
-        printer.result(options, list(latest.values()))
+        printer.records(options, list(latest.values()))
     return 0 if _succeeded(latest) else 1
 
 

@@ -37,9 +37,9 @@ from psij_ext.host.ssh.connection import LOGIN, Connection, Route
 #: Seconds of silence after which a lock's session ends. sshd can take hours to notice that a laptop has gone.
 _LOCK_LEASE = 120
 _FILE_TOOL_COMPLAINT = re.compile(r"(?m)^(?:bash: .*)?(?:tail|head|grep|stat|ls):(?: .*:)? (.*)$")
+_ABSENT = ("No such file or directory", "Not a directory")
 #: A broken pipe only means that `head` has had enough.
-_NO_FAILURE = ("No such file or directory", "Not a directory", "Broken pipe")
-_IS_ABSENT = re.compile("(No such file or directory|Not a directory)$").search
+_NO_FAILURE = (*_ABSENT, "Broken pipe")
 _PATHS_PER_CALL = 500
 _PRINT_PLAIN_FILES = """plain() { # FOLDER PATH...
     for path in "${@:2}"; do
@@ -281,7 +281,8 @@ class SshHost(Host):
         options = [*([] if deep else ["-maxdepth", "0"]), "-printf", r"%H\0%p\0%y\0%s\0%m\0%T@\0"]
         for some in chunks(list(dict.fromkeys(paths)), _PATHS_PER_CALL):
             answer = self.run(Command(["find", *some, *options], LONGEST_SILENCE, {"LC_ALL": "C"}))
-            if answer.code and (problems := [line for line in answer.stderr.splitlines() if not _IS_ABSENT(line)]):
+            problems = [line for line in answer.stderr.splitlines() if not line.endswith(_ABSENT)]
+            if answer.code and problems:
                 raise Unreadable("the files", problems[0])
             fields = iter(os.fsdecode(answer.output).split("\0"))
             for start, path, kind, size, mode, modified in zip(*[fields] * 6):

@@ -49,7 +49,7 @@ class Cleaner:
         return stored.retention or retention.usual(stored.folder, self._settings)
 
     def _batch(self, stored: StoredBatch, kept: Retention) -> BatchFiles:
-        return BatchFiles(stored, kept, self._scheduler.progress_reader().file_name)
+        return BatchFiles(stored, kept, self._scheduler.progress_file)
 
     # By age
 

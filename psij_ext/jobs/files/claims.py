@@ -10,7 +10,7 @@ from psij_ext.core.errors import Code, Error, Refused
 from psij_ext.core.model import Origin, Record
 from psij_ext.core.text import excerpt
 from psij_ext.jobs.query.answers import ask, require_answers
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.batch import read_batches
 from psij_ext.store.directories import SentFiles, in_users_directories
 from psij_ext.store.layout import MANIFEST, RECEIPT

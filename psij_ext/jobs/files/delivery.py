@@ -18,7 +18,7 @@ from psij_ext.host.base import FILE, FOLDER, Item, LockCheck
 from psij_ext.jobs.files import copying
 from psij_ext.jobs.files.claims import Claims
 from psij_ext.jobs.files.parcel import Order, Parcel, checksums, delivered_names
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.directories import SentFiles, Stamps
 
 #: Of files that go to the user's own directory. People choose one for data that their home has no room for.

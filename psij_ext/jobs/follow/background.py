@@ -11,7 +11,7 @@ from psij_ext.core import forks
 from psij_ext.core.clock import Clock, ThreadStarter
 from psij_ext.core.model import Record, id_of
 from psij_ext.jobs.follow.track import Listener, Tracker
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.session import Session
 
 _SHARED_SETTINGS = ("scheduler", "bin", "bin_overrides", "environment", "command_timeout", "poll_interval")

@@ -10,7 +10,7 @@ from psij_ext.jobs.query.answers import Found
 from psij_ext.jobs.query.details import has_manifest
 from psij_ext.jobs.query.find import Purpose, find
 from psij_ext.jobs.query.selection import Selection
-from psij_ext.schedulers.base import Scheduler
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.session import Session
 from psij_ext.store.batch import read_batches, successors_in
 from psij_ext.store.layout import MANIFEST, Workdir, marked_at

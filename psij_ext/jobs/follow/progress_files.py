@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import Callable, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.model import Origin, Record
-from psij_ext.host import Host
-from psij_ext.schedulers.base import Hint, ProgressReader
+from psij_ext.schedulers.base.jobs import Hint, ProgressReader
+from psij_ext.schedulers.base.scheduler import Scheduler
 
 #: Seconds between looks at the files of running jobs, and at all files.
 _LOCAL_PAUSES = (0.008, 0.04)
@@ -24,8 +24,8 @@ Follower = TypeVar("Follower")
 class _File(Generic[Follower]):
     __slots__ = ("path", "reader", "by_member", "running", "size", "consumed")
 
-    def __init__(self, folder: str, reader: ProgressReader) -> None:
-        self.path = f"{folder}/{reader.file_name}"
+    def __init__(self, path: str, reader: ProgressReader) -> None:
+        self.path = path
         self.reader = reader
         self.by_member: dict[int, tuple[Follower, ...]] = {}
         self.running: set[Follower] = set()
@@ -36,11 +36,11 @@ class _File(Generic[Follower]):
 
 
 class ProgressFiles(Generic[Follower]):
-    def __init__(self, host: Host, clock: Clock, new_reader: Callable[[], ProgressReader]) -> None:
-        self._host = host
+    def __init__(self, scheduler: Scheduler, clock: Clock) -> None:
+        self._scheduler = scheduler
+        self._host = scheduler.workdir.host
         self._clock = clock
-        self._new_reader = new_reader
-        self._busy_pause, self._sweep_pause = _REMOTE_PAUSES if host.remote else _LOCAL_PAUSES
+        self._busy_pause, self._sweep_pause = _REMOTE_PAUSES if self._host.remote else _LOCAL_PAUSES
         #: By folder: all files, and those with a running job.
         self._files: dict[str, _File[Follower]] = {}
         self._busy: dict[str, _File[Follower]] = {}
@@ -52,7 +52,8 @@ class ProgressFiles(Generic[Follower]):
 
     def add(self, origin: Origin, follower: Follower, now: float) -> None:
         if origin.batch not in self._files:
-            self._files[origin.batch] = _File(origin.batch, self._new_reader())
+            path = f"{origin.batch}/{self._scheduler.progress_file}"
+            self._files[origin.batch] = _File(path, self._scheduler.progress_reader())
         file = self._files[origin.batch]
         file.by_member[origin.member] = (*file.by_member.get(origin.member, ()), follower)
         if file.consumed:

@@ -21,7 +21,8 @@ from psij_ext.jobs.follow.query_pace import Outage, QueryPace
 from psij_ext.jobs.query.answers import ask, meaning_for
 from psij_ext.jobs.query.details import with_notes
 from psij_ext.jobs.query.spooled import BackgroundFetcher, output_waits
-from psij_ext.schedulers.base import Hint, Scheduler
+from psij_ext.schedulers.base.jobs import Hint
+from psij_ext.schedulers.base.scheduler import Scheduler
 
 Listener = Callable[[Record], None]
 
@@ -91,7 +92,7 @@ class Tracker:
         self._grace_if_unseen = self._grace if is_unattended else _GRACE_IF_UNSEEN
         self._is_unattended = is_unattended
         self._pace = QueryPace(poll_interval, is_unattended=is_unattended)
-        self._files: ProgressFiles[_Entry] = ProgressFiles(scheduler.workdir.host, clock, scheduler.progress_reader)
+        self._files: ProgressFiles[_Entry] = ProgressFiles(scheduler, clock)
         self._fetcher = BackgroundFetcher(scheduler.jobs, clock, start_thread, poll_interval)
         self._arrivals: deque[tuple[Record | str, Listener, Scheduler]] = deque()
         self._acted_on: deque[set[str]] = deque()
@@ -125,12 +126,13 @@ class Tracker:
             self._acted_on.append(set(ids))
 
     def _take_prompts(self, now: float) -> None:
+        ids: set[str] = set()
         while self._acted_on:
-            ids = self._acted_on.popleft()
-            for entry in self._entries:
-                if entry.record.native_id in ids:
-                    self._needs_query |= not self._is_unattended
-                    self._prompt(entry, now, _PROMPT_SECONDS)  # the scheduler may take a while to show it
+            ids |= self._acted_on.popleft()
+        for entry in self._entries if ids else ():
+            if entry.record.native_id in ids:
+                self._needs_query |= not self._is_unattended
+                self._prompt(entry, now, _PROMPT_SECONDS)  # the scheduler may take a while to show it
 
     def _prompt(self, entry: _Entry, now: float, seconds: float = 0) -> None:
         if self._is_unattended:

@@ -10,7 +10,7 @@ from typing import Callable, NamedTuple
 
 from psij_ext.core.errors import Unreachable
 from psij_ext.core.model import ID_REUSED, Record, id_of, lost
-from psij_ext.schedulers.base import Jobs
+from psij_ext.schedulers.base.jobs import Jobs
 
 
 class Answer(NamedTuple):

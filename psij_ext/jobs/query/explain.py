@@ -11,7 +11,8 @@ from psij_ext.core.model import Record, State
 from psij_ext.core.reasons import Awaited, WaitReason, awaited_by, waits_for, why_gated
 from psij_ext.inputs.specs.spec import parents_of
 from psij_ext.jobs.query.answers import ask
-from psij_ext.schedulers.base import Jobs, Scheduler
+from psij_ext.schedulers.base.jobs import Jobs
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.batch import read_batches
 from psij_ext.store.layout import SPECS
 

@@ -12,7 +12,7 @@ from psij_ext.core.text import chunks
 from psij_ext.jobs.query.answers import Answer, Found, ask, require_answers
 from psij_ext.jobs.query.details import with_manifests, with_notes, with_successors
 from psij_ext.jobs.query.selection import Selection
-from psij_ext.schedulers.base import Jobs, Place
+from psij_ext.schedulers.base.jobs import Jobs, Place
 from psij_ext.session import Session
 
 #: Details cost a few calls, however few jobs they are for.
@@ -37,8 +37,7 @@ def find(session: Session, selection: Selection, purpose: Purpose = Purpose.SHOW
         return _page(session, selection)
     is_for_later = purpose in (Purpose.FOLLOW, Purpose.ACT)
     if purpose is Purpose.ACT and not selection.needs_full_records:
-        found = _from_scheduler(session.scheduler.jobs, selection, with_unmade=True, brief=True)
-        return _admitted(selection, found)
+        return _admitted(selection, _targets(session.scheduler.jobs, selection))
     if selection.ids is None and selection.with_ended:
         from psij_ext.jobs.query.listing import Listing
 
@@ -48,20 +47,30 @@ def find(session: Session, selection: Selection, purpose: Purpose = Purpose.SHOW
     return _completed(session, selection, found, fetch=not is_for_later)
 
 
-def _from_scheduler(jobs: Jobs, selection: Selection, *, with_unmade: bool = False, brief: bool = False) -> Found:
+def _from_scheduler(jobs: Jobs, selection: Selection, *, with_unmade: bool = False) -> Found:
     """Its own records, not yet narrowed by the other parts of the selection."""
     if (wanted := selection.ids) is None:
-        found = Found.of(jobs.unfinished(selection.owner, with_unmade=with_unmade))
-    else:
-        if not brief and all(isinstance(job, str) for job in wanted):  # an action has an outcome for each mention
-            wanted = ids_of(wanted)
-        hides = selection.hides if selection.hides_others else None
-        found = ask(jobs, wanted, brief=brief and not selection.owner, hides=hides)
-    if (wanted is not None or brief) and not found.unknown_ids:
-        unanswered = [record for record in found.records if record.is_unanswered]
-        require_answers(unanswered if len(unanswered) == len(found) else ())
-        for reason in () if brief else dict.fromkeys(record.reason for record in unanswered):
+        return Found.of(jobs.unfinished(selection.owner, with_unmade=with_unmade))
+    if all(isinstance(job, str) for job in wanted):
+        wanted = ids_of(wanted)
+    found = _unless_all_unanswered(ask(jobs, wanted, hides=selection.hides if selection.hides_others else None))
+    if not found.unknown_ids:
+        for reason in dict.fromkeys(record.reason for record in found.records if record.is_unanswered):
             warn(f"some jobs are UNKNOWN, as the scheduler could not be asked about them: {reason}")
+    return found
+
+
+def _targets(jobs: Jobs, selection: Selection) -> Found:
+    """The same for an action, which has an outcome for each mention of a job, and needs little of its record."""
+    if selection.ids is None:
+        return _unless_all_unanswered(Found.of(jobs.unfinished(selection.owner, with_unmade=True)))
+    hides = selection.hides if selection.hides_others else None
+    return _unless_all_unanswered(ask(jobs, selection.ids, brief=not selection.owner, hides=hides))
+
+
+def _unless_all_unanswered(found: Found) -> Found:
+    if all(record and record.is_unanswered for _, record in found):
+        require_answers(found.records)
     return found
 
 

@@ -15,7 +15,8 @@ from psij_ext.core.model import ID_REUSED, Origin, Record, State, iso_time
 from psij_ext.jobs.query.answers import Found, ask
 from psij_ext.jobs.query.details import has_manifest
 from psij_ext.jobs.query.selection import Selection
-from psij_ext.schedulers.base import Place, Scheduler
+from psij_ext.schedulers.base.jobs import Place
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.batch import folders_of_group, read_batches
 from psij_ext.store.layout import MANIFEST, RECEIPT, marked_at
 
@@ -110,7 +111,7 @@ class Listing:
             return []
         if selection.group:
             return folders_of_group(workdir, selection.group)
-        since, file_name = selection.since or 0, self._scheduler.progress_reader().file_name
+        since, file_name = selection.since or 0, self._scheduler.progress_file
         folders = [f"{workdir.batches}/{mark}" for mark in sorted(workdir.host.names(workdir.batches))]
         older = {f"{folder}/{file_name}": folder for folder in folders if (marked_at(folder) or 0) < since}
         still_busy = [older[path] for path in workdir.host.changed_since(list(older), since)]

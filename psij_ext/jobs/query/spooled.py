@@ -12,7 +12,7 @@ from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, Record
 from psij_ext.core.text import chunks
 from psij_ext.jobs.query.answers import ask
-from psij_ext.schedulers.base import Jobs
+from psij_ext.schedulers.base.jobs import Jobs
 
 _JOBS_PER_CALL = 200
 #: In one call, a job whose output is slow or cannot be written holds back the others. So that call is kept short.

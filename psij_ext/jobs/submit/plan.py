@@ -17,7 +17,8 @@ from psij_ext.inputs.specs import secrets
 from psij_ext.inputs.specs.attributes import custom_field
 from psij_ext.inputs.specs.spec import position_in, with_shared_outputs
 from psij_ext.jobs.query.answers import require_answers
-from psij_ext.schedulers.base import Batch, Plan, Scheduler
+from psij_ext.schedulers.base.scheduler import Scheduler
+from psij_ext.schedulers.base.submitter import Batch, Plan
 from psij_ext.store.layout import MET, new_mark
 from psij_ext.wrapper import inheritance, jobscript, script_place
 

@@ -29,7 +29,7 @@ from psij_ext.jobs.query.answers import ask
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.plan import Planner, RenderedBatch
 from psij_ext.jobs.submit.shared_outputs import SharedOutputs
-from psij_ext.schedulers.base import Batch
+from psij_ext.schedulers.base.submitter import Batch
 from psij_ext.session import Session
 from psij_ext.store import label, specs
 from psij_ext.store.batch import StoredBatch, add_to_groups, encode_manifest

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from psij_ext.core.model import DONE_MESSAGES, UNMADE, Action, Effect, Outcome, Record, State, id_of, ids_of
-from psij_ext.schedulers.base import Actions
+from psij_ext.schedulers.base.jobs import Actions
 from psij_ext.schedulers.htcondor.formats import ads, factories, ids, states
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.htcondor.watcher.care import WatcherCare

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from psij_ext.core.clock import Clock
-from psij_ext.core.model import HistoryEntry
 from psij_ext.host import Host
-from psij_ext.schedulers.base import Actions, ProgressReader, Scheduler, Site, Submitter
+from psij_ext.schedulers.base.jobs import Actions, ProgressReader
+from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.schedulers.htcondor.formats import ids
+from psij_ext.schedulers.htcondor.query import archive
 from psij_ext.schedulers.htcondor.query.jobs import CondorJobs
 from psij_ext.schedulers.htcondor.query.schedds import Schedds
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
@@ -17,12 +18,16 @@ from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.store.layout import Workdir
 
 if TYPE_CHECKING:
-    from psij_ext.schedulers.gates import Gates
+    from psij_ext.core.history import HistoryEntry
+    from psij_ext.schedulers.base.gates import Gates
+    from psij_ext.schedulers.base.site import Site
+    from psij_ext.schedulers.base.submitter import Submitter
     from psij_ext.schedulers.htcondor.submit.surroundings import Surroundings
 
 
 class Client(Scheduler):
     settings_class = HTCondorSettings
+    progress_file = archive.LOG
 
     def __init__(self, settings: HTCondorSettings, host: Host, clock: Clock) -> None:
         self._settings = settings

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from psij_ext.core.errors import Misconfigured
-from psij_ext.core.model import Node
 from psij_ext.host import Host
-from psij_ext.schedulers.base import Check, Site
+from psij_ext.schedulers.base.site import Check, Node, Site
 from psij_ext.schedulers.htcondor.formats import native
 from psij_ext.schedulers.htcondor.formats.ads import Ad, integer
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings

@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import Callable
 
 from psij_ext.core.errors import INCOMPLETE, Interrupted, Misconfigured, Unreachable
+from psij_ext.core.model import Submitted
 from psij_ext.core.text import quote_all
 from psij_ext.host import Command, Host, Result
-from psij_ext.schedulers.base import Submitted
 from psij_ext.schedulers.htcondor.formats import ads, factories, ids, replies
 from psij_ext.schedulers.htcondor.formats.ads import Ad
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings

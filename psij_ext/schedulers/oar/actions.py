@@ -8,7 +8,7 @@ from contextlib import suppress
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Unreadable
 from psij_ext.core.model import Action, Effect, Outcome, Record, State
-from psij_ext.schedulers.base import Actions
+from psij_ext.schedulers.base.jobs import Actions
 from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.query.jobs import OarJobs
 from psij_ext.schedulers.oar.query.resubmissions import Resubmissions

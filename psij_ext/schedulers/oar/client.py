@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from psij_ext.core.clock import Clock
-from psij_ext.core.model import HistoryEntry
 from psij_ext.host import Host
-from psij_ext.schedulers.base import Actions, ProgressReader, Scheduler, Site, Submitter
-from psij_ext.schedulers.gates import Gates
+from psij_ext.schedulers.base.jobs import Actions, ProgressReader
+from psij_ext.schedulers.base.scheduler import Scheduler
+from psij_ext.schedulers.oar.query.follow import PROGRESS_FILE, WrapperReports
 from psij_ext.schedulers.oar.query.jobs import OarJobs
 from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
@@ -17,9 +17,16 @@ from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.schedulers.oar.watcher.process import WatcherProcess
 from psij_ext.store.layout import Workdir
 
+if TYPE_CHECKING:
+    from psij_ext.core.history import HistoryEntry
+    from psij_ext.schedulers.base.gates import Gates
+    from psij_ext.schedulers.base.site import Site
+    from psij_ext.schedulers.base.submitter import Submitter
+
 
 class Client(Scheduler):
     settings_class = OARSettings
+    progress_file = PROGRESS_FILE
 
     def __init__(self, settings: OARSettings, host: Host, clock: Clock) -> None:
         self._settings = settings
@@ -53,8 +60,6 @@ class Client(Scheduler):
         )
 
     def progress_reader(self) -> ProgressReader:
-        from psij_ext.schedulers.oar.query.follow import WrapperReports
-
         return WrapperReports()
 
     def site(self) -> Site:

@@ -9,9 +9,8 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Misconfigured
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
-from psij_ext.core.model import Node
 from psij_ext.host import Host
-from psij_ext.schedulers.base import Check, Site
+from psij_ext.schedulers.base.site import Check, Node, Site
 from psij_ext.schedulers.oar.formats import nodes
 from psij_ext.schedulers.oar.formats.nodes import node
 from psij_ext.schedulers.oar.formats.parse import Resource

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from psij_ext.core.errors import Unreachable
 from psij_ext.core.lazy import cached_property
-from psij_ext.core.model import Action, Effect, Outcome
+from psij_ext.core.model import Action, Effect, Outcome, Submitted
 from psij_ext.core.text import chunks, quote_all
 from psij_ext.host import Command, Host, Result
-from psij_ext.schedulers.base import Submitted
 from psij_ext.schedulers.oar.formats import parse, replies
 from psij_ext.schedulers.oar.formats.parse import Job, Resource
 from psij_ext.schedulers.oar.settings import OARSettings

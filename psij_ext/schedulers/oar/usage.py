@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from psij_ext.core.errors import BadInput, Error, Incomplete
+from psij_ext.core.history import HistoryEntry, UsageRow
 from psij_ext.core.log import warn
-from psij_ext.core.model import HistoryEntry, UsageRow
 from psij_ext.core.scratch import sorted_on_disk
 from psij_ext.host import Host
 from psij_ext.schedulers import saved_files

@@ -23,9 +23,9 @@ _OWNED = {
     **dict.fromkeys(("machine_count", "node_count"), "resources.node_count"),
     **dict.fromkeys(("queue", "max_materialize", "max_idle", "materialize_max_idle"), "an array or submit_many"),
 }
-_RESERVED = re.compile(
+_RESERVED = (
     r"(\+|my\.)?(psij.*|userlog.*)|log(_xml)?|process|procid|cluster(id)?|include|use|if|elif|else|endif|warning"
-).fullmatch
+)
 _REQUESTS = ("request_cpus", "request_memory", "request_disk", "request_gpus")
 #: Expressions, with the operator that joins several. Each is also an attribute of the job, under the same words.
 _JOINED = {
@@ -52,10 +52,8 @@ _USUAL_NAMES = {
     "+transferinput": "transfer_input_files",
     **{f"+{name.lower()}": f"+{name}" for name in ("SingularityImage", "FileSystemDomain", "PeriodicRemoveReason")},
 }
-_IS_LIST = re.compile(
-    r"(?!should_)\w+_(files|attrs)|concurrency_limits|email_attributes|use_oauth_services|container_service_names"
-).fullmatch
-_IS_PATH = re.compile(r"x509userproxy|scitokens_file|\w+_access_key(_id)?_file|dagman_log").fullmatch
+_LISTS = r"(?!should_)\w+_(files|attrs)|concurrency_limits|email_attributes|use_oauth_services|container_service_names"
+_PATHS = r"x509userproxy|scitokens_file|\w+_access_key(_id)?_file|dagman_log"
 
 
 def _spelt_as_in_a_file(native: Mapping[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
@@ -83,7 +81,7 @@ def _usual_name(given: str) -> str:
         raise BadInput(f"custom attribute {excerpt(given)} is not a submit command", field=custom_field(given))
     key = re.sub(r"(?i)^my\.", "+", given)
     lower = key.lower()
-    if lower in _OWNED or _RESERVED(lower):
+    if lower in _OWNED or re.fullmatch(_RESERVED, lower):
         instead = f": use {_OWNED[lower]}" if lower in _OWNED else ""
         raise Unsupported(f"custom attribute {given} is set by psij-ext{instead}", field=custom_field(given))
     _check_resource_name(lower)
@@ -113,14 +111,14 @@ def _joined(key: str, items: Sequence[str]) -> str:
     if key == "transfer_plugins":
         return "; ".join(items)
     # As lines of a file, where a later value can name the earlier one.
-    return (", " if _IS_LIST(key) else f"\n{key} = ").join(items)
+    return (", " if re.fullmatch(_LISTS, key) else f"\n{key} = ").join(items)
 
 
 def commands(native: Mapping[str, tuple[str, ...]], directory: str | None = None) -> dict[str, str]:
     """By the command's usual name, or `+Name` for an attribute of the job. Paths start in `directory`."""
     result = {key: _joined(key, items) for key, items in _items_by_command(native).items()}
     for key, value in result.items():
-        if directory and _IS_PATH(key) and not value.startswith(("/", "$")):
+        if directory and re.fullmatch(_PATHS, key) and not value.startswith(("/", "$")):
             result[key] = f"{safe_path(directory, 'directory')}/{value}"
     return result
 

@@ -16,6 +16,11 @@ from psij_ext.store.layout import MANIFEST, Workdir, marked_at
 if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.query.eventlog import JobEvents
 
+# In a batch's folder.
+LOG = "events.log"
+#: A spooled job's log arrives among its output, so it must not be taken as word of its end.
+SPOOLED_LOG = "spooled-events.log"
+
 
 def index_folder(workdir: Workdir) -> str:
     """It has a file for each cluster that psij-ext submitted, which names the batch's folder."""
@@ -28,16 +33,14 @@ def index_name(native_id: str) -> str:
 
 
 def read_with_logs(workdir: Workdir, folders: Collection[str]) -> Iterator[StoredBatch]:
-    from psij_ext.schedulers.htcondor.query import eventlog  # most look-ups never need it
-
-    return stream_batches(workdir, folders, MANIFEST, eventlog.FILE, eventlog.SPOOLED_FILE)
+    return stream_batches(workdir, folders, MANIFEST, LOG, SPOOLED_LOG)
 
 
 def logged_events(batch: StoredBatch) -> dict[str, JobEvents]:
-    from psij_ext.schedulers.htcondor.query import eventlog
+    from psij_ext.schedulers.htcondor.query import eventlog  # most look-ups never need it
 
     found: dict[str, JobEvents] = {}
-    for name in (eventlog.FILE, eventlog.SPOOLED_FILE):
+    for name in (LOG, SPOOLED_LOG):
         if eventlog.read(batch.content(name), found):
             break
     return found

@@ -8,12 +8,9 @@ from functools import lru_cache
 
 from psij_ext.core.model import Record, State, Status, iso_time
 from psij_ext.core.reasons import exited
-from psij_ext.schedulers.base import Hint, ProgressReader
+from psij_ext.schedulers.base.jobs import Hint, ProgressReader
 from psij_ext.schedulers.htcondor.formats import ids, states
 
-FILE = "events.log"
-#: A spooled job's log arrives among its output, so it must not be taken as word of its end.
-SPOOLED_FILE = "spooled-events.log"
 TERMINATOR = b"\n...\n"
 
 _LOGGED = (
@@ -218,7 +215,6 @@ def read(content: bytes, jobs: dict[str, JobEvents]) -> set[str]:
 
 
 class EventLogReader(ProgressReader):
-    file_name = FILE
     terminator = TERMINATOR
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Unreachable, Unreadable
 from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, UNMADE, Record, State, Status, epoch_of, ids_of, unanswered
-from psij_ext.schedulers.base import Jobs, Place
+from psij_ext.schedulers.base.jobs import Jobs, Place
 from psij_ext.schedulers.htcondor.formats import ads, factories, ids, states
 from psij_ext.schedulers.htcondor.formats.ads import Ad
 from psij_ext.schedulers.htcondor.query import archive, history_search

@@ -10,7 +10,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from itertools import chain, islice
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from psij_ext.core.errors import Unsupported
@@ -158,6 +157,8 @@ class NamedFiles:
 
 def _parts_without_secrets(host: Host, directory: str, sent: tuple[str, ...]) -> dict[str, list[str]]:
     """HTCondor would take all that a sent folder has in the job's directory. For each with a private file: the rest."""
+    from pathlib import PurePosixPath
+
     tests = [word for name in sorted(PRIVATE_FILES) for word in ("-o", "-name", name)][1:]
     opened: set[str] = set()
     for some in chunks([f"{directory}/{name}" for name in sent], _PATHS_PER_CALL):

@@ -13,14 +13,14 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import BadInput, CannotStart, Code, Error, Refused, Unreachable, Unsupported
 from psij_ext.core.lazy import cached_property, once_for_each_object
 from psij_ext.core.log import warn
-from psij_ext.core.model import Request
+from psij_ext.core.model import Request, Submitted
 from psij_ext.core.text import chunks, version_numbers
 from psij_ext.host import Command
 from psij_ext.inputs.specs.attributes import custom_field
 from psij_ext.inputs.specs.spec import parents_of
-from psij_ext.schedulers.base import Batch, Plan, Submitted, Submitter
+from psij_ext.schedulers.base.submitter import Batch, Plan, Submitter
 from psij_ext.schedulers.htcondor.formats import ads, ids, native, states
-from psij_ext.schedulers.htcondor.query import archive, eventlog, history_search
+from psij_ext.schedulers.htcondor.query import archive, history_search
 from psij_ext.schedulers.htcondor.query.schedds import HAS_LOCAL_JOBS
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.submit import render, transfer
@@ -168,7 +168,7 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def files(self, batch: Batch[JobOptions]) -> dict[str, str]:
         shared, carried = batch.options[0].description, self._carried(batch)
-        log = eventlog.SPOOLED_FILE if shared.spooled else eventlog.FILE
+        log = archive.SPOOLED_LOG if shared.spooled else archive.LOG
         # HTCondor would run the job in silence if it could not make the log itself.
         files = {SUBMIT_FILE: _submit_file(batch, carried, log, self._gates(batch)), log: ""}
         if shared.transfer in ("no", IF_NEEDED):
@@ -318,7 +318,7 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def settle(self, batch: Batch[JobOptions], found: Sequence[str], /, *, was_refused: bool) -> None:
         """A spooled job that is removed takes its event log along."""
-        if found or was_refused or self._workdir.host.sizes([f"{batch.folder}/{eventlog.SPOOLED_FILE}"])[0] < 0:
+        if found or was_refused or self._workdir.host.sizes([f"{batch.folder}/{archive.SPOOLED_LOG}"])[0] < 0:
             return
         if not self._tools.has_history(self._schedd_of(batch.folder, batch.first.queue_name)):
             raise Unreachable(history_search.NO_HISTORY)

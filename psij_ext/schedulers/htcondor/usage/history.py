@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from psij_ext.core.errors import INCOMPLETE, Error, Incomplete, Refused
+from psij_ext.core.history import HistoryEntry, UsageRow
 from psij_ext.core.log import warn
-from psij_ext.core.model import HistoryEntry, UsageRow
 from psij_ext.core.text import some_of
 from psij_ext.host import Host
 from psij_ext.schedulers import saved_files

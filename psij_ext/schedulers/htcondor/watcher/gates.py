@@ -11,7 +11,7 @@ from psij_ext.core.errors import Error, Unreachable
 from psij_ext.core.model import Gate
 from psij_ext.core.reasons import folder_is_missing, passing_trouble
 from psij_ext.core.text import one_line
-from psij_ext.schedulers.gates import Child, Gates
+from psij_ext.schedulers.base.gates import Child, Gates
 from psij_ext.schedulers.htcondor.formats import ads, ids, native, states
 from psij_ext.schedulers.htcondor.formats.ads import Ad
 from psij_ext.schedulers.htcondor.tools import CondorTools

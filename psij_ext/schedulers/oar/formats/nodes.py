@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from psij_ext.core.model import Node
+from psij_ext.schedulers.base.site import Node
 from psij_ext.schedulers.oar.formats.parse import Resource, integer
 
 _MEMORY_PROPERTIES = ("memnode", "mem")

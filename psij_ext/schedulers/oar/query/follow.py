@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 
 from psij_ext.core.model import Record
-from psij_ext.schedulers.base import Hint, ProgressReader
+from psij_ext.schedulers.base.jobs import Hint, ProgressReader
 
 PROGRESS_FILE = "progress"
 
 
 class WrapperReports(ProgressReader):
-    file_name = PROGRESS_FILE
     terminator = b"\n"
 
     def __init__(self) -> None:

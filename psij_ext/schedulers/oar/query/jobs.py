@@ -13,7 +13,7 @@ from psij_ext.core.errors import Unreadable
 from psij_ext.core.log import warn
 from psij_ext.core.model import Origin, Record, State, ids_of, iso_time, unanswered
 from psij_ext.inputs import values
-from psij_ext.schedulers.base import Jobs, Place
+from psij_ext.schedulers.base.jobs import Jobs, Place
 from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.formats.parse import Job
 from psij_ext.schedulers.oar.query import hidden

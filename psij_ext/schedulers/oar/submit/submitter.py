@@ -13,9 +13,9 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Refused, Unreachable, Unreadable, Unsupported
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
-from psij_ext.core.model import Action, Effect, Request
+from psij_ext.core.model import Action, Effect, Request, Submitted
 from psij_ext.host import Command
-from psij_ext.schedulers.base import Batch, Plan, Submitted, Submitter
+from psij_ext.schedulers.base.submitter import Batch, Plan, Submitter
 from psij_ext.schedulers.oar.formats import nodes, parse
 from psij_ext.schedulers.oar.formats.parse import Job
 from psij_ext.schedulers.oar.formats.replies import UnreadParameters

@@ -14,8 +14,8 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, StorageError, Unreachable
 from psij_ext.core.model import Action, Cause, Gate, Origin, Outcome
 from psij_ext.core.text import chunks, one_line
-from psij_ext.schedulers.base import Submitter
-from psij_ext.schedulers.gates import Child, Gates
+from psij_ext.schedulers.base.gates import Child, Gates
+from psij_ext.schedulers.base.submitter import Submitter
 from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.tools import OarTools

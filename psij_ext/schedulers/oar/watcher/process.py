@@ -8,7 +8,7 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Refused, Unreadable
 from psij_ext.core.reasons import passing_trouble
 from psij_ext.host import Command
-from psij_ext.schedulers.gates import HEARTBEAT_SECONDS
+from psij_ext.schedulers.base.gates import HEARTBEAT_SECONDS
 from psij_ext.schedulers.oar.settings import OARSettings
 from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.store import upgrade, waits
