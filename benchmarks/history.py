@@ -8,9 +8,9 @@ import time
 
 from measuring import WITH_PEAK, peak_megabytes, quietly, ratio, shown, timed
 
-from psij_ext.schedulers.htcondor.usage.history import NUMBERS, TEXTS
 from support.cli import command_line
 from support.history import write_busy_year, write_history
+from support.seams.htcondor import NUMBERS, TEXTS
 
 RECORDS = 200_000
 ROUNDS = 5

@@ -11,10 +11,10 @@ from unittest.mock import patch
 
 from measuring import HELD, WITH_PEAK, peak_megabytes, quietly, ratio, shown, timed
 
-from psij_ext.schedulers.htcondor.submit.submitter import CondorSubmitter
-from psij_ext.schedulers.oar.submit.submitter import OarSubmitter
 from support import eventually
 from support.cli import command_line
+from support.seams.htcondor import CondorSubmitter
+from support.seams.oar import OarSubmitter
 
 
 def _copied_htcondor_jobs(bed, count):

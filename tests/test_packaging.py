@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import psij_ext
 from support import CHECKOUT
 
 CHECK = """
@@ -39,7 +40,7 @@ def test_install(folder, kind):
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-compile", *target)
 
-    for first, second in (("psij", "psij_ext"), ("psij_ext", "psij"), ("psij_ext.schedulers.oar.executor", "psij")):
+    for first, second in (("psij", "psij_ext"), ("psij_ext", "psij"), (psij_ext.OARExecutor.__module__, "psij")):
         assert run("venv/bin/python", "-c", CHECK.format(first=first, second=second)).stderr == ""
     for program in ("psij-ext", "psij-ext-ood", "psij-ext-gate"):
         assert run(f"venv/bin/{program}", "--version").stdout.startswith("psij-ext ")

@@ -10,13 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.core.errors import Code, Unreachable
-from psij_ext.host.base import FILE, Item
-from psij_ext.host.ssh import channel, connection
-from psij_ext.host.ssh.connection import Route
-from psij_ext.host.ssh.host import SshHost
 from support import CHECKOUT, eventually, write_program
 from support.cli import run_script
+from support.seams import imports
+from support.seams.command import main, printer
+from support.seams.hosts import FILE, Item, Route, SshHost, channel, connection, ssh_host
+from support.seams.values import Code, Unreachable
 from support.site_logins import logins_at
 
 OWN_MASTER = ("ControlMaster auto", "ControlPath {}/own-%p", "ControlPersist 2h")
@@ -189,11 +188,10 @@ def test_doctor_tells_the_causes_apart_and_its_advice_mends_each(logins):
 
 # Sessions
 
-WORKER = """
+WORKER = (
+    f"{imports(Route, Item, SshHost)}; FILE = {FILE!r}"
+    + """
 import sys
-from psij_ext.host.ssh.connection import Route
-from psij_ext.host.base import FILE, Item
-from psij_ext.host.ssh.host import SshHost
 
 folder, name, *ssh = sys.argv[1:]
 host = SshHost(Route("ssh://site", tuple(ssh)))
@@ -204,6 +202,7 @@ for turn in range(3):
         host.write(folder, {"count": str(count + 1)})
         assert is_held() and host.read(f"{folder}/{name}") == bytes([turn]) * (3 << 20)
 """
+)
 
 
 @pytest.mark.parametrize("most", [1, 2])
@@ -328,7 +327,7 @@ def test_what_plain_ssh_finds_is_found_whatever_the_profile_does(logins):
 def test_a_profile_that_hangs_is_an_error_and_the_setting_passes_it_by(logins, monkeypatch):
     logins.server()
     (logins.home / ".profile").write_text("sleep 20\n")
-    monkeypatch.setattr("psij_ext.host.ssh.host.FILE_TIMEOUT", 2)
+    monkeypatch.setattr(ssh_host, "FILE_TIMEOUT", 2)
     with pytest.raises(Unreachable, match="your profile on site took over"):
         host_of(logins).environment()
     assert host_of(logins, login_shell=False).which("sh")
@@ -367,16 +366,13 @@ def test_the_host_is_asked_which_scheduler_it_has(logins, folder):
 
 def test_the_clients_side_needs_no_call_that_only_linux_has(logins, folder):
     logins.server()
-    program = """
+    program = f"""
 import fcntl, os, select, sys
 for module, name in (select, "poll"), (select, "epoll"), (fcntl, "F_SETPIPE_SZ"), (os, "pipe2"), (os, "pidfd_open"):
     vars(module).pop(name, None)
 opened = []
 sys.addaudithook(lambda event, details: opened.append(str(details[0])) if event == "open" else None)
-from psij_ext.cli import main
-from psij_ext.cli.output import printer
-from psij_ext.host.ssh.connection import Route
-from psij_ext.host.ssh.host import SshHost
+{imports(main, printer, Route, SshHost)}
 assert main.main(["nodes", "--url", "site"]) == 0 and not printer.has_no_reader(sys.stdout)
 SshHost(Route("site", tuple(sys.argv[1:]))).receive(os.getcwd(), [])
 assert not [path for path in opened if path.startswith("/proc")]

@@ -23,6 +23,6 @@ def preload(scheduler: str) -> None:
     for name in ("filelock", "sqlite3"):
         with suppress(ImportError):  # a plain copy of the repository, or a site's own Python, may lack one
             import_module(name)
-    for package in ("psij_ext.jobs", f"psij_ext.schedulers.{scheduler}"):
+    for package in ("psij_ext.jobs", "psij_ext.store", f"psij_ext.schedulers.{scheduler}"):
         for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
             import_module(module.name)

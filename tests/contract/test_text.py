@@ -3,7 +3,7 @@
 import os
 import random
 
-from psij_ext.inputs.specs.spec import literal
+from support.seams.inputs import literal
 
 PIECES = [
     *"'\"\\$`;&|<>(){}[]*?!#~%=,: \t\n\r\x01\x7f",

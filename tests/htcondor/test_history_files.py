@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.schedulers.htcondor.usage import history_files
 from support import DATA, eventually
 from support.cli import command_line
 from support.history import history_text, write_busy_year, write_history
+from support.seams.htcondor import history_files
 
 CAPTURED = (DATA / "htcondor-23.9/history").read_text()
 #: Enough records that grep and awk read the file, and so few that Python does.

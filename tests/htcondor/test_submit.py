@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from psij import InvalidJobException, Job
 
-from psij_ext.core.text import version_numbers
 from support import eventually, write_program
 from support.htcondor_sites import second_schedd
+from support.seams.values import version_numbers
 
 HELD = {"hold": True}
 

@@ -7,11 +7,10 @@ import re
 
 import pytest
 
-from psij_ext.cli import gate
-from psij_ext.cli.verbs import VERBS
 from support import write_program
 from support.cli import validator
 from support.ondemand import ADAPTER, AdapterError, Portal
+from support.seams.command import VERBS, gate
 
 AWKWARD = "-é 'a' \"b\" $HOME `id`; \\ * \n\udcff"
 ARRAY = "array-0123456789ab"

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import pytest
 
-from psij_ext.core.errors import Error, Interrupted, Refused, StorageError, Unreachable
 from support.scripted.world import World, spec
+from support.seams.values import Error, Interrupted, Refused, StorageError, Unreachable
 
 
 class Killed(BaseException):

@@ -7,9 +7,10 @@ from datetime import timedelta
 
 import pytest
 
-from psij_ext.bridge import callbacks
 from support import CHECKOUT, eventually
 from support.scripted.world import job
+from support.seams import imports
+from support.seams.features import callbacks
 
 ALL_STATES = ["QUEUED", "ACTIVE", "COMPLETED"]
 
@@ -96,9 +97,9 @@ def test_quick_callbacks_see_their_own_state_on_one_thread(world, monkeypatch):
 
 
 def test_callbacks_that_fell_behind_run_before_the_program_ends(folder):
-    program = """
+    program = f"""
 import time
-from psij_ext.bridge import callbacks
+{imports(callbacks)}
 from support.scripted.world import World, job
 callbacks._PATIENCE = 0
 world = World("htcondor")

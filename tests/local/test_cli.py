@@ -8,10 +8,11 @@ import sys
 
 import pytest
 
-from psij_ext.about import __version__, scheduler_names
-from psij_ext.cli.verbs import EXAMPLES, VERBS, parse, verb_class
 from support import CHECKOUT
 from support.cli import run_script
+from support.seams import imports
+from support.seams.command import EXAMPLES, VERBS, guarded, parse, verb_class
+from support.seams.values import __version__, scheduler_names
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -45,9 +46,9 @@ def test_the_variable_stands_in_for_the_flag(monkeypatch):
 
 
 def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
-    program = """if True:
+    program = f"""if True:
         import signal, sys, threading
-        from psij_ext.cli.main import guarded
+        {imports(guarded)}
 
         class Dropped:
             def __del__(self):
@@ -62,3 +63,16 @@ def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (128 + signal.SIGINT, "psij-ext: interrupted\n")
+
+
+def test_no_module_of_the_scripts_imports_anything_heavy_as_it_loads():
+    program = """if True:
+        import importlib, pkgutil, sys, psij_ext
+        for module in pkgutil.walk_packages(psij_ext.__path__, "psij_ext."):
+            if {"__main__", "_plugin", "bridge", "executor", "plot"}.isdisjoint(module.name.split(".")):
+                importlib.import_module(module.name)
+        print(*sys.modules)
+    """
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert {verb_class(verb).__module__ for verb in VERBS} <= loaded
+    assert not loaded & {"psij", "typeguard", "dataclasses", "logging", "filelock"}

@@ -8,22 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.core.clock import SYSTEM_CLOCK
-from psij_ext.core.errors import BadInput, Error, Refused, StorageError, Unreadable
-from psij_ext.core.model import Record, iso_time
-from psij_ext.host.local import LocalHost
-from psij_ext.inputs.specs.spec import expand_array, read_specs
-from psij_ext.jobs.files.delivery import Delivery
-from psij_ext.jobs.files.fetch import JobFiles
-from psij_ext.schedulers.oar.client import Client
-from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.store import specs
-from psij_ext.store.batch import StoredBatch
-from psij_ext.store.directories import SentFiles
-from psij_ext.store.layout import Workdir
 from support import eventually, write_program
 from support.far import far_host
 from support.scripted.world import World
+from support.seams.features import Delivery, JobFiles, SentFiles, StoredBatch, Workdir, delivery, specs
+from support.seams.hosts import LocalHost
+from support.seams.inputs import expand_array, read_specs
+from support.seams.oar import Client, OARSettings
+from support.seams.values import SYSTEM_CLOCK, BadInput, Error, Record, Refused, StorageError, Unreadable, iso_time
 from support.trees import ODD_NAMES, contents, make_tree
 
 SENT = Path(".psij/work/psij-ext/v1/oar/directories")
@@ -435,7 +427,7 @@ def test_a_file_of_which_no_copy_was_kept_is_not_sent_again_once_changed(host):
 def test_a_long_send_keeps_its_lock(folder, monkeypatch):
     Path("job").mkdir(), Path("a").write_text("1")
     host, asked = far_host(folder), []
-    monkeypatch.setattr("psij_ext.jobs.files.delivery._SECONDS_BETWEEN_RENEWALS", -1)
+    monkeypatch.setattr(delivery, "_SECONDS_BETWEEN_RENEWALS", -1)
     monkeypatch.setattr(host, "lock", lambda path, timeout: nullcontext(lambda: asked.append(path) or len(asked) == 1))
     deliver(host, sending("a", directory="job"))
     Path("b").write_text("2")

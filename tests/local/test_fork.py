@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import psij_ext
+from support.seams import imports
+from support.seams.hosts import LocalHost
 
 PACKAGE = Path(psij_ext.__file__).parent
 
@@ -37,9 +39,9 @@ def test_an_executor_has_nothing_left_to_import(name, folder):
 
 
 def test_a_fork_while_another_thread_works_out_a_property():
-    program = """
+    program = f"""
 import os, pwd, signal, threading
-from psij_ext.host.local import LocalHost
+{imports(LocalHost)}
 inside, real = threading.Event(), pwd.getpwuid
 pwd.getpwuid = lambda _: inside.set() or threading.Event().wait()
 threading.Thread(target=lambda: LocalHost().identity, daemon=True).start()

@@ -5,9 +5,9 @@ from functools import cache
 
 import pytest
 
-from psij_ext.core.errors import Interrupted, Unreachable
-from psij_ext.jobs.query.answers import ask
 from support.scripted.world import World, job, spec
+from support.seams.features import ask
+from support.seams.values import Interrupted, Unreachable
 
 
 @pytest.fixture

@@ -9,11 +9,14 @@ from unittest.mock import patch
 
 import pytest
 
-from psij_ext.core.errors import Uncertain
-from psij_ext.host.local import LocalHost
 from support import eventually
 from support.far import far_host
 from support.scripted.world import World
+from support.seams import imports
+from support.seams.command import main, verb_class
+from support.seams.features import Submission, cleaner
+from support.seams.hosts import LocalHost, ssh_host
+from support.seams.values import Uncertain
 
 WAYS = ("filelock", "command", "ssh")
 
@@ -58,10 +61,10 @@ def test_the_lock_of_a_silent_laptop_lapses(far, folder, monkeypatch):
     def is_free():
         return subprocess.call(["flock", "-n", path, "true"]) == 0
 
-    monkeypatch.setattr("psij_ext.host.ssh.host._LOCK_LEASE", 1)
+    monkeypatch.setattr(ssh_host, "_LOCK_LEASE", 1)
     with far.lock(path := str(folder / "lock"), 5) as is_still_held:
         eventually(is_free)
-        monkeypatch.setattr("psij_ext.host.ssh.host._LOCK_LEASE", 600)
+        monkeypatch.setattr(ssh_host, "_LOCK_LEASE", 600)
         assert (is_still_held(), is_still_held(), is_free()) == (False, True, False)
 
 
@@ -87,13 +90,9 @@ def test_a_submit_that_lost_its_lock_sends_no_second_job(world, has_rival):
 
 
 def test_filelock_is_imported_only_for_a_lock(folder):
-    program = """
+    program = f"""
 import sys
-from psij_ext.cli import main
-from psij_ext.cli.verbs import submit
-from psij_ext.host.local import LocalHost
-from psij_ext.jobs.cleanup import cleaner
-from psij_ext.jobs.submit import submission
+{imports(main, verb_class("submit"), LocalHost, cleaner, Submission)}
 print("filelock" in sys.modules)
 with LocalHost().lock("./lock", 0):
     print("filelock" in sys.modules)

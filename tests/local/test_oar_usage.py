@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.schedulers.oar.usage import program_of
 from support import DATA
 from support.cli import run_script
+from support.seams.oar import program_of
 
 EXIT_3 = [
     DATA / "oar-2.5/terminated-exit3.json",

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from psij_ext.host import process
-from psij_ext.host.base import Command
-from psij_ext.host.local import LocalHost
+from support.seams import imports
+from support.seams.hosts import Command, LocalHost, process
+from support.seams.values import log
 
 
 def test_output_that_a_sites_wrapper_passes_through_a_slower_filter_is_read(monkeypatch):
@@ -30,8 +30,7 @@ def test_a_thread_whose_command_is_stopped_by_the_exit_says_nothing(speak):
     program = f"""
 import atexit, contextlib, threading
 atexit.register(lambda: thread.join() or log.warn("from a late exit handler"))
-from psij_ext.core import log
-from psij_ext.host.process import Child
+{imports(log, process.Child)}
 def follow():
     with contextlib.suppress(OSError, ValueError):
         for _ in Child(["sh", "-c", "echo; sleep 600"]).exchange(600):

@@ -9,12 +9,14 @@ from concurrent.futures import wait
 
 import pytest
 
-from psij_ext.cli.options.selection import _listed_ids
-from psij_ext.core.errors import BadInput, Unreadable
-from psij_ext.inputs.specs.spec import expand_array, read_specs
 from support import CHECKOUT
 from support.scripted.cluster import ScriptedJob
 from support.scripted.world import World, job, spec
+from support.seams import imports
+from support.seams.command import _listed_ids
+from support.seams.features import Submission
+from support.seams.inputs import expand_array, read_specs
+from support.seams.values import BadInput, Unreadable
 
 
 def test_many_ended_clusters_cost_one_pass_with_a_short_command():
@@ -67,8 +69,7 @@ def test_blank_lines_in_a_list_of_ids():
 @pytest.mark.parametrize("name", ["htcondor", "oar"])
 def test_what_the_members_of_an_array_share_is_stored_once(name):
     program = f"""
-from psij_ext.inputs.specs.spec import expand_array, read_specs
-from psij_ext.jobs.submit.submission import Submission
+{imports(expand_array, read_specs, Submission)}
 from support.scripted.world import World
 world, long = World({name!r}), "x" * 100_000
 spec = {{"script": "#" + long, "arguments": [long], "environment": {{"A": long}}}}

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from psij_ext.core.model import Request
-from psij_ext.wrapper import bash, jobscript
 from support import write_program
+from support.seams.inputs import bash, jobscript
+from support.seams.values import Request
 
 #: Rewrites the file in place, with a later line of the same length.
 EDIT = 'text=$(sed s/fir[s]t/later/ "$FILE"); echo "$text" >"$FILE"\n'

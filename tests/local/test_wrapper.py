@@ -9,12 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.core.errors import BadInput
-from psij_ext.core.model import Request
-from psij_ext.inputs.specs import spec
-from psij_ext.schedulers.htcondor.settings import HTCondorSettings
-from psij_ext.store import label
-from psij_ext.wrapper import bash, inheritance, jobscript
+from support.seams.features import label
+from support.seams.htcondor import HTCondorSettings
+from support.seams.inputs import bash, inheritance, jobscript, spec
+from support.seams.values import BadInput, Request
 
 TRAPS = st.sampled_from([*"'\"\\$`\n\r\x01\x7f !*", "${A}", "$${A}", "$(id)", "é", "\udc81\\"])
 TEXT = st.lists(TRAPS | st.binary(max_size=4).map(lambda raw: os.fsdecode(raw.replace(b"\0", b"")))).map("".join)

@@ -9,6 +9,7 @@ import pytest
 from psij import Job, JobState
 
 from support import DATA, eventually
+from support.seams.oar import oar_usage
 
 WHOLE = {"node_count": 2, "exclusive_node_use": True}
 ON_SECOND_NODE = {"property": "network_address='127.0.0.3'"}
@@ -146,7 +147,7 @@ def test_usage_pages_through_the_history_and_reads_saved_files(bed, monkeypatch)
     ids = bed.cli("submit", "--array", "1-7", stdin=bed.spec(hold=True)).column("native_id")
     bed.cli("delete", "--id", ",".join(ids))
     bed.wait(*ids)
-    monkeypatch.setattr("psij_ext.schedulers.oar.usage.PAGE_SIZE", 3)
+    monkeypatch.setattr(oar_usage, "PAGE_SIZE", 3)
     exported = []
     for row in bed.executor().usage(since=bed.began):
         if row.ClusterId < int(ids[0]):

@@ -6,10 +6,10 @@ import os
 
 import pytest
 
-from psij_ext.core.errors import Unreachable, Unreadable
-from psij_ext.host.local import LocalHost
 from support.scripted.following import Following, states
 from support.scripted.world import World, spec
+from support.seams.hosts import LocalHost
+from support.seams.values import Unreachable, Unreadable
 
 NO_LIBRARY = "error while loading shared libraries: libx.so: cannot open shared object file: No such file or directory"
 COMPLAINTS = [

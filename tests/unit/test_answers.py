@@ -8,10 +8,9 @@ from datetime import timedelta
 import pytest
 from psij import JobAttributes
 
-from psij_ext.jobs.follow.latest import latest_submits
-from psij_ext.jobs.query.selection import Selection
 from support import eventually
 from support.scripted.world import job, spec
+from support.seams.features import Selection, latest_submits
 
 
 def waited(world, capsys, *words):

@@ -3,15 +3,13 @@
 import pytest
 from psij import Job, JobSpec
 
-from psij_ext.core.errors import Interrupted, Unreachable
-from psij_ext.core.model import Action
-from psij_ext.jobs import control
-from psij_ext.jobs.query.selection import Selection
 from support.scripted.world import World, spec
+from support.seams.features import control
+from support.seams.values import Interrupted, Unreachable
 
 
 def act(world, verb, ids, **options):
-    return control.act(world.session(), Action(verb), Selection(ids), **options)
+    return world.outcomes(verb, {"ids": ids}, **options)
 
 
 def words(outcomes):
@@ -53,7 +51,7 @@ def test_the_summary_and_a_dry_run(world, mixed):
 
 def test_selectors_intersect(world, mixed):
     def selected(**parts):
-        return [one.native_id for one in control.act(world.session(), Action.HOLD, Selection(**parts), dry_run=True)]
+        return [one.native_id for one in world.outcomes("hold", parts, dry_run=True)]
 
     assert selected(owner="alice", states={"QUEUED", "HELD"}) == mixed[1:3]
     assert selected(ids=mixed[:2] + mixed[5:], owner="bob") == mixed[5:]

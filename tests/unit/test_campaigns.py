@@ -5,14 +5,12 @@ from contextlib import suppress
 
 import pytest
 
-from psij_ext.cli.output import waiting
-from psij_ext.core.errors import Interrupted
-from psij_ext.core.model import iso_time
-from psij_ext.host.base import Identity
-from psij_ext.jobs.output import OutputReader
-from psij_ext.store.batch import StoredBatch
 from support.scripted.host import ScriptedHost
 from support.scripted.world import spec
+from support.seams.command import waiting
+from support.seams.features import OutputReader, StoredBatch
+from support.seams.hosts import Identity
+from support.seams.values import Interrupted, iso_time
 
 
 @pytest.fixture
@@ -275,6 +273,8 @@ def test_output_is_passed_on_once_and_an_older_file_never(world):
     assert [list(reader.read(running)) for _ in range(2)] == [[("stdout", b"one\ntwo\n")], []]
     world.host.files["/out"] = b"again\n"
     assert list(reader.read(running)) == [("stdout", b"again\n")]
+    world.host.grow("/out", "y" * 3_000_000)
+    assert b"".join(piece for _, piece in reader.read(running)) == b"y" * 3_000_000
     world.host.grow("/out", "x" * 3_000_000)
     world.cluster.end(record.native_id)
     assert b"".join(piece for _, piece in reader.read(world.records(record.native_id)[0])) == b"x" * 3_000_000
@@ -296,7 +296,7 @@ def test_run_never_says_that_nothing_was_changed_once_its_job_is_in(world, cli, 
     def broken_link(*_):
         raise Interrupted("the link broke")
 
-    monkeypatch.setattr("psij_ext.cli.output.waiting.until_ended", broken_link)
+    monkeypatch.setattr(waiting, "until_ended", broken_link)
     assert cli("run", "--", "true", code=1) == "" and f"job {world.cluster.users_jobs()[0].id} went in" in cli.err
 
 

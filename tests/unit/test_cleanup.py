@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from psij_ext.core.errors import Interrupted, Unreadable
-from psij_ext.core.model import Outcome
-from psij_ext.jobs import control
 from support.scripted.world import spec
+from support.seams.features import cleaner, control
+from support.seams.values import Interrupted, Outcome, Unreadable
 
 HOUR, DAY = 3600, 86400
 
@@ -80,7 +79,7 @@ def test_a_batch_without_a_receipt_is_found_by_its_mark(world):
 
 
 def test_a_pass_is_bounded_and_the_next_submit_goes_on(world, monkeypatch):
-    monkeypatch.setattr("psij_ext.jobs.cleanup.cleaner.BATCHES_PER_PASS", 2)
+    monkeypatch.setattr(cleaner, "BATCHES_PER_PASS", 2)
     for _ in range(5):
         world.submit()
     world.cluster.run_all()

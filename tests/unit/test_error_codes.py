@@ -4,12 +4,11 @@ import json
 
 import pytest
 
-from psij_ext.cli.options import job_input
-from psij_ext.core import errors
-from psij_ext.core.errors import Code
 from support import CHECKOUT
 from support.cli import run_script, validator
 from support.scripted.world import spec
+from support.seams.command import job_input
+from support.seams.values import Code, errors
 
 
 def test_the_schema_and_the_docs_list_every_code_and_each_is_used():

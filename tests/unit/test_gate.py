@@ -5,13 +5,10 @@ import shlex
 
 import pytest
 
-from psij_ext.cli import gate, verbs
-from psij_ext.cli.options.job_flags import job_flag
-from psij_ext.cli.options.selection import selector
-from psij_ext.cli.verb import Verb, option, switch
-from psij_ext.cli.verbs import ls
-from psij_ext.core.errors import Refused
 from support.scripted.world import spec
+from support.seams.command import Verb, gate, job_flag, ls, option, selector, switch, verbs
+from support.seams.inputs import script_file
+from support.seams.values import Refused
 
 READS = (
     *("get_info --since 1d --until 1h --limit 5 --before 7 --explain", "ls --summary", "wait --ids-from - --follow"),
@@ -71,7 +68,7 @@ def through_gate(world, monkeypatch, capsys):
         monkeypatch.setattr("sys.argv", ["psij-ext-gate", *own])
         monkeypatch.setattr(Verb, "open_session", lambda _: world.session())
         if stdin:
-            monkeypatch.setattr("psij_ext.inputs.specs.script_file.text_of", lambda _: stdin)
+            monkeypatch.setattr(script_file, "text_of", lambda _: stdin)
         return gate.main(), capsys.readouterr().out
 
     return call

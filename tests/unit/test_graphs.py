@@ -6,10 +6,10 @@ import pytest
 from psij import InvalidJobException
 
 from psij_ext import SubmitError
-from psij_ext.core.errors import BadInput, Unsupported
-from psij_ext.inputs.specs.spec import expand_array, read_specs
-from psij_ext.schedulers.htcondor.watcher import waits
 from support.scripted.world import World, job, spec
+from support.seams.htcondor import waits
+from support.seams.inputs import expand_array, read_specs
+from support.seams.values import BadInput, Unsupported
 
 
 def order_of_runs(world, jobs):

@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from psij_ext.core.model import Record
-from psij_ext.schedulers.htcondor.formats import ads, states
-from psij_ext.schedulers.htcondor.query import eventlog
 from support import DATA
 from support.scripted.world import World, spec
+from support.seams.htcondor import ads, eventlog, states
+from support.seams.values import Record
 
 CAPTURES = DATA / "htcondor-23.9-summer-time"
 LOG = (CAPTURES / "events.log").read_bytes()

@@ -5,14 +5,10 @@ import json
 import pytest
 from hypothesis import given
 
-from psij_ext.core.errors import Error
-from psij_ext.core.model import Record
-from psij_ext.schedulers.htcondor.formats import ads
-from psij_ext.schedulers.htcondor.query import eventlog
-from psij_ext.schedulers.htcondor.usage import history
-from psij_ext.schedulers.htcondor.usage.printout import Printout
 from support import DATA
 from support.damage import damaged
+from support.seams.htcondor import Printout, ads, eventlog, history
+from support.seams.values import Error, Record
 
 LOG = (DATA / "htcondor-23.9/events.log").read_bytes()
 HISTORY = (DATA / "htcondor-23.9/history.json").read_bytes()

@@ -2,11 +2,10 @@
 
 import pytest
 
-from psij_ext.cli import gate
-from psij_ext.core.errors import Refused, Uncertain, Unreachable
-from psij_ext.core.model import Record
-from psij_ext.schedulers.htcondor.formats import ads, replies, states
 from support.scripted.world import World, spec
+from support.seams.command import gate
+from support.seams.htcondor import ads, replies, states
+from support.seams.values import Record, Refused, Uncertain, Unreachable
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import pytest
 from psij import Job
 
 from psij_ext import Record
-from psij_ext.bridge.convert import JobInfo
 from support.scripted.world import job
+from support.seams.features import JobInfo
 
 NOON = "2026-07-01T12:00:00+00:00"
 INFO = JobInfo("1", "QUEUED", submission_time=NOON, native={})

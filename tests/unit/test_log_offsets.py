@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.jobs.output import read_logs
 from support.scripted.world import World
+from support.seams.features import job_output, read_logs
 
 
 class Output:
@@ -63,7 +63,7 @@ def test_an_offset_inside_a_character_goes_back_to_its_start(output):
 
 
 def test_a_long_file_comes_in_pieces_of_whole_characters(output, monkeypatch):
-    monkeypatch.setattr("psij_ext.jobs.output.MAX_TAIL_BYTES", 8)
+    monkeypatch.setattr(job_output, "MAX_TAIL_BYTES", 8)
     output.record = output.record._replace(current_state="COMPLETED")
     output.is_now("€€€€".encode())
     assert [output.read(0), output.read(6)] == [("€€", 6), ("€€", 12)]

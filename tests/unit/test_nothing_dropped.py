@@ -3,10 +3,10 @@
 import pytest
 from psij import ResourceSpecV1
 
-from psij_ext.core.errors import Error, Interrupted, Refused, Unreachable
-from psij_ext.host import Result
-from psij_ext.schedulers.htcondor.formats import replies
 from support.scripted.world import World, job, spec
+from support.seams.hosts import Result
+from support.seams.htcondor import replies
+from support.seams.values import Error, Interrupted, Refused, Unreachable
 
 # As HTCondor 23.9.6 printed them.
 REQUIREMENT = "\nERROR: Failed to commit job submission into the queue.\nERROR: {}\n"

@@ -6,13 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.core.errors import Error, Refused, TooManyJobs
-from psij_ext.host import Result
-from psij_ext.schedulers.oar.formats import nodes, parse, replies
-from psij_ext.schedulers.oar.query import records
-from psij_ext.schedulers.oar.tools import job_command
 from support import DATA
 from support.damage import damaged
+from support.seams.hosts import Result
+from support.seams.oar import job_command, nodes, parse, records, replies
+from support.seams.values import Error, Refused, TooManyJobs
 
 VERSIONS = ["oar-2.5", "oar-2.6", "oar-3"]
 STATES = {

@@ -7,22 +7,13 @@ from datetime import datetime
 
 import pytest
 
-from psij_ext.cli import verbs
-from psij_ext.cli.options.job_input import JobInput
-from psij_ext.core.errors import Misconfigured, Refused, Unreachable, Unsupported
-from psij_ext.core.model import Request
-from psij_ext.jobs.query.answers import ask
-from psij_ext.jobs.query.find import find
-from psij_ext.jobs.query.selection import Selection
-from psij_ext.jobs.submit.plan import Planner
-from psij_ext.schedulers.base.submitter import Batch
-from psij_ext.schedulers.oar.client import Client
-from psij_ext.schedulers.oar.formats import nodes, parse
-from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.schedulers.oar.tools import OarTools
 from support import DATA
 from support.scripted.host import FakeClock, ScriptedHost
 from support.scripted.world import World, spec
+from support.seams.command import JobInput, verbs
+from support.seams.features import Batch, Planner, Selection, ask, find
+from support.seams.oar import Client, OARSettings, OarTools, nodes, parse
+from support.seams.values import Misconfigured, Refused, Request, Unreachable, Unsupported
 
 BOTH = pytest.mark.parametrize("version", ["oar-2.6", "oar-3"])
 

@@ -2,15 +2,13 @@
 
 import pytest
 
-from psij_ext.jobs.query.find import find
-from psij_ext.jobs.query.selection import Selection
-from psij_ext.schedulers.oar.query import jobs as oar_jobs
 from support.scripted.world import World, spec
+from support.seams.oar import oar_jobs
 
 
 def all_pages(world, limit, **parts):
-    selection, ids = Selection(with_ended=True, limit=limit, **parts), []
-    while page := find(world.session(), selection._replace(before=ids[-1] if ids else None)).records:
+    ids = []
+    while page := world.find(with_ended=True, limit=limit, before=ids[-1] if ids else None, **parts).records:
         assert len(page) <= limit and not len(ids) % limit
         ids += [record.native_id for record in page]
     return ids

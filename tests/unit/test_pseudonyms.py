@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from psij_ext.core.history import UsageRow
-from psij_ext.usage.pseudonyms import Keyed
+from support.seams.features import Keyed
+from support.seams.values import UsageRow
 
 
 def test_100000_users_do_not_collide():

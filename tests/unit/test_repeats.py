@@ -11,9 +11,10 @@ from contextlib import suppress
 import pytest
 from psij import InvalidJobException, SubmitException
 
-from psij_ext.core.errors import Interrupted, Refused, StorageError, Uncertain, Unreachable
 from support.scripted.host import ScriptedHost
 from support.scripted.world import World, job, spec
+from support.seams.command import wait_verb
+from support.seams.values import Interrupted, Refused, StorageError, Uncertain, Unreachable
 
 
 def after_submit(world, happen, number=1):
@@ -291,7 +292,7 @@ def test_a_closed_pipe_hides_no_failure(world, closed_pipe, monkeypatch, capsys)
 def test_following_stops_when_its_reader_has_gone(world, monkeypatch):
     (native_id,) = world.submit()
     reader, writer = os.pipe()
-    monkeypatch.setattr("psij_ext.cli.verbs.wait._READER_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(wait_verb, "_READER_CHECK_SECONDS", 0.01)
     world.threads = type("Threads", (), {"append": lambda *_: os.close(reader)})()  # after the first line
     with open(writer, "w") as stdout, monkeypatch.context() as patched:
         patched.setattr(sys, "stdout", stdout)

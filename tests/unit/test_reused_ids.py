@@ -5,9 +5,9 @@ import json
 import pytest
 from psij import Job, JobState
 
-from psij_ext.core.errors import Refused
 from support.scripted.following import Following, states
 from support.scripted.world import World, job, spec
+from support.seams.values import Refused
 
 DAY = 86400
 

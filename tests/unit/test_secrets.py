@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.core.errors import Refused
-from psij_ext.inputs.specs.secrets import is_secret
 from support.scripted.world import World, spec
+from support.seams.inputs import is_secret
+from support.seams.values import Refused
 
 RANDOM = "q7Zx91LmPa0vR3tKw8Ye"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import psij_ext
-from psij_ext.core.errors import BadInput
-from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from support.cli import run_script
+from support.seams.htcondor import HTCondorSettings
+from support.seams.values import BadInput
 
 CLEAN = "[htcondor]\nhold_grace = 5\nbin_overrides =\n  condor_q = /a b\n  condor_rm = /c\nmemory_per_core = 2G\n"
 EXPECTED = {"hold_grace": 5, "bin_overrides": {"condor_q": "/a b", "condor_rm": "/c"}, "memory_per_core": 2**31}

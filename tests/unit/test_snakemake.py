@@ -8,9 +8,9 @@ from datetime import timedelta
 import pytest
 
 import psij_ext
-from psij_ext.core.errors import Interrupted
-from psij_ext.wrapper import jobscript
 from support.scripted.world import job
+from support.seams.inputs import jobscript
+from support.seams.values import Interrupted
 
 if sys.version_info < (3, 11):
     pytest.skip("Snakemake needs Python 3.11", allow_module_level=True)

@@ -9,12 +9,10 @@ import pytest
 from psij import JobAttributes, JobSpec, ResourceSpecV1
 from psij.serialize import JSONSerializer
 
-from psij_ext.core.errors import BadInput, Unsupported
-from psij_ext.core.text import hms
-from psij_ext.inputs.files import decode
-from psij_ext.inputs.specs import spec
-from psij_ext.schedulers.oar.settings import OARSettings
 from support.cli import run_script, validator
+from support.seams.inputs import decode, spec
+from support.seams.oar import OARSettings
+from support.seams.values import BadInput, Unsupported, hms
 
 
 def read(**fields):

@@ -6,9 +6,8 @@ import pytest
 from psij import InvalidJobException, Job, JobAttributes, JobSpec, JobState
 
 from psij_ext import SubmitError
-from psij_ext.core.errors import BadInput, Error, Interrupted, Refused, StorageError, Uncertain, Unreachable, Unreadable
-from psij_ext.store.layout import RECEIPT
 from support.scripted.world import World, spec
+from support.seams.values import BadInput, Error, Interrupted, Refused, StorageError, Uncertain, Unreachable, Unreadable
 
 
 def reply_is_lost(world, then=lambda: None):
@@ -191,7 +190,7 @@ def test_on_oar_an_unreadable_receipt_stops_no_release():
     ids = world.submit(spec(hold=True))
 
     def deny(words, effect):
-        if any(str(word).endswith(RECEIPT) for word in words):
+        if any(str(word).endswith("/ids.json") for word in words):
             raise Unreadable("the receipt", "Stale file handle")
         return effect()
 

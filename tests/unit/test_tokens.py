@@ -5,11 +5,10 @@ import json
 
 import pytest
 
-from psij_ext.cli.options import job_input
-from psij_ext.core.errors import BadInput, Misconfigured, Refused, Uncertain
-from psij_ext.core.model import Request
-from psij_ext.store import digest, ledger
 from support.scripted.world import spec
+from support.seams.command import job_input
+from support.seams.features import digest, ledger
+from support.seams.values import BadInput, Misconfigured, Refused, Request, Uncertain
 
 
 def test_a_repeat_gives_the_same_ids_in_an_outage(world):

@@ -6,13 +6,12 @@ import re
 
 import pytest
 
-from psij_ext.cli.main import guarded
-from psij_ext.core.errors import Interrupted
-from psij_ext.host import Command
-from psij_ext.host.local import LocalHost
 from support import write_program
 from support.cli import run_script
 from support.scripted.world import spec
+from support.seams.command import guarded
+from support.seams.hosts import Command, LocalHost
+from support.seams.values import Interrupted
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from psij_ext.core.model import iso_time
-from psij_ext.jobs.follow.background import follow
 from support.scripted.following import Following, states
 from support.scripted.world import World, spec
+from support.seams.features import follow
+from support.seams.values import iso_time
 
 
 def test_a_start_and_an_end_are_heard_at_once(world, following):

@@ -5,11 +5,10 @@ from unittest.mock import patch
 
 import pytest
 
-from psij_ext.core.errors import Refused, StorageError, Unreachable, Unreadable
-from psij_ext.jobs.query.answers import ask
-from psij_ext.schedulers.htcondor.watcher import waits
-from psij_ext.store.waits import announcement
 from support.scripted.world import World, spec
+from support.seams.features import announcement, ask
+from support.seams.htcondor import waits
+from support.seams.values import Refused, StorageError, Unreachable, Unreadable
 
 ENDS = {
     "completes": lambda world, parent: world.cluster.run(parent),

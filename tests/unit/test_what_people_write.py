@@ -6,15 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from psij_ext.cli import verbs
-from psij_ext.cli.options.job_input import JobInput
-from psij_ext.core.errors import BadInput
-from psij_ext.core.model import JOB_ID_IN_PATH
-from psij_ext.inputs import values
-from psij_ext.inputs.specs import spec
-from psij_ext.schedulers import scheduler_class
-from psij_ext.session import Session
-from psij_ext.wrapper.script_place import require_neighbours
+from support.seams.command import JobInput, verbs
+from support.seams.features import Session, scheduler_class
+from support.seams.inputs import require_neighbours, spec, values
+from support.seams.values import JOB_ID_IN_PATH, BadInput
 
 pytestmark = pytest.mark.usefixtures("folder")
 

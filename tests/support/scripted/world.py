@@ -58,9 +58,11 @@ class World:
             words = [argv[0], "--executor", self.name, *argv[1:]]
             return main.guarded(lambda: main.run(verbs.parse(words)), words)
 
+    def outcomes(self, verb, selection, **options):
+        return control.act(self.session(), Action(verb), Selection(**selection), **options)
+
     def act(self, verb, *ids):
-        session = self.session()
-        return [outcome.outcome for outcome in control.act(session, Action(verb), Selection(ids))]
+        return [outcome.outcome for outcome in self.outcomes(verb, {"ids": ids})]
 
     def run_threads(self):
         while self.threads:
