@@ -10,7 +10,8 @@ from typing import Any
 from psij import Job, JobAttributes, JobExecutorConfig, JobSpec, JobState, JobStatus, Launcher, ResourceSpecV1
 
 from psij_ext.core.errors import BadInput, Unsupported
-from psij_ext.core.model import Record, Request, State
+from psij_ext.core.model import Record, State
+from psij_ext.core.request import Request
 from psij_ext.inputs.reading import Reading
 from psij_ext.inputs.specs.attributes import CONDITIONS
 from psij_ext.inputs.specs.spec import STAGING_FIELDS, read_spec

@@ -24,7 +24,8 @@ from psij_ext.bridge.preload import preload
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Error, Refused, Uncertain
 from psij_ext.core.history import UsageRow
 from psij_ext.core.log import inform, warn
-from psij_ext.core.model import Action, Effect, Outcome, Record, Request, State, already_ended
+from psij_ext.core.model import Action, Effect, Outcome, Record, State, already_ended
+from psij_ext.core.request import Request
 from psij_ext.core.text import some_of
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings

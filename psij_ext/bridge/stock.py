@@ -20,7 +20,8 @@ from psij import (
 from psij.executors.batch.batch_scheduler_executor import BatchSchedulerExecutorConfig
 
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Error, Refused, Unreachable, Unsupported
-from psij_ext.core.model import JOB_ID_IN_PATH, Cause, Effect, Outcome, Record, Request, State, already_ended
+from psij_ext.core.model import JOB_ID_IN_PATH, Cause, Effect, Outcome, Record, State, already_ended
+from psij_ext.core.request import Request
 from psij_ext.core.text import unknown
 
 _PATIENCE = 60

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Callable
 
-from psij_ext.core.model import Request
 from psij_ext.inputs.settings import Settings
 
 if TYPE_CHECKING:
+    from psij_ext.core.request import Request
     from psij_ext.inputs.headers.header import Header
     from psij_ext.inputs.sweeps.table import Table
 

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple, TypedDict, cast
 
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.lazy import cached_property
-from psij_ext.core.model import Cause, Origin, Request
+from psij_ext.core.model import Cause, Origin
 from psij_ext.host import Host
 from psij_ext.store import label, upgrade
 from psij_ext.store.layout import MANIFEST, NOTES, RECEIPT, RESENT, RETENTION, RETURNED_NOTES, SPECS, Workdir
 
 if TYPE_CHECKING:
+    from psij_ext.core.request import Request
     from psij_ext.store.retention import Retention
 
 _BYTES_PER_CALL = 4 * 2**20

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Hashable, Mapping, Sequence
 
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 
 #: The keys of a digest, each with the value for which it is left out. Stored tokens depend on this table, so it
 #: does not follow Request: a new field gets a new row, and no row ever changes. `launch_command` has none, as it

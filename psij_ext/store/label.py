@@ -9,9 +9,11 @@ from __future__ import annotations
 import os
 import re
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from psij_ext.core.model import Request
+if TYPE_CHECKING:
+    from psij_ext.core.request import Request
+
 
 PREFIX = "psij1:"
 _UNSAFE = re.compile(r"[^A-Za-z0-9_./-]")

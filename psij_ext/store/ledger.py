@@ -13,7 +13,7 @@ from typing import Any, Callable, NamedTuple
 
 from psij_ext.core.errors import BadInput, Code, Error, Misconfigured, Uncertain
 from psij_ext.core.lazy import cached_property
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt
 from psij_ext.host import Host
 from psij_ext.host.base import LockCheck

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.inputs.settings import Settings
 from psij_ext.store.layout import submit_name
 

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from psij_ext.core.model import PATH_FIELDS, Request
+from psij_ext.core.request import PATH_FIELDS, Request
 from psij_ext.inputs.specs.secrets import without_secrets
 
 

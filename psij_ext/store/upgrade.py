@@ -13,13 +13,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.core.errors import StorageError
-from psij_ext.core.model import NO_JOB_NAME, PLAIN_PERCENT_A, Cause, Request
+from psij_ext.core.model import NO_JOB_NAME, PLAIN_PERCENT_A, Cause
 from psij_ext.core.reasons import Awaited, waits_for, why_gated
 from psij_ext.inputs.reading import Reading
 from psij_ext.inputs.settings import Settings
 from psij_ext.store.layout import MET, RECEIPT, Workdir
 
 if TYPE_CHECKING:
+    from psij_ext.core.request import Request
     from psij_ext.inputs.headers.header import Header
     from psij_ext.inputs.sweeps.table import Table
 
@@ -235,6 +236,8 @@ class OwnWatcher:
             return False
         ids, listed = self.children(), re.search(r"conditions=\((.*?)\)", self._read(self._SCRIPT) or "")
         if ids and listed:
+            from psij_ext.core.request import Request
+
             child = Request(dependencies=tuple(re.findall(r"(\w+):([0-9]+)", listed[1])))
             with suppress(StorageError):
                 self.replace(dict.fromkeys(ids, child))

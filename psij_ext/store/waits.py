@@ -8,11 +8,14 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
-from psij_ext.core.model import Gate, Request
+from psij_ext.core.model import Gate
 from psij_ext.store.layout import Workdir
 from psij_ext.store.watcher_folder import WatcherFolder
+
+if TYPE_CHECKING:
+    from psij_ext.core.request import Request
 
 PLAN = "waits.json"
 #: Only the watcher writes it: a line `MEMBER GATE` at each change. The wrapper reads it too.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.core.text import chunks, quote
 from psij_ext.inputs.specs.spec import MEMBERS_PER_WRAPPER, REFERENCE
 from psij_ext.wrapper import bash, inheritance, script_place

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from psij_ext.core.errors import BadInput
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.core.text import quote
 from psij_ext.host import Host
 

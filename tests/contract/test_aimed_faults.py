@@ -13,6 +13,8 @@ import pytest
 from psij import JobState
 
 from support import eventually, processes_with
+from support.seams import imports
+from support.seams.command import main
 
 
 @pytest.mark.whole_cluster
@@ -118,10 +120,10 @@ def test_a_client_whose_clock_is_a_month_fast(bed, sshd):
     ids = bed.cli("submit", "--token", "key", stdin=spec).column("native_id")
     bed.cli("delete", "--id", ids[0])
     bed.wait(*ids)
-    fast = "import sys, time; real = time.time; time.time = lambda: real() + 31 * 86400; import psij_ext.cli.main as m"
+    fast = "import sys, time; real = time.time; time.time = lambda: real() + 31 * 86400; " + imports(main)
     for way in (["--url", sshd.url], []):
         next(bed.work.glob("**/cleaned")).unlink()
-        command = [sys.executable, "-c", f"{fast}; sys.exit(m.main())", "submit", "--executor", bed.name, *way]
+        command = [sys.executable, "-c", f"{fast}; sys.exit(main.main())", "submit", "--executor", bed.name, *way]
         subprocess.run(command, input=json.dumps(spec), text=True, capture_output=True, check=True)
         marks = [int(path.name.partition("-")[0]) for path in bed.work.glob("**/batches/*")]
         assert not way or max(marks) < time.time() + 3600

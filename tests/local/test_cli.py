@@ -66,13 +66,14 @@ def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
 
 
 def test_no_module_of_the_scripts_imports_anything_heavy_as_it_loads():
+    """But for the usage export, which no portal runs for each job."""
     program = """if True:
         import importlib, pkgutil, sys, psij_ext
         for module in pkgutil.walk_packages(psij_ext.__path__, "psij_ext."):
-            if {"__main__", "_plugin", "bridge", "executor", "plot"}.isdisjoint(module.name.split(".")):
+            if {"__main__", "_plugin", "bridge", "executor", "usage"}.isdisjoint(module.name.split(".")):
                 importlib.import_module(module.name)
         print(*sys.modules)
     """
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert {verb_class(verb).__module__ for verb in VERBS} <= loaded
+    assert {verb_class(verb).__module__ for verb in VERBS if verb != "usage"} <= loaded
     assert not loaded & {"psij", "typeguard", "dataclasses", "logging", "filelock"}

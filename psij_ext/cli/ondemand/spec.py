@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from psij_ext.cli.ondemand.shared_script import SHARED_SCRIPT
 from psij_ext.core.errors import BadInput
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.host import Host
 from psij_ext.inputs import values
 from psij_ext.inputs.files import read_text

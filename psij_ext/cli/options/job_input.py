@@ -14,7 +14,7 @@ from psij_ext.cli.options import job_flags
 from psij_ext.cli.options.job_flags import JobFlags, job_flag
 from psij_ext.cli.verb import Keys, option
 from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreadable
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.inputs import values
 from psij_ext.inputs.files import read_text
 from psij_ext.inputs.reading import Reading

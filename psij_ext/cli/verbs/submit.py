@@ -13,7 +13,8 @@ from psij_ext.cli.output import printer
 from psij_ext.cli.signals import Signalled, signal_of, signals_as_interrupts
 from psij_ext.cli.verb import DRY_RUN, Keys, Verb, option, switch
 from psij_ext.core.errors import Error, Refused, Stopped, Uncertain
-from psij_ext.core.model import ID_REUSED, Record, Request
+from psij_ext.core.model import ID_REUSED, Record
+from psij_ext.core.request import Request
 from psij_ext.inputs.specs.spec import parents_of
 from psij_ext.jobs.cleanup.cleaner import Cleaner
 from psij_ext.jobs.submit.submission import Submission, render

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.inputs.headers.oarsub import LONG_NAMES, split_walltime
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, Callable
 
 from psij_ext.core.errors import BadInput, Code
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.inputs import values
 from psij_ext.inputs.files import check_count, read_text
 from psij_ext.inputs.specs import spec

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from psij_ext.core.errors import Refused
 from psij_ext.core.lazy import once_for_each_object
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.inputs.specs.spec import REFERENCE, literal
 
 #: They hold secrets, so inside a sent folder they are left out. Each goes if it is named itself.

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.core.errors import BadInput, Code, Error, Unsupported
-from psij_ext.core.model import JOB_ID_IN_PATH, Request
+from psij_ext.core.model import JOB_ID_IN_PATH
+from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt, quote, unknown
 from psij_ext.inputs import values
 from psij_ext.inputs.files import check_count, check_json_size, with_unix_lines

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Callable
 
 from psij_ext.core.errors import BadInput, Unsupported
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt
 from psij_ext.inputs import values
 from psij_ext.inputs.files import check_count

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from psij_ext.core.errors import BadInput, Code, Error, Refused, StorageError, Unreachable
 from psij_ext.core.log import warn
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt, some_of
 from psij_ext.host import Host
 from psij_ext.host.base import FILE, FOLDER, Item, LockCheck

@@ -11,7 +11,8 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import BadInput, Code, Refused, Unsupported
 from psij_ext.core.lazy import once_for_each_object
 from psij_ext.core.log import warn
-from psij_ext.core.model import NO_JOB_NAME, PATH_FIELDS, PLAIN_PERCENT_A, Record, Request
+from psij_ext.core.model import NO_JOB_NAME, PLAIN_PERCENT_A, Record
+from psij_ext.core.request import PATH_FIELDS, Request
 from psij_ext.core.text import chunks, excerpt, some_of
 from psij_ext.inputs.specs import secrets
 from psij_ext.inputs.specs.attributes import custom_field

@@ -13,7 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreachable
-from psij_ext.core.model import Origin, Record, Request, State
+from psij_ext.core.model import Origin, Record, State
+from psij_ext.core.request import Request
 from psij_ext.core.text import some_of
 from psij_ext.inputs import values
 from psij_ext.inputs.specs import output_paths, secrets

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from psij_ext.core.errors import StorageError
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.host import Host
 
 _EMPTY = """while (($#)); do # FILE COPY, over and over

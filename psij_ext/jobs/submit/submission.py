@@ -20,7 +20,8 @@ from psij_ext.core.errors import (
     Unreachable,
 )
 from psij_ext.core.log import warn
-from psij_ext.core.model import ID_REUSED, Action, Effect, Origin, Record, Request, State, iso_time
+from psij_ext.core.model import ID_REUSED, Action, Effect, Origin, Record, State, iso_time
+from psij_ext.core.request import Request
 from psij_ext.core.text import chunks, excerpt
 from psij_ext.inputs import values
 from psij_ext.inputs.reading import Reading

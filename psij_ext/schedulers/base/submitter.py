@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import ClassVar, Generic, TypeVar
 
-from psij_ext.core.model import Request, Submitted
+from psij_ext.core.model import Submitted
+from psij_ext.core.request import Request
 
 #: A scheduler's own words for a request.
 Options = TypeVar("Options")

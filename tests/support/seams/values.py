@@ -18,5 +18,6 @@ from psij_ext.core.errors import (
     Unsupported,
 )
 from psij_ext.core.history import UsageRow
-from psij_ext.core.model import JOB_ID_IN_PATH, Outcome, Record, Request, iso_time
+from psij_ext.core.model import JOB_ID_IN_PATH, Outcome, Record, iso_time
+from psij_ext.core.request import Request
 from psij_ext.core.text import hms, version_numbers

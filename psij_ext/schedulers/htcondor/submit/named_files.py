@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from psij_ext.core.errors import Unsupported
 from psij_ext.core.log import warn
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.core.text import chunks, excerpt
 from psij_ext.host import Command, Host
 from psij_ext.inputs.specs.secrets import PRIVATE_FILES

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple, Protocol
 
 from psij_ext.core.errors import Unsupported
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.inputs import values
 from psij_ext.inputs.specs.attributes import custom_field
 from psij_ext.schedulers.htcondor.formats import native

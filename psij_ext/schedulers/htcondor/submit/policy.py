@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.schedulers.htcondor.formats import native, states
 
 _EVICTED = f"JobStatus == {states.IDLE} && NumJobStarts > 0"

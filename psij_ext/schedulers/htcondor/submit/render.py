@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from psij_ext.core.errors import BadInput, Unsupported
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.inputs import values
 from psij_ext.inputs.specs.attributes import custom_field
 from psij_ext.schedulers.htcondor.formats import native, states

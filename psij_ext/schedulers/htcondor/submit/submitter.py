@@ -13,7 +13,8 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import BadInput, CannotStart, Code, Error, Refused, Unreachable, Unsupported
 from psij_ext.core.lazy import cached_property, once_for_each_object
 from psij_ext.core.log import warn
-from psij_ext.core.model import Request, Submitted
+from psij_ext.core.model import Submitted
+from psij_ext.core.request import Request
 from psij_ext.core.text import chunks, version_numbers
 from psij_ext.host import Command
 from psij_ext.inputs.specs.attributes import custom_field

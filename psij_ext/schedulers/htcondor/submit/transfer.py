@@ -7,7 +7,8 @@ import re
 from typing import Callable, NamedTuple
 
 from psij_ext.core.errors import BadInput, Unsupported
-from psij_ext.core.model import JOB_ID_IN_PATH, Request
+from psij_ext.core.model import JOB_ID_IN_PATH
+from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt
 from psij_ext.schedulers.htcondor.formats.native import arguments, safe_path
 from psij_ext.schedulers.htcondor.submit.placement import IF_NEEDED

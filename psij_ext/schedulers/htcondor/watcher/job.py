@@ -9,7 +9,7 @@ from contextlib import suppress
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Interrupted, Refused, TooManyJobs, Unreachable
 from psij_ext.core.lazy import cached_property
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.schedulers.htcondor.formats import ads, ids, native, states
 from psij_ext.schedulers.htcondor.query import history_search
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TypedDict
 
 from psij_ext.core.errors import StorageError
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.schedulers.base.gates import Child
 from psij_ext.schedulers.htcondor.formats import ids
 from psij_ext.schedulers.htcondor.query import archive

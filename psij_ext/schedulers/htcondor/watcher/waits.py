@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-from psij_ext.core.model import Request
 from psij_ext.core.reasons import why_gated
 from psij_ext.schedulers.htcondor.formats import ids, native, states
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.store.layout import Workdir
 from psij_ext.store.watcher_folder import WatcherFolder
+
+if TYPE_CHECKING:
+    from psij_ext.core.request import Request
 
 #: In a watcher's folder: the one from which a reader can send it again.
 SUBMIT_FILE = "watcher.sub"

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from psij_ext.core.errors import BadInput, Unsupported
-from psij_ext.core.model import Request
+from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt, hms
 from psij_ext.inputs import values
 from psij_ext.inputs.headers import oarsub

@@ -13,7 +13,8 @@ from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Refused, Unreachable, Unreadable, Unsupported
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
-from psij_ext.core.model import Action, Effect, Request, Submitted
+from psij_ext.core.model import Action, Effect, Submitted
+from psij_ext.core.request import Request
 from psij_ext.host import Command
 from psij_ext.schedulers.base.submitter import Batch, Plan, Submitter
 from psij_ext.schedulers.oar.formats import nodes, parse

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from psij_ext.core.clock import Clock
 from psij_ext.core.errors import Error, Refused, Unreachable
-from psij_ext.core.model import Action, Request
+from psij_ext.core.model import Action
+from psij_ext.core.request import Request
 from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.submit import render
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools, job_command
