@@ -25,9 +25,9 @@ class Session:
         self.workdir = self.scheduler.workdir
 
     @classmethod
-    def open(cls, settings: Settings, *, may_submit: bool = True, config_file: str | None = None) -> Session:
+    def open(cls, settings: Settings, *, reads_login_afresh: bool = True, config_file: str | None = None) -> Session:
         """With the real machines, clock and threads."""
-        host = connect(settings, may_submit=may_submit, config_file=config_file)
+        host = connect(settings, reads_login_afresh=reads_login_afresh, config_file=config_file)
         return cls(settings, host, LocalHost(), SYSTEM_CLOCK, start_daemon_thread)
 
     @classmethod

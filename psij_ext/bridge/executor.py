@@ -40,7 +40,7 @@ from psij_ext.jobs.query.explain import explained
 from psij_ext.jobs.query.find import Purpose, find, single_id
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.resubmit import Changes, Resubmitter
-from psij_ext.jobs.submit.submission import Submission, reading_for, render
+from psij_ext.jobs.submit.submission import Submission, preview, reading_for
 from psij_ext.session import Session
 from psij_ext.usage import export, pseudonyms
 
@@ -154,7 +154,7 @@ class SchedulerExecutor(JobExecutor):
     @checked
     def render(self, job: Job) -> str:
         with as_psij_exceptions():
-            return render(self._session, self._requests([job]))
+            return preview(self._session, self._requests([job]))
 
     @checked
     def attach(self, job: Job, native_id: str) -> None:

@@ -205,7 +205,7 @@ class Verb:
         is_one_host = len({settings.submit_host for settings in each}) == 1
 
         def has(settings: Settings, afresh: bool) -> bool:
-            host = connect(settings, may_submit=afresh, config_file=self.config) if is_one_host else LocalHost()
+            host = connect(settings, reads_login_afresh=afresh, config_file=self.config) if is_one_host else LocalHost()
             return bool(host.which(settings.submit_tool))
 
         for afresh in (self.reads_login_afresh, True):
@@ -215,4 +215,4 @@ class Verb:
 
     def open_session(self) -> Session:
         settings = self.settings_of(self.executor or self._installed_executor())
-        return Session.open(settings, may_submit=self.reads_login_afresh, config_file=self.config)
+        return Session.open(settings, reads_login_afresh=self.reads_login_afresh, config_file=self.config)

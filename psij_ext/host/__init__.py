@@ -20,7 +20,7 @@ def route_of(settings: Settings) -> Route:
     return Route(settings.submit_host or "", settings.ssh_command, settings.strict_host_checking)
 
 
-def connect(settings: Settings, *, may_submit: bool = True, config_file: str | None = None) -> Host:
+def connect(settings: Settings, *, reads_login_afresh: bool = True, config_file: str | None = None) -> Host:
     if not settings.submit_host:
         from psij_ext.host.local import LocalHost
 
@@ -28,7 +28,7 @@ def connect(settings: Settings, *, may_submit: bool = True, config_file: str | N
     from psij_ext.host.ssh.host import shared_host
 
     host = shared_host(route := route_of(settings), settings.login_shell)
-    if may_submit:
+    if reads_login_afresh:
         host.read_login_afresh()
     if not route.is_plain:
         config = f"--config {quote(config_file)} " if config_file else ""

@@ -1,4 +1,7 @@
-"""Makes the requests of submit and run, from a command, a job script or JSON specs, and from the flags."""
+"""Makes the requests of submit and run, from a command, a job script or JSON specs, and from the flags.
+
+`Sending` is the base of both verbs.
+"""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from psij_ext.core.model import ID_REUSED, Record
 from psij_ext.core.request import Request
 from psij_ext.inputs.specs.spec import parents_of
 from psij_ext.jobs.cleanup.cleaner import Cleaner
-from psij_ext.jobs.submit.submission import Submission, render
+from psij_ext.jobs.submit.submission import Submission, preview
 from psij_ext.session import Session
 
 
@@ -108,7 +108,7 @@ class Submit(Sending):
 def _submit(session: Session, options: Submit, requests: Sequence[Request]) -> int:
     check_parents(session, options, parents_of(requests))
     if options.dry_run:
-        rendered = render(session, requests)
+        rendered = preview(session, requests)
         if options.format == "table":
             from psij_ext.cli.output import table
 

@@ -51,7 +51,7 @@ def _delivery_for(session: Session, requests: Sequence[Request], name: str) -> D
     return Delivery(session.scheduler, session.own_host, requests, name)
 
 
-def render(session: Session, requests: Sequence[Request]) -> str:
+def preview(session: Session, requests: Sequence[Request]) -> str:
     """What a submit would send."""
     delivery = _delivery_for(session, requests, "NAME")
     planner = Planner(session.scheduler, session.clock, delivery.requests if delivery else requests)

@@ -13,7 +13,7 @@ from psij_ext.jobs import control
 from psij_ext.jobs.cleanup.cleaner import Cleaner
 from psij_ext.jobs.query.find import find
 from psij_ext.jobs.query.selection import Selection
-from psij_ext.jobs.submit.submission import Submission, render
+from psij_ext.jobs.submit.submission import Submission, preview
 from psij_ext.schedulers import scheduler_class
 from psij_ext.session import Session
 from support.scripted.host import FakeClock, ScriptedHost
@@ -76,7 +76,7 @@ class World:
         return [record.native_id for record in self.submit_records(*specs, **options)]
 
     def render(self, *specs):
-        return render(self.session(), read_specs(list(specs), self.settings))
+        return preview(self.session(), read_specs(list(specs), self.settings))
 
     def find(self, **selection):
         return find(self.session(), Selection(**selection))
