@@ -44,11 +44,12 @@ announce() {
     if [ -t 0 ] && [ "${CI:-}" != true ]; then echo "Ctrl-C within 5 s to stop." && sleep 5; fi
 }
 
-start_cluster() { # SCRIPT PID_FILE FAULTS
+start_cluster() { # SCRIPT FAULTS
     local cluster=$CHECKOUT/testbed/$1
-    kill -0 "$(cat "$2" 2>/dev/null)" 2>/dev/null || own_clusters+=("$cluster")
-    "$cluster" up </dev/null >>"$STATE/oar.log" 2>&1 || return
-    "$cluster" serve "$3" "$TEST_USER" "$OTHER_USER" </dev/null >>"$STATE/oar.log" 2>&1 &
+    own_clusters+=("$cluster")
+    # A run that was killed has left it up.
+    { "$cluster" down && "$cluster" up; } </dev/null >>"$STATE/oar.log" 2>&1 || return
+    "$cluster" serve "$2" "$TEST_USER" "$OTHER_USER" </dev/null >>"$STATE/oar.log" 2>&1 &
     fault_servers+=($!)
 }
 
@@ -58,7 +59,7 @@ start_oar() {
     fi
     [ -x /usr/sbin/oar-server ] || apt-get update -qq
     : >"$STATE/oar.log"
-    start_cluster oar-cluster /run/oar-server.pid "$STATE/oar-faults"
+    start_cluster oar-cluster "$STATE/oar-faults"
 }
 
 # shellcheck disable=SC2317,SC2329
@@ -130,7 +131,7 @@ elif ! is_root; then
     leave_out "OAR: its server needs root"
 elif start_oar; then
     oar=$STATE/oar-faults oar26=$STATE/oar26-faults
-    start_cluster oar26-cluster /run/o26-server.pid "$oar26" ||
+    start_cluster oar26-cluster "$oar26" ||
         { leave_out "OAR 2.6: it did not start; see $STATE/oar.log" && oar26=; }
 else
     leave_out "OAR: it did not start; see $STATE/oar.log"

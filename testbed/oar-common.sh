@@ -8,7 +8,7 @@ running() { kill -0 "$(cat "/run/$NAME-$1.pid" 2>/dev/null)" 2>/dev/null; }
 
 # The package's own init script reports a stop but leaves the server running: use the pid files.
 stop() { # server | sshd
-    running "$1" && kill "$(cat "/run/$NAME-$1.pid")"
+    running "$1" && kill -CONT "$(cat "/run/$NAME-$1.pid")" && kill "$(cat "/run/$NAME-$1.pid")" # it may be frozen
     while running "$1"; do sleep 0.2; done
     rm -f "/run/$NAME-$1.pid"
 }

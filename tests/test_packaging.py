@@ -8,6 +8,7 @@ import pytest
 
 import psij_ext
 from support import CHECKOUT
+from support.seams.hosts import connection
 
 CHECK = """
 import {first}, {second}
@@ -49,5 +50,5 @@ def test_install(folder, kind):
         "-c",
         "import importlib.resources as r; (r.files('psij_ext') / 'schemas/spec.json').read_text()",
     )
-    is_executable = "import os, psij_ext.host.ssh.connection as c; assert os.access(c._NO_PROMPTS, os.X_OK)"
+    is_executable = f"import os, {connection.__name__} as c; assert os.access(c._NO_PROMPTS, os.X_OK)"
     run("venv/bin/python", "-c", is_executable)

@@ -122,7 +122,10 @@ class _File(NamedTuple):
             piece = _Piece(b"", offset, is_elsewhere=True) if is_stand_in else content.from_offset(offset, most)
         yield piece
         while piece.has_more and piece.offset and (record.ended or piece.offset < size):
-            yield (piece := content.from_offset(piece.offset, most))
+            piece = content.from_offset(piece.offset, most)
+            if piece.was_emptied:  # or removed, which only the next look can tell
+                return
+            yield piece
 
     def _is_older(self, path: str) -> bool:
         """A job empties an older file only a moment after its start, and never if it fails before that."""

@@ -280,6 +280,17 @@ def test_output_is_passed_on_once_and_an_older_file_never(world):
     assert b"".join(piece for _, piece in reader.read(world.records(record.native_id)[0])) == b"x" * 3_000_000
 
 
+def test_output_that_is_removed_as_it_is_read_is_not_taken_for_emptied(world, caplog):
+    (record,) = world.submit_records({"executable": "a", "stdout_path": "/out", "stderr_path": "/out"})
+    world.cluster.run(record.native_id)
+    world.host.files["/out"] = b"x" * 3_000_000
+    reader = OutputReader(world.session(), None, {})
+    pieces = reader.read(world.records(record.native_id)[0])
+    _, first = next(pieces)
+    del world.host.files["/out"]
+    assert (list(pieces), reader.offsets["stdout"], caplog.text) == ([], len(first), "")
+
+
 def test_run_cancels_a_job_whose_submit_was_interrupted(world, cli):
     def intercept(words, effect):
         answer = effect()

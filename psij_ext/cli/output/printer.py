@@ -89,6 +89,8 @@ def records(options: Verb, jobs: Sequence[Record]) -> None:
 
         with reader_may_be_gone(sys.stdout):
             table.show_records(options, jobs)
+    elif options.format == "ids":
+        result(options, ({"native_id": job.native_id} for job in jobs))
     else:
         # One at a time, as the members of an array may share arguments that are too long to copy for all.
         result(options, map(Record.to_json, jobs))
