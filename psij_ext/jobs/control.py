@@ -122,19 +122,20 @@ class _BulkAction:
 
         The scheduler's answer to that removal says which they were, so only the rest are looked up.
         """
-        distinct = {(id_of(job), None if isinstance(job, str) else job.batch): job for job in wanted}
-        ids = ids_of(wanted)
-        if len(ids) == len(distinct) and all(map(self._jobs.names_one_job, ids)):
+        ids = list(map(id_of, wanted))
+        distinct = dict(zip(ids, wanted))
+        shares_an_id = len(distinct) < len(ids) and any(job != distinct[key] for key, job in zip(ids, wanted))
+        if not shares_an_id and all(map(self._jobs.names_one_job, distinct)):
             self._remove_waiting(list(distinct.values()))
         if not self._may_have_had_effect:
             return find(self._session, Selection(wanted), Purpose.ACT)
-        rest = [job for job in distinct.values() if id_of(job) not in self._removed]
+        rest = [job for native_id, job in distinct.items() if native_id not in self._removed]
         try:
             found = ask(self._jobs, rest, brief=True).by_id
         except Unreachable as error:  # raised, it would say that nothing has changed
             found = {native_id: unanswered(native_id, error) for native_id in ids_of(rest)}
         found.update((native_id, Record(native_id, State.QUEUED)) for native_id in self._removed)
-        return Found(Answer(native_id, found.get(native_id)) for native_id in map(id_of, wanted))
+        return Found(Answer(native_id, found.get(native_id)) for native_id in ids)
 
     def _remove_waiting(self, wanted: Sequence[str | Record]) -> None:
         try:

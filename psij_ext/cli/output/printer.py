@@ -74,7 +74,7 @@ def result(options: Verb, document: Iterable[dict[str, Any]] | dict[str, Any], f
             table.show(list(rows), fit)
         elif options.format == "ids":
             sys.stdout.write("".join(f"{row['native_id']}\n" for row in rows if row["native_id"]))
-        elif isinstance(document, dict):
+        elif isinstance(document, (dict, list)):
             json_line(document)
         else:
             sys.stdout.write("[")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from psij_ext.core.model import DONE_MESSAGES, UNMADE, Action, Effect, Outcome, Record, State, id_of, ids_of
+from psij_ext.core.model import DONE_MESSAGES, UNMADE, Action, Effect, Outcome, Record, State
 from psij_ext.schedulers.base.jobs import Actions
 from psij_ext.schedulers.htcondor.formats import ads, factories, ids, states
 from psij_ext.schedulers.htcondor.tools import CondorTools
@@ -50,20 +50,27 @@ class CondorActions(Actions):
         return outcomes
 
     def delete_waiting(self, wanted: Sequence[str | Record], /) -> dict[str, Outcome]:
-        if len(wanted) < _FEWEST_UNSEEN or len(schedds := ids.by_schedd(ids_of(wanted))) > 1:
+        if len(wanted) < _FEWEST_UNSEEN:
             return {}
         by_batch: dict[str | None, list[str]] = {}
         for job in wanted:
-            if isinstance(job, Record) and job.is_identified and not job.batch:
+            if isinstance(job, str):
+                by_batch.setdefault(None, []).append(job)
+            elif job.batch or not job.is_identified:
+                by_batch.setdefault(job.batch, []).append(job.native_id)
+            else:
                 return {}  # only a look-up tells another tool's job from a later one with its id
-            by_batch.setdefault(None if isinstance(job, str) else job.batch, []).append(ids.without_schedd(id_of(job)))
-        runs = {batch: ids.runs(jobs) for batch, jobs in by_batch.items()}
-        if sum(map(len, runs.values())) > _MOST_RUNS:
+        runs = {
+            (schedd, batch): ids.runs(jobs)
+            for batch, own in by_batch.items()
+            for schedd, jobs in ids.by_schedd(own).items()
+        }
+        schedd, *others = {schedd for schedd, _ in runs}
+        if others or sum(map(len, runs.values())) > _MOST_RUNS:
             return {}
-        (schedd,) = schedds
         chosen = " || ".join(
             ids.constraint_of(own) + (f' && PsijBatch =?= "{label.escape(batch)}"' if batch else "")
-            for batch, own in runs.items()
+            for (_, batch), own in runs.items()
         )
         codes = self._tools.act_where(Action.DELETE, schedd, f"{_SAFE_TO_REMOVE} && ({chosen})")
         return _outcomes(Action.DELETE, schedd, {job: code for job, code in codes.items() if code == _DONE})
@@ -113,7 +120,7 @@ def _by_command(action: Action, records: Sequence[Record]) -> dict[str, list[str
 
 
 def _outcomes(action: Action, schedd: str | None, codes: dict[str, str]) -> dict[str, Outcome]:
-    return {ids.join(job, schedd): _outcome(action, ids.join(job, schedd), code) for job, code in codes.items()}
+    return {(key := ids.join(job, schedd)): _outcome(action, key, code) for job, code in codes.items()}
 
 
 def _outcome(action: Action, native_id: str, code: str) -> Outcome:
