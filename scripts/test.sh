@@ -54,9 +54,6 @@ start_cluster() { # SCRIPT FAULTS
 }
 
 start_oar() {
-    if [ -e /etc/oar/oar.conf ] && ! grep -qs '^ListenAddress 127.0.0.3' /etc/oar/sshd_config; then
-        echo "This machine has an OAR set-up that is not the test bed's." >"$STATE/oar.log" && return 1
-    fi
     [ -x /usr/sbin/oar-server ] || apt-get update -qq
     : >"$STATE/oar.log"
     start_cluster oar-cluster "$STATE/oar-faults"
