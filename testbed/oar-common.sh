@@ -56,6 +56,23 @@ DELETE FROM job_state_logs WHERE job_id = :id;
 SQL
 }
 
+# The next oarsub for the project "lost" loses its connection to the database as it comes to write in this table.
+lose_database_at() { # TABLE
+    sql "$NAME" -v table="$1" <<'SQL'
+SET client_min_messages = error;
+DROP FUNCTION IF EXISTS lose_connection CASCADE;
+DROP SEQUENCE IF EXISTS losses;
+CREATE SEQUENCE losses; -- its count outlives the statement that fails
+CREATE FUNCTION lose_connection() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN
+    IF (SELECT project FROM jobs ORDER BY job_id DESC LIMIT 1) = 'lost' THEN
+        PERFORM pg_terminate_backend(pg_backend_pid()) WHERE nextval('losses') = 1;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER lose_connection BEFORE INSERT ON :"table" EXECUTE FUNCTION lose_connection();
+SQL
+}
+
 # For the benchmarks, which make tens of thousands. All must have ended. Ids do not start again.
 forget_all_jobs() {
     stop server
@@ -127,6 +144,7 @@ fault() {
         database-start) service postgresql start ;;
         forget-last-job) forget_last_job ;;
         unfinish-last-job) unfinish_last_job ;;
+        lose-database-at-*) lose_database_at "${1#lose-database-at-}" ;;
         forget-all-jobs) forget_all_jobs ;;
         add-history) add_history ;;
         all-nodes-alive) revive_nodes ;;

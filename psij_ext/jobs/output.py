@@ -123,7 +123,7 @@ class _File(NamedTuple):
         yield piece
         while piece.has_more and piece.offset and (record.ended or piece.offset < size):
             piece = content.from_offset(piece.offset, most)
-            if piece.was_emptied:  # or removed, which only the next look can tell
+            if piece.was_emptied and host.sizes([path])[0] < 0:  # removed, and not emptied
                 return
             yield piece
 

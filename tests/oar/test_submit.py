@@ -176,3 +176,40 @@ def test_a_job_that_oarsub_left_half_written_is_never_let_run(bed):
     assert record["native_id"] != half_written and Path("runs").read_text() == "ran\n"
     assert bed.until(half_written, "CANCELED")["dispatch_time"] is None
     assert bed.cluster.first_submissions_from(bed.folder) == [record["native_id"]]
+
+
+def lose_database_at(bed, table):
+    if bed.cluster.is_oar_3:
+        pytest.skip("OAR 3's oarsub fails aloud")
+    bed.cluster.fault(f"lose-database-at-{table}")
+
+
+@pytest.mark.whole_cluster
+@pytest.mark.parametrize(
+    ("table", "count", "has_parent"),
+    [("job_resource_groups", 2, True), ("job_resource_descriptions", 2, False), ("job_state_logs", 1, True)],
+)
+def test_an_oarsub_that_loses_its_database_and_prints_ids_has_submitted_nothing(bed, table, count, has_parent):
+    parents = bed.cli("submit", stdin=bed.spec()).column("native_id") if has_parent else []
+    after = {"after_any": parents[0]} if parents else {}
+    specs = [bed.spec("echo ran >>$TEST_FOLDER/runs", project="lost", **after)] * count
+    lose_database_at(bed, table)
+    assert "nothing was submitted" in bed.cli("submit", "--token", "key", stdin=specs, code=3).stderr
+    ids = bed.cli("submit", "--token", "key", "--wait", stdin=specs).column("native_id")
+    assert Path("runs").read_text() == "ran\n" * count
+    assert bed.cluster.first_submissions_from(bed.folder) == [*parents, *ids]
+    eventually(lambda: not bed.cluster.unfinished_from(bed.folder))
+
+
+@pytest.mark.whole_cluster
+def test_a_single_job_whose_oarsub_lost_its_database_is_held_and_can_only_be_sent_again(bed):
+    lose_database_at(bed, "job_resource_groups")
+    spec = bed.spec("echo ran >>$TEST_FOLDER/runs", project="lost")
+    (native_id,) = bed.cli("submit", stdin=spec).column("native_id")
+    bed.until(native_id, "HELD")
+    assert "has not stored all of it" in bed.cli("release", native_id, code=1).stdout
+    bed.cli("delete", native_id)
+    bed.until(native_id, "CANCELED")
+    (again,) = bed.cli("resubmit", native_id).column("native_id")
+    bed.until(again, "COMPLETED")
+    assert Path("runs").read_text() == "ran\n"

@@ -280,6 +280,16 @@ def test_output_is_passed_on_once_and_an_older_file_never(world):
     assert b"".join(piece for _, piece in reader.read(world.records(record.native_id)[0])) == b"x" * 3_000_000
 
 
+def test_output_of_an_ended_job_that_is_emptied_as_it_is_read_starts_again(world, caplog):
+    (record,) = world.submit_records({"executable": "a", "stdout_path": "/out", "stderr_path": "/out"})
+    world.cluster.run_all()
+    world.host.files["/out"] = b"x" * 3_000_000
+    pieces = OutputReader(world.session(), None, {}).read(world.records(record.native_id)[0])
+    next(pieces)
+    world.host.files["/out"] = b"anew"
+    assert list(pieces) == [("stdout", b"anew")] and "was emptied" in caplog.text
+
+
 def test_output_that_is_removed_as_it_is_read_is_not_taken_for_emptied(world, caplog):
     (record,) = world.submit_records({"executable": "a", "stdout_path": "/out", "stderr_path": "/out"})
     world.cluster.run(record.native_id)

@@ -185,6 +185,23 @@ def test_a_half_written_job_is_deleted_only_by_its_submit_which_insists():
     assert world.submit(token="key") == ["2"] and world.states("1") == ["CANCELED"]
 
 
+def test_a_child_whose_oarsub_ends_as_the_database_goes_is_uncertain_until_it_is_seen_whole():
+    world = World("oar")
+    (parent,) = world.submit()
+
+    def go_down(words, effect):
+        result = effect()
+        if words[0] == "oarsub":
+            world.host.programs["oarstat"] = lambda *_: (1, "", "DB connection error")
+        return result
+
+    with world.host.intercepting(go_down), pytest.raises(Uncertain) as raised:
+        world.submit(spec(after_ok=parent))
+    world.host.programs["oarstat"] = world.cluster.oarstat
+    assert world.submit(spec(after_ok=parent), token=raised.value.token) == ["2"]
+    assert list(world.cluster.jobs) == ["1", "2"]
+
+
 def test_on_oar_an_unreadable_receipt_stops_no_release():
     world = World("oar")
     ids = world.submit(spec(hold=True))

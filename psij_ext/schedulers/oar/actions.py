@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from psij_ext.core.clock import Clock
-from psij_ext.core.errors import Error, Unreadable
+from psij_ext.core.errors import Error
 from psij_ext.core.model import Action, Effect, Outcome, Record, State
 from psij_ext.schedulers.base.jobs import Actions
 from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.query.jobs import OarJobs
 from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.schedulers.oar.tools import OarTools
+from psij_ext.schedulers.oar.tools import NoVersion, OarTools
 from psij_ext.schedulers.oar.watcher import children
 from psij_ext.store import upgrade, waits
 from psij_ext.store.batch import existing, read_batches
@@ -26,7 +26,8 @@ _STATES_BEFORE: dict[Action, Sequence[str]] = {
 }
 _NOT_YET = "OAR noted the request, but its server has not acted within {:g} s (command_timeout). It still may."
 _HALF_WRITTEN = (
-    "Its oarsub has not stored all of it, so it cannot run. If that submit is over, repeat it or kill the job."
+    "Its oarsub has not stored all of it, so it cannot run. If that submit failed, repeat it. "
+    "Otherwise delete the job, and submit it anew."
 )
 
 
@@ -67,13 +68,11 @@ class OarActions(Actions):
                 waits.set_holds(self._workdir, folder, batches[folder], held=True)
 
     def _half_written(self, records: Sequence[Record]) -> list[str]:
-        """Among the user's own. A job that is on its batch's receipt is whole, which nearly always spares the query."""
+        """Among psij-ext's own. Even a job whose submit seemed to go well can be so."""
         origins = self._jobs.origins_of([record.native_id for record in records if record.native_state == "Hold"])
-        whole: set[str] = set()
-        with suppress(Unreadable):
-            batches = read_batches(self._workdir, (origin.batch for origin in origins.values()), RECEIPT)
-            whole.update(*(batch.ids or () for batch in batches.values()))
-        return self._tools.half_written([native_id for native_id in origins if native_id not in whole])
+        with suppress(NoVersion):  # such a site takes no SQL either
+            return self._tools.half_written(list(origins))
+        return []
 
     def _apply(self, action: Action, records: Sequence[Record]) -> dict[str, Outcome]:
         waiting, outcomes = children.by_folder(records), {}

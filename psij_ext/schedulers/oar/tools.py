@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from psij_ext.core.errors import Unreachable
+from psij_ext.core.errors import Error, Interrupted, Unreachable
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.model import Action, Effect, Outcome, Submitted
 from psij_ext.core.text import chunks, quote_all
@@ -53,6 +53,8 @@ class OarsubCall(NamedTuple):
     #: For an array: a file with a line for each member, which is appended to the command.
     parameter_file: str | None = None
     size: int = 1
+    #: Only the watcher looks after it, so nobody would notice if it were left half written.
+    is_unattended: bool = False
 
 
 class OarTools:
@@ -316,7 +318,19 @@ class OarTools:
     def submit(self, call: OarsubCall) -> Submitted:
         """Raises Interrupted unless it is sure what went in."""
         answer = self._host.run(self._submit_command(call))
-        return Submitted(replies.submitted_jobs(answer, call.size), replies.notices(answer))
+        ids = replies.submitted_jobs(answer, call.size)
+        if call.is_unattended and call.size == 1:
+            self._require_whole(ids)
+        return Submitted(ids, replies.notices(answer))
+
+    def _require_whole(self, ids: Sequence[str]) -> None:
+        """Of a single job, OAR 2 prints the id all the same if it loses its database. The job then stays on hold."""
+        try:
+            is_whole = not (self.is_version_2 and self.half_written(ids))
+        except Error as error:
+            raise Interrupted(str(error)) from None
+        if not is_whole:
+            raise Interrupted(replies.LOST_DATABASE)
 
     def is_submitting(self, script: str) -> bool:
         """Whether some process is sending a job that runs this file of a batch. A running job has lost the quote."""

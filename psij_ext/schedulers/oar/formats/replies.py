@@ -43,6 +43,7 @@ _ROUTINE = (
     r"|\[ADMISSION RULE\] Automatically"
     r"|Reservation (mode|valid)|Advance reservation is GRANTED|Use of uninitialized value"
 )
+LOST_DATABASE = "oarsub lost its connection to OAR's database"
 _NO_JSON = (
     "OAR's commands cannot print JSON, as Perl's JSON module is missing on their machine: ask its administrator to "
     "install libjson-perl (Debian, Ubuntu) or perl-JSON (Red Hat and the like)"
@@ -97,6 +98,9 @@ def notices(result: Result) -> list[str]:
 def submitted_jobs(result: Result, count: int) -> list[str]:
     """The jobs that oarsub names, of which there must be `count`."""
     ids, is_rejected = printed_ids(result.stdout), "Advance reservation is REJECTED" in result.stderr  # with exit 0
+    # OAR 2 exits with 0 when it has lost its database. Only the array's id, which it reads back, shows that.
+    if re.search(r"(?m)^OAR_ARRAY_ID=\s*$", result.stdout):
+        raise Interrupted(LOST_DATABASE)
     # With the server down, oarsub says that the job is killed. It is not: it waits.
     if len(ids) == count and result.code in (0, _SERVER_DOWN) and not is_rejected:
         return sorted(ids, key=int)  # members are numbered in order, but OAR 3 may print them in any

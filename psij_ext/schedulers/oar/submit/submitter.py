@@ -261,5 +261,6 @@ def _oarsub_call(batch: Batch[Options]) -> OarsubCall:
     name = names.pop() if len(names) == 1 else "psij-ext-batch"
     command = job_command(f"{batch.folder}/{_FIRST_WRAPPER}")
     if len(batch.requests) == 1:
-        return OarsubCall(name, batch.options[0], f"{command} {_parameters(batch)[0]}")
+        command += f" {_parameters(batch)[0]}"
+        return OarsubCall(name, batch.options[0], command, is_unattended=batch.first.is_gated)
     return OarsubCall(name, batch.options[0], command, f"{batch.folder}/{_PARAMETERS}", len(batch.requests))

@@ -53,8 +53,9 @@ class Relay:
         if self._tools.is_version_2 or self._predecessor:
             options += ["-a", self.own_job]
         command = f"{job_command(self._program)} run {self.own_job}"
+        call = OarsubCall(parse.WATCHER_NAME, [*options, "-l", _SIZE], command, is_unattended=True)
         try:
-            self._booked = self._tools.submit(OarsubCall(parse.WATCHER_NAME, [*options, "-l", _SIZE], command)).ids[0]
+            self._booked = self._tools.submit(call).ids[0]
         except Error as error:
             raise Refused(f"it will end with job {self.own_job}, and could book no job to go on in: {error}") from None
         return True
