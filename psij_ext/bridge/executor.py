@@ -34,6 +34,7 @@ from psij_ext.inputs.specs.spec import throttled
 from psij_ext.jobs import control, site
 from psij_ext.jobs.cleanup.cleaner import Cleaner
 from psij_ext.jobs.files.fetch import JobFiles
+from psij_ext.jobs.files.parts import Part, names_to_fetch
 from psij_ext.jobs.follow.background import follow, prompt
 from psij_ext.jobs.output import given_offsets, read_logs
 from psij_ext.jobs.query.explain import explained
@@ -234,7 +235,7 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             folder = Path(values.short(to, "to"))
             wanted = [*paths] if isinstance(paths, Iterable) and not isinstance(paths, (str, bytes)) else [paths]
-            files = JobFiles(self._session.workdir, self._present_records([job])[0], wanted)
+            files = JobFiles(self._session.workdir, [Part(self._present_records([job])[0], names_to_fetch(wanted))])
             files.require_all()
             files.copy_to(str(folder), force=force)
             files.require_none_kept_out()

@@ -27,7 +27,7 @@ from psij_ext.core.text import unknown
 _PATIENCE = 60
 _NOT_IN_PSIJ = (
     *("script", "hold", "dependencies", "start_time", "priority", "rerunnable", "email", "comment"),
-    *("send", "files", "create_directory"),
+    *("send", "send_exclude", "files", "create_directory"),
 )
 _STATES = {"QUEUED": State.QUEUED, "COMPLETED": State.COMPLETED, "FAILED": State.FAILED, "CANCELED": State.CANCELED}
 

@@ -17,10 +17,6 @@ from psij_ext.core.log import debug_variable_is_set
 
 
 def run(verb: Verb) -> int:
-    if verb.columns is not None:
-        from psij_ext.cli.output.table import columns
-
-        columns(verb)  # a slip is told before any query
     if verb.needs_an_executor:
         verb.executor = verb.named_executor()
         if verb.executor and verb.executor not in scheduler_names():

@@ -112,6 +112,7 @@ class Verb:
     command: Sequence[str] | None = None
     columns: str | None = None
     explain = False
+    rows = False
 
     # `psij-ext-gate` sets these.
     is_restricted = False

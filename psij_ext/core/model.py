@@ -124,7 +124,7 @@ HOLD_IS_UNKNOWN = "psij_hold_is_unknown"
 ID_REUSED = "psij_id_reused"
 #: The scheduler has yet to put it in the queue. The value counts the jobs of its submission that are so.
 UNMADE = "psij_unmade"
-#: It has been sent again. The value is the new job's id.
+#: The same as `resent_as`, but only in a selection that takes ended jobs, where a successor answers for the job.
 RESENT_AS = "psij_resent_as"
 #: That new job has been cleared. While a group lasts, this happens only to one that completed or was sent again.
 SUCCESSOR_CLEARED = "psij_successor_cleared"
@@ -167,6 +167,8 @@ class Record(NamedTuple):
     cause: Cause | None = None
     max_memory: int | None = None
     group: str | None = None
+    cells: Mapping[str, str] | None = None
+    resent_as: str | None = None
 
     @property
     def ended(self) -> bool:

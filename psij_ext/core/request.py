@@ -70,13 +70,17 @@ class Request(NamedTuple):
     email_on: tuple[str, ...] = ()
     comment: str | None = None
     array_index: int | None = None
+    #: Its row of a table, by column.
+    cells: Mapping[str, str] | None = None
     group: str | None = None
     #: Paths on the caller's machine, to put in the job's directory.
     send: tuple[str, ...] = ()
-    #: The same with the content at hand: each file's name, its bytes in base64, and whether it is executable.
+    #: Patterns for what is left out from inside those folders.
+    send_exclude: tuple[str, ...] = ()
+    #: The same as `send` with the content at hand: each file's name, its bytes in base64, and whether it is executable.
     files: tuple[tuple[str, str, bool], ...] = ()
     create_directory: bool = False
-    #: Once those two are delivered: their names, and a folder on the scheduler's host that keeps them.
+    #: Once the files are delivered: their names, and a folder on the scheduler's host that keeps them.
     delivered: tuple[str, ...] = ()
     kept_in: str | None = None
     #: For a job that runs away from its directory: folders of that directory which it expects to find.

@@ -6,10 +6,10 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Callable, NamedTuple
 
-from psij_ext.core.errors import Code, Interrupted, Misconfigured, StorageError, Unreachable
+from psij_ext.core.errors import Code, Interrupted, Misconfigured, StorageError, Unreachable, Unreadable
 from psij_ext.core.text import chunks
 from psij_ext.host.trace import Trace
 
@@ -218,6 +218,14 @@ class Host(ABC):
     def read_each(self, paths: Sequence[str]) -> list[bytes]:
         """In one call. A missing file is empty, and a NUL at a file's very end may be left out."""
         return [self.read(path) or b"" for path in paths]
+
+    def read_ends(self, paths: Sequence[str], most: int) -> list[bytes]:
+        """The last bytes of each, in a few calls. Empty for all but a regular file that can be read."""
+        ends = dict.fromkeys(paths, b"")
+        for path, size in zip(paths, self.sizes(paths, strict=False) if paths else ()):
+            with suppress(Unreadable):
+                ends[path] = self.read(path, max(0, size - most), most) or b""
+        return [ends[path] for path in paths]
 
     # The user's own files, which may be large. Paths are absolute, and many cost about one round trip.
 

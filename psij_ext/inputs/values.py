@@ -178,6 +178,18 @@ def words(value: object, field: str) -> tuple[str, ...]:
     return tuple(piece for item in items for piece in word(item, field).replace(",", " ").split())
 
 
+def ranges(text: str) -> list[range]:
+    """Of `1-9:2,20`. Empty for anything else."""
+    spans = []
+    for piece in text.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?\s*", piece)
+        first, last, step = (int(found[1]), int(found[2] or found[1]), int(found[3] or 1)) if found else (1, 0, 0)
+        if last < first or not step:
+            return []
+        spans.append(range(first, last + 1, step))
+    return spans
+
+
 def mapping(value: object, field: str) -> dict[str, object]:
     if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
         raise wrong(field, "an object of names and values", value)

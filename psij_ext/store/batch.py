@@ -44,7 +44,11 @@ class Files(dict[str, bytes]):
         return content
 
 
-class Member(TypedDict):
+class _OfATable(TypedDict, total=False):
+    cells: Mapping[str, str]
+
+
+class Member(_OfATable):
     label: str
     #: A number names the earlier member that has the same ones.
     arguments: Sequence[str] | int
@@ -196,7 +200,7 @@ def existing(workdir: Workdir, paths: Iterable[str], *, strict: bool = True) -> 
 
 
 def _member(request: Request, arguments: Sequence[str] | int) -> Member:
-    return {
+    member: Member = {
         "label": label.encode(request),
         "arguments": arguments,
         "stdout_path": request.stdout_path,
@@ -204,6 +208,9 @@ def _member(request: Request, arguments: Sequence[str] | int) -> Member:
         "account": request.account,
         "duration": request.duration,
     }
+    if request.cells:
+        member["cells"] = request.cells
+    return member
 
 
 def encode_manifest(requests: Sequence[Request], ledger_name: str) -> str:

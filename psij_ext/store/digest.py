@@ -9,7 +9,8 @@ from psij_ext.core.request import Request
 
 #: The keys of a digest, each with the value for which it is left out. Stored tokens depend on this table, so it
 #: does not follow Request: a new field gets a new row, and no row ever changes. `launch_command` has none, as it
-#: holds a random job id, and neither have those that psij-ext itself works out or inherits.
+#: holds a random job id, and neither have those that psij-ext itself works out or inherits. Nor has `cells`,
+#: as those that a job uses stand in its other fields.
 DEFAULTS: Mapping[str, object] = {
     **dict.fromkeys(("executable", "script", "shell", "name", "directory"), None),
     **dict.fromkeys(("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch"), None),
@@ -35,6 +36,7 @@ DEFAULTS: Mapping[str, object] = {
     "delivered": (),
     "kept_in": None,
     "parameter_line": None,
+    "send_exclude": (),
 }
 _MAY_BE_LONG = ("script", "arguments", "environment", "send", "files", "delivered")
 _LONGEST_KEPT = 1000

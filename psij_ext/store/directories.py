@@ -13,9 +13,9 @@ from typing import Any
 
 from psij_ext.core.errors import StorageError
 from psij_ext.core.text import chunks
-from psij_ext.host import Command
-from psij_ext.store.batch import StoredBatch
-from psij_ext.store.layout import Workdir, submit_name
+from psij_ext.host import Command, Host
+from psij_ext.store.batch import read_batches
+from psij_ext.store.layout import MANIFEST, Workdir, submit_name
 
 #: By a file's path: its size, and its time in nanoseconds.
 Stamps = dict[str, list[int]]
@@ -61,9 +61,10 @@ class SentFiles:
         self.root = f"{workdir.directories}/{name}"
 
     @classmethod
-    def of_batch(cls, workdir: Workdir, folder: str) -> SentFiles | None:
-        ledger_name = StoredBatch(workdir, folder).ledger_name
-        return cls(workdir.of_batch(folder), submit_name(ledger_name)) if ledger_name else None
+    def of_batches(cls, workdir: Workdir, folders: Iterable[str]) -> dict[str, SentFiles]:
+        """By the batch's folder."""
+        names = {folder: batch.ledger_name for folder, batch in read_batches(workdir, folders, MANIFEST).items()}
+        return {folder: cls(workdir.of_batch(folder), submit_name(name)) for folder, name in names.items() if name}
 
     @classmethod
     def with_originals(cls, workdir: Workdir, originals: str) -> SentFiles:
@@ -139,18 +140,9 @@ class SentFiles:
         line = json.dumps({"name": self.name, "directories": directories})
         self._workdir.write(self.root, {_GIVEN: f"{line}\n"}, atomic=True)
 
-    def in_private_folders(self) -> dict[str, Stamps]:
-        """By folder, and then by name."""
-        stored = self._workdir.read_json(f"{self.root}/{_PRIVATE}") or ()
-        return {f"{self.root}/{job}": one["files"] for one in stored for job in one["jobs"]}
-
     def in_all_directories(self) -> Stamps:
         stored = self._workdir.read_json(f"{self.root}/{_GIVEN}") or {"directories": {}}
         return {path: stamp for files in stored["directories"].values() for path, stamp in files.items()}
-
-    def note_fetched(self, folder: str, files: Stamps) -> None:
-        line = json.dumps([self.name, os.path.basename(folder), files])
-        self._host.append({f"{self.root}/{_FETCHED}": f"\n{line}"}, create=True)
 
     def fetched(self) -> dict[str, Stamps]:
         """By folder, and then by name."""
@@ -192,11 +184,31 @@ def _of_every_submit(workdir: Workdir, file: str) -> list[Any]:
     return _whole_lines(b"\n".join(workdir.host.read_each(paths)))
 
 
-def forget_fetches(workdir: Workdir, copies: Stamps) -> None:
-    """These files of the caller's are about to be replaced. Those that a fetch brought are the only copy again."""
-    for submit, job, files in _of_every_submit(workdir, _FETCHED) if copies else ():
-        if lost := [name for name in files.keys() & copies.keys() if files[name] == copies[name]]:
-            SentFiles(workdir, submit).note_fetched(job, {name: [] for name in lost})
+def in_private_folders(host: Host, submits: Iterable[SentFiles]) -> dict[str, Stamps]:
+    """What these submits sent: by folder, and then by name."""
+    roots = list(dict.fromkeys(sent.root for sent in submits))
+    contents = host.read_each([f"{root}/{_PRIVATE}" for root in roots])
+    sets = ((root, one) for root, content in zip(roots, contents) for line in _whole_lines(content) for one in line)
+    return {f"{root}/{job}": one["files"] for root, one in sets for job in one["jobs"]}
+
+
+def note_fetched(host: Host, folders: Mapping[str, Stamps]) -> None:
+    """For each private folder, the files by their names."""
+    lines: dict[str, list[str]] = {}
+    for folder, files in folders.items():
+        root, job = os.path.split(folder)
+        lines.setdefault(f"{root}/{_FETCHED}", []).append("\n" + json.dumps([os.path.basename(root), job, files]))
+    host.append({path: "".join(own) for path, own in lines.items()}, create=True)
+
+
+def forget_fetches(workdir: Workdir, copies: Iterable[tuple[str, list[int]]]) -> None:
+    """The caller's files with these names and stamps are about to be replaced, so their sources count as unfetched."""
+    going = {(name, *stamp) for name, stamp in copies}
+    lost: dict[str, Stamps] = {}
+    for submit, job, files in _of_every_submit(workdir, _FETCHED) if going else ():
+        for name in (name for name, stamp in files.items() if (name, *stamp) in going):
+            lost.setdefault(f"{workdir.directories}/{submit}/{job}", {})[name] = []
+    note_fetched(workdir.host, lost)
 
 
 def in_users_directories(workdir: Workdir) -> list[tuple[SentFiles, str, Stamps]]:

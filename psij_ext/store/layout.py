@@ -74,6 +74,11 @@ def survivors_folder(own_host: Host, settings: Settings) -> str:
     return f"{_callers_root(own_host, settings)}/survivors"
 
 
+def fetched_folders_file(own_host: Host) -> str:
+    """On the caller's machine. No setting moves it, as a folder may be fetched from one site and sent to another."""
+    return _root(own_host, Settings.work_directory, "fetched-folders.json")
+
+
 class Workdir:
     """Paths are worked out on first use, as that can take a call over ssh, and many verbs need none."""
 

@@ -23,7 +23,9 @@ def group(bed):
 
 
 @pytest.mark.full_on_oar
-def test_the_guide(bed):
+def test_the_guide(bed, sshd):
+    bed.configure(submit_host=sshd.url, ssh_command=" ".join(sshd.ssh))
+    Path("project").mkdir()
     blocks = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/campaigns.md").read_text(), re.S)
     path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
     variables = {**os.environ, "PATH": path, "PSIJ_EXT_EXECUTOR": bed.name}
@@ -31,7 +33,7 @@ def test_the_guide(bed):
     assert len(blocks) == 7
     for block in blocks:
         code = block.replace("--group sweep", f"--group {own_name}")
-        done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True, env=variables)
+        done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True, env=variables, cwd="project")
         assert done.returncode == 0, done
         printed = [line.split() for line in done.stdout.replace(own_name, "sweep").splitlines()]
         for line in re.findall(r"(?m)^# (.*)", block):
@@ -58,7 +60,7 @@ def test_a_sweep_from_a_laptop(bed, sshd, group):
     assert Path(record["stdout_path"]).read_text() == f"{cells[1]}|{cells[1]}|yes"
     assert Path(records[0]["stdout_path"]).read_text() == "a b|a b|" and not Path("run").exists()
 
-    listed = bed.cli("ls", "--group", group, "--format", "json").json
+    listed = bed.cli("ls", "--group", group, "--all-attempts", "--format", "json").json
     assert [(r["current_state"], r["cause"]) for r in listed] == [("COMPLETED", None), *[("FAILED", "exit")] * 2]
     run = bed.cli("run", "--chdir", bed.folder, "--", "./sim", "far", "5", code=5)
     assert run.stdout == "far||"

@@ -84,6 +84,42 @@ def test_an_array_a_token_and_a_resubmit(bed, remotely):
 
 
 @pytest.mark.full_on_oar
+@pytest.mark.full_on_oar
+def test_a_projects_results_by_selector(bed, remotely):
+    Path("project/.git").mkdir(parents=True), os.chdir("project")
+    write_program(Path("sim"), '#!/bin/sh\nls -A | grep -v psij >seen; mkdir out; echo "$1" >out/cell\n')
+    Path("table.csv").write_text("cell\n$(id) é\n../up\n"), Path("big.ckpt").write_text("1")
+    group = (*remotely, "--group", bed.folder.name)
+    flags = ("--each", "table.csv", "--send", ".", "--exclude", "*.ckpt")
+    submitted = bed.cli("submit", *group, *flags, "--", "./sim", "{cell}")
+    ids = submitted.column("native_id")
+    assert "not sent: .git." in submitted.stderr
+    bed.cli("wait", *group)
+    assert "would lead out" in bed.cli("fetch", *group, "--to", "r/{cell}", code=2).stderr and not Path("r").exists()
+    made = [(f"{row}/{name}", ids[row - 1]) for row in (1, 2) for name in ("out/cell", "seen")]
+    assert [(row["path"], row["native_id"]) for row in bed.cli("fetch", *group, "--to", "r").json] == made
+    assert not {".git", "big.ckpt"} & set(Path("r/1/seen").read_text().split())
+    assert bed.cli("fetch", *group, "--to", "r").json == []
+    bed.cli("fetch", *group, "--row", "1", "--include", "out", "--to", "r/{cell}")
+    assert contents("r/$(id) é") == {"out": None, "out/cell": ("$(id) é\n".encode(), False)}
+    assert bed.cli("fetch", *group, "--row", "2", "out/cell", "--to", "-").stdout == "../up\n"
+    archive = bed.spawn("fetch", *group, "--tar", "--to", "-")
+    listed = subprocess.run(["tar", "-t"], stdin=archive.stdout, capture_output=True, text=True, check=True)
+    assert listed.stdout.splitlines() == [path for path, _ in made] and archive.communicate() and not archive.returncode
+    assert "not sent: .git, r." in bed.cli("submit", *remotely, "--dry-run", "--send", ".", "--", "true").stderr
+    assert "does not choose nodes" in bed.cli("submit", "--exclude", "node1", "--", "true", code=2).stderr
+
+
+@pytest.mark.full_on_oar
+def test_jobs_that_share_a_directory_need_a_path(bed):
+    group = ("--group", bed.folder.name)
+    bed.cli("submit", *group, "--array", "1-2", "--wait", "-o", "out-%a", "--", "printenv", "PSIJ_ARRAY_INDEX")
+    assert "has no folder of its own" in bed.cli("fetch", *group, code=2).stderr
+    partly = bed.cli("fetch", *group, "out-{row}", "none", "--to", "to", code=1)
+    assert partly.column("path") == ["1/out-1", "2/out-2"] and "has no 'none'" in partly.stderr
+    assert Path("to/2/out-2").read_text() == "2\n"
+
+
 def test_from_python_into_a_new_directory(bed):
     make_tree("in")
     custom = {"send": [Path("in/deep"), bed.folder / "in/-rf"], "create_directory": True}
@@ -139,3 +175,12 @@ def test_files_go_on_to_a_node_with_no_shared_disk(bed):
     assert bed.cli("run", "--chdir", "job", "--send", "in/deep", "--", "in/deep/run.sh").stdout == "ran\n"
     refused = bed.cli("submit", "--chdir", "job", "--send", "in/new\nline", "--", "true", code=1)
     assert "cannot go on to the node" in refused.error["message"]
+
+
+@pytest.mark.at("no-shared-disk")
+def test_an_excluded_file_that_lies_in_the_jobs_directory_stays_off_the_node(bed):
+    Path("in/deep").mkdir(parents=True)
+    for name in ("in/a", "in/deep/b", "in/deep/key.pem"):
+        Path(name).write_text("1")
+    flags = ("--chdir", ".", "--send", "in", "--exclude", "*.pem")
+    assert sorted(bed.cli("run", *flags, "--", "find", "in", "-type", "f").stdout.split()) == ["in/a", "in/deep/b"]

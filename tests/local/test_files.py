@@ -11,7 +11,17 @@ import pytest
 from support import eventually, write_program
 from support.far import far_host
 from support.scripted.world import World
-from support.seams.features import Delivery, JobFiles, SentFiles, StoredBatch, Workdir, delivery, specs
+from support.seams.features import (
+    Delivery,
+    JobFiles,
+    Part,
+    SentFiles,
+    StoredBatch,
+    Workdir,
+    delivery,
+    names_to_fetch,
+    specs,
+)
 from support.seams.hosts import LocalHost
 from support.seams.inputs import expand_array, read_specs
 from support.seams.oar import Client, OARSettings
@@ -51,7 +61,7 @@ def deliver(host, requests, name="submit", progress=None):
 
 def files_of(host, directory, *paths, **options):
     record = Record("1", "COMPLETED", owner=host.identity.user, directory=os.path.abspath(directory))
-    return JobFiles(workdir_of(host), record, paths, **options)
+    return JobFiles(workdir_of(host), [Part(record, names_to_fetch(paths))], **options)
 
 
 def test_the_work_directorys_own_files_keep_every_byte(host, folder):
@@ -251,7 +261,9 @@ def test_fetch_names_what_is_missing_and_serves_only_the_owner(host):
     with pytest.raises(BadInput, match="one file"):
         list(files_of(host, "job", "deep").content())
     with pytest.raises(Refused, match="not yours"):
-        JobFiles(workdir_of(host), Record("1", "COMPLETED", owner="other", directory=os.path.abspath("job")), ["a b"])
+        JobFiles(
+            workdir_of(host), [Part(Record("1", "COMPLETED", owner="other", directory=os.path.abspath("job")), ["a b"])]
+        )
 
 
 def test_each_job_of_an_array_has_its_own_copy_but_large_files_stand_once(host):
@@ -407,7 +419,7 @@ def test_a_fetch_names_only_the_newer_files_that_the_job_wrote(host):
         Path("job", name).write_text("theirs"), os.utime(f"job/{name}", (written, written))
         Path("to", name).write_text("mine")
     record = Record("1", "COMPLETED", owner=host.identity.user, directory=os.path.abspath("job"))
-    files = JobFiles(workdir_of(host), record._replace(dispatch_time=iso_time(2000)), ["."])
+    files = JobFiles(workdir_of(host), [Part(record._replace(dispatch_time=iso_time(2000)), ["."])])
     files.copy_to("to")
     with pytest.raises(Refused, match="changed 'result', but"):
         files.require_none_kept_out()

@@ -22,6 +22,7 @@ _SCHEMAS = {
     "clean": "cleaned",
     "connect": "connection",
 }
+_VIEWS = {"--summary": "groups", "--rows": "rows", "--errors": "failures"}
 
 
 @cache
@@ -73,7 +74,7 @@ def _check_output(verb, arguments, run):
         for line in run.lines[:200] if verb == "wait" or "jsonl" in arguments else ():
             validator(name).validate(line)
     else:
-        flagged = {"--dry-run": "dry-run", "--wait": "records"} if verb == "submit" else {"--summary": "groups"}
+        flagged = {"--dry-run": "dry-run", "--wait": "records"} if verb == "submit" else _VIEWS
         name = next((flagged[word] for word in arguments if word in flagged), _SCHEMAS.get(verb, verb))
         validator(name).validate(run.json[:200] if isinstance(run.json, list) else run.json)
 

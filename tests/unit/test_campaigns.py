@@ -13,17 +13,6 @@ from support.seams.hosts import Identity
 from support.seams.values import Interrupted, iso_time
 
 
-@pytest.fixture
-def cli(world, capsys):
-    def run(*words, code=0):
-        capsys.readouterr()
-        assert world.command(*words) == code
-        run.out, run.err = capsys.readouterr()
-        return run.out
-
-    return run
-
-
 def failed_sweep(world, codes=(1, 0, 2)):
     ids = world.submit(*(spec(str(number), group="g") for number in range(len(codes))))
     for native_id, code in zip(ids, codes):

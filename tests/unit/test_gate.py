@@ -13,10 +13,16 @@ from support.seams.values import Refused
 READS = (
     *("get_info --since 1d --until 1h --limit 5 --before 7 --explain", "ls --summary", "wait --ids-from - --follow"),
     *("logs 7 -f --stdout-offset 3", "usage --summary", "doctor", "nodes --state dead", "cluster_info", "accounts"),
+    *("ls --errors --row 1-3", "ls --all-attempts", "get_info --rows", "logs --group g --row 2"),
 )
 CHANGES = (
     *("submit -- id", "submit - --each=-", "run -t 1m -- id", "resubmit 7", "hold 7 --force", "release 7", "delete 7"),
-    *("fetch --id 7 --list", "fetch --id 7 --to - -- -x", "doctor --test-job"),
+    *(
+        "fetch --id 7 --list",
+        "fetch --id 7 --to - -- -x",
+        "doctor --test-job",
+        "fetch --group g --include x --tar --to -",
+    ),
 )
 NAME_A_FILE = (
     *(
@@ -27,7 +33,7 @@ NAME_A_FILE = (
         "resubmit 7 --send x",
     ),
     *("run --fetch x -- id", "fetch --id 7 x --to dir", "fetch --id 7 x", "delete --ids-from f", "usage --file f"),
-    *("usage --plot f", "ls --config f", "ls --url ssh://other", "ls --url="),
+    *("usage --plot f", "ls --config f", "ls --url ssh://other", "ls --url=", "fetch --group g", "fetch 7 --to {row}"),
 )
 
 
@@ -46,6 +52,7 @@ def test_what_each_kind_of_key_may_run():
     assert tuple(admitted(lines, read_only=True)) == READS
     assert tuple(admitted(lines, ["doctor", "delete"])) == ("doctor", "delete 7")
     assert tuple(admitted(lines, ["doctor", "submit", "fetch"], read_only=True)) == ("doctor",)
+    assert tuple(admitted(["ls --rows", "ls --errors"], ["ls"])) == ("ls --rows",)
 
 
 def test_an_option_or_verb_that_is_added_later_is_closed(monkeypatch):

@@ -59,7 +59,7 @@ def test_memory_that_looks_like_mebibytes_is_warned_about(world, caplog):
 @pytest.mark.parametrize(
     "argv",
     [
-        "logs --id 1 --id 2",
+        "logs --group a --group b",
         "delete --owner a --owner b",
         "wait --ids-from a --ids-from b",
         "submit --array 1 --array 2",

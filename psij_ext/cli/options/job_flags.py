@@ -66,6 +66,9 @@ class JobFlags(Verb):
     send: list[str] | None = job_flag(
         "--send", action="append", metavar="PATH", help="put this file or folder in the job's directory"
     )
+    exclude: list[str] | None = job_flag(
+        "--exclude", action="append", metavar="GLOB", help="leave such files and folders out of a sent folder"
+    )
     set: list[str] | None = job_flag(
         "--set",
         keys=Keys.WRITING,
@@ -132,6 +135,7 @@ TYPED = (
     "account",
     "queue",
     "send",
+    "exclude",
     "set",
     *attributes.CONDITIONS,
 )
@@ -163,12 +167,14 @@ def _passed_on(options: JobFlags) -> dict[str, str]:
 
 
 def _custom_fields(options: JobFlags, settings: Settings) -> dict[str, Any]:
-    """Of --set, --send and the dependencies. A key that is repeated makes a list."""
+    """Of --set, --send, --exclude and the dependencies. A key that is repeated makes a list."""
     lists: dict[str, list[str]] = {}
     for key, value in _pairs(options.set, "--set"):
         lists.setdefault(key, []).append(value)
     if options.send:
         lists.setdefault("send", []).extend(options.send)
+    if options.exclude:
+        lists.setdefault("send_exclude", []).extend(options.exclude)
     for condition in attributes.CONDITIONS:
         for ids in getattr(options, condition) or ():
             if not values.words(ids, condition):  # as when the command that should have printed them failed
@@ -186,6 +192,11 @@ def check_paths_to_send(options: JobFlags, paths: Sequence[str]) -> None:
         raise Refused("this key may not send files of the host that it logs in to", code=Code.NOT_ALLOWED).advised(
             "Put their content into the spec, under `files`."
         )
+
+
+def check_exclude(options: JobFlags, *, sends_files: bool) -> None:
+    if options.exclude and not sends_files:
+        raise BadInput("--exclude leaves files out of a folder that is given to --send, and does not choose nodes")
 
 
 def read(options: JobFlags, settings: Settings, *, refuses_habits: bool = True) -> dict[str, Any]:

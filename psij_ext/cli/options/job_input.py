@@ -80,6 +80,7 @@ class JobInput:
         self._document = self._given()
         with self.naming_specs():
             self.requests = self._reading.finished(self._multiplied())
+        job_flags.check_exclude(options, sends_files=any(request.send for request in self.requests))
 
     @contextmanager
     def naming_specs(self) -> Iterator[None]:

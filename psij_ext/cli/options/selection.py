@@ -1,4 +1,4 @@
-"""The selectors: ids, --ids-from, --owner, --state, --group, --name, --cause, the times and the page."""
+"""The selectors: ids, --ids-from, --owner, --state, --group, --name, --cause, --row, the times and the page."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ from psij_ext.core.text import some_of
 from psij_ext.inputs import values
 from psij_ext.inputs.files import check_count, check_json_size, read_text
 from psij_ext.inputs.specs.attributes import group_name
-from psij_ext.jobs.query.find import Purpose, find, single_id
+from psij_ext.jobs.query.answers import Found
+from psij_ext.jobs.query.find import Purpose, find
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.session import Session
 
@@ -31,12 +32,14 @@ class Selecting(Verb):
     arguments = "[ID...]"
     formats: ClassVar[Sequence[str]] = ("json", "table", "ids")
     #: Ended jobs are selected too, unasked.
-    takes_ended_jobs: ClassVar[bool] = False
+    takes_ended_jobs = False
     #: With no ids, group or time, it takes the jobs that ended in the last day.
     is_for_campaigns = False
     #: It only reads, and takes other users' jobs unasked.
     is_for_everybody = False
     needs_a_selector = True
+    #: Unless jobs are named by their ids, one that has been sent again is left out.
+    takes_latest_attempts = False
 
     words: Sequence[str] = option(keys=Keys.ALL, metavar="ID", help="job ids, as with --id")
     id: list[str] | None = selector(
@@ -59,6 +62,13 @@ class Selecting(Verb):
         action="append",
         help="only your jobs that ended for these causes, such as time,memory",
     )
+    row: list[str] | None = selector(
+        "--row",
+        keys=Keys.ALL,
+        action="append",
+        metavar="ROWS",
+        help="only your jobs for these rows of a table, or indices of an array, such as 1-5,9",
+    )
     # Some verbs make options of these.
     all_users = False
     since: str | None = None
@@ -69,11 +79,22 @@ class Selecting(Verb):
     def hints(self, unknown_flags: Sequence[str]) -> list[str]:
         return habits.hints(unknown_flags, is_sending=False)
 
+    @property
+    def plain_ids(self) -> Sequence[str]:
+        """The plain arguments that are ids."""
+        return self.words
+
+    @property
+    def selects_by_kind(self) -> bool:
+        """Whether there is a selector other than ids."""
+        selectors = (self.owner, self.state, self.group, self.name, self.cause, self.row, self.since, self.until)
+        return any(given is not None for given in selectors)
+
     def given_ids(self) -> list[str] | None:
         """None if they are given in none of the three ways."""
-        if self.id is None and self.ids_from is None and not self.words:
+        if self.id is None and self.ids_from is None and not self.plain_ids:
             return None
-        ids = [word for given in (*(self.id or ()), *self.words) for word in given.replace(",", " ").split()]
+        ids = [word for given in (*(self.id or ()), *self.plain_ids) for word in given.replace(",", " ").split()]
         if self.ids_from is not None:
             ids += _listed_ids(read_text(self.ids_from, f"the list of ids {self.ids_from}"))
         check_count(len(ids), "ids", "this call", MAX_IDS)
@@ -85,9 +106,9 @@ class Selecting(Verb):
         ids = None if given is None else [check_id(text) for text in given]
         owner = owner_in(self.owner)
         states = values.states(self.state, "--state")
-        others = (ids, self.group, self.name, self.cause, self.since, self.until)
+        others = (ids, self.group, self.name, self.cause, self.row, self.since, self.until)
         if self.needs_a_selector and not (owner or states) and all(given is None for given in others):
-            raise BadInput("say which jobs, with ids, --ids-from, --group, --name, --state, --cause or --owner")
+            raise BadInput("say which jobs, with ids, --ids-from, --group, --name, --state, --cause, --row or --owner")
         return Selection(ids, owner, states)
 
     def selection(self, session: Session) -> Selection:
@@ -109,20 +130,34 @@ class Selecting(Verb):
             limit=None if self.limit is None else values.integer(self.limit, "--limit"),
             before=None if self.before is None else session.scheduler.jobs.check_id(self.before.strip()),
             with_ended=bool(group or causes or since or self.until or self.takes_ended_jobs),
+            rows=[span for given in self.row or () for span in _rows_in(given)],
+            only_latest=self.takes_latest_attempts and ids is None,
         )
 
     def _is_own_by_default(self, ids: object) -> bool:
         """A job that is named by its id is shown whoever owns it."""
-        by_label = any(given is not None for given in (self.group, self.name, self.cause))
+        by_label = any(given is not None for given in (self.group, self.name, self.cause, self.row))
         return not self.all_users and (by_label or (ids is None and not self.is_for_everybody))
 
     def group_is_unknown(self, found: Sized) -> bool:
         """Says so too, as a slip in its name would otherwise look like a group with nothing left to do."""
-        other_selectors = (self.state, self.cause, self.name, self.since, self.id, self.ids_from)
-        if found or not self.group or self.words or self.until or self.before or any(other_selectors):
+        other_selectors = (self.state, self.cause, self.name, self.row, self.since, self.id, self.ids_from)
+        if found or not self.group or self.plain_ids or self.until or self.before or any(other_selectors):
             return False
         printer.say(f"no job of the group {self.group} is found: `psij-ext ls --summary --since 30d` lists your groups")
         return True
+
+    def chosen_jobs(self, session: Session) -> Found:
+        """For a verb that has nothing to give unless each id is known, and some job is selected."""
+        selection = self.selection(session)
+        found = find(session, selection, Purpose.COUNT)
+        if found.unknown_ids and selection.ids is not None:
+            problem = f"{UNKNOWN_ID}: {some_of(found.unknown_ids)}"
+        elif not found.records:
+            problem = "no job is selected"
+        else:
+            return found
+        raise Refused(problem, code=Code.UNKNOWN_ID).advised(printer.LIST_THE_JOBS)
 
 
 class SelectingByTime(Selecting):
@@ -145,13 +180,28 @@ class ListingVerb(SelectingByTime):
     columns: str | None = option(
         "--columns", keys=Keys.ALL, metavar="NAMES", help="a table's columns, such as id,state,max_memory"
     )
+    rows: bool = switch("--rows", keys=Keys.ALL, help="each row of a table or array: its cells, and its latest attempt")
+
+    def selection(self, session: Session) -> Selection:
+        if self.rows:
+            self.takes_ended_jobs = self.is_for_campaigns = self.takes_latest_attempts = True
+            self.is_for_everybody = False
+        return super().selection(session)
 
     def show(self, session: Session, records: Sequence[Record]) -> None:
         if self.explain:
             from psij_ext.jobs.query.explain import explained
 
             records = explained(session.scheduler, records)
+        if self.rows and not (self.limit or self.before):
+            records = sorted(records, key=lambda record: (record.group or "", record.array_index or 0))
         printer.records(self, records)
+
+
+def _rows_in(given: str) -> list[range]:
+    if not (spans := values.ranges(given)):
+        raise values.wrong("--row", "rising ranges or numbers, such as 7 or 1-5,9", given)
+    return spans
 
 
 def _listed_ids(text: str) -> list[str]:
@@ -168,13 +218,6 @@ def _listed_ids(text: str) -> list[str]:
     without_comments = re.sub(r"(?m)^[^\S\n]*#.*$", "", text)
     words = re.finditer(r"""[^\s,;"'][^\s,;]*""", without_comments)
     return [word[0].rstrip("\"'") for word in islice(words, MAX_IDS + 1)]
-
-
-def one_job(session: Session, native_id: str, options: Verb) -> Record:
-    owner = session.workdir.owner if options.own_jobs else None
-    if found := find(session, Selection([single_id(session, native_id)], owner)).records:
-        return found[0]
-    raise Refused(f"{UNKNOWN_ID}: {native_id}", code=Code.UNKNOWN_ID).advised(printer.LIST_THE_JOBS)
 
 
 def check_parents(session: Session, options: Verb, parents: Iterable[str]) -> None:

@@ -91,9 +91,16 @@ def records(options: Verb, jobs: Sequence[Record]) -> None:
             table.show_records(options, jobs)
     elif options.format == "ids":
         result(options, ({"native_id": job.native_id} for job in jobs))
+    elif options.rows:
+        result(options, map(as_row, jobs))
     else:
         # One at a time, as the members of an array may share arguments that are too long to copy for all.
         result(options, map(Record.to_json, jobs))
+
+
+def as_row(job: Record) -> dict[str, Any]:
+    keys = ("cells", "native_id", "current_state", "exit_code", "cause")
+    return {"row": job.array_index, **{key: getattr(job, key) for key in keys}}
 
 
 def say(message: str) -> None:

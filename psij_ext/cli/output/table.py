@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shlex
 import sys
 import textwrap
@@ -14,9 +15,8 @@ from typing import Any, Callable, TextIO
 from unicodedata import combining, east_asian_width
 
 from psij_ext.cli.verb import Verb
-from psij_ext.core.model import RESENT_AS, Record, State
+from psij_ext.core.model import Record, State
 from psij_ext.core.text import hms, one_line, unknown
-from psij_ext.inputs import values
 
 _GAP = "  "
 #: A column is not cut to less than this.
@@ -125,7 +125,8 @@ def _size(size: int) -> str:
 
 #: Short names for keys of a record.
 _KEYS = {
-    **{"id": "native_id", "state": "current_state", "exit": "exit_code", "index": "array_index", "cores": "cpu_cores"},
+    **{"id": "native_id", "state": "current_state", "exit": "exit_code", "cores": "cpu_cores"},
+    **dict.fromkeys(("index", "row"), "array_index"),
     **{"submitted": "submission_time", "started": "dispatch_time", "ended": "end_time"},
     **{"elapsed": "wall_time", "limit": "duration", "queue": "queue_name"},
 }
@@ -136,6 +137,7 @@ _SHOWN_AS: dict[str, Callable[[Any], str]] = {
     "name": _name,
     "arguments": shlex.join,
     "resourcelist": lambda hosts: ",".join(host["name"] for host in hosts),
+    "cells": lambda cells: " ".join(f"{name}={cell}" for name, cell in cells.items()),
     "native": lambda native: json.dumps(dict(native)),
 }
 _USUAL = ("id", "owner", "name", "state", "exit", "submitted", "elapsed", "limit", "cores", "reason")
@@ -146,30 +148,49 @@ _TO_CUT = ("reason", "arguments", "native", "directory", "stdout_path", "stderr_
 _TO_DROP = ("limit", "reason", "exit", "group", "index", "submitted", "name")
 
 
-def columns(options: Verb) -> Sequence[str]:
+def _is_key(name: str) -> bool:
+    return name in _KEYS or name in Record._fields
+
+
+def _columns(options: Verb, records: Sequence[Record]) -> dict[str, str]:
+    """By its heading: a record's key or short name, or the name of a cell in braces."""
+    in_tables = dict.fromkeys(name for record in records for name in record.cells or ())
+    cells = {f"{{{name}}}" if _is_key(name.lower()) else name: f"{{{name}}}" for name in in_tables}
+    if options.columns is None and options.rows:
+        groups = {"group": "group"} if len({record.group for record in records}) > 1 else {}
+        return {**groups, "row": "row", **cells, **{name: name for name in ("id", "state", "exit", "cause")}}
     if options.columns is None:
-        return _LS if options.verb == "ls" else _USUAL
-    names = values.words(options.columns.lower(), "--columns")
-    for name in names or [""]:
-        if name not in _KEYS and name not in Record._fields:
-            raise unknown("column", name, (*_KEYS, *Record._fields))
-    return names
+        return {name: name for name in (_LS if options.verb == "ls" else _USUAL)}
+    spellings = {**cells, **{braced: braced for braced in cells.values()}}
+    known = {**{heading.lower(): column for heading, column in spellings.items()}, **spellings}
+    chosen = {}
+    for name in re.findall(r"\{[^{}]*\}|[^,\s]+", options.columns) or [""]:
+        if _is_key(name.lower()):
+            chosen[name.lower()] = name.lower()
+        elif column := known.get(name) or known.get(name.lower()):
+            chosen[name] = column
+        else:
+            raise unknown("column", name, (*_KEYS, *Record._fields, *cells))
+    return chosen
 
 
 def _cell(record: Record, column: str) -> object:
-    if column == "reason" and RESENT_AS in record.native:
-        return f"Sent again as {record.native[RESENT_AS]}. {record.reason or ''}"
+    if column.startswith("{"):
+        return (record.cells or {}).get(column[1:-1])
+    if column == "reason" and record.resent_as:
+        return f"Sent again as {record.resent_as}. {record.reason or ''}"
     key = _KEYS.get(column, column)
     value = getattr(record, key)
     return _SHOWN_AS[key](value) if value is not None and key in _SHOWN_AS else value
 
 
 def show_records(options: Verb, records: Sequence[Record]) -> None:
-    rows = [{name: _cell(record, name) for name in names} for names in [columns(options)] for record in records]
+    columns = _columns(options, records)
+    rows = [{heading: _cell(record, column) for heading, column in columns.items()} for record in records]
     if options.verb != "ls":
         show(rows)
         return
-    room, is_chosen = terminal_width(), options.columns is not None
+    room, is_chosen = terminal_width(), options.columns is not None or options.rows
     left_out = [] if is_chosen else [name for name in _IF_ANY if all(row[name] is None for row in rows)]
     # An explanation is too long for a column, and is the very thing that was asked for.
     has_notes = bool(room and options.explain)

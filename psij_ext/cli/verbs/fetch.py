@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from psij_ext.cli.options.selection import one_job
+from psij_ext.cli.options.selection import SelectingByTime, say_unknown
 from psij_ext.cli.output import printer
 from psij_ext.cli.signals import signals_as_interrupts
-from psij_ext.cli.verb import Keys, Verb, option, switch
+from psij_ext.cli.verb import Keys, option, switch
 from psij_ext.core.errors import BadInput, Refused, StorageError
 from psij_ext.inputs import values
-from psij_ext.jobs.files.fetch import JobFiles, names_to_fetch
+from psij_ext.inputs.specs.job_files import patterns
+from psij_ext.jobs.files.fetch import JobFiles
+from psij_ext.jobs.files.parts import Part, filled, names_to_fetch, places
 
 
 def destination(given: str | None) -> str:
-    return "." if given is None else values.short(given, "--to")
+    """The quotes that its braces need keep the shell from expanding `~/`."""
+    folder = "." if given is None else values.short(given, "--to")
+    return os.path.expanduser(folder) if folder.startswith("~/") else folder
 
 
-def _to_stdout(files: JobFiles, progress: printer.Progress) -> None:
+def _to_stdout(pieces: Iterable[bytes]) -> None:
     try:
-        sys.stdout.buffer.writelines(files.content(progress.transfer))
+        sys.stdout.buffer.writelines(pieces)
         sys.stdout.flush()
     except BrokenPipeError:
         raise
@@ -29,50 +34,88 @@ def _to_stdout(files: JobFiles, progress: printer.Progress) -> None:
         raise StorageError(f"cannot write to stdout: {error.strerror}") from None
 
 
-class Fetch(Verb):
-    about = "copy files and folders from a job's directory, or list them"
-    examples = ("psij-ext fetch --id 12.0 result.csv plots --to run-12", "psij-ext fetch --id 12.0 --list")
-    arguments = "--id ID [PATH...]"
+def _is_whole(files: JobFiles) -> bool:
+    """If not, it says why. Stdout has what could be had."""
+    is_whole = True
+    for require in (files.require_all, files.require_none_kept_out):
+        try:
+            require()
+        except Refused as error:
+            printer.failure(error, as_json=False)
+            is_whole = False
+    return is_whole
+
+
+class Fetch(SelectingByTime):
+    about = "copy what jobs made, or other files from their directories, or list them"
+    examples = (
+        "psij-ext fetch --group sweep --to 'results/lr{lr}-{seed}'",
+        "psij-ext fetch --id 12.0 result.csv plots --to run-12",
+        "psij-ext fetch --id 12.0 --list",
+    )
+    arguments = "[ID] [PATH...]"
+    formats = ("json", "table")
     keys = Keys.WRITING
     takes_a_command = True
+    takes_ended_jobs = is_for_campaigns = takes_latest_attempts = True
 
     words: Sequence[str] = option(
-        keys=Keys.WRITING, metavar="PATH", help="files and folders in the job's directory, or . for all of it"
+        keys=Keys.WRITING,
+        metavar="PATH",
+        help="files and folders in each job's directory, or . for all of it; by default, what the job made or changed. "
+        "With no selector, a job's id comes first",
     )
-    id: str | None = option("--id", keys=Keys.WRITING, help="the job's id, which may also be the first plain argument")
-    force: bool = switch("--force", help="also replace files of yours that are newer than the job's")
+    include: Sequence[str] | None = option(
+        "--include", keys=Keys.WRITING, action="append", metavar="GLOB", help="only such files, as in '*.csv'"
+    )
+    force: bool = switch("--force", help="copy every file, also over one of yours that is newer than the job's")
     list: bool = switch("--list", keys=Keys.WRITING, help="print each file's path and size, and copy nothing")
     to: str | None = option(
         "--to",
         keys=Keys.WRITING,
         names_a_file=True,
         metavar="DIR",
-        help="where they go (.), or - to write one file to stdout",
+        help="where they go (.), with {row}, {jobid} and {column} filled in; or - to write one file to stdout",
     )
+    tar: bool = switch("--tar", keys=Keys.WRITING, help="for --to -: write all the files, as a tar archive")
 
     def why_closed(self, allowed_verbs: Collection[str]) -> str | None:
         return None if self.list or self.to else "fetch into a folder of this host: add --to - or --list"
 
+    @property
+    def plain_ids(self) -> Sequence[str]:
+        has_selector = self.selects_by_kind or self.id is not None or self.ids_from is not None
+        return [] if has_selector else [*self.words, *(self.command or ())][:1]
+
     def run(self) -> int:
         session = self.open_session()
-        words = [*([] if self.id is None else [self.id]), *self.words, *(self.command or ())]
-        if not words or not (words[1:] or self.list):
-            raise BadInput("fetch takes a job's id, and then paths in its directory, or . for all of it")
         if self.list and self.to is not None:
             raise BadInput("--list copies nothing, so it takes no --to")
-        names, folder = names_to_fetch(words[1:] or ["."]), destination(self.to)
-        files = JobFiles(session.workdir, one_job(session, words[0], self), names, only_to_list=self.list)
-        files.require_all()
+        if self.tar and self.to != "-":
+            raise BadInput("--tar goes with --to -")
+        paths = [*self.words, *(self.command or ())][len(self.plain_ids) :]
+        names, to = names_to_fetch(paths or ["."] * self.list), destination(self.to)
+        include = patterns(self.include or (), "--include")
+        found = self.chosen_jobs(session)
+        jobs = found.records
+        # Paths of one job that is named by its id are taken as they are written, and copied all or not at all.
+        is_plain = bool(names) and len(jobs) == 1 and not self.selects_by_kind and self.ids_from is None
+        folder, own_folders = places(to, jobs)
+        parts = [
+            Part(job, names if is_plain else names_to_fetch([filled(name, job) for name in names]) or None, own)
+            for job, own in zip(jobs, own_folders)
+        ]
+        files = JobFiles(session.workdir, parts, include=include, only_to_list=self.list)
+        if is_plain:
+            files.require_all()
         with signals_as_interrupts(), printer.Progress(self) as progress:
-            if folder == "-":
-                _to_stdout(files, progress)
-                return 0
-            if not self.list:
-                files.copy_to(folder, progress.transfer, force=self.force)
-        printer.result(self, files.rows())
-        try:
-            files.require_none_kept_out()
-        except Refused as error:
-            printer.failure(error, as_json=False)
-            return 1
-        return 0
+            if to == "-":
+                _to_stdout(files.archive(progress.transfer) if self.tar else files.content(progress.transfer))
+            elif not self.list:
+                files.copy_to(folder, progress.transfer, force=self.force, only_new=not is_plain)
+        if to != "-":
+            printer.result(self, files.rows(with_ids=not is_plain))
+        if (live := sum(not job.ended for job in jobs)) and not (is_plain or self.list or self.quiet):
+            printer.say(f"{live} of the {len(jobs)} jobs have not ended: fetch again later for the rest")
+        say_unknown(found.unknown_ids)
+        return 0 if _is_whole(files) and not found.unknown_ids else 1

@@ -30,5 +30,6 @@ class GetInfo(ListingVerb):
         asks_for_ended = any(state in State.FINAL for state in selection.states)
         if asks_for_ended and selection.ids is None and not selection.with_ended:
             printer.say("a job that has ended is shown only when it is asked for by id, --group, --cause or --since")
-        self.show(session, find(session, selection, Purpose.COUNT if self.format == "ids" else Purpose.SHOW).records)
+        needs_figures = self.columns or not (self.format == "ids" or self.rows)
+        self.show(session, find(session, selection, Purpose.SHOW if needs_figures else Purpose.COUNT).records)
         return 0

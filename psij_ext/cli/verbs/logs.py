@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 
-from psij_ext.cli.options.selection import one_job
+from psij_ext.cli.options.selection import Selecting
 from psij_ext.cli.output import printer
-from psij_ext.cli.verb import Keys, Verb, option, switch
+from psij_ext.cli.verb import Keys, option, switch
 from psij_ext.core.errors import BadInput, Code, Refused
 from psij_ext.core.model import Record, State
 from psij_ext.inputs import values
@@ -36,14 +35,13 @@ def _follow(session: Session, options: Logs, record: Record, lines: int, offsets
         printer.say(f"job {record.native_id} is {record.current_state}: {record.reason}")
 
 
-class Logs(Verb):
+class Logs(Selecting):
     about = "print the last lines of a job's output, or follow it"
-    examples = ("psij-ext logs 12.0 --format table", "psij-ext logs -f 12.0 --format table")
-    arguments = "[ID...]"
+    examples = ("psij-ext logs 12.0 --format table", "psij-ext logs -f --group sweep --row 7 --format table")
+    formats = ("json", "table")
     keys = Keys.ALL
+    takes_ended_jobs = is_for_campaigns = takes_latest_attempts = True
 
-    words: Sequence[str] = option(keys=Keys.ALL, metavar="ID", help="the job's id")
-    id: str | None = option("--id", keys=Keys.ALL, help="the same")
     tail: str = option(
         "--tail", keys=Keys.ALL, action="store", metavar="N", default="100", help="how many lines of each stream (100)"
     )
@@ -58,11 +56,15 @@ class Logs(Verb):
     def run(self) -> int:
         session = self.open_session()
         lines = values.integer(self.tail, "--tail", 0)
-        ids = {*self.words, *([] if self.id is None else [self.id])}
-        if len(ids) != 1:
+        if len(ids := set(self.given_ids() or ())) > 1:
             raise BadInput(f"logs takes one job id, and was given {len(ids)}")
         offsets = given_offsets(self.stdout_offset, self.stderr_offset, "--{}-offset")
-        record = one_job(session, ids.pop(), self)
+        record, *others = self.chosen_jobs(session).records
+        if others:
+            raise BadInput(
+                f"logs takes one job, and the selection stands for {len(others) + 1} jobs: "
+                f"add --row, or name one, such as {record.native_id}"
+            )
         if self.is_restricted and not session.workdir.owns(record):
             # Anybody can submit a job that names one of this account's files as its output.
             raise Refused("this key may read the logs of its own account's jobs only", code=Code.NOT_ALLOWED)

@@ -57,6 +57,7 @@ class Resubmit(JobFlags, SelectingByTime):
         session = self.open_session()
         limit = None if self.max_running is None else values.integer(self.max_running, "--max-running")
         changes = Changes.of({**job_flags.read(self, session.settings), "output_is_result": True}, limit)
+        job_flags.check_exclude(self, sends_files="send" in changes.fields)
         check_parents(session, self, [parent for _, parent in changes.fields.get("dependencies", ())])
         selection = self.selection(session)
         found = find(session, selection, Purpose.SHOW if changes.factors else Purpose.COUNT)

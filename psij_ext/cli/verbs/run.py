@@ -16,7 +16,8 @@ from psij_ext.core.errors import BadInput, Error, Refused
 from psij_ext.core.model import Action, Cause, Effect, Record, State
 from psij_ext.inputs.specs.spec import parents_of
 from psij_ext.jobs import control
-from psij_ext.jobs.files.fetch import JobFiles, names_to_fetch
+from psij_ext.jobs.files.fetch import JobFiles
+from psij_ext.jobs.files.parts import Part, names_to_fetch
 from psij_ext.jobs.output import OutputReader
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.submission import Submission
@@ -58,7 +59,7 @@ def _cancel(session: Session, submission: Submission) -> None:
 def _fetch(session: Session, options: Run, record: Record, names: list[str], folder: str) -> bool:
     """Brings what there is, as a job that failed may have made only some of it."""
     try:
-        files = JobFiles(session.workdir, record, names)
+        files = JobFiles(session.workdir, [Part(record, names)])
         with printer.Progress(options) as progress:
             files.copy_to(folder, progress.transfer)
         files.require_all()

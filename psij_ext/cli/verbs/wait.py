@@ -136,9 +136,13 @@ def _names_no_job(session: Session, selection: Selection, options: Wait) -> bool
     """For a selection that found nothing. Only a state, an owner or a list of ids may leave nothing to wait for."""
     if selection.ids == [] and options.ids_from is None:
         return True
-    by_label = Selection(owner=selection.owner, group=selection.group, name=selection.name, with_ended=True)
+    by_label = Selection(
+        owner=selection.owner, group=selection.group, name=selection.name, rows=selection.rows, with_ended=True
+    )
     is_narrower = bool(selection.states or selection.causes) and selection.ids is None
-    return bool(selection.name or selection.group) and not (is_narrower and find(session, by_label).records)
+    return bool(selection.name or selection.group or selection.rows) and not (
+        is_narrower and find(session, by_label).records
+    )
 
 
 def _checked(found: Found, selection: Selection) -> Found:

@@ -257,6 +257,14 @@ class SshHost(Host):
                 found.setdefault(path, []).append(stretch)
         return [b"\0".join(found.get(os.fsencode(path), ())) for path in paths]
 
+    def read_ends(self, paths: Sequence[str], most: int) -> list[bytes]:
+        ends, mark = [], os.urandom(16).hex()
+        for some in chunks(paths, _PATHS_PER_CALL):
+            each = f'[[ ! -f $path ]] || tail -c {most} -- "$path"; printf {mark}'
+            result = self._builtin(f"(for path in {quote_all(some)}; do {each}; done)", "tail", *some)
+            ends += result.checked().output.split(mark.encode())[:-1]
+        return ends
+
     def plain_files(self, paths: Mapping[str, Sequence[str]]) -> set[tuple[str, str]]:
         if not paths:
             return set()

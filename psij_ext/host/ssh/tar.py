@@ -49,8 +49,8 @@ def _exact_time(nanoseconds: int) -> bytes:
     return header.tobuf(tarfile.PAX_FORMAT)[: -tarfile.BLOCKSIZE]
 
 
-def _tar_stream(items: Iterable[Item]) -> Iterator[bytes]:
-    for item in chain((item._replace(name=f"files/{item.name}") for item in items), [Item("last", FILE, 0, 0)]):
+def archive(items: Iterable[Item]) -> Iterator[bytes]:
+    for item in items:
         header = tarfile.TarInfo(item.name)
         header.type = tarfile.DIRTYPE if item.kind == FOLDER else tarfile.REGTYPE
         header.size, header.mode, header.mtime = item.size, item.usable_mode, int(time.time())
@@ -129,5 +129,6 @@ def send(pipe_through: Pipe, folder: str, items: Iterable[Item]) -> None:
         return StorageError(f"cannot write in {folder}: {why}") if code else None
 
     script, command = f"cd -- {quote(folder)} || exit\n{_UNPACK}", Command(["tar", "-x", folder], LONGEST_SILENCE)
-    for _ in _output(pipe_through(script, _tar_stream(items), command), failure):
+    members = chain((item._replace(name=f"files/{item.name}") for item in items), [Item("last", FILE, 0, 0)])
+    for _ in _output(pipe_through(script, archive(members), command), failure):
         pass

@@ -54,6 +54,12 @@ def _paths_to_send(value: object, field: str) -> tuple[str, ...]:
     return paths_to_send(value, field)
 
 
+def _patterns(value: object, field: str) -> tuple[str, ...]:
+    from psij_ext.inputs.specs.job_files import patterns
+
+    return patterns(value, field)
+
+
 _PORTABLE: dict[str, Callable[[object, str], object]] = {
     "hold": values.boolean,
     "start_time": values.instant,
@@ -65,6 +71,7 @@ _PORTABLE: dict[str, Callable[[object, str], object]] = {
     "job-name": _free_text,
     "group": group_name,
     "send": _paths_to_send,
+    "send_exclude": _patterns,
     "create_directory": values.boolean,
 }
 _PORTABLE_NAMES = (*CONDITIONS, *_PORTABLE)

@@ -40,6 +40,26 @@ def paths_to_send(value: object, field: str) -> tuple[str, ...]:
     return tuple(_path_to_send(item, field) for item in (value if isinstance(value, (list, tuple)) else [value]))
 
 
+def _pattern(value: object, field: str) -> str:
+    given = values.short(value, field)
+    pattern = re.sub(r"^\./", "/", given).removeprefix("**/").removesuffix("/**").rstrip("/")
+    if "**" in pattern or not {".", ".."}.isdisjoint(pattern.split("/")) or not pattern:
+        raise values.wrong(field, "a pattern such as '*.ckpt', 'data/raw' or './data', with no ** or .. inside", given)
+    return pattern
+
+
+def patterns(value: object, field: str) -> tuple[str, ...]:
+    """One or a list."""
+    return tuple(_pattern(item, field) for item in (value if isinstance(value, (list, tuple)) else [value]))
+
+
+def fits(name: str, pattern: str) -> bool:
+    """A pattern fits the last parts of a path in the job's directory, or all of it if it starts with a slash."""
+    from pathlib import PurePosixPath
+
+    return PurePosixPath(f"/{name}" if pattern.startswith("/") else name).match(pattern)
+
+
 def _as_base64(given: dict[str, object], field: str) -> str:
     if others := given.keys() - set(_KEYS):
         raise unknown(f"key in {field}", min(others), _KEYS)

@@ -319,13 +319,8 @@ def expand_array(requests: list[Request], array: str) -> list[Request]:
     """A copy of each request for each index of `1-9:2,20`. After that, `%3` is their max_running."""
     listed, has_limit, limit = array.partition("%")
     requests = throttled(requests, limit if has_limit else None)
-    ranges = []
-    for piece in listed.split(","):
-        found = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18})(?::([0-9]{1,18}))?)?\s*", piece)
-        first, last, step = (int(found[1]), int(found[2] or found[1]), int(found[3] or 1)) if found else (1, 0, 0)
-        if last < first or not step:
-            raise values.wrong("array", "rising ranges or numbers, such as 1-10, 1-9:2,20 or 1-200%5", array)
-        ranges.append(range(first, last + 1, step))
+    if not (ranges := values.ranges(listed)):
+        raise values.wrong("array", "rising ranges or numbers, such as 1-10, 1-9:2,20 or 1-200%5", array)
     count = sum(map(len, ranges))
     check_job_count(count * len(requests))
     check_array_size(requests, count)

@@ -11,6 +11,7 @@ from psij_ext.core.errors import BadInput
 from psij_ext.core.text import excerpt
 from psij_ext.inputs.files import check_count, read_text
 from psij_ext.inputs.specs.spec import MAX_JOBS
+from psij_ext.inputs.sweeps.template import Columns
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?").fullmatch
@@ -36,6 +37,10 @@ class Table(NamedTuple):
     columns: list[str]
     rows: list[Row]
     is_verbatim: bool
+
+    @property
+    def header(self) -> Columns:
+        return Columns(self.path, self.columns)
 
 
 def _ambiguous(path: str, line: int, problem: str) -> BadInput:

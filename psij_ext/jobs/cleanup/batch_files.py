@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from psij_ext.core.model import Origin, Record, State, epoch_of
 from psij_ext.host import Host
 from psij_ext.store.batch import StoredBatch
-from psij_ext.store.directories import SentFiles
+from psij_ext.store.directories import SentFiles, in_private_folders
 from psij_ext.store.layout import (
     MANIFEST,
     NOTES,
@@ -105,7 +105,7 @@ def prune(host: Host, sent: SentFiles, folders: Sequence[str]) -> bool:
         return False
     from psij_ext.jobs.files import copying  # most submits send no files
 
-    as_sent, fetched = sent.in_private_folders(), sent.fetched()
+    as_sent, fetched = in_private_folders(host, [sent]), sent.fetched()
     found = copying.stamps_in(host, folders)
     copies = {
         folder: [

@@ -47,33 +47,28 @@ def collect(
     wanted: Sequence[Wanted],
     *,
     skip_bad_links: bool = False,
-    leaves_out: Callable[[str], bool] = lambda name: False,
+    scan: Callable[[str, str], Iterable[Entry]] | None = None,
 ) -> tuple[Tree, list[str]]:
     """All that is at and below these paths, and the names of those that are missing.
 
-    A link that stays inside stands for what it points to. `leaves_out` is asked about each name below the paths.
+    A link that stays inside stands for what it points to. `scan` takes a name and a path, in place of the host's.
     """
     tree: Tree = {}
     missing = []
     while wanted:  # a round for each depth of links
         places = list(_inside(wanted, host.real_paths([one.path for one in wanted]), skip_bad_links))
-        found, links = host.scan([path for _, path in places]), []
+        found, links = {} if scan else host.scan([path for _, path in places]), []
         for (name, _, boundary, way), start in places:
-            entries = found.get(start, [])
+            entries = list(scan(name, start)) if scan else found.get(start, [])
             if not entries or entries[0].kind == LINK or any(is_inside(link, start) for link in way):
                 if way:
                     warn(f"the link {excerpt(name)} is left out, as it leads nowhere or in a circle")
                 else:
                     missing.append(name)
                 continue
-            left_out = None
             for entry in entries:
                 own_name = os.path.normpath(os.path.join(name, entry.path[len(start) :].lstrip("/")))
-                if left_out and is_inside(entry.path, left_out):
-                    continue
-                if entry.path != start and leaves_out(own_name):
-                    left_out = entry.path
-                elif entry.kind == LINK:
+                if entry.kind == LINK:
                     links.append(Wanted(own_name, entry.path, boundary, (*way, entry.path)))
                 elif entry.kind not in (FILE, FOLDER):
                     warn(f"{excerpt(own_name)} is left out, as it is neither a file nor a folder")
@@ -88,7 +83,9 @@ def _inside(wanted: Sequence[Wanted], real_paths: Sequence[str], skip_bad_links:
     for one, path in zip(wanted, real_paths):
         if is_inside(path, one.boundary):
             yield one, path
-        elif not (skip_bad_links and one.links):
+        elif skip_bad_links and one.links:
+            warn(f"the link {excerpt(one.name)} is left out, as it leads out of {one.boundary}")
+        else:
             raise leads_out(one.name, one.boundary)
 
 

@@ -17,6 +17,7 @@ from psij_ext.host import Host
 from psij_ext.host.base import FILE, FOLDER, Item, LockCheck
 from psij_ext.jobs.files import copying
 from psij_ext.jobs.files.claims import Claims
+from psij_ext.jobs.files.omissions import Omissions
 from psij_ext.jobs.files.parcel import Order, Parcel, checksums, delivered_names
 from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.directories import SentFiles, Stamps
@@ -44,6 +45,7 @@ class Delivery:
         self._workdir, self._host, self._own_host = scheduler.workdir, scheduler.workdir.host, own_host
         self._sent = SentFiles(self._workdir, name)
         self._claims = Claims(scheduler)
+        self._omissions = Omissions()
         #: For each set of files, and for whether it goes to private folders: where it is kept as it was sent.
         self._originals: dict[tuple[Order, bool], str] = {}
         #: For each set of files that goes to private folders: those folders.
@@ -61,9 +63,9 @@ class Delivery:
             self._to_create[directory] = None
         if not (request.send or request.files or request.delivered):
             return request
-        order = Order(request.send, request.files, request.delivered, request.kept_in)
+        order = Order(request.send, request.send_exclude, request.files, request.delivered, request.kept_in)
         if order not in self._names:
-            self._names[order] = delivered_names(order)
+            self._names[order] = delivered_names(order, self._omissions)
         kept_in = self._originals.setdefault((order, not directory), self._sent.of_originals(len(self._originals)))
         if directory:
             self._given.setdefault(directory, {})[order] = Parcel([], {})
@@ -72,11 +74,14 @@ class Delivery:
         return request._replace(directory=directory, send=(), files=(), delivered=self._names[order], kept_in=kept_in)
 
     def checksums(self) -> dict[str, str]:
-        return checksums({path: None for order in self._names for path in order.send}, self._workdir.root)
+        return checksums(self._names, self._omissions, self._workdir.root)
 
     def _prepare(self) -> tuple[list[_Load], dict[Order, Parcel]]:
         """Checks all that can be checked without a write. Gives what goes to given directories, and to private ones."""
-        parcels = {order: Parcel.of(order, self._own_host) for order in self._names}
+        parcels = {order: Parcel.of(order, self._own_host, self._omissions) for order in self._names}
+        # A job that is sent again keeps its patterns, for folders that are not sent now.
+        patterns = {pattern for order in parcels if not order.kept_in for pattern in order.exclude}
+        self._omissions.tell({name for parcel in parcels.values() for name in parcel.kinds()}, patterns)
         needed = [directory for directory in self._given if directory not in self._to_create]
         for directory, size in zip(needed, self._host.sizes([f"{directory}/." for directory in needed])):
             if size < 0:

@@ -1,74 +1,180 @@
-"""Lists and copies the files in a job's directory."""
+"""Lists and copies the files in the directories of jobs. Any number of jobs takes a few calls, and one stream."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from psij_ext.core.errors import BadInput, Code, Error, Refused
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, Record, epoch_of
 from psij_ext.core.text import excerpt, some_of
-from psij_ext.host.base import FILE, Item
+from psij_ext.host.base import FILE, Entry, Item
 from psij_ext.host.local import LocalHost
-from psij_ext.inputs.specs.job_files import inner_path
+from psij_ext.inputs.specs.job_files import fits
 from psij_ext.jobs.files import copying
+from psij_ext.jobs.files.parts import Part
 from psij_ext.jobs.query.answers import require_answers
-from psij_ext.store.batch import StoredBatch
-from psij_ext.store.directories import SentFiles, forget_fetches
-from psij_ext.store.layout import Workdir
+from psij_ext.store import directories
+from psij_ext.store.batch import StoredBatch, read_batches
+from psij_ext.store.directories import SentFiles, Stamps
+from psij_ext.store.fetched_folders import note_fetched_folders
+from psij_ext.store.layout import RETENTION, Workdir
+
+_LARGE_FILE_BYTES = 2**20
 
 
-def names_to_fetch(paths: Sequence[object]) -> list[str]:
-    return list(dict.fromkeys(inner_path(path, "a path to fetch") for path in paths))
+class _Source(NamedTuple):
+    job: Record
+    #: In its directory.
+    name: str
+
+
+def _directory_of(workdir: Workdir, job: Record) -> str:
+    require_answers([job])
+    if not workdir.owns(job):
+        # Anybody can submit a job that names one of this account's folders as its own.
+        raise Refused(f"job {job.native_id} is not yours", code=Code.NOT_YOURS).advised(
+            "Only its owner can fetch its files."
+        )
+    if OUTPUT_WAITS in job.native:
+        raise Refused(f"job {job.native_id}: {job.reason}", code=Code.NOT_ENDED).advised(
+            "Run `psij-ext wait` on it first."
+        )
+    if not (job.directory and job.directory.startswith("/")):
+        raise Refused(f"the directory of job {job.native_id} is not known")
+    return job.directory
+
+
+def _is_included(name: str, patterns: Sequence[str]) -> bool:
+    """A pattern that fits a folder takes all that it holds."""
+    return bool(name) and (any(fits(name, one) for one in patterns) or _is_included(os.path.dirname(name), patterns))
+
+
+def _folders_to_make(folder: str, files: Iterable[str]) -> dict[str, str]:
+    """The outermost of those that are missing on the way to these files, each with one of its files."""
+    is_there, made, folder = cache(os.path.isdir), {}, os.path.realpath(folder)
+    for path in (os.path.join(folder, name) for name in files):
+        outermost = path
+        while not is_there(os.path.dirname(outermost)):
+            outermost = os.path.dirname(outermost)
+        if outermost != path:
+            made[outermost] = path
+    return made
 
 
 class JobFiles:
-    """What is at and below some paths of one job's directory."""
+    """What is wanted of some jobs, by the names under which it arrives."""
 
     def __init__(
-        self, workdir: Workdir, record: Record, paths: Sequence[object], *, only_to_list: bool = False
+        self, workdir: Workdir, parts: Sequence[Part], *, include: Sequence[str] = (), only_to_list: bool = False
     ) -> None:
-        names, host = names_to_fetch(paths), workdir.host
-        require_answers([record])
-        if not workdir.owns(record):
-            # Anybody can submit a job that names one of this account's folders as its own.
-            raise Refused(f"job {record.native_id} is not yours", code=Code.NOT_YOURS).advised(
-                "Only its owner can fetch its files."
-            )
-        if OUTPUT_WAITS in record.native:
-            raise Refused(f"job {record.native_id}: {record.reason}", code=Code.NOT_ENDED).advised(
-                "Run `psij-ext wait` on it first."
-            )
-        if not (record.directory and record.directory.startswith("/")):
-            raise Refused(f"the directory of job {record.native_id} is not known")
-        self._record, self._directory = record, record.directory
-        self._workdir, self._host = workdir, host
-        #: What the job made or changed, and a newer file of this machine has kept out.
+        self._workdir, self._host = workdir, workdir.host
+        self._parts = {part.job.native_id: part for part in parts}
+        self._directories = {key: _directory_of(workdir, part.job) for key, part in self._parts.items()}
+        self._tree: copying.Tree = {}
+        self._sources: dict[str, _Source] = {}
+        #: By id.
+        self._missing: dict[str, list[str]] = {}
+        #: What a job made or changed, and a newer file of this machine has kept out.
         self._kept_out: list[str] = []
-        wanted = copying.wanted_in(self._host, record.directory, names)
-        self._tree, self._missing = copying.collect(self._host, wanted, skip_bad_links=only_to_list)
+        unnamed = [part.job for part in parts if part.names is None]
+        if shared := [job for job in unnamed if not self._has_private_folder(job)]:
+            raise BadInput(
+                f"job {shared[0].native_id} has no folder of its own, so what it made in {shared[0].directory} "
+                "cannot be told from the rest"
+            ).advised("Name the paths to fetch, as in `psij-ext fetch --group sweep 'result-{row}.txt'`.")
+        for part, name, entry in self._scan(skip_bad_links=only_to_list or bool(unnamed)):
+            is_wanted = part.names is not None or (entry.kind == FILE and self._is_result(part.job, name, entry))
+            if is_wanted and (not include or _is_included(name, include)):
+                self._add(part, name, entry)
+
+    def _scan(self, *, skip_bad_links: bool) -> Iterator[tuple[Part, str, Entry]]:
+        """Each with its name in the job's directory."""
+        distinct = list(dict.fromkeys(self._directories.values()))
+        roots = dict(zip(distinct, self._host.real_paths(distinct)))
+        wanted = [
+            copying.Wanted(os.path.normpath(f"{native_id}/{name}"), os.path.join(root, name), root)
+            for native_id, part in self._parts.items()
+            for root in [roots[self._directories[native_id]]]
+            for name in (["."] if part.names is None else part.names)
+        ]
+        tree, missing = copying.collect(self._host, wanted, skip_bad_links=skip_bad_links)
+        for native_id, _, name in (path.partition("/") for path in missing):
+            self._missing.setdefault(native_id, []).append(name or ".")
+        for path, entry in tree.items():
+            native_id, _, name = path.partition("/")
+            if name:
+                yield self._parts[native_id], name, entry
+
+    def _add(self, part: Part, name: str, entry: Entry) -> None:
+        arrival = name if part.folder == "." else f"{part.folder}/{name}"
+        first = self._tree.setdefault(arrival, entry)
+        other = self._sources.setdefault(arrival, _Source(part.job, name)).job
+        if first.path != entry.path and FILE in (first.kind, entry.kind):
+            clash = BadInput(f"jobs {other.native_id} and {part.job.native_id} would both bring {excerpt(arrival)}")
+            raise clash.advised("Put {row} or {jobid} into --to.")
+
+    # Telling results from what was sent
+
+    @cached_property
+    def _sent(self) -> dict[str, SentFiles]:
+        """By batch."""
+        return SentFiles.of_batches(self._workdir, filter(None, (part.job.batch for part in self._parts.values())))
+
+    @cached_property
+    def _as_sent(self) -> dict[str, Stamps]:
+        """By private folder."""
+        return directories.in_private_folders(self._host, self._sent.values())
+
+    def _has_private_folder(self, job: Record) -> bool:
+        sent = self._sent.get(job.batch or "")
+        return bool(sent and sent.is_private(self._directories[job.native_id]))
+
+    def _is_result(self, job: Record, name: str, entry: Entry) -> bool:
+        """For a file of a private folder."""
+        as_sent = self._as_sent.get(self._directories[job.native_id], {})
+        return as_sent.get(name) != entry.stamp and "/__pycache__/" not in f"/{name}"
+
+    def _jobs_own(self, names: Sequence[str]) -> Iterator[str]:
+        """Those that their job made or changed. In a directory that has other files too, only their times tell."""
+        sent_to_directories = cache(SentFiles.in_all_directories)
+        for name in names:
+            (job, own_name), entry = self._sources[name], self._tree[name]
+            if (as_sent := self._as_sent.get(self._directories[job.native_id])) is not None:
+                if as_sent.get(own_name) != entry.stamp:
+                    yield name
+            elif job.dispatch_time or job.start_count:
+                as_sent = sent_to_directories(self._sent[job.batch]) if job.batch in self._sent else {}
+                begun = epoch_of(job.dispatch_time if (job.start_count or 1) == 1 else job.submission_time) * 10**9
+                if as_sent.get(entry.path) != entry.stamp and (entry.modified >= begun or entry.path in as_sent):
+                    yield name
+
+    # What could not be had
 
     def require_all(self) -> None:
         if not self._missing:
             return
-        job = self._record
-        absent = "is not there" if "." in self._missing else f"has no {some_of([*map(excerpt, self._missing)])}"
-        error = Refused(f"the directory {job.directory} of job {job.native_id} {absent}", code=Code.NO_SUCH_FILE)
-        if self._is_cleared():
-            raise Refused(f"{error}: files of the job have been cleared", code=Code.CLEARED).advised(
+        first, *others = self._missing
+        job, names = self._parts[first].job, self._missing[first]
+        absent = "is not there" if "." in names else f"has no {some_of([*map(excerpt, names)])}"
+        problem = f"the directory {job.directory} of job {first} {absent}"
+        also = f"; files of job {some_of(others)} are missing too" if others else ""
+        if self._is_cleared(job):
+            raise Refused(f"{problem}: files of the job have been cleared{also}", code=Code.CLEARED).advised(
                 "What was sent or fetched goes after keep_days, and the rest with `clean` or after keep_results_days."
             )
-        raise error.advised(
+        raise Refused(problem + also, code=Code.NO_SUCH_FILE).advised(
             "`psij-ext fetch --list` shows what it has. With file transfer, files come back at the job's end."
         )
 
-    def _is_cleared(self) -> bool:
-        origin = self._record.origin
-        if not (origin and self._directory.startswith(f"{self._workdir.of_batch(origin.batch).directories}/")):
+    def _is_cleared(self, job: Record) -> bool:
+        origin, directory = job.origin, self._directories[job.native_id]
+        if not (origin and directory.startswith(f"{self._workdir.of_batch(origin.batch).directories}/")):
             return False
         return StoredBatch(self._workdir, origin.batch).has_cleared(origin.member)
 
@@ -79,8 +185,14 @@ class JobFiles:
                 f"the job made or changed {names}, but your own copy is newer, and stays", code=Code.FILE_CONFLICT
             ).advised("Fetch into another folder with --to, or replace yours with `psij-ext fetch --force`.")
 
-    def rows(self) -> list[dict[str, Any]]:
-        return [{"path": name, "size": entry.size} for name, entry in self._tree.items() if entry.kind == FILE]
+    # Handing them over
+
+    def rows(self, *, with_ids: bool = False) -> list[dict[str, Any]]:
+        return [
+            {"path": name, "size": entry.size, **({"native_id": self._sources[name].job.native_id} if with_ids else {})}
+            for name, entry in self._tree.items()
+            if entry.kind == FILE
+        ]
 
     def _items(self, tree: copying.Tree, progress: copying.Progress | None) -> Iterator[Item]:
         for item in copying.Meter(copying.size_of(tree), progress).counted(copying.items(self._host, tree)):
@@ -89,54 +201,70 @@ class JobFiles:
 
     def content(self, progress: copying.Progress | None = None) -> Iterator[bytes]:
         if [entry.kind for entry in self._tree.values()] != [FILE]:
-            raise BadInput("--to - takes one file, and no folder")
+            raise BadInput("--to - takes one file, and no folder: add --tar for anything else")
         for item in self._items(self._tree, progress):
             yield from item.content
 
-    def copy_to(self, folder: str, progress: copying.Progress | None = None, *, force: bool = False) -> None:
+    def archive(self, progress: copying.Progress | None = None) -> Iterator[bytes]:
+        from psij_ext.host.ssh import tar
+
+        copying.with_parents({name: entry.kind for name, entry in self._tree.items()})
+        return tar.archive(self._items(self._tree, progress))
+
+    def copy_to(
+        self, folder: str, progress: copying.Progress | None = None, *, force: bool = False, only_new: bool = False
+    ) -> None:
         """Into a folder of this machine, which is made if it is missing. A newer file there stays, unless forced."""
         here, folder = LocalHost(), os.path.abspath(folder)
         present = copying.check_room(here, folder, {name: entry.kind for name, entry in self._tree.items()})
+        for name in self._here_already(present) if only_new and not force else ():
+            del self._tree[name], present[name]
         in_place = copying.in_place(self._host, self._tree, here, folder, present)
         if not force:
             self._spare(
                 [n for n, own in present.items() if n not in in_place and own.modified > self._tree[n].modified]
             )
+        to_copy = {name: entry for name, entry in self._tree.items() if name not in in_place}
+        files = [name for name, entry in to_copy.items() if entry.kind == FILE]
+        made = _folders_to_make(folder, files)
         here.make_folders([folder])
-        if to_copy := {name: entry for name, entry in self._tree.items() if name not in in_place}:
-            forget_fetches(self._workdir, {name: own.stamp for name, own in present.items() if name in to_copy})
+        if to_copy:
+            replaced = [(self._sources[name].name, present[name].stamp) for name in files if name in present]
+            directories.forget_fetches(self._workdir, replaced)
             here.receive(folder, self._items(to_copy, progress))
             with suppress(Error):  # they then count as results still
-                self._note_fetched(to_copy, folder)
+                self._note_fetched({name: to_copy[name] for name in files}, folder)
+        if made:
+            note_fetched_folders(made)
+
+    def _here_already(self, present: copying.Tree) -> list[str]:
+        """Two jobs can write files of one size at one time, above all on a disk that keeps only whole seconds."""
+        alike = {name: own for name, own in present.items() if own.stamp == self._tree[name].stamp}
+        doubtful = [name for name, own in alike.items() if own.size < _LARGE_FILE_BYTES or not own.modified % 10**9]
+        ours = LocalHost().checksums([alike[name].path for name in doubtful])
+        theirs = self._host.checksums([self._tree[name].path for name in doubtful])
+        different = {name for name, one, other in zip(doubtful, ours, theirs) if one != other}
+        return [name for name in alike if name not in different]
 
     def _spare(self, names: Sequence[str]) -> None:
-        self._kept_out = self._jobs_own(names) if names else []
+        self._kept_out = list(self._jobs_own(names))
         if others := sorted(set(names) - set(self._kept_out)):
             warn(f"your newer {some_of([*map(excerpt, others)])} stays, and the job did not change its own")
         for name in names:
             del self._tree[name]
 
-    @cached_property
-    def _sent(self) -> SentFiles | None:
-        return SentFiles.of_batch(self._workdir, self._record.batch) if self._record.batch else None
-
-    def _jobs_own(self, names: Sequence[str]) -> list[str]:
-        """Those that the job made or changed. In a directory that has other files too, only their times tell."""
-        tree, sent = self._tree, self._sent
-        if sent and (as_sent := sent.in_private_folders().get(self._directory)) is not None:
-            return [name for name in names if as_sent.get(name) != tree[name].stamp]
-        as_sent, job = sent.in_all_directories() if sent else {}, self._record
-        if not (job.dispatch_time or job.start_count):
-            return []
-        begun = epoch_of(job.dispatch_time if (job.start_count or 1) == 1 else job.submission_time) * 10**9
-        changed = [name for name in names if as_sent.get(tree[name].path) != tree[name].stamp]
-        return [name for name in changed if tree[name].modified >= begun or tree[name].path in as_sent]
-
-    def _note_fetched(self, tree: copying.Tree, folder: str) -> None:
+    def _note_fetched(self, files: copying.Tree, folder: str) -> None:
         """Clean-up may take them from a private folder, now that there is another copy."""
-        sent, batch = self._sent, self._record.batch
-        if not (sent and batch and sent.is_private(self._directory)) or folder.startswith(f"{sent.root}/"):
-            return
-        sent.note_fetched(self._directory, {name: entry.stamp for name, entry in tree.items() if entry.kind == FILE})
-        if (kept := (stored := StoredBatch(self._workdir, batch)).retention) and kept.is_trimmed:
-            stored.write_retention(kept._replace(next_look=0))
+        stamps: dict[str, Stamps] = {}
+        batches = set()
+        for name, entry in files.items():
+            job, own_name = self._sources[name]
+            directory = self._directories[job.native_id]
+            is_elsewhere = not os.path.join(folder, name).startswith(f"{os.path.dirname(directory)}/")
+            if job.batch and self._has_private_folder(job) and is_elsewhere:
+                stamps.setdefault(directory, {})[own_name] = entry.stamp
+                batches.add(job.batch)
+        directories.note_fetched(self._host, stamps)
+        for stored in read_batches(self._workdir, batches, RETENTION).values():
+            if (kept := stored.retention) and kept.is_trimmed:
+                stored.write_retention(kept._replace(next_look=0))

@@ -6,22 +6,23 @@ import binascii
 import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from psij_ext.core.errors import BadInput, Code, Unreadable
-from psij_ext.core.log import warn
-from psij_ext.core.text import excerpt, some_of
+from psij_ext.core.text import excerpt
 from psij_ext.host import Host
 from psij_ext.host.base import FILE, INCOMING, Item, is_inside
 from psij_ext.host.local import LocalHost, checksum
-from psij_ext.inputs.specs.secrets import PRIVATE_FILES
 from psij_ext.jobs.files import copying
+from psij_ext.jobs.files.omissions import Omissions
 
 
 class Order(NamedTuple):
     """The fields of a request that speak of files."""
 
     send: tuple[str, ...]
+    exclude: tuple[str, ...]
     files: tuple[tuple[str, str, bool], ...]
     delivered: tuple[str, ...]
     kept_in: str | None
@@ -32,34 +33,28 @@ def _name_of(path: str) -> str:
     return os.path.basename(path) or "." if path.startswith("/") else path
 
 
-def delivered_names(order: Order) -> tuple[str, ...]:
+def delivered_names(order: Order, omissions: Omissions) -> tuple[str, ...]:
     names = [*order.delivered, *map(_name_of, order.send), *(name for name, _, _ in order.files)]
     if "." in names:  # in the user's own directory, it would stand for more than was sent
-        names = [*(name for name in names if name != "."), *filter(_would_be_copied, sorted(os.listdir()))]
+        inside = (name for name in sorted(os.listdir()) if not omissions.has(name, name, order.exclude))
+        names = [*(name for name in names if name != "."), *filter(_would_be_copied, inside)]
     return tuple(dict.fromkeys(names))
 
 
 def _would_be_copied(name: str) -> bool:
     is_folder = os.path.isdir(name) and not os.path.samefile(name, ".")
-    return (is_folder or os.path.isfile(name)) and not name.startswith(INCOMING) and name not in PRIVATE_FILES
+    return (is_folder or os.path.isfile(name)) and not name.startswith(INCOMING)
 
 
-def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
-    wanted = []
+def _on_disk(order: Order, own_host: Host, omissions: Omissions) -> copying.Tree:
+    paths, wanted = order.send, []
     for path in paths:
         start = "/" if path.startswith("/") else own_host.current_directory()
         if not is_inside(real_path := os.path.realpath(os.path.join(start, path)), start):
             raise copying.leads_out(path, start).advised("To send what it points to, give the link's absolute path.")
         wanted.append(copying.Wanted(_name_of(path), real_path, real_path))
-    private: list[str] = []
-
-    def is_private(name: str) -> bool:
-        if os.path.basename(name) in PRIVATE_FILES:
-            private.append(name)
-        return os.path.basename(name) in PRIVATE_FILES
-
     try:
-        tree, missing = copying.collect(LocalHost(), wanted, leaves_out=is_private)
+        tree, missing = copying.collect(LocalHost(), wanted, scan=partial(omissions.scan, patterns=order.exclude))
     except Unreadable as error:
         raise BadInput(f"send: {error}") from None
     if missing := missing or [one.name for one in wanted if one.name not in tree and one.name != "."]:
@@ -67,23 +62,23 @@ def _on_disk(paths: tuple[str, ...], own_host: Host) -> copying.Tree:
         raise BadInput(f"send: there is no file or folder {excerpt(path)} on this machine", code=Code.NO_SUCH_FILE)
     if closed := [entry.path for entry in tree.values() if not os.access(entry.path, os.R_OK)]:
         raise BadInput(f"send: cannot read {closed[0]}: Permission denied", code=Code.CANNOT_READ)
-    if left_out := sorted(set(private) - tree.keys()):
-        warn(f"not sent, as they may hold secrets: {some_of(left_out)}. To send one, name it itself")
     return tree
 
 
-def checksums(paths: Iterable[str], but_not_in: str) -> dict[str, str]:
-    """Of the files at and below these paths, as far as they are there and can be read."""
+def checksums(orders: Iterable[Order], omissions: Omissions, but_not_in: str) -> dict[str, str]:
+    """Of the files at and below the paths to send, as far as they are there and can be read."""
     files, found = [], {}
-    for path in paths:
+    for path, patterns in dict.fromkeys((path, order.exclude) for order in orders for path in order.send):
         files.append(path)
         for folder, folders, names in os.walk(path):
-            folders[:] = [
+            arrival = os.path.join(_name_of(path), os.path.relpath(folder, path))
+            sent = {
                 name
-                for name in folders
-                if name not in PRIVATE_FILES and os.path.abspath(f"{folder}/{name}") != but_not_in
-            ]
-            files += [f"{folder}/{name}" for name in names if name not in PRIVATE_FILES]
+                for name in (*folders, *names)
+                if not omissions.has(os.path.normpath(f"{arrival}/{name}"), f"{folder}/{name}", patterns)
+            }
+            folders[:] = [one for one in folders if one in sent and os.path.abspath(f"{folder}/{one}") != but_not_in]
+            files += [f"{folder}/{name}" for name in names if name in sent]
     for file in filter(os.path.isfile, files):
         with suppress(Unreadable):
             found[os.path.normpath(file)] = LocalHost().checksums([file])[0][:16]
@@ -97,8 +92,8 @@ class Parcel(NamedTuple):
     inline: dict[str, tuple[str, bool]]
 
     @classmethod
-    def of(cls, order: Order, own_host: Host) -> Parcel:
-        tree, inline = _on_disk(order.send, own_host), {}
+    def of(cls, order: Order, own_host: Host, omissions: Omissions) -> Parcel:
+        tree, inline = _on_disk(order, own_host, omissions), {}
         for name, content, is_executable in order.files:
             if name in tree or name in inline:
                 raise copying.same_name(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import partial
 
-from psij_ext.core.model import RESENT_AS, Record, epoch_of
+from psij_ext.core.model import Record, epoch_of
 from psij_ext.jobs.query.answers import Found
 from psij_ext.jobs.query.details import has_manifest
 from psij_ext.jobs.query.find import Purpose, find
@@ -60,7 +60,7 @@ def _submits(scheduler: Scheduler, records: Sequence[Record]) -> dict[str, Hasha
     workdir = scheduler.workdir
     batches = read_batches(workdir, (origin.batch for origin in map(workdir.own_origin, records) if origin), MANIFEST)
     ledgers = {folder: batch.ledger_name for folder, batch in batches.items() if has_manifest(batch)}
-    predecessors = {record.native[RESENT_AS]: record for record in records if RESENT_AS in record.native}
+    predecessors = {record.resent_as: record for record in records if record.resent_as}
 
     def submit_of(record: Record) -> Hashable:
         for _ in predecessors:  # bounded, as ids that came again could form a circle

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.log import warn
 from psij_ext.core.model import RESENT_AS, SUCCESSOR_CLEARED, Origin, Record, State
-from psij_ext.store.batch import Note, StoredBatch, existing, note_reader, read_batches, successors_in
-from psij_ext.store.layout import MANIFEST, Workdir
+from psij_ext.store.batch import Note, StoredBatch, Successor, existing, note_reader, read_batches
+from psij_ext.store.layout import MANIFEST, RESENT, Workdir
 
 
 @contextmanager
@@ -56,36 +56,40 @@ def _with_note(record: Record, member: int, notes: dict[str, Note]) -> Record:
     return record
 
 
-def with_successors(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
-    """Marks those that have been sent again."""
-    origins = [workdir.own_origin(record) if record.ended else None for record in records]
-    marks: dict[Origin | None, dict[str, object]] = {}
-    with _unless_unreadable():
-        found = successors_in(workdir, (origin.batch for origin in origins if origin))
-        present = existing(workdir, {successor.origin.batch for successor in found.values()})
-        for old, (native_id, place) in found.items():
-            marks[old] = {RESENT_AS: native_id, **({} if place.batch in present else {SUCCESSOR_CLEARED: True})}
-    return [
-        record._replace(native={**record.native, **marks[origin]}) if origin in marks else record
-        for record, origin in zip(records, origins)
-    ]
-
-
-def with_manifests(workdir: Workdir, records: Sequence[Record]) -> list[Record]:
-    """Adds the arguments and stream paths, which the scheduler never saw."""
+def with_stored(workdir: Workdir, records: Sequence[Record], *, marks_resent: bool = False) -> list[Record]:
+    """Adds what the scheduler never saw: the arguments, the stream paths, the cells, and the job's successor."""
     origins = list(map(workdir.own_origin, records))
-    stored = read_batches(workdir, (origin.batch for origin in origins if origin), MANIFEST)
+    stored = read_batches(workdir, (origin.batch for origin in origins if origin), MANIFEST, RESENT)
     batches = {folder: batch for folder, batch in stored.items() if has_manifest(batch)}
+    successors: dict[Origin, Successor] = {}
+    for batch in stored.values():
+        with _unless_unreadable():
+            successors.update(batch.successors)
+    marks = _marks(workdir, successors) if marks_resent else {}
     detailed = []
     for record, origin in zip(records, origins):
-        if origin and (batch := batches.get(origin.batch)) and (member := batch.member(origin.member)):
-            record = record._replace(arguments=batch.arguments(member))
+        if origin and origin.batch in batches and (member := batches[origin.batch].member(origin.member)):
+            record = record._replace(arguments=batches[origin.batch].arguments(member), cells=member.get("cells"))
             record = record.with_paths(member["stdout_path"], member["stderr_path"])
+        if origin and origin in successors and record.ended:
+            native = {**record.native, **marks.get(origin, {})}
+            record = record._replace(resent_as=successors[origin].native_id, native=native)
         detailed.append(record)
     return detailed
+
+
+def _marks(workdir: Workdir, successors: Mapping[Origin, Successor]) -> dict[Origin, dict[str, object]]:
+    """What goes under `native`."""
+    with _unless_unreadable():
+        present = existing(workdir, {successor.origin.batch for successor in successors.values()})
+        return {
+            old: {RESENT_AS: native_id, **({} if place.batch in present else {SUCCESSOR_CLEARED: True})}
+            for old, (native_id, place) in successors.items()
+        }
+    return {}
 
 
 def with_paths(workdir: Workdir, record: Record, earlier: Record) -> Record:
     """A follower's record lacks the output paths, which change only if they hold an id that has changed."""
     record = record._replace(stdout_path=earlier.stdout_path, stderr_path=earlier.stderr_path)
-    return with_manifests(workdir, [record])[0] if record.ended else record
+    return with_stored(workdir, [record])[0] if record.ended else record

@@ -10,7 +10,7 @@ from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, Record, ids_of
 from psij_ext.core.text import chunks
 from psij_ext.jobs.query.answers import Answer, Found, ask, require_answers
-from psij_ext.jobs.query.details import with_manifests, with_notes, with_successors
+from psij_ext.jobs.query.details import with_notes, with_stored
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.schedulers.base.jobs import Jobs, Place
 from psij_ext.session import Session
@@ -87,8 +87,8 @@ def _completed(session: Session, selection: Selection, found: Found, *, fetch: b
         from psij_ext.jobs.query.spooled import with_output_fetched
 
         records = with_output_fetched(session.scheduler.jobs, records, session.settings.command_timeout)
-    records = with_manifests(session.workdir, with_notes(session.workdir, records))
-    detailed = iter(with_successors(session.workdir, records) if selection.with_ended else records)
+    records = with_notes(session.workdir, records)
+    detailed = iter(with_stored(session.workdir, records, marks_resent=selection.with_ended))
     return _admitted(selection, (Answer(native_id, record and next(detailed)) for native_id, record in found))
 
 

@@ -29,6 +29,10 @@ class Selection(NamedTuple):
     before: str | None = None
     #: An id of another user's job than the owner's counts as unknown.
     hides_others: bool = False
+    #: Of a table, or the indices of an array.
+    rows: Collection[range] = ()
+    #: A job that has been sent again is left out.
+    only_latest: bool = False
 
     @property
     def is_page(self) -> bool:
@@ -43,7 +47,7 @@ class Selection(NamedTuple):
 
     @property
     def needs_full_records(self) -> bool:
-        return bool(self.group or self.name or self.causes or self.with_ended)
+        return bool(self.group or self.name or self.causes or self.rows or self.with_ended)
 
     def admits(self, record: Record) -> bool:
         if record.is_unanswered:
@@ -56,7 +60,13 @@ class Selection(NamedTuple):
             and not (self.since and record.end_time and record.end_time < (iso_time(self.since) or ""))
             and (self.until is None or bool(record.end_time and record.end_time < (iso_time(self.until) or "")))
             and (self.name is None or _has_name(record, self.name))
+            and (not self.rows or _is_in_rows(record, self.rows))
+            and not (self.only_latest and record.resent_as)
         )
+
+
+def _is_in_rows(record: Record, rows: Collection[range]) -> bool:
+    return record.array_index is not None and any(record.array_index in span for span in rows)
 
 
 def _has_name(record: Record, pattern: str) -> bool:

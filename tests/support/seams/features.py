@@ -8,6 +8,7 @@ from psij_ext.jobs.cleanup import cleaner
 from psij_ext.jobs.files import delivery
 from psij_ext.jobs.files.delivery import Delivery
 from psij_ext.jobs.files.fetch import JobFiles
+from psij_ext.jobs.files.parts import Part, names_to_fetch, places
 from psij_ext.jobs.follow.background import follow
 from psij_ext.jobs.follow.latest import latest_submits
 from psij_ext.jobs.output import OutputReader, read_logs
@@ -20,7 +21,7 @@ from psij_ext.schedulers import scheduler_class
 from psij_ext.schedulers.base.submitter import Batch
 from psij_ext.session import Session
 from psij_ext.store import digest, label, ledger, specs
-from psij_ext.store.batch import StoredBatch
+from psij_ext.store.batch import StoredBatch, encode_manifest
 from psij_ext.store.directories import SentFiles
 from psij_ext.store.layout import Workdir
 from psij_ext.store.waits import announcement

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -97,12 +97,12 @@ class NamedFiles:
         self._folders = {folder for folder, size in zip(sorted(folders), sizes) if size >= 0}
         self._is_empty: dict[str, bool] = {}
         self._warned: set[str] = set()
-        self._parts = cache(lambda directory, sent: _parts_without_secrets(host, directory, sent))
+        self._parts = cache(partial(_parts_to_carry, host))
 
     def added_to(self, carried: TransferList, request: Request, job: SubmitDescription) -> TransferList:
         directory = request.directory or ""
         if request.delivered and not request.has_private_folder:
-            carried = _with_parts(carried, self._parts(directory, request.delivered), job)
+            carried = _with_parts(carried, self._parts(directory, request.delivered, request.send_exclude), job)
         if not (mentions := self._mentions.get(_command(request))):
             return carried
         listed = [item.strip() for item in (job.listed_inputs or "").split(",") if item.strip()]
@@ -155,22 +155,33 @@ class NamedFiles:
             warn(f"the job's command names the {what}")
 
 
-def _parts_without_secrets(host: Host, directory: str, sent: tuple[str, ...]) -> dict[str, list[str]]:
-    """HTCondor would take all that a sent folder has in the job's directory. For each with a private file: the rest."""
+def _parts_to_carry(
+    host: Host, directory: str, sent: tuple[str, ...], excluded: tuple[str, ...]
+) -> dict[str, list[str]]:
+    """HTCondor would take all that a sent folder has in the job's directory.
+
+    For each that has a private or an excluded file, this gives the rest.
+    """
     from pathlib import PurePosixPath
 
-    tests = [word for name in sorted(PRIVATE_FILES) for word in ("-o", "-name", name)][1:]
+    from psij_ext.inputs.specs.job_files import fits
+
+    def stays(path: str) -> bool:
+        return os.path.basename(path) in PRIVATE_FILES or any(fits(path, pattern) for pattern in excluded)
+
+    names = [*sorted(PRIVATE_FILES), *map(os.path.basename, excluded)]
+    tests = [word for name in names for word in ("-o", "-name", name)][1:]
     opened: set[str] = set()
     for some in chunks([f"{directory}/{name}" for name in sent], _PATHS_PER_CALL):
-        found = host.run(Command(["find", "-H", *some, "-mindepth", "1", "(", *tests, ")", "-prune", "-print0"]))
-        for path in os.fsdecode(found.output).split("\0")[:-1]:
-            opened.update(map(str, PurePosixPath(path.removeprefix(f"{directory}/")).parents))
+        found = host.run(Command(["find", "-H", *some, "-mindepth", "1", "(", *tests, ")", "-print0"]))
+        paths = (path.removeprefix(f"{directory}/") for path in os.fsdecode(found.output).split("\0")[:-1])
+        opened.update(str(folder) for path in filter(stays, paths) for folder in PurePosixPath(path).parents)
 
     def parts(path: str) -> list[str]:
         if path not in opened:
             return [path]
-        names = sorted(set(host.names(f"{directory}/{path}")) - PRIVATE_FILES)
-        return [part for name in names for part in parts(f"{path}/{name}")]
+        inside = (f"{path}/{name}" for name in sorted(host.names(f"{directory}/{path}")))
+        return [part for inner in inside if not stays(inner) for part in parts(inner)]
 
     return {name: parts(name) for name in sent if name in opened}
 
