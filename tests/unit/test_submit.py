@@ -202,6 +202,15 @@ def test_a_child_whose_oarsub_ends_as_the_database_goes_is_uncertain_until_it_is
     assert list(world.cluster.jobs) == ["1", "2"]
 
 
+@pytest.mark.parametrize("refused", ["-V", "--sql"])
+def test_a_site_that_refuses_the_query_for_half_written_jobs_still_takes_children_and_releases(refused):
+    world = World("oar")
+    oarstat = world.cluster.oarstat
+    world.host.programs["oarstat"] = lambda words, _: (1, "", "not allowed") if refused in words else oarstat(words, _)
+    (parent,) = world.submit(spec(hold=True))
+    assert world.submit(spec(after_ok=parent)) == ["2"] and world.act("release", parent) == ["done"]
+
+
 def test_on_oar_an_unreadable_receipt_stops_no_release():
     world = World("oar")
     ids = world.submit(spec(hold=True))

@@ -13,7 +13,7 @@ from psij_ext.schedulers.oar.formats import parse
 from psij_ext.schedulers.oar.query.jobs import OarJobs
 from psij_ext.schedulers.oar.query.resubmissions import Resubmissions
 from psij_ext.schedulers.oar.settings import OARSettings
-from psij_ext.schedulers.oar.tools import NoVersion, OarTools
+from psij_ext.schedulers.oar.tools import OarTools
 from psij_ext.schedulers.oar.watcher import children
 from psij_ext.store import upgrade, waits
 from psij_ext.store.batch import existing, read_batches
@@ -70,9 +70,7 @@ class OarActions(Actions):
     def _half_written(self, records: Sequence[Record]) -> list[str]:
         """Among psij-ext's own. Even a job whose submit seemed to go well can be so."""
         origins = self._jobs.origins_of([record.native_id for record in records if record.native_state == "Hold"])
-        with suppress(NoVersion):  # such a site takes no SQL either
-            return self._tools.half_written(list(origins))
-        return []
+        return self._tools.seen_half_written(list(origins))
 
     def _apply(self, action: Action, records: Sequence[Record]) -> dict[str, Outcome]:
         waiting, outcomes = children.by_folder(records), {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from psij_ext.core.errors import Error, Interrupted, Unreachable
@@ -189,6 +190,15 @@ class OarTools:
         )
         return self._those_where(ids, f"jobs.resubmit_job_id = 0 AND NOT EXISTS ({logged})")
 
+    def seen_half_written(self, ids: Sequence[str]) -> list[str]:
+        """The same, but none at a site whose oarstat refuses that query. An outage still raises."""
+        with suppress(Unreachable):
+            return self.half_written(ids)
+        self.states(ids[:1])
+        with suppress(Unreachable):  # the outage may have just ended
+            return self.half_written(ids)
+        return []
+
     def ids_submitted_since(self, owner: str | None, since: int) -> list[str]:
         recent = f"{_ids_since(since)} AND submission_time >= {since}{_of(owner)}"
         found = self._search(f"SELECT job_id FROM jobs WHERE {recent}")
@@ -326,10 +336,13 @@ class OarTools:
     def _require_whole(self, ids: Sequence[str]) -> None:
         """Of a single job, OAR 2 prints the id all the same if it loses its database. The job then stays on hold."""
         try:
-            is_whole = not (self.is_version_2 and self.half_written(ids))
+            with suppress(NoVersion):
+                if not self.is_version_2:
+                    return
+            half_written = self.seen_half_written(ids)
         except Error as error:
             raise Interrupted(str(error)) from None
-        if not is_whole:
+        if half_written:
             raise Interrupted(replies.LOST_DATABASE)
 
     def is_submitting(self, script: str) -> bool:
