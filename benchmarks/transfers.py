@@ -1,4 +1,4 @@
-"""Rows for a portal or a laptop: files over ssh, and the first page of a long history."""
+"""Rows for a portal or a laptop: files and results over ssh, and the first page of a long history."""
 
 import os
 import shutil
@@ -55,6 +55,30 @@ def files(bed, _, sshd):
     yield from _both_ways(bed, sshd, "small", "1,000 files over ssh, against `ssh tar`", *bare, float("inf"))
 
 
+def results(bed, bare, sshd):
+    """The rows are given their results while they are held, and are then deleted."""
+    Path("sim").touch()
+    group = ("--group", bed.folder.name)
+    bed.cli("submit", *group, "--array", "1-1000", "--hold", "--send", "sim", "--", "true")
+    (home,) = bed.work.glob("psij-ext/v1/*/directories/*")
+    for number in range(1000):
+        (home / f"{number}/result").write_bytes(os.urandom(1000))
+    bare.empty(bed.folder)
+    fetch = command_line("fetch", "--executor", bed.name, "--url", sshd.url, *group, "--to", "back")
+    tar = f"{' '.join(sshd.ssh)} login 'cd {home} && tar -c */result' | tar -xC back"
+
+    def afresh(command):
+        shutil.rmtree("back", ignore_errors=True)
+        os.mkdir("back")
+        os.sync()
+        seconds = timed(quietly, command)
+        assert len(list(Path("back").glob("*/result"))) == 1000
+        return seconds
+
+    work = "`fetch --group`, 1,000 rows over ssh, against `ssh tar`"
+    yield compare(work, partial(afresh, fetch), partial(afresh, ["bash", "-c", tar]), 5, 1.5)
+
+
 def first_page(bed, *_):
     if bed.name != "htcondor":
         return
@@ -73,4 +97,4 @@ def first_page(bed, *_):
     os.remove("history")
 
 
-ALL = {row.__name__: row for row in (files, first_page)}
+ALL = {row.__name__: row for row in (files, results, first_page)}

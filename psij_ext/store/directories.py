@@ -14,6 +14,7 @@ from typing import Any
 from psij_ext.core.errors import StorageError
 from psij_ext.core.text import chunks
 from psij_ext.host import Command, Host
+from psij_ext.host.base import Entry
 from psij_ext.store.batch import read_batches
 from psij_ext.store.layout import MANIFEST, Workdir, submit_name
 
@@ -201,12 +202,12 @@ def note_fetched(host: Host, folders: Mapping[str, Stamps]) -> None:
     host.append({path: "".join(own) for path, own in lines.items()}, create=True)
 
 
-def forget_fetches(workdir: Workdir, copies: Iterable[tuple[str, list[int]]]) -> None:
-    """The caller's files with these names and stamps are about to be replaced, so their sources count as unfetched."""
-    going = {(name, *stamp) for name, stamp in copies}
+def forget_fetches(workdir: Workdir, copies: Iterable[Entry]) -> None:
+    """These files of the caller's are about to be replaced. Any that a fetch brought has only its source left."""
+    going = {(os.path.basename(copy.path), *copy.stamp) for copy in copies}
     lost: dict[str, Stamps] = {}
     for submit, job, files in _of_every_submit(workdir, _FETCHED) if going else ():
-        for name in (name for name, stamp in files.items() if (name, *stamp) in going):
+        for name in (name for name, stamp in files.items() if (os.path.basename(name), *stamp) in going):
             lost.setdefault(f"{workdir.directories}/{submit}/{job}", {})[name] = []
     note_fetched(workdir.host, lost)
 

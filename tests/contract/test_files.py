@@ -84,7 +84,6 @@ def test_an_array_a_token_and_a_resubmit(bed, remotely):
 
 
 @pytest.mark.full_on_oar
-@pytest.mark.full_on_oar
 def test_a_projects_results_by_selector(bed, remotely):
     Path("project/.git").mkdir(parents=True), os.chdir("project")
     write_program(Path("sim"), '#!/bin/sh\nls -A | grep -v psij >seen; mkdir out; echo "$1" >out/cell\n')
@@ -120,6 +119,7 @@ def test_jobs_that_share_a_directory_need_a_path(bed):
     assert Path("to/2/out-2").read_text() == "2\n"
 
 
+@pytest.mark.full_on_oar
 def test_from_python_into_a_new_directory(bed):
     make_tree("in")
     custom = {"send": [Path("in/deep"), bed.folder / "in/-rf"], "create_directory": True}
@@ -179,8 +179,8 @@ def test_files_go_on_to_a_node_with_no_shared_disk(bed):
 
 @pytest.mark.at("no-shared-disk")
 def test_an_excluded_file_that_lies_in_the_jobs_directory_stays_off_the_node(bed):
-    Path("in/deep").mkdir(parents=True)
-    for name in ("in/a", "in/deep/b", "in/deep/key.pem"):
+    for name in ("in/a", "in/deep/b", "in/deep/key.pem", "in/.git/config", "in/py/pyvenv.cfg"):
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("1")
     flags = ("--chdir", ".", "--send", "in", "--exclude", "*.pem")
     assert sorted(bed.cli("run", *flags, "--", "find", "in", "-type", "f").stdout.split()) == ["in/a", "in/deep/b"]

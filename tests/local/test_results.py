@@ -11,7 +11,7 @@ import pytest
 from support.far import far_host
 from support.seams.features import Delivery, JobFiles, Part, SentFiles, Workdir, encode_manifest, places
 from support.seams.hosts import LocalHost
-from support.seams.inputs import expand_array, read_specs
+from support.seams.inputs import changed, expand_array, read_specs
 from support.seams.oar import Client, OARSettings
 from support.seams.values import SYSTEM_CLOCK, BadInput, Record, Refused
 
@@ -122,16 +122,58 @@ def test_what_is_left_out_is_never_read_and_counts_for_no_token(host):
 def test_folders_that_a_fetch_made_stay_behind_until_they_are_the_users_own(host):
     write("sim", "mine/notes")
     (job,) = jobs_with(host, "sim")
-    write(f"{job.directory}/plots/a")
+    write(f"{job.directory}/plots/a", f"{job.directory}/plots/b")
     for to in ("results/deep/{row}", "mine/{row}", "."):
         fetch(host, [job], to)
+    Path("results/deep/1/plots/b").unlink()
     assert files_in(jobs_with(host, ".")[0].directory) == ["mine/notes", "sim"]
     assert files_in(jobs_with(host, "results")[0].directory) == ["results/deep/1/plots/a"]
     shutil.rmtree("plots"), write("plots/own")
     assert "plots/own" in files_in(jobs_with(host, ".")[0].directory)
 
 
+def test_a_job_that_is_sent_again_from_the_users_directory_takes_nothing_that_was_left_out(host):
+    write("lib/a", "lib/key.pem", "lib/.env", "lib/.git/config", "lib/py/pyvenv.cfg", "lib/b.log")
+    Path("lib/py/python").symlink_to("/bin/sh")
+    custom = {"send": "lib", "send_exclude": "*.pem"}
+    (job,) = read_specs(
+        [{"executable": "a", "directory": ".", "attributes": {"custom_attributes": custom}}], OARSettings()
+    )
+    for name, changes in (("first", {}), ("second", {"directory": "../other", "send_exclude": ("*.log",)})):
+        job = changed(job, {"create_directory": True, **changes}, OARSettings())
+        delivery = Delivery(
+            Client(OARSettings(), host, SYSTEM_CLOCK),
+            LocalHost(),
+            [job._replace(directory=os.path.abspath(job.directory))],
+            name,
+        )
+        with delivery.carried_out(None):
+            (job,) = delivery.requests
+    assert files_in("../other") == ["lib/a"]
+
+
 # Fetching
+
+
+def test_no_row_holds_up_those_that_have_ended(host):
+    write("sim")
+    ended, running, spooled = jobs_with(host, "sim", count=3)
+    write(f"{ended.directory}/result", f"{running.directory}/draft")
+    waiting = spooled._replace(native={**spooled.native, "psij_output_waits": True}, reason="Its output waits.")
+    files, folder = results_of(host, [ended, running._replace(current_state="ACTIVE"), waiting])
+    Path(running.directory, "draft").unlink()
+    files.copy_to(folder)
+    assert files_in("results") == [row["path"] for row in files.rows()] == ["1/result"]
+    assert [str(error)[:18] for error in files.shortfalls()] == ["job 72: Its output", "running jobs' file"]
+
+
+def test_a_result_whose_copy_is_replaced_counts_as_fetched_no_more(host):
+    write("sim")
+    one, two = jobs_with(host, "sim", count=2)
+    write(f"{one.directory}/result"), os.utime(f"{one.directory}/result", (1000, 1000))
+    fetch(host, [one], "results/{row}"), write(f"{two.directory}/1/result", text="2"), fetch(host, [two])
+    (sent,) = SentFiles.of_batches(workdir_of(host), [one.batch]).values()
+    assert Path("results/1/result").read_text() == "2" and sent.fetched()[one.directory] == {"result": []}
 
 
 def test_a_fetch_brings_what_each_job_made_or_changed_and_then_only_what_is_new(host, caplog):
@@ -139,10 +181,8 @@ def test_a_fetch_brings_what_each_job_made_or_changed_and_then_only_what_is_new(
     one, two, _ = jobs = jobs_with(host, ".", count=3)
     write(f"{one.directory}/out/a", f"{one.directory}/__pycache__/sim.pyc", f"{two.directory}/state", text="made")
     Path(two.directory, "scratch").symlink_to("/etc")
-    assert (
-        fetch(host, jobs) == files_in("results") == ["1/out/a", "2/state"]
+    assert fetch(host, jobs) == files_in("results") == ["1/out/a", "2/state"]
     assert "'71/scratch' is left out" in caplog.text
-    )
     before = os.stat("results/2/state").st_ino
     assert fetch(host, jobs) == []
     write(f"{one.directory}/out/a", f"{one.directory}/b", text="later")
@@ -237,6 +277,10 @@ def row(index, **cells):
 )
 def test_where_each_jobs_files_go(to, jobs, expected):
     assert places(to, jobs) == expected
+
+
+def test_the_first_job_to_reach_a_state_gets_the_folder_that_it_will_have_among_the_others():
+    assert places("out", [row(4)], more_may_come=True) == ("out", ["4"])
 
 
 @pytest.mark.parametrize(

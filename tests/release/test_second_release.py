@@ -36,12 +36,14 @@ def repeat(old, case):
 
 
 def test_groups_and_their_verdicts(old):
-    listed = old.cli("ls", "--group", "sweep", "--format", "json").json
+    listed = old.cli("ls", "--group", "sweep", "--all-attempts", "--format", "json").json
     assert [(record["native_id"], record["current_state"]) for record in listed] == [
         (old.id("private"), "COMPLETED"),
         (old.id("mended"), "FAILED"),
         (old.id("successor"), "COMPLETED"),
     ]
+    latest = old.cli("ls", "--group", "sweep", "--format", "ids").stdout.split()
+    assert latest == [old.id("private"), old.id("successor")] and listed[1]["resent_as"] == latest[1]
     assert [old.cli("wait", "--group", group, code=None).code for group in ("sweep", "other")] == [0, 1]
 
 

@@ -39,6 +39,8 @@ def test_rows_select_in_every_verb(world, cli):
     assert world.states(*ids, plain) == ["QUEUED", "CANCELED", "QUEUED", "HELD", "QUEUED", "QUEUED"]
     cli("wait", "--group", "g", "--row", "6", code=1)
     assert "no such job" in cli.err
+    assert "whose rows" in cli("wait", "--row", "2", code=2)
+    assert cli("get_info", "--row", "3", "--columns", "row,lr").split() == ["ROW", "LR", "3", "9"]
     for slip in ("", "3-1", "a", "1,,2", "1%2"):
         assert "--row must be" in cli("delete", "--row", slip, code=2)
 
@@ -64,6 +66,16 @@ def test_a_row_keeps_its_cells_and_is_shown_by_its_latest_attempt(world, cli):
     assert "stands for 5 jobs" in cli("logs", "--group", "g", code=2)
     assert json.loads(cli("logs", "--group", "g", "--row", "9", code=1))["error"]["code"] == "unknown_id"
     assert "takes one job id" in cli("logs", "--id", ids[0], "--id", ids[1], code=2)
+
+
+@pytest.mark.parametrize(("change", "selector"), [("--set group=h", "--group g"), ("-n other", "--name sim")])
+def test_a_row_whose_successor_has_left_the_selection_is_still_shown(world, cli, change, selector):
+    ids = sweep(cli, "-n", "sim", table="lr\n1\n2\n")
+    for native_id in ids:
+        end(world, native_id, 1)
+    cli("resubmit", ids[0], *change.split())
+    (again,) = cli("resubmit", ids[1], "--format", "ids").split()
+    assert cli("ls", *selector.split(), "--rows", "--format", "ids").split() == [ids[0], again]
 
 
 def test_a_tables_columns_can_be_shown(world, cli):

@@ -10,7 +10,7 @@ from psij_ext.cli.options.selection import SelectingByTime, say_unknown
 from psij_ext.cli.output import printer
 from psij_ext.cli.signals import signals_as_interrupts
 from psij_ext.cli.verb import Keys, option, switch
-from psij_ext.core.errors import BadInput, Refused, StorageError
+from psij_ext.core.errors import BadInput, StorageError
 from psij_ext.inputs import values
 from psij_ext.inputs.specs.job_files import patterns
 from psij_ext.jobs.files.fetch import JobFiles
@@ -32,18 +32,6 @@ def _to_stdout(pieces: Iterable[bytes]) -> None:
     except OSError as error:
         printer.discard(sys.stdout)
         raise StorageError(f"cannot write to stdout: {error.strerror}") from None
-
-
-def _is_whole(files: JobFiles) -> bool:
-    """If not, it says why. Stdout has what could be had."""
-    is_whole = True
-    for require in (files.require_all, files.require_none_kept_out):
-        try:
-            require()
-        except Refused as error:
-            printer.failure(error, as_json=False)
-            is_whole = False
-    return is_whole
 
 
 class Fetch(SelectingByTime):
@@ -100,13 +88,13 @@ class Fetch(SelectingByTime):
         jobs = found.records
         # Paths of one job that is named by its id are taken as they are written, and copied all or not at all.
         is_plain = bool(names) and len(jobs) == 1 and not self.selects_by_kind and self.ids_from is None
-        folder, own_folders = places(to, jobs)
+        folder, own_folders = places(to, jobs, more_may_come=bool(self.state or self.cause))
         parts = [
             Part(job, names if is_plain else names_to_fetch([filled(name, job) for name in names]) or None, own)
             for job, own in zip(jobs, own_folders)
         ]
         files = JobFiles(session.workdir, parts, include=include, only_to_list=self.list)
-        if is_plain:
+        if is_plain or (to == "-" and not self.tar):
             files.require_all()
         with signals_as_interrupts(), printer.Progress(self) as progress:
             if to == "-":
@@ -118,4 +106,6 @@ class Fetch(SelectingByTime):
         if (live := sum(not job.ended for job in jobs)) and not (is_plain or self.list or self.quiet):
             printer.say(f"{live} of the {len(jobs)} jobs have not ended: fetch again later for the rest")
         say_unknown(found.unknown_ids)
-        return 0 if _is_whole(files) and not found.unknown_ids else 1
+        for shortfall in (shortfalls := files.shortfalls()):
+            printer.failure(shortfall, as_json=False)  # stdout has what could be had
+        return 1 if shortfalls or found.unknown_ids else 0

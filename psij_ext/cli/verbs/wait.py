@@ -140,9 +140,7 @@ def _names_no_job(session: Session, selection: Selection, options: Wait) -> bool
         owner=selection.owner, group=selection.group, name=selection.name, rows=selection.rows, with_ended=True
     )
     is_narrower = bool(selection.states or selection.causes) and selection.ids is None
-    return bool(selection.name or selection.group or selection.rows) and not (
-        is_narrower and find(session, by_label).records
-    )
+    return bool(selection.name or selection.group) and not (is_narrower and find(session, by_label).records)
 
 
 def _checked(found: Found, selection: Selection) -> Found:
@@ -215,6 +213,8 @@ class Wait(Selecting):
             self.is_for_campaigns, self.is_for_everybody, self.needs_a_selector = True, False, False
             _feed(session, self, self.selection(session), timeout)
         selection = self.selection(session)
+        if selection.rows and selection.ids is None and not (selection.group or selection.name):
+            raise BadInput("say whose rows to wait for, with --group, --name or ids")
         is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)
         found = latest_submits(session, selection) if is_by_name else find(session, selection, Purpose.FOLLOW)
         say_unknown(_checked(found, selection).unknown_ids)

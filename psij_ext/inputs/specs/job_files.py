@@ -5,12 +5,19 @@ from __future__ import annotations
 import binascii
 import os
 import re
+from collections.abc import Collection
 
 from psij_ext.core.errors import BadInput, Code
 from psij_ext.core.text import excerpt, unknown
 from psij_ext.inputs import values
 
 MAX_INLINE_BYTES = 16 * 2**20
+#: Files and folders that often hold secrets.
+PRIVATE_FILES = frozenset((".env", ".ssh", ".aws", ".gnupg", ".netrc", ".git-credentials"))
+#: What has one of these names is left out of a sent folder.
+STAYING = PRIVATE_FILES | {".git", "__pycache__"}
+#: So is a folder that has one of these, as a virtual environment does not work on another machine.
+SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _LONGEST_PART = 255
 _KEYS = ("text", "base64", "executable")
 
@@ -58,6 +65,13 @@ def fits(name: str, pattern: str) -> bool:
     from pathlib import PurePosixPath
 
     return PurePosixPath(f"/{name}" if pattern.startswith("/") else name).match(pattern)
+
+
+def left_behind(names: Collection[str], patterns: Collection[str]) -> set[str]:
+    """Of paths below a sent folder on any host: those that stay, with all that they hold."""
+    environments = {os.path.dirname(name) for name in names if os.path.basename(name) in SIGNS_OF_AN_ENVIRONMENT}
+    by_name = {name for name in names if os.path.basename(name) in STAYING}
+    return environments | by_name | {name for name in names for pattern in patterns if fits(name, pattern)}
 
 
 def _as_base64(given: dict[str, object], field: str) -> str:

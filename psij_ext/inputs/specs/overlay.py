@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 Fields = Mapping[str, Any]
 Native = Mapping[str, tuple[str, ...]]
 
-_READ_FROM_BELOW = ("native", "environment", "passed_on", "dependencies", "warnings", "exclusive_node_use")
+_READ_FROM_BELOW = (
+    "native",
+    "environment",
+    "passed_on",
+    "dependencies",
+    "warnings",
+    "exclusive_node_use",
+    "send_exclude",
+)
 #: OAR's `-l`, the one native attribute that asks for two things: a size and a time.
 _SIZE_AND_TIME = "resource"
 
@@ -73,6 +81,7 @@ def overlay(below: Fields, top: Fields, settings: Settings) -> dict[str, Any]:
         "environment": {**below.get("environment", {}), **top.get("environment", {})},
         "passed_on": (*still_passed, *top.get("passed_on", ())),
         "dependencies": parents,
+        "send_exclude": (*below.get("send_exclude", ()), *top.get("send_exclude", ())),
         "warnings": (*below.get("warnings", ()), *top.get("warnings", ()), *warnings),
     }
 

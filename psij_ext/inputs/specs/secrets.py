@@ -10,9 +10,6 @@ from psij_ext.core.lazy import once_for_each_object
 from psij_ext.core.request import Request
 from psij_ext.inputs.specs.spec import REFERENCE, literal
 
-#: They hold secrets, so inside a sent folder they are left out. Each goes if it is named itself.
-PRIVATE_FILES = frozenset((".env", ".ssh", ".aws", ".gnupg", ".netrc", ".git-credentials"))
-
 # The words of a name are its parts between underscores.
 _ENDINGS_OF_SECRETS = ("SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIAL", "CREDENTIALS", "SSHPASS")
 #: These have other meanings, so a quantity or a path is no secret under them.

@@ -17,6 +17,8 @@ from psij_ext.host.base import FILE, FOLDER, INCOMING, LINK, Entry, Item, is_ins
 Progress = Callable[[int, int], None]
 #: By the name that each will have: regular files and folders, with their real paths.
 Tree = dict[str, Entry]
+#: Takes a name and a path, and gives what is wanted at and below that path.
+Scan = Callable[[str, str], Iterable[Entry]]
 
 
 class Wanted(NamedTuple):
@@ -47,11 +49,11 @@ def collect(
     wanted: Sequence[Wanted],
     *,
     skip_bad_links: bool = False,
-    scan: Callable[[str, str], Iterable[Entry]] | None = None,
+    scan: Scan | None = None,
 ) -> tuple[Tree, list[str]]:
     """All that is at and below these paths, and the names of those that are missing.
 
-    A link that stays inside stands for what it points to. `scan` takes a name and a path, in place of the host's.
+    A link that stays inside stands for what it points to. `scan` takes the place of the host's.
     """
     tree: Tree = {}
     missing = []

@@ -14,10 +14,10 @@ from psij_ext.core.log import warn
 from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt, some_of
 from psij_ext.host import Host
-from psij_ext.host.base import FILE, FOLDER, Item, LockCheck
+from psij_ext.host.base import FILE, FOLDER, LINK, Entry, Item, LockCheck
 from psij_ext.jobs.files import copying
 from psij_ext.jobs.files.claims import Claims
-from psij_ext.jobs.files.omissions import Omissions
+from psij_ext.jobs.files.omissions import Omissions, without_omissions
 from psij_ext.jobs.files.parcel import Order, Parcel, checksums, delivered_names
 from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.directories import SentFiles, Stamps
@@ -111,7 +111,10 @@ class Delivery:
         """A job that is sent again starts from the files of the job before it."""
         if not order.kept_in:
             return Parcel([], {})
-        tree, missing = copying.collect(self._host, copying.wanted_in(self._host, order.kept_in, order.delivered))
+        wanted = copying.wanted_in(self._host, order.kept_in, order.delivered)
+        scanned = self._host.scan([order.kept_in], deep=False).get(order.kept_in)
+        is_users_own = scanned and scanned[0].kind == LINK  # which may hold what was left out
+        tree, missing = copying.collect(self._host, wanted, scan=self._as_sent(order) if is_users_own else None)
         if missing:
             raise Refused(
                 f"the earlier job's file {excerpt(missing[0])} is gone from {order.kept_in}", code=Code.NO_SUCH_FILE
@@ -125,6 +128,12 @@ class Delivery:
                     code=Code.FILE_CONFLICT,
                 ).advised(f"Give the version that you want to `resubmit --send`, as {excerpt(name)}.")
         return earlier
+
+    def _as_sent(self, order: Order) -> copying.Scan:
+        def scan(name: str, path: str) -> Iterator[Entry]:
+            return without_omissions(name, self._host.scan([path]).get(path, []), order.exclude)
+
+        return scan
 
     def preview(self) -> str:
         loads, private = self._prepare()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from psij_ext.core.errors import BadInput, Code, Error, Refused
+from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreadable
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, Record, epoch_of
@@ -55,15 +55,16 @@ def _is_included(name: str, patterns: Sequence[str]) -> bool:
     return bool(name) and (any(fits(name, one) for one in patterns) or _is_included(os.path.dirname(name), patterns))
 
 
-def _folders_to_make(folder: str, files: Iterable[str]) -> dict[str, str]:
-    """The outermost of those that are missing on the way to these files, each with one of its files."""
-    is_there, made, folder = cache(os.path.isdir), {}, os.path.realpath(folder)
+def _folders_to_make(folder: str, files: Iterable[str]) -> dict[str, list[str]]:
+    """The outermost of those that are missing on the way to these files, each with its files."""
+    made: dict[str, list[str]] = {}
+    is_there, folder = cache(os.path.isdir), os.path.realpath(folder)
     for path in (os.path.join(folder, name) for name in files):
         outermost = path
         while not is_there(os.path.dirname(outermost)):
             outermost = os.path.dirname(outermost)
         if outermost != path:
-            made[outermost] = path
+            made.setdefault(outermost, []).append(path)
     return made
 
 
@@ -74,15 +75,25 @@ class JobFiles:
         self, workdir: Workdir, parts: Sequence[Part], *, include: Sequence[str] = (), only_to_list: bool = False
     ) -> None:
         self._workdir, self._host = workdir, workdir.host
-        self._parts = {part.job.native_id: part for part in parts}
-        self._directories = {key: _directory_of(workdir, part.job) for key, part in self._parts.items()}
+        self._is_for_several = len(parts) > 1
+        #: Among several jobs, one that cannot be served holds up no other.
+        self._troubles: list[Refused] = []
+        self._directories: dict[str, str] = {}
+        for job, *_ in parts:
+            try:
+                self._directories[job.native_id] = _directory_of(workdir, job)
+            except Refused as error:
+                if not self._is_for_several:
+                    raise
+                self._troubles.append(error)
+        self._parts = {part.job.native_id: part for part in parts if part.job.native_id in self._directories}
         self._tree: copying.Tree = {}
         self._sources: dict[str, _Source] = {}
         #: By id.
         self._missing: dict[str, list[str]] = {}
         #: What a job made or changed, and a newer file of this machine has kept out.
         self._kept_out: list[str] = []
-        unnamed = [part.job for part in parts if part.names is None]
+        unnamed = [part.job for part in self._parts.values() if part.names is None]
         if shared := [job for job in unnamed if not self._has_private_folder(job)]:
             raise BadInput(
                 f"job {shared[0].native_id} has no folder of its own, so what it made in {shared[0].directory} "
@@ -157,18 +168,25 @@ class JobFiles:
     # What could not be had
 
     def require_all(self) -> None:
-        if not self._missing:
-            return
+        if self._missing:
+            raise self._why_missing()
+
+    def shortfalls(self) -> list[Refused]:
+        """All that went wrong without stopping the rest. Of the jobs that could not be served, the first few."""
+        missing = [self._why_missing()] if self._missing else []
+        return [*self._troubles[:10], *missing, *([self._why_kept_out()] if self._kept_out else [])]
+
+    def _why_missing(self) -> Refused:
         first, *others = self._missing
         job, names = self._parts[first].job, self._missing[first]
         absent = "is not there" if "." in names else f"has no {some_of([*map(excerpt, names)])}"
         problem = f"the directory {job.directory} of job {first} {absent}"
         also = f"; files of job {some_of(others)} are missing too" if others else ""
         if self._is_cleared(job):
-            raise Refused(f"{problem}: files of the job have been cleared{also}", code=Code.CLEARED).advised(
+            return Refused(f"{problem}: files of the job have been cleared{also}", code=Code.CLEARED).advised(
                 "What was sent or fetched goes after keep_days, and the rest with `clean` or after keep_results_days."
             )
-        raise Refused(problem + also, code=Code.NO_SUCH_FILE).advised(
+        return Refused(problem + also, code=Code.NO_SUCH_FILE).advised(
             "`psij-ext fetch --list` shows what it has. With file transfer, files come back at the job's end."
         )
 
@@ -180,10 +198,13 @@ class JobFiles:
 
     def require_none_kept_out(self) -> None:
         if self._kept_out:
-            names = some_of([*map(excerpt, self._kept_out)])
-            raise Refused(
-                f"the job made or changed {names}, but your own copy is newer, and stays", code=Code.FILE_CONFLICT
-            ).advised("Fetch into another folder with --to, or replace yours with `psij-ext fetch --force`.")
+            raise self._why_kept_out()
+
+    def _why_kept_out(self) -> Refused:
+        names = some_of([*map(excerpt, self._kept_out)])
+        return Refused(
+            f"the job made or changed {names}, but your own copy is newer, and stays", code=Code.FILE_CONFLICT
+        ).advised("Fetch into another folder with --to, or replace yours with `psij-ext fetch --force`.")
 
     # Handing them over
 
@@ -228,14 +249,23 @@ class JobFiles:
         files = [name for name, entry in to_copy.items() if entry.kind == FILE]
         made = _folders_to_make(folder, files)
         here.make_folders([folder])
-        if to_copy:
-            replaced = [(self._sources[name].name, present[name].stamp) for name in files if name in present]
-            directories.forget_fetches(self._workdir, replaced)
-            here.receive(folder, self._items(to_copy, progress))
-            with suppress(Error):  # they then count as results still
-                self._note_fetched({name: to_copy[name] for name in files}, folder)
+        directories.forget_fetches(self._workdir, [present[name] for name in files if name in present])
+        # A running job may remove or shorten a file as it is read, which ends the stream that has it.
+        changing = {name for name in to_copy if self._is_for_several and not self._sources[name].job.ended}
+        self._receive(folder, {name: entry for name, entry in to_copy.items() if name not in changing}, progress)
+        try:
+            self._receive(folder, {name: entry for name, entry in to_copy.items() if name in changing}, progress)
+        except Unreadable as error:
+            self._troubles.append(Refused(f"running jobs' files are left out: {error}").advised("Fetch again."))
+            self._tree = {name: entry for name, entry in self._tree.items() if name not in changing}
         if made:
             note_fetched_folders(made)
+
+    def _receive(self, folder: str, tree: copying.Tree, progress: copying.Progress | None) -> None:
+        if tree:
+            LocalHost().receive(folder, self._items(tree, progress))
+            with suppress(Error):  # they then count as results still
+                self._note_fetched({name: entry for name, entry in tree.items() if entry.kind == FILE}, folder)
 
     def _here_already(self, present: copying.Tree) -> list[str]:
         """Two jobs can write files of one size at one time, above all on a disk that keeps only whole seconds."""

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
 from psij_ext.core.text import excerpt, some_of
 from psij_ext.host.base import FOLDER, Entry
 from psij_ext.host.local import LocalHost
-from psij_ext.inputs.specs.job_files import fits
-from psij_ext.inputs.specs.secrets import PRIVATE_FILES
+from psij_ext.inputs.specs.job_files import PRIVATE_FILES, SIGNS_OF_AN_ENVIRONMENT, STAYING, fits, left_behind
 from psij_ext.store.fetched_folders import fetched_folders
 
-_NEVER_NEEDED = frozenset((".git", "__pycache__"))
-#: A virtual environment has one of these at its top. It would not work on another machine.
-_SIGNS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+
+def without_omissions(name: str, entries: Sequence[Entry], patterns: Collection[str]) -> Iterator[Entry]:
+    """Of the scan of a folder that was sent under this name, and lies on the scheduler's host."""
+    by_name = {name + entry.path[len(entries[0].path) :]: entry for entry in entries}
+    left_out = left_behind(by_name, patterns) - {name}
+    for own_name, entry in by_name.items():  # a folder comes before what it holds
+        if own_name in left_out or os.path.dirname(own_name) in left_out:
+            left_out.add(own_name)
+        else:
+            yield entry
 
 
 class Omissions:
@@ -37,14 +43,13 @@ class Omissions:
         if fitting := [pattern for pattern in patterns if fits(name, pattern)]:
             self._patterns_that_fit.update(fitting)
             return True
-        own_name = os.path.basename(name)
-        if own_name in PRIVATE_FILES or own_name in _NEVER_NEEDED or (os.path.isdir(path) and self._is_no_input(path)):
+        if os.path.basename(name) in STAYING or (os.path.isdir(path) and self._is_no_input(path)):
             self._left_out.add(name)
             return True
         return False
 
     def _is_no_input(self, folder: str) -> bool:
-        is_environment = any(os.path.exists(f"{folder}/{sign}") for sign in _SIGNS_OF_AN_ENVIRONMENT)
+        is_environment = any(os.path.exists(f"{folder}/{sign}") for sign in SIGNS_OF_AN_ENVIRONMENT)
         return is_environment or bool(self._fetched and os.path.realpath(folder) in self._fetched)
 
     def scan(self, name: str, path: str, patterns: Collection[str]) -> Iterator[Entry]:

@@ -42,12 +42,12 @@ def filled(text: str, job: Record) -> str:
     return template.fill(cells)
 
 
-def places(to: str, jobs: Sequence[Record]) -> tuple[str, list[str]]:
+def places(to: str, jobs: Sequence[Record], *, more_may_come: bool = False) -> tuple[str, list[str]]:
     """The folder of the whole fetch, and that of each job inside it."""
     start = to.rfind("/", 0, to.find("{")) + 1
     if "{" in to and _template(to[start:], jobs[0])[0].columns:
         return to[:start] or ".", [_inside(to, filled(to[start:], job), job) for job in jobs]
-    if len(jobs) == 1:
+    if len(jobs) == 1 and not more_may_come:
         return filled(to, jobs[0]), ["."]
     counts = Counter(job.array_index for job in jobs)
     rows = {row for row, count in counts.items() if row is not None and count == 1}

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.log import warn
 from psij_ext.core.model import RESENT_AS, SUCCESSOR_CLEARED, Origin, Record, State
-from psij_ext.store.batch import Note, StoredBatch, Successor, existing, note_reader, read_batches
+from psij_ext.jobs.query.selection import Selection
+from psij_ext.store.batch import Note, StoredBatch, Successor, existing, note_reader, read_batches, successors_in
 from psij_ext.store.layout import MANIFEST, RESENT, Workdir
 
 
@@ -87,6 +88,23 @@ def _marks(workdir: Workdir, successors: Mapping[Origin, Successor]) -> dict[Ori
             for old, (native_id, place) in successors.items()
         }
     return {}
+
+
+def superseded(workdir: Workdir, records: Sequence[Record], selection: Selection) -> set[str]:
+    """The ids of those whose successors the same group and name would choose, or did before they were cleared."""
+    resent = {record.origin: record for record in records if record.resent_as and record.origin}
+    by_label = Selection(group=selection.group, name=selection.name)
+    if not any(by_label):
+        return {record.native_id for record in resent.values()}
+    found = successors_in(workdir, (origin.batch for origin in resent))
+    places = {old: successor.origin for old, successor in found.items() if old in resent}
+    batches = read_batches(workdir, (place.batch for place in places.values()), MANIFEST)
+    labels = {old: batches[batch].labels.get(member) for old, (batch, member) in places.items()}
+    return {
+        resent[old].native_id
+        for old, label in labels.items()
+        if not label or by_label.admits(resent[old]._replace(group=label.group, name=label.name))
+    }
 
 
 def with_paths(workdir: Workdir, record: Record, earlier: Record) -> Record:

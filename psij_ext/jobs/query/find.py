@@ -10,7 +10,7 @@ from psij_ext.core.log import warn
 from psij_ext.core.model import OUTPUT_WAITS, Record, ids_of
 from psij_ext.core.text import chunks
 from psij_ext.jobs.query.answers import Answer, Found, ask, require_answers
-from psij_ext.jobs.query.details import with_notes, with_stored
+from psij_ext.jobs.query.details import superseded, with_notes, with_stored
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.schedulers.base.jobs import Jobs, Place
 from psij_ext.session import Session
@@ -80,16 +80,17 @@ def _admitted(selection: Selection, answers: Iterable[Answer]) -> Found:
 
 def _completed(session: Session, selection: Selection, found: Found, *, fetch: bool) -> Found:
     """Adds what the work directory knows, and leaves out the jobs that are then not selected."""
-    if selection.ids is None and not selection.with_ended:
+    if selection.ids is None and not (selection.with_ended or selection.rows):
         return _admitted(selection, found)
     records = found.records
     if fetch and any(OUTPUT_WAITS in record.native for record in records):
         from psij_ext.jobs.query.spooled import with_output_fetched
 
         records = with_output_fetched(session.scheduler.jobs, records, session.settings.command_timeout)
-    records = with_notes(session.workdir, records)
-    detailed = iter(with_stored(session.workdir, records, marks_resent=selection.with_ended))
-    return _admitted(selection, (Answer(native_id, record and next(detailed)) for native_id, record in found))
+    records = with_stored(session.workdir, with_notes(session.workdir, records), marks_resent=selection.with_ended)
+    left_out, detailed = superseded(session.workdir, records, selection) if selection.only_latest else (), iter(records)
+    answers = (Answer(native_id, record and next(detailed)) for native_id, record in found)
+    return _admitted(selection, (answer for answer in answers if answer.native_id not in left_out))
 
 
 def _page(session: Session, selection: Selection) -> Found:

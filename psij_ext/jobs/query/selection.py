@@ -31,7 +31,7 @@ class Selection(NamedTuple):
     hides_others: bool = False
     #: Of a table, or the indices of an array.
     rows: Collection[range] = ()
-    #: A job that has been sent again is left out.
+    #: A job that has been sent again is left out, unless its successor has left the group or the name.
     only_latest: bool = False
 
     @property
@@ -61,7 +61,6 @@ class Selection(NamedTuple):
             and (self.until is None or bool(record.end_time and record.end_time < (iso_time(self.until) or "")))
             and (self.name is None or _has_name(record, self.name))
             and (not self.rows or _is_in_rows(record, self.rows))
-            and not (self.only_latest and record.resent_as)
         )
 
 

@@ -17,7 +17,6 @@ from psij_ext.core.log import warn
 from psij_ext.core.request import Request
 from psij_ext.core.text import chunks, excerpt
 from psij_ext.host import Command, Host
-from psij_ext.inputs.specs.secrets import PRIVATE_FILES
 from psij_ext.inputs.sweeps.commands import code_among
 from psij_ext.schedulers.htcondor.submit.render import SubmitDescription
 from psij_ext.schedulers.htcondor.submit.transfer import TransferList, is_delivered, obstacle_to
@@ -160,28 +159,27 @@ def _parts_to_carry(
 ) -> dict[str, list[str]]:
     """HTCondor would take all that a sent folder has in the job's directory.
 
-    For each that has a private or an excluded file, this gives the rest.
+    For each that has something to leave out, this gives the rest.
     """
     from pathlib import PurePosixPath
 
-    from psij_ext.inputs.specs.job_files import fits
+    from psij_ext.inputs.specs.job_files import SIGNS_OF_AN_ENVIRONMENT, STAYING, left_behind
 
-    def stays(path: str) -> bool:
-        return os.path.basename(path) in PRIVATE_FILES or any(fits(path, pattern) for pattern in excluded)
-
-    names = [*sorted(PRIVATE_FILES), *map(os.path.basename, excluded)]
+    # Python's caches do no harm, and would have nearly every folder listed file by file.
+    names = [*sorted(STAYING - {"__pycache__"}), *SIGNS_OF_AN_ENVIRONMENT, *map(os.path.basename, excluded)]
     tests = [word for name in names for word in ("-o", "-name", name)][1:]
-    opened: set[str] = set()
+    found = []
     for some in chunks([f"{directory}/{name}" for name in sent], _PATHS_PER_CALL):
-        found = host.run(Command(["find", "-H", *some, "-mindepth", "1", "(", *tests, ")", "-print0"]))
-        paths = (path.removeprefix(f"{directory}/") for path in os.fsdecode(found.output).split("\0")[:-1])
-        opened.update(str(folder) for path in filter(stays, paths) for folder in PurePosixPath(path).parents)
+        answer = host.run(Command(["find", "-H", *some, "-mindepth", "1", "(", *tests, ")", "-print0"]))
+        found += [path.removeprefix(f"{directory}/") for path in os.fsdecode(answer.output).split("\0")[:-1]]
+    staying = left_behind(found, excluded).difference(sent)
+    opened = {str(folder) for path in staying for folder in PurePosixPath(path).parents}
 
     def parts(path: str) -> list[str]:
         if path not in opened:
             return [path]
         inside = (f"{path}/{name}" for name in sorted(host.names(f"{directory}/{path}")))
-        return [part for inner in inside if not stays(inner) for part in parts(inner)]
+        return [part for inner in inside if inner not in staying for part in parts(inner)]
 
     return {name: parts(name) for name in sent if name in opened}
 
