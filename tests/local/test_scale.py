@@ -111,7 +111,7 @@ def test_a_group_costs_the_same_host_calls_however_many_batches_it_has(world, ca
         own.host.calls.clear()
         capsys.readouterr()
         assert own.command(verb, "--group", "g", "--format", "ids") == 0
-        assert len(capsys.readouterr().out.split()) == (5 * count + 1 if verb == "ls" else count - 1)
+        assert len(capsys.readouterr().out.split()) == (5 * count if verb == "ls" else count - 1)
         return [words[0] for words in own.host.calls]
 
     assert calls(3) == calls(12)
