@@ -21,7 +21,7 @@ from psij_ext.bridge.config import Config, check_argument, checked
 from psij_ext.bridge.convert import JobInfo
 from psij_ext.bridge.exceptions import SubmitError, as_psij_exceptions
 from psij_ext.bridge.preload import preload
-from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Error, Refused, Uncertain
+from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Error, Refused, Uncertain, Unsupported
 from psij_ext.core.history import UsageRow
 from psij_ext.core.log import inform, warn
 from psij_ext.core.model import Action, Effect, Outcome, Record, State, already_ended
@@ -155,7 +155,7 @@ class SchedulerExecutor(JobExecutor):
     @checked
     def render(self, job: Job) -> str:
         with as_psij_exceptions():
-            return preview(self._session, self._requests([job]))
+            return preview(self._session, self._requests([job]))[1]
 
     @checked
     def attach(self, job: Job, native_id: str) -> None:
@@ -267,6 +267,10 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             changes = Changes.of({"memory": memory, "duration": duration})
             old = self._present_records(jobs)
+            if packs := [record.native_id for record in old if record.is_pack]:
+                raise Unsupported(
+                    f"job {packs[0]} is a pack, which may get several successors: use `psij-ext resubmit`"
+                )
             result = Resubmitter(self._session).resubmit(old, {record.native_id for record in old}, changes)
             records = {sent.previous_id: sent.record for sent in result.jobs if sent.record}
             earlier = [sent.previous_id for sent in result.jobs if sent.is_old]

@@ -15,7 +15,7 @@ from psij_ext.inputs.settings import Settings
 
 _VERBS = ("submit", "get_info", "delete")
 _NOT_OFFERED = (
-    *("url", "config", "token", "array", "each", "max_running", "dry_run"),
+    *("url", "config", "token", "array", "each", "pack", "max_running", "dry_run"),
     *("owner", "all_users", "group", "name", "cause", "since", "until", "limit", "before", "explain", "row", "rows"),
 )
 

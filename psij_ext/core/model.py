@@ -107,7 +107,7 @@ class Origin(NamedTuple):
 
     #: The batch's folder in the work directory.
     batch: str
-    #: The job's place in that batch.
+    #: The job's place in that batch. The rows of its packs are numbered on after the jobs.
     member: int
 
     def native_fields(self) -> dict[str, Any]:
@@ -128,6 +128,8 @@ UNMADE = "psij_unmade"
 RESENT_AS = "psij_resent_as"
 #: That new job has been cleared. While a group lasts, this happens only to one that completed or was sent again.
 SUCCESSOR_CLEARED = "psij_successor_cleared"
+#: It is a row of a pack. The value is that job's place in the batch.
+PACK = "psij_pack"
 
 
 class Record(NamedTuple):
@@ -169,6 +171,20 @@ class Record(NamedTuple):
     group: str | None = None
     cells: Mapping[str, str] | None = None
     resent_as: str | None = None
+    pack_size: int | None = None
+
+    @property
+    def is_pack(self) -> bool:
+        return bool(self.pack_size) and PACK not in self.native
+
+    @property
+    def is_row_of_pack(self) -> bool:
+        return PACK in self.native
+
+    @property
+    def key(self) -> str:
+        """Tells apart the rows of a pack, which share their job's id. It stands for `%jobid%` and `{jobid}`."""
+        return f"{self.native_id}_{self.array_index}" if PACK in self.native else self.native_id
 
     @property
     def ended(self) -> bool:
@@ -212,7 +228,7 @@ class Record(NamedTuple):
         if not path or JOB_ID_IN_PATH not in path:
             return path
         latest_id: str = self.native.get("resubmitted_as", [self.native_id])[-1]
-        return path.replace(JOB_ID_IN_PATH, latest_id.partition("@")[0])
+        return path.replace(JOB_ID_IN_PATH, latest_id.partition("@")[0] + self.key[len(self.native_id) :])
 
     def to_json(self) -> dict[str, Any]:
         return dict(zip(self._fields, self), native=dict(self.native))

@@ -46,6 +46,8 @@ class Awaited(Enum):
     START_TIME = auto()
     #: A release or a delete.
     OWNER = auto()
+    #: The rows before it in its pack.
+    TURN = auto()
 
 
 class WaitReason(str):

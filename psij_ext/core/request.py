@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 #: The fields of a request whose relative paths start in the job's directory.
 PATH_FIELDS = ("stdin_path", "stdout_path", "stderr_path", "pre_launch", "post_launch")
+#: A row of a pack has so long to end once its time is up.
+SECONDS_FOR_A_ROW_TO_STOP = 5
 
 
 class Request(NamedTuple):
@@ -72,6 +74,9 @@ class Request(NamedTuple):
     array_index: int | None = None
     #: Its row of a table, by column.
     cells: Mapping[str, str] | None = None
+    #: For a row: how many rows may share a job. For the job that is made of them: how many do.
+    pack: int | None = None
+    pack_size: int | None = None
     group: str | None = None
     #: Paths on the caller's machine, to put in the job's directory.
     send: tuple[str, ...] = ()
@@ -83,6 +88,8 @@ class Request(NamedTuple):
     #: Once the files are delivered: their names, and a folder on the scheduler's host that keeps them.
     delivered: tuple[str, ...] = ()
     kept_in: str | None = None
+    #: Other jobs have the same files, so its private folder gets them only when it starts.
+    copies_at_start: bool = False
     #: For a job that runs away from its directory: folders of that directory which it expects to find.
     folders: tuple[str, ...] = ()
     #: The variables to inherit, if they are not the submitter's present ones.

@@ -33,7 +33,7 @@ def failures(workdir: Workdir, records: Sequence[Record]) -> list[Failure]:
     found: dict[tuple[str | None, Cause, str], list[Record]] = {}
     for record in records:
         if record.cause:
-            message = last_lines.get(record.native_id) or record.reason or ""
+            message = last_lines.get(record.key) or record.reason or ""
             found.setdefault((record.group, record.cause, message), []).append(record)
     return sorted((Failure(*key, jobs) for key, jobs in found.items()), key=lambda failure: -len(failure.jobs))
 
@@ -44,12 +44,12 @@ def _last_line(end: bytes) -> str:
 
 
 def _own_logs(workdir: Workdir, records: Sequence[Record]) -> dict[str, str]:
-    """By id, for the jobs that did not complete: each file of stderr whose end no other job can have written."""
+    """By key, for the jobs that did not complete: each file of stderr whose end no other job can have written."""
     # A program that never started has left an older file as it was. Another user's record may name any file of ours.
     ran = [one for one in records if one.cause not in (None, Cause.START) and (one.start_count or one.dispatch_time)]
-    logs = {one.native_id: one.stderr_path for one in ran if one.stderr_path and workdir.owns(one)}
+    logs = {one.key: one.stderr_path for one in ran if one.stderr_path and workdir.owns(one)}
     shared = {path for path, count in Counter(record.stderr_path for record in records).items() if count > 1}
-    folders = {one.batch for one in ran if one.batch and not logs.get(one.native_id, one.batch).startswith(one.batch)}
+    folders = {one.batch for one in ran if one.batch and not logs.get(one.key, one.batch).startswith(one.batch)}
     for batch in stream_batches(workdir, folders, SPECS):
         shared.update(path for request in batch.requests for path in request.shared_outputs)
-    return {native_id: path for native_id, path in logs.items() if path not in shared}
+    return {key: path for key, path in logs.items() if path not in shared}

@@ -86,7 +86,9 @@ def _unfinished(content: bytes) -> int:
 
 
 def _from_node(session: Session, record: Record, stream: str, lines: int, offset: int | None) -> _Piece | None:
-    """None if the stream goes straight to its file."""
+    """None if the stream goes straight to its file. A scheduler knows only a pack's own streams."""
+    if record.is_row_of_pack:
+        return None
     if (end := session.scheduler.jobs.output_on_node(record, stream, MAX_BYTES_FROM_NODE)) is None:
         return None
     content = _Content(lambda start, most: end[start : start + most], len(end), is_final=False)

@@ -44,11 +44,13 @@ class Files(dict[str, bytes]):
         return content
 
 
-class _OfATable(TypedDict, total=False):
+class _OfSome(TypedDict, total=False):
     cells: Mapping[str, str]
+    #: Of a pack. Its other rows are the next members.
+    first_row: int
 
 
-class Member(_OfATable):
+class Member(_OfSome):
     label: str
     #: A number names the earlier member that has the same ones.
     arguments: Sequence[str] | int
@@ -117,6 +119,12 @@ class StoredBatch:
         """By member."""
         decoded = (label.decode(member["label"]) for member in self.members)
         return {number: own for number, own in enumerate(decoded) if own}
+
+    def rows_of(self, number: int) -> range:
+        """The members that this job runs, if it is a pack."""
+        if not ((member := self.member(number)) and "first_row" in member and (own := label.decode(member["label"]))):
+            return range(0)
+        return range(member["first_row"], member["first_row"] + (own.pack_size or 0))
 
     def arguments(self, member: Member) -> list[str]:
         """Members with the same long arguments share one list."""
@@ -214,12 +222,16 @@ def _member(request: Request, arguments: Sequence[str] | int) -> Member:
 
 
 def encode_manifest(requests: Sequence[Request], ledger_name: str) -> str:
+    """The rows of any packs come last."""
     members = []
+    next_row = len(requests) - sum(request.pack_size or 0 for request in requests)
     first_with: dict[tuple[str, ...], int] = {}
     for number, request in enumerate(requests):
         first = first_with.setdefault(request.arguments, number)
         is_long_repeat = first < number and sum(map(len, request.arguments)) + len(request.arguments) > 100
         members.append(_member(request, first if is_long_repeat else request.arguments))
+        if request.pack_size:
+            members[-1]["first_row"], next_row = next_row, next_row + request.pack_size
     return json.dumps(Manifest(token=ledger_name, queue_name=requests[0].queue_name, jobs=members))
 
 

@@ -37,6 +37,7 @@ DEFAULTS: Mapping[str, object] = {
     "kept_in": None,
     "parameter_line": None,
     "send_exclude": (),
+    "pack": None,
 }
 _MAY_BE_LONG = ("script", "arguments", "environment", "send", "files", "delivered")
 _LONGEST_KEPT = 1000

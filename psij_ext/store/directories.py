@@ -32,23 +32,8 @@ _PATHS_PER_CALL = 200
 _SECONDS_FOR_COPIES = 3600
 _COPY = ("cp", "--preserve=timestamps", "--reflink=auto")
 
-#: Jobs share their large files, or an array would fill the disk; so none may change them. The originals stand apart.
-_FILL = rf"""copy=({" ".join(_COPY)}) source=
-while (($#)); do # SOURCE FIRST_FOLDER FOLDER, over and over
-    if [[ $1 != "$source" ]]; then
-        cd -- "$1" || exit
-        source=$1 large=$(find . -type f -size +16M -print -quit) is_protected=
-    fi
-    if [[ $large && $2 != "$3" ]] && cp -Rl "$2" "$3" 2>/dev/null; then
-        [[ $is_protected ]] || find "$2" -type f -size +16M -exec chmod a-w {{}} +
-        is_protected=1
-        find . -type f ! -size +16M -exec "${{copy[@]}}" --remove-destination --parents -t "$3" {{}} +
-    else
-        [[ ! $large ]] || rm -rf -- "$3"
-        "${{copy[@]}}" -R . "$3"
-    fi || exit
-    shift 3
-done"""
+#: Takes pairs of a folder and its copy.
+_COPY_EACH = f'while (($#)); do {" ".join(_COPY)} -R -- "$1" "$2" || exit; shift 2; done'
 #: A job may have left folders that it made read-only, as some package managers do.
 _REMOVE = 'rm -rf -- "$@" || { find "$@" -type d -exec chmod u+rwx {} \\; ; rm -rf -- "$@"; }'
 
@@ -96,16 +81,11 @@ class SentFiles:
         self.remove([self.root])
         self._workdir.write(self.root, {_BATCHES: "", _FETCHED: ""})
 
-    def fill(self, copies: Mapping[str, Sequence[str]]) -> None:
-        """For each folder, the new folders that get its files."""
-        steps = [(source, new[0], folder) for source, new in copies.items() for folder in new]
-        for some in chunks(steps, _PATHS_PER_CALL):
-            words = [word for step in some for word in step]
-            self._run(["bash", "--norc", "-c", _FILL, "bash", *words], shown=["cp", *words])
-
-    def copy(self, source: str, new_folder: str) -> None:
-        """With no links, so that the two never change each other."""
-        self._run([*_COPY, "-R", "--", source, new_folder])
+    def copy(self, pairs: Sequence[tuple[str, str]]) -> None:
+        """Each is a folder, and a new folder that gets its files."""
+        for some in chunks(pairs, _PATHS_PER_CALL):
+            words = [word for pair in some for word in pair]
+            self._run(["bash", "--norc", "-c", _COPY_EACH, "bash", *words], shown=["cp", *words])
 
     def keep_originals(self, originals: str, directory: str, files: Sequence[str], folders: Sequence[str]) -> None:
         """Copies them from the user's directory, where they have just arrived."""

@@ -31,6 +31,7 @@ class Label(NamedTuple):
     array_index: int | None
     group: str | None
     is_gated: bool | None = None
+    pack_size: int | None = None
 
     def record_fields(self) -> dict[str, Any]:
         fields = dict(zip(self._fields, self))
@@ -68,11 +69,12 @@ def describe(request: Request) -> Label:
         request.array_index,
         request.group,
         request.is_gated or None,
+        request.pack_size,
     )
 
 
 def encode(request: Request) -> str:
-    values = describe(request)[: None if request.is_gated else -1 if request.group else -2]
+    values = describe(request)[: None if request.pack_size else -1 if request.is_gated else -2 if request.group else -3]
     return PREFIX + ":".join(["" if value is None else escape(str(value)) for value in values])
 
 
@@ -84,6 +86,7 @@ def decode(word: object) -> Label | None:
     try:
         name, executable, directory, comment, *counts = parts[1:10]
         processes, cores, gpus, memory, index = [int(count) if count else None for count in counts]
+        pack_size = int(parts[12]) if parts[12:] and parts[12] else None
     except ValueError:
         return None
     return Label(
@@ -98,4 +101,5 @@ def decode(word: object) -> Label | None:
         index,
         unescape(parts[10]) or None if len(parts) > 10 else None,
         parts[11:12] == ["True"] or None,
+        pack_size,
     )

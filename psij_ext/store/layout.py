@@ -34,6 +34,8 @@ RETENTION = "retention"
 #: When clean-up found that the scheduler no longer knew the batch.
 FORGOTTEN = "forgotten"
 PROBE = "probe"
+#: The end of the name of each pack's tally.
+TALLY = ".tally"
 
 #: In a site's folder: when clean-up last ran.
 CLEANED = "cleaned"

@@ -32,6 +32,10 @@ _psij_name_task() {
     done
 }
 
+_psij_set_oar_walltime() { # SECONDS
+    export OAR_JOB_WALLTIME_SECONDS=$1 OAR_JOB_WALLTIME=$(($1 / 3600)):$(($1 / 60 % 60)):$(($1 % 60))
+}
+
 _psij_wants() { [[ " $_psij_wanted " =~ \ ($1)\  ]]; } # PATTERN: whether the script names such a variable
 
 _psij_write_once() { # PATH TEXT: many jobs may share the file
@@ -240,6 +244,12 @@ _psij_first_node() {
         exit 0
     fi
     exit "$_psij_status"
+}
+
+_psij_run_job() {
+    [[ ! $_psij_pack_size ]] || _psij_run_pack
+    [[ ! $_psij_sent ]] || _psij_run_with_sent_files
+    _psij_first_node
 }
 
 _psij_after_post_launch() { # STATUS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from psij_ext.core.request import Request
+from psij_ext.core.request import SECONDS_FOR_A_ROW_TO_STOP, Request
 from psij_ext.core.text import chunks, quote
 from psij_ext.inputs.specs.spec import MEMBERS_PER_WRAPPER, REFERENCE
 from psij_ext.wrapper import bash, inheritance, script_place
@@ -19,6 +19,10 @@ SAME_AS_STDOUT = "&1"
 
 def file_name(member: int) -> str:
     return f"job-{member // MEMBERS_PER_WRAPPER}.sh"
+
+
+def rows_file_name(pack: int) -> str:
+    return f"psij-ext-{pack}.sh"
 
 
 def _expanding(value: str) -> str:
@@ -104,32 +108,62 @@ def _stream(path: str | None, folder: str) -> str:
     return quote(path or "")
 
 
-def _members(requests: Iterable[tuple[int, Request]], folder: str) -> str:
-    """What members share is written once, as a function."""
+def _steps(requests: Iterable[tuple[int, Request]], folder: str, file: str) -> tuple[str, dict[int, str]]:
+    """Functions for what members share, and the bash that makes each member the present one."""
     setups: dict[_Setup, int] = {}
     scripts: dict[str, int] = {}
     commands: dict[tuple[str | None, ...], int] = {}
-    cases = []
+    own = {}
     for member, request in requests:
+        if request.pack_size:
+            own[member] = f"_psij_pack_size={request.pack_size} _psij_once={'1' * (request.rerunnable is False)}"
+            continue
         steps = [f"_psij_setup_{_numbered(setups, _Setup.of(request))}"]
         if request.array_index is not None:
             steps.insert(0, f"export PSIJ_ARRAY_INDEX={request.array_index}")
         if request.script is not None:
             steps.append(f"_psij_script_{_numbered(scripts, request.script)}")
         steps.append(f"_psij_command_{_numbered(commands, _command(request))}")
+        if request.copies_at_start and not request.pack:
+            steps.append(f"_psij_sent={quote(request.kept_in or '')}")
         streams = (
             f"_psij_stdout={_stream(request.stdout_path, folder)} _psij_stderr={_stream(request.stderr_path, folder)}"
         )
-        cases.append(f"{member}) {'; '.join(steps)}; {streams} ;;\n")
+        own[member] = f"{'; '.join(steps)}; {streams}"
 
     lines = [f"_psij_setup_{number}() {{\n{setup.text()}}}\n" for setup, number in setups.items()]
     for text, number in scripts.items():
-        lines.append(f'_psij_script_{number}() {{ _psij_save_script "${{0##*/}}.script{number}" {quote(text)}; }}\n')
+        lines.append(f'_psij_script_{number}() {{ _psij_save_script "{file}.script{number}" {quote(text)}; }}\n')
     for words, number in commands.items():
         argv = " ".join(['"$_psij_script"' if word is None else quote(word) for word in words])
         lines.append(f"_psij_command_{number}() {{ _psij_argv=({argv}); }}\n")
+    return "".join(lines), own
+
+
+def _members(requests: Iterable[tuple[int, Request]], folder: str) -> str:
+    functions, steps = _steps(requests, folder, "${0##*/}")
+    cases = [f"{member}) {own} ;;\n" for member, own in steps.items()]
     no_such_member = '*) _psij_fail 1 "The batch has no member $_psij_member." ;;\n'
-    return "".join([*lines, "case $_psij_member in\n", *cases, no_such_member, "esac\n"])
+    return "".join([functions, "case $_psij_member in\n", *cases, no_such_member, "esac\n"])
+
+
+def rows_file(
+    pack: int, rows: Mapping[int, Request], folder: str, variables: Mapping[int, Mapping[str, object]]
+) -> str:
+    """What pack.sh sources to run these rows. `variables` has a scheduler's own, for those rows that need any."""
+    functions, steps = _steps(rows.items(), folder, rows_file_name(pack))
+    lines = [functions]
+    for member, row in rows.items():
+        own = {
+            "_psij_member": member,
+            "_psij_index": row.array_index,
+            "_psij_limit": row.duration,
+            "_psij_sent": row.kept_in if row.copies_at_start else None,
+            "_psij_folder": row.directory if row.copies_at_start else None,
+            **variables.get(member, {}),
+        }
+        lines.append(f"_psij_take_row() {{ {steps[member]}; }}\n{bash.assignments(own)}_psij_row\n")
+    return "".join(lines)
 
 
 def _command(request: Request) -> tuple[str | None, ...]:
@@ -146,13 +180,23 @@ def wrappers(
     scheduler_part: str,
     inherited: Mapping[str, str],
     place: str = inheritance.LOGIN_SHELL,
+    rows: Sequence[Request] = (),
 ) -> dict[str, str]:
     """The files of a batch by name. Any of them starts any member: `bash FILE MEMBER`.
 
-    `scheduler_part` is bash that defines `_psij_main` and the ways to reach other nodes.
+    `scheduler_part` is bash that defines `_psij_main` and the ways to reach other nodes. `rows` are those of
+    all the packs among the requests.
     """
-    shared = bash.assignments({"_psij_batch": folder}) + bash.source("wrapper/job.sh") + scheduler_part
-    if any(request.script is not None and script_place.start_of(request).ways for request in requests):
+    shared = bash.assignments({"_psij_batch": folder}) + bash.source("wrapper/job.sh")
+    has_sent_files = bool(rows) or any(request.copies_at_start for request in requests)
+    if has_sent_files or place in (inheritance.SCRATCH, inheritance.IMAGE):
+        shared += bash.source("wrapper/attend.sh")
+    if has_sent_files:
+        shared += bash.source("wrapper/sent_files.sh")
+    if rows:
+        shared += f"_psij_seconds_to_stop={SECONDS_FOR_A_ROW_TO_STOP}\n{bash.source('wrapper/pack.sh')}"
+    shared += scheduler_part
+    if any(request.script is not None and script_place.start_of(request).ways for request in (*requests, *rows)):
         shared += bash.source("wrapper/script_place.sh")
     if any(request.inherit_environment for request in requests):
         shared += inheritance.function(tuple(inherited.items()), place)

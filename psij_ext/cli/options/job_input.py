@@ -50,6 +50,7 @@ class Sending(JobFlags):
     each: str | None = None
     verbatim = False
     array: str | None = None
+    pack: str | None = None
     max_running: str | None = None
 
     def hints(self, unknown_flags: Sequence[str]) -> list[str]:
@@ -79,7 +80,7 @@ class JobInput:
         self.requests: list[Request] = []
         self._document = self._given()
         with self.naming_specs():
-            self.requests = self._reading.finished(self._multiplied())
+            self.requests = self._packed(self._reading.finished(self._multiplied()))
         job_flags.check_exclude(options, sends_files=any(request.send for request in self.requests))
 
     @contextmanager
@@ -202,6 +203,18 @@ class JobInput:
             return requests if options.array is None else spec.expand_array(requests, options.array)
         (request,) = requests
         return self._reading.array(request, array, options.array, self._is_oar_3)
+
+    def _packed(self, requests: list[Request]) -> list[Request]:
+        if self._options.pack is None:
+            return requests
+        size = values.integer(self._options.pack, "--pack")
+        if any(request.array_index is None for request in requests):
+            raise BadInput("--pack is for the rows of --each, or the indices of an array")
+        if any(parent[0] == "#" for parent in spec.parents_of(requests)):
+            raise BadInput(
+                "the rows of packs cannot wait for each other: submit the parents first, or leave out --pack"
+            )
+        return [request._replace(pack=size) for request in requests]
 
     def _for_each_row(self, path: str) -> list[Request]:
         from psij_ext.inputs.sweeps import sweep

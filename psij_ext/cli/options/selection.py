@@ -40,6 +40,8 @@ class Selecting(Verb):
     needs_a_selector = True
     #: Unless jobs are named by their ids, one that has been sent again is left out.
     takes_latest_attempts = False
+    #: It speaks of a pack's rows, and not of the pack.
+    takes_rows = False
 
     words: Sequence[str] = option(keys=Keys.ALL, metavar="ID", help="job ids, as with --id")
     id: list[str] | None = selector(
@@ -132,6 +134,7 @@ class Selecting(Verb):
             with_ended=bool(group or causes or since or self.until or self.takes_ended_jobs),
             rows=[span for given in self.row or () for span in _rows_in(given)],
             only_latest=self.takes_latest_attempts and ids is None,
+            by_rows=self.takes_rows or bool(self.row),
         )
 
     def _is_own_by_default(self, ids: object) -> bool:
@@ -184,7 +187,7 @@ class ListingVerb(SelectingByTime):
 
     def selection(self, session: Session) -> Selection:
         if self.rows:
-            self.takes_ended_jobs = self.is_for_campaigns = self.takes_latest_attempts = True
+            self.takes_ended_jobs = self.is_for_campaigns = self.takes_latest_attempts = self.takes_rows = True
             self.is_for_everybody = False
         return super().selection(session)
 

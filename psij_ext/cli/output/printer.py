@@ -90,12 +90,22 @@ def records(options: Verb, jobs: Sequence[Record]) -> None:
         with reader_may_be_gone(sys.stdout):
             table.show_records(options, jobs)
     elif options.format == "ids":
-        result(options, ({"native_id": job.native_id} for job in jobs))
+        result(options, ({"native_id": native_id} for native_id in _ids(jobs)))
     elif options.rows:
         result(options, map(as_row, jobs))
     else:
         # One at a time, as the members of an array may share arguments that are too long to copy for all.
         result(options, map(Record.to_json, jobs))
+
+
+def _ids(jobs: Sequence[Record]) -> Iterator[str]:
+    """The rows of a pack give its id once."""
+    packs = set()
+    for job in jobs:
+        if job.native_id not in packs:
+            yield job.native_id
+        if job.is_row_of_pack:
+            packs.add(job.native_id)
 
 
 def as_row(job: Record) -> dict[str, Any]:

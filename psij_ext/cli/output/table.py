@@ -160,7 +160,8 @@ def _columns(options: Verb, records: Sequence[Record]) -> dict[str, str]:
         groups = {"group": "group"} if len({record.group for record in records}) > 1 else {}
         return {**groups, "row": "row", **cells, **{name: name for name in ("id", "state", "exit", "cause")}}
     if options.columns is None:
-        return {name: name for name in (_LS if options.verb == "ls" else _USUAL)}
+        usual = ("id", "row", *_USUAL[1:]) if any(record.is_row_of_pack for record in records) else _USUAL
+        return {name: name for name in (_LS if options.verb == "ls" else usual)}
     spellings = {**cells, **{braced: braced for braced in cells.values()}}
     known = {**{heading.lower(): column for heading, column in spellings.items()}, **spellings}
     chosen = {}
@@ -196,7 +197,8 @@ def show_records(options: Verb, records: Sequence[Record]) -> None:
     has_notes = bool(room and options.explain)
     left_out += ["reason"] if has_notes and len(rows[0]) > 1 else []
     rows = [{name: cell for name, cell in row.items() if name not in left_out} for row in rows]
-    header, *body = lines(rows, room, _TO_CUT, () if is_chosen else _TO_DROP)
+    to_drop = [name for name in _TO_DROP if name != "index" or not any(record.is_row_of_pack for record in records)]
+    header, *body = lines(rows, room, _TO_CUT, () if is_chosen else to_drop)
     write(f"{header}\n")
     for line, record in zip(body, records):
         write(f"{line}\n")

@@ -36,7 +36,7 @@ class LongWait:
     def holds(self, records: Iterable[Record]) -> list[str]:
         """Of the first few that stay held, since such a wait never ends by itself."""
         held = (record for record in records if awaited_by(record) is Awaited.OWNER)
-        messages = (f"job {record.native_id} is HELD: {record.reason}" for record in held)
+        messages = {f"job {record.native_id} is HELD: {record.reason}": None for record in held}
         new = list(
             islice((message for message in messages if message not in self._told), self._most_holds - len(self._told))
         )
@@ -62,7 +62,7 @@ class LongWait:
 
 
 def _waits(record: Record) -> bool:
-    return record.current_state in State.WAITING
+    return record.current_state in State.WAITING and awaited_by(record) is not Awaited.TURN
 
 
 #: Seconds between looks at the output: short while it flows, and longer while the job is silent.

@@ -45,7 +45,7 @@ class Fetch(SelectingByTime):
     formats = ("json", "table")
     keys = Keys.WRITING
     takes_a_command = True
-    takes_ended_jobs = is_for_campaigns = takes_latest_attempts = True
+    takes_ended_jobs = is_for_campaigns = takes_latest_attempts = takes_rows = True
 
     words: Sequence[str] = option(
         keys=Keys.WRITING,

@@ -40,7 +40,7 @@ class Logs(Selecting):
     examples = ("psij-ext logs 12.0 --format table", "psij-ext logs -f --group sweep --row 7 --format table")
     formats = ("json", "table")
     keys = Keys.ALL
-    takes_ended_jobs = is_for_campaigns = takes_latest_attempts = True
+    takes_ended_jobs = is_for_campaigns = takes_latest_attempts = takes_rows = True
 
     tail: str = option(
         "--tail", keys=Keys.ALL, action="store", metavar="N", default="100", help="how many lines of each stream (100)"
@@ -60,6 +60,10 @@ class Logs(Selecting):
             raise BadInput(f"logs takes one job id, and was given {len(ids)}")
         offsets = given_offsets(self.stdout_offset, self.stderr_offset, "--{}-offset")
         record, *others = self.chosen_jobs(session).records
+        if others and record.is_row_of_pack and others[-1].native_id == record.native_id:
+            raise BadInput(
+                f"job {record.native_id} is a pack: choose one of its rows, as with --row {record.array_index}"
+            )
         if others:
             raise BadInput(
                 f"logs takes one job, and the selection stands for {len(others) + 1} jobs: "

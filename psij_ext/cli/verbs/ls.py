@@ -118,7 +118,7 @@ class Ls(ListingVerb):
     )
     formats = ("table", "json", "ids")
     keys = Keys.ALL
-    takes_ended_jobs = True
+    takes_ended_jobs = takes_rows = True
     is_for_campaigns = True
 
     summary: bool = switch("--summary", keys=Keys.ALL, help="a line for each group")

@@ -26,9 +26,9 @@ def _why_nothing(selection: Selection, options: Resubmit) -> str:
 
 
 def _say_what_was_left(result: Result) -> None:
-    if old := [
-        f"{sent.previous_id} (as {sent.record.native_id})" for sent in result.jobs if sent.record and sent.is_old
-    ]:
+    if old := list(
+        {f"{sent.previous_id} (as {sent.record.native_id})": 0 for sent in result.jobs if sent.record and sent.is_old}
+    ):
         printer.say(f"already sent again, and left as it is: {some_of(old)}. To run it once more, resubmit the new id")
     if result.passed_over:
         printer.say(f"passed over, as already sent again: {some_of(result.passed_over)}")
@@ -40,7 +40,7 @@ class Resubmit(JobFlags, SelectingByTime):
     about = "send ended jobs again, changed only by the flags"
     examples = ("psij-ext resubmit --group sweep --cause memory --mem 2x", "psij-ext resubmit 12.0 -t 4h")
     keys = Keys.WRITING
-    takes_ended_jobs = True
+    takes_ended_jobs = takes_rows = True
     is_for_campaigns = True
     takes_factors = True
 
@@ -77,7 +77,10 @@ class Resubmit(JobFlags, SelectingByTime):
         except KeyboardInterrupt:
             printer.say("some jobs may have gone in: run the same resubmit again, and it sends only what is left")
             raise
-        rows = [{"native_id": new and new.native_id, "previous_id": previous_id} for previous_id, new, _ in result.jobs]
+        pairs = dict.fromkeys((new and new.native_id, previous_id) for previous_id, new, _ in result.jobs)
+        if self.format == "ids":  # a new pack may have rows of several old ones
+            pairs = dict.fromkeys((native_id, "") for native_id, _ in pairs)
+        rows = [{"native_id": native_id, "previous_id": previous_id} for native_id, previous_id in pairs]
         printer.result(self, rows)
         _say_what_was_left(result)
         say_unknown(unknown_ids)

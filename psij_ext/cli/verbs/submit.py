@@ -74,7 +74,7 @@ class Submit(Sending):
     about = "submit the command after --, a job script, or JSON specs from standard input"
     examples = (
         "psij-ext submit -c 4 --mem 8G -t 2h -- ./sim --steps 100",
-        "psij-ext submit --each params.csv --group sweep -c 4 --mem 8G -t 2h -- ./sim {alpha} {seed}",
+        "psij-ext submit --each params.csv --send . --group sweep --pack 50 -t 2m -- ./sim {alpha} {seed}",
         "psij-ext submit job.sh",
         """echo '{"executable": "/bin/echo", "attributes": {"duration": "10m"}}' | psij-ext submit""",
     )
@@ -94,6 +94,9 @@ class Submit(Sending):
     array: str | None = option(
         "--array", keys=Keys.WRITING, metavar="INDICES", help="a job for each index, as in 1-10 or 1-200%%5"
     )
+    pack: str | None = option(
+        "--pack", keys=Keys.WRITING, metavar="N", help="each job runs N rows or indices in turn; requests are for one"
+    )
     max_running: str | None = MAX_RUNNING
     wait: bool = switch("--wait", keys=Keys.WRITING, help="wait for the end, and print records")
     dry_run: bool = DRY_RUN
@@ -108,23 +111,24 @@ class Submit(Sending):
 def _submit(session: Session, options: Submit, requests: Sequence[Request]) -> int:
     check_parents(session, options, parents_of(requests))
     if options.dry_run:
-        rendered = preview(session, requests)
+        count, rendered = preview(session, requests)
         if options.format == "table":
             from psij_ext.cli.output import table
 
-            table.show_text(f"{len(requests)} to submit", rendered)
+            table.show_text(f"{count} to submit", rendered)
         elif options.format == "json":
-            printer.json_line({"jobs": len(requests), "rendered": rendered})
+            printer.json_line({"jobs": count, "rendered": rendered})
         return 0
     submission, code = Submission(session, requests, options.token), 0
     with signals_as_interrupts(), _repeatable(submission):
         records = send(submission, options)
         if options.wait:
             from psij_ext.cli.verbs.wait import until_ended
+            from psij_ext.jobs.query.rows import Packs
 
             if not options.quiet:
                 _say_ids(records)
-            code = until_ended(session, options, records)
+            code = until_ended(session, options, Packs(session.workdir).as_rows(records))
         else:
             _print_ids(options, records)
     clear_old_files(session)

@@ -33,11 +33,15 @@ _FEED_PAUSE = 0.5
 
 def _in_full(session: Session, records: Sequence[Record]) -> list[Record]:
     """An end that was read from a log lacks figures that the scheduler has."""
-    ended = [record for record in records if record.ended]
+
+    def lacks_figures(record: Record) -> bool:
+        return record.ended and not record.is_row_of_pack
+
+    ended = list(filter(lacks_figures, records))
     with suppress(Unreachable):
         ended = [new if new and new.ended else old for old, (_, new) in zip(ended, find(session, Selection(ended)))]
     in_order = iter(ended)
-    return [next(in_order) if record.ended else record for record in records]
+    return [next(in_order) if lacks_figures(record) else record for record in records]
 
 
 def _steps(before: Record, after: Record) -> list[Record]:
@@ -58,7 +62,8 @@ def _show_changes(options: Verb, records: Sequence[Record]) -> None:
         if options.format == "table":
             from psij_ext.cli.output import table
 
-            line = f"{time.strftime('%H:%M:%S')} {record.native_id} {record.current_state} {record.reason or ''}"
+            row = f" row {record.array_index}" if record.is_row_of_pack else ""
+            line = f"{time.strftime('%H:%M:%S')} {record.native_id}{row} {record.current_state} {record.reason or ''}"
             table.write(one_line(line) + "\n")
         elif options.format == "ids":
             sys.stdout.write(f"{record.native_id}\n" if record.ended else "")
@@ -86,9 +91,10 @@ def _tally(records: Iterable[Record]) -> str:
 
 def _succeeded(latest: Mapping[str, Record]) -> bool:
     """A job that was sent again is answered for by its successor, if that is among them."""
+    ids = {record.native_id for record in latest.values() if ID_REUSED not in record.native}
     return all(
         record.current_state == State.COMPLETED
-        or record.native.get(RESENT_AS) in latest
+        or record.native.get(RESENT_AS) in ids
         or SUCCESSOR_CLEARED in record.native
         for record in latest.values()
     )
@@ -98,8 +104,8 @@ def until_ended(
     session: Session, options: Verb, records: Sequence[Record], timeout: float | None = None, *, is_stream: bool = False
 ) -> int:
     # A lost job can share its id with a later one of the same submit.
-    latest = {record.native_id + " (lost)" * (ID_REUSED in record.native): record for record in records}
-    followed = [native_id for native_id, record in latest.items() if not record.ended]
+    latest = {record.key + " (lost)" * (ID_REUSED in record.native): record for record in records}
+    followed = [key for key, record in latest.items() if not record.ended]
     pending = set(followed)
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     if is_stream:
@@ -119,15 +125,15 @@ def until_ended(
                 raise TimedOut(f"{len(pending)} of {len(latest)} jobs had not ended after {timeout:g} s")
             changes = []
             for record in fresh:
-                changes += _steps(latest[record.native_id], record)
-                latest[record.native_id] = record
+                changes += _steps(latest[record.key], record)
+                latest[record.key] = record
                 if record.ended:
-                    pending.discard(record.native_id)
+                    pending.discard(record.key)
             if is_stream and changes:
                 _show_changes(options, _in_full(session, changes))
     if not is_stream:
-        for record in _in_full(session, [latest[native_id] for native_id in followed]):
-            latest[record.native_id] = record
+        for record in _in_full(session, [latest[key] for key in followed]):
+            latest[record.key] = record
         printer.records(options, list(latest.values()))
     return 0 if _succeeded(latest) else 1
 
@@ -137,7 +143,12 @@ def _names_no_job(session: Session, selection: Selection, options: Wait) -> bool
     if selection.ids == [] and options.ids_from is None:
         return True
     by_label = Selection(
-        owner=selection.owner, group=selection.group, name=selection.name, rows=selection.rows, with_ended=True
+        owner=selection.owner,
+        group=selection.group,
+        name=selection.name,
+        rows=selection.rows,
+        with_ended=True,
+        by_rows=True,
     )
     is_narrower = bool(selection.states or selection.causes) and selection.ids is None
     return bool(selection.name or selection.group) and not (is_narrower and find(session, by_label).records)
@@ -166,17 +177,17 @@ def _feed(session: Session, options: Wait, selection: Selection, timeout: float 
     changes: list[Record] = []
     outage = Outage()
     while True:
-        new = list({record.native_id: record for record in new if record.native_id not in unfinished}.values())
+        new = list({record.key: record for record in new if record.key not in unfinished}.values())
         _show_changes(options, list(filter(shown.admits, [*_in_full(session, changes), *new])))
-        unfinished.update((record.native_id, record) for record in new if not record.ended)
+        unfinished.update((record.key, record) for record in new if not record.ended)
         updates.follow(new)
         if (left := deadline - time.monotonic()) <= 0:
             raise TimedOut(f"the feed has run for {timeout:g} s")
         new, changes = [], []
         for record in _next_updates(updates, min(left, _FEED_PAUSE), is_stream=True):
-            changes += _steps(unfinished.pop(record.native_id), record)
+            changes += _steps(unfinished.pop(record.key), record)
             if not record.ended:
-                unfinished[record.native_id] = record
+                unfinished[record.key] = record
         try:
             if arrivals and arrivals.is_due():
                 new, outage = arrivals.new_jobs(), Outage()
@@ -212,7 +223,7 @@ class Wait(Selecting):
         if self.forever:
             self.is_for_campaigns, self.is_for_everybody, self.needs_a_selector = True, False, False
             _feed(session, self, self.selection(session), timeout)
-        selection = self.selection(session)
+        selection = self.selection(session)._replace(by_rows=True)
         if selection.rows and selection.ids is None and not (selection.group or selection.name):
             raise BadInput("say whose rows to wait for, with --group, --name or ids")
         is_by_name = selection.name and selection.ids is None and not (selection.with_ended or selection.states)

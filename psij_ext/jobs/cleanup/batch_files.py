@@ -17,12 +17,13 @@ from psij_ext.store.layout import (
     RETENTION,
     RETURNED_NOTES,
     SPECS,
+    TALLY,
     marked_at,
     submit_name,
 )
 from psij_ext.store.retention import Retention
 
-#: With the progress file, these are what it takes to find a job and say how it ended.
+#: With the progress file and the tallies, these are what it takes to find a job and say how it ended.
 _RECORDS = (MANIFEST, RECEIPT, RETENTION, RESENT, NOTES, RETURNED_NOTES)
 _IS_STREAM = re.compile(r"[0-9]+\.(out|err)").fullmatch
 
@@ -33,6 +34,8 @@ class BatchFiles:
         self.workdir, self._host = stored.workdir.of_batch(stored.folder), stored.workdir.host
         self._progress_file = progress_file
         self.labels, self.ids = stored.labels, stored.ids
+        #: The members that have output of their own, which a pack has not.
+        self.programs = {member for member, label in self.labels.items() if not label.pack_size}
         self.queue_name, self.ledger_name = stored.queue_name, stored.ledger_name
         name = self.ledger_name and submit_name(self.ledger_name)
         has_sent = name and self._host.sizes([SentFiles(self.workdir, name).root])[0] >= 0
@@ -60,7 +63,7 @@ class BatchFiles:
         return {group for member in left if member in self.labels and (group := self.labels[member].group)}
 
     def _private_folders(self, members: Iterable[int]) -> list[str]:
-        directories = (self.labels[member].directory or "" for member in members if member in self.labels)
+        directories = (self.labels[member].directory or "" for member in members if member in self.programs)
         return [directory for directory in directories if self.sent and self.sent.is_private(directory)]
 
     def _streams(self, member: int) -> list[str]:
@@ -88,7 +91,11 @@ class BatchFiles:
 
     def trim(self) -> None:
         """Deletes all but its records and its results."""
-        names = [n for n in self._host.names(self.folder) if n not in _RECORDS and not n.endswith(self._progress_file)]
+        names = [
+            n
+            for n in self._host.names(self.folder)
+            if n not in _RECORDS and not n.endswith((self._progress_file, TALLY))
+        ]
         streams = [f"{self.folder}/{name}" for name in names if _IS_STREAM(name) and self.retention.output_is_result]
         results = {path for path, size in zip(streams, self._host.sizes(streams)) if size > 0}
         has_results = bool(results)

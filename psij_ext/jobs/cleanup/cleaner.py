@@ -180,7 +180,7 @@ class Cleaner:
                 members.setdefault(origin.batch, {})[origin.member] = record
         stored = read_batches(self._workdir, members, MANIFEST, RECEIPT, RETENTION).values()
         batches = [self._batch(one, self._retention(one)) for one in stored if one.labels]
-        whole = [b for b in batches if b.labels.keys() <= {*members[b.folder], *b.retention.cleared}]
+        whole = [b for b in batches if b.programs <= {*members[b.folder], *b.retention.cleared}]
         sizes = self._measure(batches, whole, members)
         if not dry_run:
             for batch in batches:

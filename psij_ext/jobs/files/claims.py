@@ -49,10 +49,11 @@ class Claims:
             if not batch.manifest:
                 continue
             ids = batch.ids or self._scheduler.submitter().find(folder, batch.queue_name)
+            here = {member for member, label in batch.labels.items() if label.directory == directory}
             known += [
                 workdir.known_member(ids[member], Origin(folder, member))
-                for member, label in batch.labels.items()
-                if member < len(ids) and label.directory == directory
+                for member in range(len(ids))
+                if any(one in here for one in (member, *batch.rows_of(member)))
             ]
         records = ask(self._scheduler.jobs, known, brief=True).records
         require_answers(records)

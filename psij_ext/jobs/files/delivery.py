@@ -54,8 +54,13 @@ class Delivery:
         self._given: dict[str, dict[Order, Parcel]] = {}
         self._to_create: dict[str, None] = {}
         self._names: dict[Order, tuple[str, ...]] = {}
+        taken = [self._take(position, request) for position, request in enumerate(requests)]
+        shared = {self._originals[order, True] for order, folders in self._private.items() if folders[1:]}
         #: As they will be once their files are in place.
-        self.requests = [self._take(position, request) for position, request in enumerate(requests)]
+        self.requests = [
+            one._replace(copies_at_start=one.has_private_folder and bool(one.pack or one.kept_in in shared))
+            for one in taken
+        ]
 
     def _take(self, position: int, request: Request) -> Request:
         directory = request.directory and (self._host.resolve(request.directory).rstrip("/") or "/")
@@ -231,12 +236,12 @@ class Delivery:
     def _fill_private_folders(self, parcels: Mapping[Order, Parcel], meter: copying.Meter) -> None:
         """All sets of files go in one transfer."""
         originals = {order: self._originals[order, True] for order in parcels}
-        for order, folder in originals.items():
-            if order.kept_in:
-                self._sent.copy(order.kept_in, folder)
+        self._sent.copy([(order.kept_in, folder) for order, folder in originals.items() if order.kept_in])
         inner = (_within(os.path.basename(originals[order]), parcel) for order, parcel in parcels.items())
         self._host.receive(self._sent.root, meter.counted(chain.from_iterable(inner)))
-        self._sent.fill({originals[order]: folders for order, folders in self._private.items()})
+        jobs = [request for request in self.requests if self._sent.is_private(request.directory or "")]
+        self._sent.copy([(job.kept_in or "", job.directory or "") for job in jobs if not job.copies_at_start])
+        self._host.make_folders([job.directory or "" for job in jobs if job.copies_at_start])
         stamps = copying.stamps_in(self._host, list(originals.values()))
         self._sent.note_private((stamps[originals[order]], folders) for order, folders in self._private.items())
 

@@ -41,6 +41,10 @@ def _directory_of(workdir: Workdir, job: Record) -> str:
         raise Refused(f"job {job.native_id} is not yours", code=Code.NOT_YOURS).advised(
             "Only its owner can fetch its files."
         )
+    if job.is_pack:
+        raise Refused(f"job {job.native_id} is a pack, whose rows have their own files").advised(
+            "`psij-ext fetch` brings them, unless they have been cleared."
+        )
     if OUTPUT_WAITS in job.native:
         raise Refused(f"job {job.native_id}: {job.reason}", code=Code.NOT_ENDED).advised(
             "Run `psij-ext wait` on it first."
@@ -81,15 +85,15 @@ class JobFiles:
         self._directories: dict[str, str] = {}
         for job, *_ in parts:
             try:
-                self._directories[job.native_id] = _directory_of(workdir, job)
+                self._directories[job.key] = _directory_of(workdir, job)
             except Refused as error:
                 if not self._is_for_several:
                     raise
                 self._troubles.append(error)
-        self._parts = {part.job.native_id: part for part in parts if part.job.native_id in self._directories}
+        self._parts = {part.job.key: part for part in parts if part.job.key in self._directories}
         self._tree: copying.Tree = {}
         self._sources: dict[str, _Source] = {}
-        #: By id.
+        #: By the job's key.
         self._missing: dict[str, list[str]] = {}
         #: What a job made or changed, and a newer file of this machine has kept out.
         self._kept_out: list[str] = []
@@ -109,25 +113,25 @@ class JobFiles:
         distinct = list(dict.fromkeys(self._directories.values()))
         roots = dict(zip(distinct, self._host.real_paths(distinct)))
         wanted = [
-            copying.Wanted(os.path.normpath(f"{native_id}/{name}"), os.path.join(root, name), root)
-            for native_id, part in self._parts.items()
-            for root in [roots[self._directories[native_id]]]
+            copying.Wanted(os.path.normpath(f"{key}/{name}"), os.path.join(root, name), root)
+            for key, part in self._parts.items()
+            for root in [roots[self._directories[key]]]
             for name in (["."] if part.names is None else part.names)
         ]
         tree, missing = copying.collect(self._host, wanted, skip_bad_links=skip_bad_links)
-        for native_id, _, name in (path.partition("/") for path in missing):
-            self._missing.setdefault(native_id, []).append(name or ".")
+        for key, _, name in (path.partition("/") for path in missing):
+            self._missing.setdefault(key, []).append(name or ".")
         for path, entry in tree.items():
-            native_id, _, name = path.partition("/")
+            key, _, name = path.partition("/")
             if name:
-                yield self._parts[native_id], name, entry
+                yield self._parts[key], name, entry
 
     def _add(self, part: Part, name: str, entry: Entry) -> None:
         arrival = name if part.folder == "." else f"{part.folder}/{name}"
         first = self._tree.setdefault(arrival, entry)
         other = self._sources.setdefault(arrival, _Source(part.job, name)).job
         if first.path != entry.path and FILE in (first.kind, entry.kind):
-            clash = BadInput(f"jobs {other.native_id} and {part.job.native_id} would both bring {excerpt(arrival)}")
+            clash = BadInput(f"jobs {other.key} and {part.job.key} would both bring {excerpt(arrival)}")
             raise clash.advised("Put {row} or {jobid} into --to.")
 
     # Telling results from what was sent
@@ -144,11 +148,11 @@ class JobFiles:
 
     def _has_private_folder(self, job: Record) -> bool:
         sent = self._sent.get(job.batch or "")
-        return bool(sent and sent.is_private(self._directories[job.native_id]))
+        return bool(sent and sent.is_private(self._directories[job.key]))
 
     def _is_result(self, job: Record, name: str, entry: Entry) -> bool:
         """For a file of a private folder."""
-        as_sent = self._as_sent.get(self._directories[job.native_id], {})
+        as_sent = self._as_sent.get(self._directories[job.key], {})
         return as_sent.get(name) != entry.stamp and "/__pycache__/" not in f"/{name}"
 
     def _jobs_own(self, names: Sequence[str]) -> Iterator[str]:
@@ -156,7 +160,7 @@ class JobFiles:
         sent_to_directories = cache(SentFiles.in_all_directories)
         for name in names:
             (job, own_name), entry = self._sources[name], self._tree[name]
-            if (as_sent := self._as_sent.get(self._directories[job.native_id])) is not None:
+            if (as_sent := self._as_sent.get(self._directories[job.key])) is not None:
                 if as_sent.get(own_name) != entry.stamp:
                     yield name
             elif job.dispatch_time or job.start_count:
@@ -191,7 +195,7 @@ class JobFiles:
         )
 
     def _is_cleared(self, job: Record) -> bool:
-        origin, directory = job.origin, self._directories[job.native_id]
+        origin, directory = job.origin, self._directories[job.key]
         if not (origin and directory.startswith(f"{self._workdir.of_batch(origin.batch).directories}/")):
             return False
         return StoredBatch(self._workdir, origin.batch).has_cleared(origin.member)
@@ -289,7 +293,7 @@ class JobFiles:
         batches = set()
         for name, entry in files.items():
             job, own_name = self._sources[name]
-            directory = self._directories[job.native_id]
+            directory = self._directories[job.key]
             is_elsewhere = not os.path.join(folder, name).startswith(f"{os.path.dirname(directory)}/")
             if job.batch and self._has_private_folder(job) and is_elsewhere:
                 stamps.setdefault(directory, {})[own_name] = entry.stamp

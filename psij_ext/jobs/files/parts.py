@@ -28,7 +28,7 @@ def names_to_fetch(paths: Sequence[object]) -> list[str]:
 
 def _template(text: str, job: Record) -> tuple[Template, list[str]]:
     """With the cells that it takes. A column cannot hide `{row}` or `{jobid}`."""
-    cells = {name: cell for name, cell in (job.cells or {}).items() if name != "row"} | {"jobid": job.native_id}
+    cells = {name: cell for name, cell in (job.cells or {}).items() if name != "row"} | {"jobid": job.key}
     template = Template(text, Columns(f"the table of job {job.native_id}", list(cells)), is_strict=False)
     if ROW_NUMBER in template.columns and job.array_index is None:
         raise BadInput(f"job {job.native_id} is no row of a table or an array: write {{jobid}} in {excerpt(text)}")
@@ -51,7 +51,7 @@ def places(to: str, jobs: Sequence[Record], *, more_may_come: bool = False) -> t
         return filled(to, jobs[0]), ["."]
     counts = Counter(job.array_index for job in jobs)
     rows = {row for row, count in counts.items() if row is not None and count == 1}
-    return filled(to, jobs[0]), [str(job.array_index) if job.array_index in rows else job.native_id for job in jobs]
+    return filled(to, jobs[0]), [str(job.array_index) if job.array_index in rows else job.key for job in jobs]
 
 
 def _inside(to: str, folder: str, job: Record) -> str:

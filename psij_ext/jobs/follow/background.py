@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Collection, Hashable, Iterable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from psij_ext.core import forks
 from psij_ext.core.clock import Clock, ThreadStarter
@@ -13,6 +15,9 @@ from psij_ext.core.model import Record, id_of
 from psij_ext.jobs.follow.track import Listener, Tracker
 from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.session import Session
+
+if TYPE_CHECKING:
+    from psij_ext.jobs.follow.rows import FollowedRows
 
 _SHARED_SETTINGS = ("scheduler", "bin", "bin_overrides", "environment", "command_timeout", "poll_interval")
 
@@ -82,20 +87,32 @@ def prompt(ids: Collection[str]) -> None:
 
 
 class Updates:
-    """The changes of some jobs, for a caller that waits for them."""
+    """The changes of some jobs, or rows of packs, for a caller that waits for them."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._queue: SimpleQueue[Record] = SimpleQueue()
+        self._rows: FollowedRows | None = None
 
     def follow(self, records: Iterable[Record]) -> None:
+        live = [record for record in records if not record.ended]
+        if rows := [record for record in live if record.is_row_of_pack]:
+            from psij_ext.jobs.follow.rows import FollowedRows
+
+            self._rows = self._rows or FollowedRows(self._session)
+            live = [*(record for record in live if not record.is_row_of_pack), *self._rows.add(rows)]
         # Of a job that could not be asked about, only the id is known.
-        jobs = (record.native_id if record.is_unanswered else record for record in records if not record.ended)
+        jobs = (record.native_id if record.is_unanswered else record for record in live)
         follow(self._session, ((job, self._queue.put) for job in jobs))
 
     def take(self, seconds: float) -> list[Record]:
         """All that have come, once one has; none if the time passes first."""
-        with suppress(Empty):
-            first = self._queue.get(timeout=max(0, seconds))
-            return [first, *(self._queue.get() for _ in range(self._queue.qsize()))]
-        return []
+        deadline = time.monotonic() + seconds
+        while True:
+            jobs: list[Record] = []
+            with suppress(Empty):
+                jobs.append(self._queue.get(timeout=max(0, deadline - time.monotonic())))
+                jobs += [self._queue.get() for _ in range(self._queue.qsize())]
+            changes = self._rows.changes(jobs) if self._rows else jobs
+            if changes or not jobs:
+                return changes

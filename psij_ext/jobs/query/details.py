@@ -57,11 +57,21 @@ def _with_note(record: Record, member: int, notes: dict[str, Note]) -> Record:
     return record
 
 
+def with_member(record: Record, batch: StoredBatch, number: int) -> Record:
+    if not (member := batch.member(number)):
+        return record
+    record = record._replace(arguments=batch.arguments(member), cells=member.get("cells"))
+    return record.with_paths(member["stdout_path"], member["stderr_path"])
+
+
 def with_stored(workdir: Workdir, records: Sequence[Record], *, marks_resent: bool = False) -> list[Record]:
     """Adds what the scheduler never saw: the arguments, the stream paths, the cells, and the job's successor."""
     origins = list(map(workdir.own_origin, records))
-    stored = read_batches(workdir, (origin.batch for origin in origins if origin), MANIFEST, RESENT)
-    batches = {folder: batch for folder, batch in stored.items() if has_manifest(batch)}
+    # A row of a pack was made from its manifest.
+    unread = {origin.batch for record, origin in zip(records, origins) if origin and not record.is_row_of_pack}
+    names = (MANIFEST, RESENT) if unread else (RESENT,)
+    stored = read_batches(workdir, (origin.batch for origin in origins if origin), *names)
+    batches = {folder: stored[folder] for folder in unread if has_manifest(stored[folder])}
     successors: dict[Origin, Successor] = {}
     for batch in stored.values():
         with _unless_unreadable():
@@ -69,9 +79,8 @@ def with_stored(workdir: Workdir, records: Sequence[Record], *, marks_resent: bo
     marks = _marks(workdir, successors) if marks_resent else {}
     detailed = []
     for record, origin in zip(records, origins):
-        if origin and origin.batch in batches and (member := batches[origin.batch].member(origin.member)):
-            record = record._replace(arguments=batches[origin.batch].arguments(member), cells=member.get("cells"))
-            record = record.with_paths(member["stdout_path"], member["stderr_path"])
+        if origin and origin.batch in batches:
+            record = with_member(record, batches[origin.batch], origin.member)
         if origin and origin in successors and record.ended:
             native = {**record.native, **marks.get(origin, {})}
             record = record._replace(resent_as=successors[origin].native_id, native=native)
@@ -91,17 +100,17 @@ def _marks(workdir: Workdir, successors: Mapping[Origin, Successor]) -> dict[Ori
 
 
 def superseded(workdir: Workdir, records: Sequence[Record], selection: Selection) -> set[str]:
-    """The ids of those whose successors the same group and name would choose, or did before they were cleared."""
+    """The keys of those whose successors the same group and name would choose, or did before they were cleared."""
     resent = {record.origin: record for record in records if record.resent_as and record.origin}
     by_label = Selection(group=selection.group, name=selection.name)
     if not any(by_label):
-        return {record.native_id for record in resent.values()}
+        return {record.key for record in resent.values()}
     found = successors_in(workdir, (origin.batch for origin in resent))
     places = {old: successor.origin for old, successor in found.items() if old in resent}
     batches = read_batches(workdir, (place.batch for place in places.values()), MANIFEST)
     labels = {old: batches[batch].labels.get(member) for old, (batch, member) in places.items()}
     return {
-        resent[old].native_id
+        resent[old].key
         for old, label in labels.items()
         if not label or by_label.admits(resent[old]._replace(group=label.group, name=label.name))
     }

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
+from itertools import chain
 
 from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Refused
 from psij_ext.core.log import warn
@@ -36,15 +37,40 @@ def find(session: Session, selection: Selection, purpose: Purpose = Purpose.SHOW
     if selection.is_page:
         return _page(session, selection)
     is_for_later = purpose in (Purpose.FOLLOW, Purpose.ACT)
-    if purpose is Purpose.ACT and not selection.needs_full_records:
-        return _admitted(selection, _targets(session.scheduler.jobs, selection))
+    if purpose is Purpose.ACT:
+        if not selection.needs_full_records:
+            return _admitted(selection, _targets(session.scheduler.jobs, selection))
+        selection = selection._replace(by_rows=bool(selection.rows or selection.name))
     if selection.ids is None and selection.with_ended:
         from psij_ext.jobs.query.listing import Listing
 
         found = Listing(session.scheduler, selection, from_logs=purpose in (Purpose.COUNT, Purpose.ACT)).found()
     else:
         found = _from_scheduler(session.scheduler.jobs, selection, with_unmade=is_for_later)
-    return _completed(session, selection, found, fetch=not is_for_later)
+    completed = _completed(session, selection, found, fetch=not is_for_later)
+    return _as_whole_packs(session, completed, found) if purpose is Purpose.ACT and selection.by_rows else completed
+
+
+def _as_whole_packs(session: Session, chosen: Found, jobs: Found) -> Found:
+    """A scheduler acts on jobs, and no row must suffer for being in a pack with one that was chosen."""
+    keys = {record.key for record in chosen.records}
+    live = {record.native_id for record in chosen.records if record.is_row_of_pack and not record.ended}
+    if not any(record.is_row_of_pack for record in chosen.records):
+        return chosen
+    packs = {record.native_id: record for record in jobs.records if record.native_id in live}
+    for row in chain.from_iterable(_rows_of_each(session, list(packs.values()))):
+        if not row.ended and row.key not in keys:
+            error = Refused(
+                f"job {row.native_id} is a pack that also has row {row.array_index} to run, so nothing was changed"
+            )
+            raise error.advised("Select all of its rows, or name the job by its id.")
+    return Found({native_id: Answer(native_id, packs.get(native_id, record)) for native_id, record in chosen}.values())
+
+
+def _rows_of_each(session: Session, records: Sequence[Record]) -> list[list[Record]]:
+    from psij_ext.jobs.query.rows import Packs  # most queries meet no pack
+
+    return Packs(session.workdir).rows_of_each(records)
 
 
 def _from_scheduler(jobs: Jobs, selection: Selection, *, with_unmade: bool = False) -> Found:
@@ -80,17 +106,23 @@ def _admitted(selection: Selection, answers: Iterable[Answer]) -> Found:
 
 def _completed(session: Session, selection: Selection, found: Found, *, fetch: bool) -> Found:
     """Adds what the work directory knows, and leaves out the jobs that are then not selected."""
-    if selection.ids is None and not (selection.with_ended or selection.rows):
-        return _admitted(selection, found)
     records = found.records
+    has_rows = selection.rows or (selection.by_rows and any(record.pack_size for record in records))
+    if selection.ids is None and not (selection.with_ended or has_rows):
+        return _admitted(selection, found)
     if fetch and any(OUTPUT_WAITS in record.native for record in records):
         from psij_ext.jobs.query.spooled import with_output_fetched
 
         records = with_output_fetched(session.scheduler.jobs, records, session.settings.command_timeout)
-    records = with_stored(session.workdir, with_notes(session.workdir, records), marks_resent=selection.with_ended)
+    records = with_notes(session.workdir, records)
+    if selection.by_rows and any(record.pack_size for record in records):
+        rows = iter(_rows_of_each(session, records))
+        found = Found(Answer(native_id, row) for native_id, job in found for row in (next(rows) if job else [None]))
+        records = found.records
+    records = with_stored(session.workdir, records, marks_resent=selection.with_ended)
     left_out, detailed = superseded(session.workdir, records, selection) if selection.only_latest else (), iter(records)
     answers = (Answer(native_id, record and next(detailed)) for native_id, record in found)
-    return _admitted(selection, (answer for answer in answers if answer.native_id not in left_out))
+    return _admitted(selection, (one for one in answers if not (one.record and one.record.key in left_out)))
 
 
 def _page(session: Session, selection: Selection) -> Found:
@@ -114,8 +146,9 @@ def _page(session: Session, selection: Selection) -> Found:
         newest_first = sorted(records, key=jobs.place, reverse=True)
         for some in chunks(newest_first, max(_FEWEST_IN_DETAIL, selection.limit or len(records))):
             rows += _completed(session, selection, Found.of(some), fetch=True).records
-            if selection.limit and len(rows) >= selection.limit:
-                return Found.of(rows[: selection.limit], unknown_ids)
+            if selection.limit and len(ids := ids_of(rows)) >= selection.limit:
+                newest = set(ids[: selection.limit])  # the next page begins at a job, so a pack is not cut
+                return Found.of((row for row in rows if row.native_id in newest), unknown_ids)
     return Found.of(rows, unknown_ids)
 
 

@@ -82,7 +82,10 @@ class Listing:
         return wants_ended and (selection.since is not None or not (selection.group and batches))
 
     def _candidates(self) -> Iterator[Record]:
-        return filter(self._selection._replace(states=(), causes=()).admits, self._found.values())
+        """Details can change a state or a cause, and a pack's rows have their own names, numbers and ends."""
+        for_jobs = self._selection._replace(states=(), causes=())
+        for_packs = for_jobs._replace(name=None, rows=(), until=None) if for_jobs.by_rows else for_jobs
+        return (one for one in self._found.values() if (for_packs if one.pack_size else for_jobs).admits(one))
 
     def _take_members_near(self, members: Members, floor: Place | None, before: Place | None) -> Members:
         """Takes out those that may have their place between these two."""

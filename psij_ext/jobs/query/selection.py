@@ -33,6 +33,8 @@ class Selection(NamedTuple):
     rows: Collection[range] = ()
     #: A job that has been sent again is left out, unless its successor has left the group or the name.
     only_latest: bool = False
+    #: A pack gives way to its rows, and the other parts choose among those.
+    by_rows: bool = False
 
     @property
     def is_page(self) -> bool:

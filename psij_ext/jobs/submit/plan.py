@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from typing import Any, Callable, NamedTuple, TypeVar
 
 from psij_ext.core.clock import Clock
@@ -92,10 +93,35 @@ class Planner:
         resolved = _each(lambda request: self._checked(request, len(requests)), requests)
         self._has_own_directory = [bool(request.directory) for request in requests]
         self._plans = _each(self._plan, with_shared_outputs(resolved))
+        #: A pack goes by the position of its first row. For each: the positions of its rows, and its own plan.
+        self._packs: dict[int, tuple[list[int], Plan[Any]]] = {}
+        if any(request.pack for request in requests):
+            self._make_packs()
         self._parents = {position_in(parent) for plan in self._plans for _, parent in plan.request.dependencies}
         self._depths = self._check_gates()
         for warning in dict.fromkeys(warning for plan in self._plans for warning in plan.request.warnings):
             warn(warning)
+
+    def _make_packs(self) -> None:
+        from psij_ext.jobs.submit import packs
+
+        for positions in packs.sorted_into_packs(self.requests, self._named_secrets):
+            rows = [self._plans[position] for position in positions]
+            self._packs[positions[0]] = (
+                positions,
+                self.submitter.plan_pack(packs.job_for([r.request for r in rows]), rows),
+            )
+
+    def positions_of(self, job: int) -> Sequence[int]:
+        """Of all the requests that the job at this position runs."""
+        return self._packs[job][0] if job in self._packs else [job]
+
+    def _job(self, position: int) -> Plan[Any]:
+        plan = self._plans[position]
+        if position not in self._packs:
+            return plan
+        pack = self._packs[position][1]
+        return Plan(pack.request._replace(dependencies=plan.request.dependencies), pack.group, pack.options)
 
     def _check_gates(self) -> dict[int, int]:
         throttled = [plan for plan in self._plans if plan.request.max_running]
@@ -161,7 +187,8 @@ class Planner:
 
     def resolve_parents(self, positions: Sequence[int]) -> None:
         """Refuses an unknown parent, and spells out an id that stands for several."""
-        children = {p: self._plans[p] for p in positions if self._plans[p].request.dependencies}
+        with_rows = (position for job in positions for position in self.positions_of(job))
+        children = {p: self._plans[p] for p in with_rows if self._plans[p].request.dependencies}
         parents = {parent for child in children.values() for _, parent in child.request.dependencies}
         found = self._jobs.lookup(sorted(parent for parent in parents if position_in(parent) is None), brief=True)
         for records in found.values():
@@ -190,7 +217,8 @@ class Planner:
 
     def batch(self, folder: str, positions: Sequence[int], sent: Sequence[Record | None] = ()) -> Batch[Any]:
         """`sent` has, by position, the records of the jobs that are in."""
-        plans = [self._plans[position] for position in positions]
+        jobs = list(map(self._job, positions))
+        plans = [*jobs, *(self._plans[row] for job in positions if job in self._packs for row in self._packs[job][0])]
         with_ids = once_for_each_object(lambda dependencies: _with_ids(dependencies, sent))
         requests = [
             plan.request._replace(
@@ -205,7 +233,9 @@ class Planner:
         unnamed = inheritance.secrets_among(inherited) - secrets.referred_to(requests[0])
         if self._is_masked:
             requests, inherited = list(map(_masked, requests)), dict.fromkeys(inherited, _MASK)
-        batch = Batch(folder, requests, [plan.options for plan in plans], inherited)
+        batch = Batch(folder, requests[: len(jobs)], [plan.options for plan in jobs], inherited)
+        rows = ((row, Plan(requests[row], None, plans[row].options)) for row in range(len(jobs), len(plans)))
+        batch.packs = {n: dict(islice(rows, size)) for n, job in enumerate(jobs) if (size := job.request.pack_size)}
         batch.secrets = unnamed
         batch.has_children = not self._parents.isdisjoint(positions)
         if batch.first.max_running:
@@ -223,12 +253,13 @@ class Planner:
         """Parents come before their children."""
         self._check_directories(positions)
         self._check_neighbours(positions)
+        positions = [p for p in positions if p in self._packs or not self._plans[p].request.pack]
         self.resolve_parents(positions)
         groups: dict[Hashable, list[int]] = {}
         environments: dict[Hashable, int] = {}
         number_of = once_for_each_object(lambda inherited: environments.setdefault(inherited, len(environments)))
         for position in sorted(positions, key=lambda position: self._depths.get(position, 0)):
-            plan = self._plans[position]
+            plan = self._job(position)
             key = (self._depths.get(position, 0), plan.group, plan.request.is_gated, number_of(plan.request.inherited))
             groups.setdefault((key, self._named_secrets(plan.request)), []).append(position)
         return [some for group in groups.values() for some in chunks(group, self.submitter.batch_limit)]
@@ -259,6 +290,10 @@ class Planner:
         """The jobs of a batch inherit the same, and one must not get what only another has named."""
         present = self._workdir.host.environment() if request.environment else {}
         return frozenset(n for n in secrets.referred_to(request) if secrets.is_secret(n, present.get(n, "")))
+
+    @property
+    def job_count(self) -> int:
+        return len(self._plans) - sum(len(rows) - 1 for rows, _ in self._packs.values())
 
     def preview(self) -> str:
         """The commands and files of a dry run."""
@@ -294,4 +329,4 @@ def _with_ids(dependencies: tuple[tuple[str, str], ...], sent: Sequence[Record |
         return record.native_id if sent and position is not None and (record := sent[position]) else parent
 
     is_complete = all(parent[0] != "#" for _, parent in dependencies)
-    return dependencies if is_complete else tuple((kind, id_of(parent)) for kind, parent in dependencies)
+    return dependencies if is_complete else tuple({(kind, id_of(parent)): 0 for kind, parent in dependencies})

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreachable
-from psij_ext.core.model import Origin, Record, State
+from psij_ext.core.model import Origin, Record, State, ids_of
 from psij_ext.core.request import Request
 from psij_ext.core.text import some_of
 from psij_ext.inputs import values
@@ -21,6 +21,7 @@ from psij_ext.inputs.specs import output_paths, secrets
 from psij_ext.inputs.specs.overlay import changed
 from psij_ext.inputs.specs.spec import parents_of, throttled
 from psij_ext.jobs.query.answers import ask, require_answers
+from psij_ext.jobs.query.rows import Packs
 from psij_ext.jobs.submit.submission import Submission
 from psij_ext.session import Session
 from psij_ext.store import specs
@@ -104,7 +105,10 @@ class Resubmitter:
         with_completed: bool = False,
         dry_run: bool = False,
     ) -> Result:
-        """A job whose id is `named` must be sent, or none is. Any other is passed over if it cannot be."""
+        """A job whose id is `named` must be sent, or none is. Any other is passed over if it cannot be.
+
+        A pack is given as its rows, and naming it sends those that did not complete.
+        """
         chosen, without_spec = self._choose(records, named, with_completed)
         with self._lock():
             orders = list(self._settled_orders(chosen))
@@ -124,25 +128,23 @@ class Resubmitter:
                 jobs.append(Resent(old.native_id, Record(native_id, State.UNKNOWN, native=place.native_fields()), True))
             else:
                 passed_over.append(old.native_id)
-        return Result(jobs, passed_over, without_spec)
+        return Result(jobs, list(dict.fromkeys(passed_over)), list(dict.fromkeys(without_spec)))
 
     def _choose(
         self, records: Sequence[Record], named: Collection[str], with_completed: bool
     ) -> tuple[dict[Origin, Record], list[str]]:
         require_answers(records)
-        if live := [record.native_id for record in records if record.native_id in named and not record.ended]:
+        if live := ids_of(record for record in records if record.native_id in named and not record.ended):
             raise Refused(f"job {some_of(live)} has not ended, so nothing was sent", code=Code.NOT_ENDED).advised(
                 "Wait for it, or delete it."
             )
         ended = [one for one in records if one.ended]
-        wanted = [
-            one for one in ended if one.current_state != State.COMPLETED or with_completed or one.native_id in named
-        ]
+        wanted = [one for one in ended if one.current_state != State.COMPLETED or with_completed or one.key in named]
         origins = list(map(self._workdir.own_origin, wanted))
         self._batches = read_batches(self._workdir, (origin.batch for origin in origins if origin), SPECS)
         chosen, without_spec = {}, []
         for record, origin in zip(wanted, origins):
-            if origin and origin.member < len(self._batches[origin.batch].requests):
+            if origin and not record.is_pack and origin.member < len(self._batches[origin.batch].requests):
                 chosen[origin] = record
             else:
                 without_spec.append(record.native_id)
@@ -186,36 +188,53 @@ class Resubmitter:
         records = ask(self._scheduler.jobs, sorted(parents_of(requests))).by_id
         require_answers(records.values())
         successors = self._successors(records, jobs)
-        resent_before = sorted(successor for successor in successors.values() if successor[0] != "#")
+        resent_before = sorted({one for own in successors.values() for one in own if one[0] != "#"})
         latest = {**records, **ask(self._scheduler.jobs, resent_before if added else [], brief=True).by_id}
         live = {key for key, record in latest.items() if not record.ended} | {f"#{n}" for n in range(len(jobs))}
+        have_run = {record.native_id for record in jobs.values() if record.start_count}
         renewed: dict[tuple[int, bool], _Conditions] = {}
         for request, record in zip(requests, jobs.values()):
-            has_run = bool(record.start_count)
+            has_run = bool(record.start_count) or (record.is_row_of_pack and record.native_id in have_run)
             if (key := (id(request.dependencies), has_run)) not in renewed:
                 kept = (
-                    (kind, successors.get(parent, parent))
+                    (kind, successor)
                     for kind, parent in request.dependencies
-                    if (parent in successors or not has_run)
-                    and (successors.get(parent, parent) in live or kind not in dict(added))
+                    for successor in successors.get(parent, [] if has_run else [parent])
+                    if successor in live or kind not in dict(added)
                 )
                 renewed[key] = (*kept, *added)
             yield renewed[key]
 
-    def _successors(self, records: Mapping[str, Record], jobs: Mapping[Origin, Record]) -> dict[str, str]:
-        """For those of these parents that have one: its id, or its position among these jobs."""
-        latest = {key: origin for key, record in records.items() if (origin := self._workdir.own_origin(record))}
-        found: dict[str, str] = {}
+    def _successors(self, records: Mapping[str, Record], jobs: Mapping[Origin, Record]) -> dict[str, list[str]]:
+        """For those of these parents that have any: their ids, or their positions among these jobs.
+
+        A pack's work is done by all the jobs that have its rows now, and have yet to complete them.
+        """
+        first = {
+            origin: row
+            for row in Packs(self._workdir).as_rows([*records.values()])
+            if (origin := self._workdir.own_origin(row))
+        }
+        latest = {origin: Successor(row.native_id, origin) for origin, row in first.items()}
         while True:
-            step = successors_in(self._workdir, (origin.batch for origin in latest.values()))
-            if not (moved := {parent: step[origin] for parent, origin in latest.items() if origin in step}):
+            step = successors_in(self._workdir, (place.batch for _, place in latest.values()))
+            if not (moved := {origin: step[place] for origin, (_, place) in latest.items() if place in step}):
                 break
-            for parent, (native_id, origin) in moved.items():
-                found[parent], latest[parent] = native_id, origin
-        positions = {origin: position for position, origin in enumerate(jobs)}
+            latest.update(moved)
+        positions = {origin: f"#{position}" for position, origin in enumerate(jobs)}
+        packs = ask(self._scheduler.jobs, sorted({latest[one].native_id for one in first if first[one].is_row_of_pack}))
+        require_answers(packs.records)
+        done = {
+            row.origin for row in Packs(self._workdir).as_rows(packs.records) if row.current_state == State.COMPLETED
+        }
+        found: dict[str, dict[str, bool]] = {}
+        for origin, (native_id, place) in latest.items():
+            own, successor = found.setdefault(first[origin].native_id, {}), positions.get(place, native_id)
+            own[successor] = own.get(successor, False) or place in positions or place not in done
         return {
-            **found,
-            **{parent: f"#{positions[origin]}" for parent, origin in latest.items() if origin in positions},
+            parent: [one for one in own if own[one]] or [one for one in own if one != parent][-1:]
+            for parent, own in found.items()
+            if list(own) != [parent]
         }
 
     # Sending once
@@ -239,7 +258,7 @@ class Resubmitter:
         except Error as error:
             if not submission.is_in_doubt:
                 with suppress(Error):  # the next call then settles it
-                    self._note_successors(origins, submission.records)
+                    self._note_successors(origins, submission.of_each_request())
                     if any(submission.records):
                         self._store(order, requests, caller=None)
                     else:
@@ -249,7 +268,7 @@ class Resubmitter:
                 error.advised("Run the same resubmit again: it sends only what is left.")
             raise
         with suppress(Error):
-            self._note_successors(origins, submission.records)
+            self._note_successors(origins, submission.of_each_request())
             self._remove(order)
         return submission.records
 
@@ -307,7 +326,8 @@ class Resubmitter:
                 raise busy.advised("Run it again there, or here in an hour.")
             requests = [request._replace(warnings=()) for request in specs.from_differences(content["requests"])]
             submission = self._submission(requests, token, content.get("throttle"))
-            self._note_successors(origins, records := submission.settle())
+            submission.settle()
+            self._note_successors(origins, records := submission.of_each_request())
             order = _Order(
                 token, origins, (content.get("throttle") or submission.name) if requests[0].max_running else None
             )

@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Callable
 
 from psij_ext.core.errors import (
@@ -51,11 +52,11 @@ def _delivery_for(session: Session, requests: Sequence[Request], name: str) -> D
     return Delivery(session.scheduler, session.own_host, requests, name)
 
 
-def preview(session: Session, requests: Sequence[Request]) -> str:
-    """What a submit would send."""
+def preview(session: Session, requests: Sequence[Request]) -> tuple[int, str]:
+    """How many jobs a submit would make, and what it would send."""
     delivery = _delivery_for(session, requests, "NAME")
     planner = Planner(session.scheduler, session.clock, delivery.requests if delivery else requests)
-    return (delivery.preview() if delivery else "") + planner.preview()
+    return planner.job_count, (delivery.preview() if delivery else "") + planner.preview()
 
 
 def reading_for(session: Session, token: str | None) -> Reading:
@@ -94,7 +95,7 @@ class Submission:
         self.empties_shared_outputs = True
         #: Told how many bytes of the jobs' files have gone, and of how many.
         self.progress: Callable[[int, int], None] | None = None
-        #: For each request, once its job is in; also when a later batch fails.
+        #: For each request, once its job is in; also when a later batch fails. The rows of a pack share its record.
         self.records: list[Record | None] = [None] * len(requests)
 
     def _directories(self) -> list[str | None]:
@@ -123,7 +124,7 @@ class Submission:
         return self._ledger.is_stored
 
     def send(self, earlier: Submission | None = None, already_in: Mapping[int, str] | None = None) -> list[Record]:
-        """`earlier` is the last try in this process. `already_in` has ids that the token must know."""
+        """Gives each job. `earlier` is the last try in this process. `already_in` has ids that the token must know."""
         with self._ledger_at_hand(earlier):
             self._check_already_in(already_in or {})
             try:
@@ -139,7 +140,18 @@ class Submission:
                     self._delivery.take_back()
                 self.explain(error)
                 raise
-        return [record for record in self.records if record]
+        return list({id(record): record for record in self.records if record}.values())
+
+    def of_each_request(self) -> list[Record | None]:
+        """As `records`, but that each row of a pack has its own origin."""
+        records = list(self.records)
+        packs = [job for attempt in self._ledger.attempts for job in attempt.positions]
+        stored = cache(partial(StoredBatch, self._workdir))
+        for job in packs:
+            if (pack := records[job]) and pack.pack_size and (origin := pack.origin):
+                for position, row in zip(self._planner.positions_of(job), stored(origin.batch).rows_of(origin.member)):
+                    records[position] = pack._replace(native=Origin(origin.batch, row).native_fields())
+        return records
 
     def check_files(self) -> None:
         """For a dry run."""
@@ -156,6 +168,9 @@ class Submission:
     def explain(self, error: Error) -> None:
         """Tells the error what a repeat must know, however the submit was cut short."""
         if any(ids := self._ledger.ids()):
+            for job, native_id in [pair for pair in enumerate(ids) if pair[1]]:
+                for position in self._planner.positions_of(job):
+                    ids[position] = native_id
             error.submitted = ids
             if (count := sum(map(bool, ids))) < len(ids):
                 error.args = (f"{error}; {count} of the {len(ids)} jobs went in before that",)
@@ -218,7 +233,7 @@ class Submission:
                 elif first and first.submission_time:
                     known = [record._replace(submission_time=first.submission_time) for record in known]
                 for position, record in zip(attempt.positions, known):
-                    self.records[position] = record
+                    self._note_record(position, record)
 
     def _send_the_rest(self) -> None:
         unsent = [position for position, record in enumerate(self.records) if not record]
@@ -244,11 +259,12 @@ class Submission:
     def _send(self, rendered: RenderedBatch) -> None:
         batch = rendered.batch
         attempt = Attempt(batch.folder, rendered.positions)
+        members = [*batch.requests, *batch.rows]
         try:
             files = {
                 **rendered.files,
-                MANIFEST: encode_manifest(batch.requests, self._ledger.file_name),
-                SPECS: specs.encode_batch(batch.folder, batch.requests, batch.inherited, self._max_running),
+                MANIFEST: encode_manifest(members, self._ledger.file_name),
+                SPECS: specs.encode_batch(batch.folder, members, batch.inherited, self._max_running),
                 RETENTION: Retention.of(batch.folder, self._settings, batch.requests, self._ledger.file_name).line(),
             }
             self._workdir.write(batch.folder, files)
@@ -366,7 +382,7 @@ class Submission:
         arguments = {words: list(words) for words in {request.arguments for request in batch.requests}}
         for member, (position, native_id) in enumerate(zip(attempt.positions, attempt.ids or ())):
             request = batch.requests[member]
-            self.records[position] = Record(
+            record = Record(
                 native_id,
                 State.HELD if request.hold else State.QUEUED,
                 owner=owner,
@@ -379,6 +395,11 @@ class Submission:
                 native=Origin(batch.folder, member).native_fields(),
                 **label.describe(request).record_fields(),
             ).with_paths(request.stdout_path, request.stderr_path)
+            self._note_record(position, record)
+
+    def _note_record(self, job: int, record: Record) -> None:
+        for position in self._planner.positions_of(job):
+            self.records[position] = record
 
 
 def _unfinished(cause: str) -> Uncertain:

@@ -43,10 +43,16 @@ class Batch(Generic[Options]):
         self.free_places = 0
         #: Later batches of the submit depend on some of its jobs.
         self.has_children = False
+        #: For each job that is a pack: its rows, by their member numbers, which follow those of the jobs.
+        self.packs: dict[int, dict[int, Plan[Options]]] = {}
 
     @property
     def first(self) -> Request:
         return self.requests[0]
+
+    @property
+    def rows(self) -> list[Request]:
+        return [row.request for rows in self.packs.values() for row in rows.values()]
 
 
 class Submitter(ABC, Generic[Options]):
@@ -59,6 +65,10 @@ class Submitter(ABC, Generic[Options]):
     @abstractmethod
     def plan(self, request: Request) -> Plan[Options]:
         """Raises BadInput or Unsupported, naming the field."""
+
+    def plan_pack(self, job: Request, rows: Sequence[Plan[Options]]) -> Plan[Options]:
+        """For the job that runs these rows."""
+        return self.plan(job)
 
     def watcher_of(self, options: Options) -> Hashable:
         """Equal for jobs that one watcher would serve."""

@@ -76,7 +76,7 @@ class World:
         return [record.native_id for record in self.submit_records(*specs, **options)]
 
     def render(self, *specs):
-        return preview(self.session(), read_specs(list(specs), self.settings))
+        return preview(self.session(), read_specs(list(specs), self.settings))[1]
 
     def find(self, **selection):
         return find(self.session(), Selection(**selection))

@@ -29,7 +29,7 @@ _psij_read_job_ad() {
 # For a script that was written for OAR.
 _psij_set_oar_variables() {
     _psij_wants 'OAR_[A-Z_]*' || return 0
-    _psij_read_job_ad
+    [[ $_psij_pack ]] || _psij_read_job_ad
     # Scripts do sums with these ids, so they are whole numbers.
     local index=${PSIJ_ARRAY_INDEX:-1} array=$((_psij_cluster * 100000)) here=${_psij_directory:-$PWD}
     local id=$((array + _psij_member))
@@ -37,10 +37,7 @@ _psij_set_oar_variables() {
     export OAR_JOB{_,}ID="$id" OAR_ARRAY{_,}ID="$array" OAR_ARRAY{_,}INDEX="$index" OAR_USER="$USER"
     export OAR_{WORKDIR,O_WORKDIR,WORKING_DIRECTORY}="$here" OAR_STDOUT=/dev/stdout OAR_STDERR=/dev/stderr
     export OAR_JOB_NAME=$_psij_job_name OAR_PROJECT_NAME=${_psij_account:-default}
-    if [[ $_psij_seconds =~ ^[0-9]+$ ]]; then
-        export OAR_JOB_WALLTIME_SECONDS=$_psij_seconds
-        export OAR_JOB_WALLTIME=$((_psij_seconds / 3600)):$((_psij_seconds / 60 % 60)):$((_psij_seconds % 60))
-    fi
+    [[ ! $_psij_seconds =~ ^[0-9]+$ ]] || _psij_set_oar_walltime "$_psij_seconds"
     local host core lines='' file=$_psij_batch/$_psij_member.${_psij_attempt:-0}.cores
     [[ $_psij_cores =~ ^[0-9]+$ ]] || _psij_cores=${OMP_NUM_THREADS:-1}
     for host in "${_psij_hosts[@]:-$HOSTNAME}"; do
@@ -77,11 +74,21 @@ _psij_await_other_nodes() {
     for node in "${!codes[@]}"; do ((_psij_status)) || _psij_status=${codes[node]}; done
 }
 
+_psij_prepare() { # ID: for each program
+    _psij_put_id_in_paths "$1"
+    [[ $_psij_transferred ]] || return 0
+    local program=${_psij_argv[_psij_program_at]}
+    [[ $program != ./* ]] || command -p chmod u+x -- "$program" 2>/dev/null
+    ((${#_psij_folders[@]} == 0)) || command -p mkdir -p -- "${_psij_folders[@]}"
+    # A row's streams gather with the results.
+    [[ $_psij_stdout != [0-9]* ]] || _psij_stdout=$_psij_gathered/$_psij_stdout
+    [[ $_psij_stderr != [0-9]* ]] || _psij_stderr=$_psij_gathered/$_psij_stderr
+}
+
 _psij_main() {
-    if [[ $_psij_stdout$_psij_stderr == *%psij-job-id%* ]]; then
-        _psij_read_job_ad
-        _psij_put_id_in_paths "$_psij_cluster.$_psij_member"
-    fi
+    [[ ! $_psij_pack_size && $_psij_stdout$_psij_stderr != *%psij-job-id%* ]] || _psij_read_job_ad
+    _psij_job_id=$_psij_cluster.$_psij_member
+    [[ $_psij_pack_size ]] || _psij_prepare "$_psij_job_id"
     _psij_hosts=("$HOSTNAME") _psij_attempt=0
     ((${_CONDOR_NPROCS:-1} == 1)) || _psij_read_job_ad
     [[ ! ${_CONDOR_AssignedGPUs#10000} ]] || export PSIJ_GPUS=$_CONDOR_AssignedGPUs
@@ -94,15 +101,12 @@ _psij_main() {
         exit "$_psij_status"
     fi
     if [[ $_psij_transferred ]]; then
-        local program=${_psij_argv[_psij_program_at]}
-        [[ $program != ./* ]] || command -p chmod u+x -- "$program" 2>/dev/null
-        ((${#_psij_folders[@]} == 0)) || command -p mkdir -p -- "${_psij_folders[@]}"
-        [[ ! $_psij_results ]] || _psij_supervise _psij_first_node
+        [[ $_psij_pack_size || ! $_psij_results ]] || _psij_run_and_gather
     elif [[ $_psij_once && ! $_psij_in_steps ]]; then
         # The schedd can miss a start, when the shadow dies before it reports it.
         [[ ! -e $_psij_batch/$_psij_member.started ]] ||
             _psij_fail 1 "It was stopped before its end, and it is not rerunnable." preempted
         _psij_write_once "$_psij_batch/$_psij_member.started" ''
     fi
-    _psij_first_node
+    _psij_run_job
 }

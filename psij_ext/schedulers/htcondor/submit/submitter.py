@@ -32,7 +32,7 @@ from psij_ext.schedulers.htcondor.submit.surroundings import Surroundings
 from psij_ext.schedulers.htcondor.submit.transfer import TransferList
 from psij_ext.schedulers.htcondor.tools import CondorTools
 from psij_ext.schedulers.htcondor.watcher import parents_files, waits
-from psij_ext.store import label, upgrade
+from psij_ext.store import label, tally, upgrade
 from psij_ext.store.batch import StoredBatch
 from psij_ext.store.layout import RETURNED_NOTES, Workdir, marked_at
 from psij_ext.wrapper import bash, inheritance, jobscript, script_place
@@ -49,6 +49,7 @@ _ONLY_IN_WRAPPER: dict[str, Any] = {
     "arguments": (),
     "environment": {},
     "shared_outputs": (),
+    "cells": None,
 }
 _SOME_PARENT = (("after_any", "#0"),)
 
@@ -85,10 +86,20 @@ class CondorSubmitter(Submitter[JobOptions]):
     def _version(self) -> str:
         return self._tools.version()
 
-    def plan(self, request: Request) -> Plan[JobOptions]:
+    def plan_pack(self, job: Request, rows: Sequence[Plan[JobOptions]]) -> Plan[JobOptions]:
+        from psij_ext.schedulers.htcondor.submit import packs
+
+        packs.check_commands(job, rows[0].options.description, self._settings)
+        return self.plan(job, rows)
+
+    def plan(self, request: Request, rows: Sequence[Plan[JobOptions]] = ()) -> Plan[JobOptions]:
         description = self._describe(request)
         try:
             transfer_list = self._transfer_list(request, description)
+            if rows and transfer_list:
+                from psij_ext.schedulers.htcondor.submit import packs
+
+                packs.check_transfer([(row.request, row.options.transfer_list) for row in rows], description)
         except (BadInput, Unsupported) as error:
             if description.transfer != IF_NEEDED:
                 why = " (the pool's nodes cannot use your files)" if description.placement.is_automatic else ""
@@ -151,21 +162,30 @@ class CondorSubmitter(Submitter[JobOptions]):
         self._spelt_right |= doubtful
 
     def _carried(self, batch: Batch[JobOptions]) -> list[TransferList]:
-        """For each member; none on a shared disk."""
+        """For each member, rows too; none on a shared disk."""
         if self._transfer_lists[0] != batch.folder:
-            lists, awaited = [], ""
-            if batch.options[0].transfer_list:
-                named = NamedFiles(self._workdir.host, batch.requests)
-                for request, (description, transfer_list) in zip(batch.requests, batch.options):
-                    lists += [named.added_to(transfer_list, request, description)] if transfer_list else []
-                jobs = [options.description for options in batch.options]
-                for request, job, carried in zip(batch.requests, jobs, lists):
-                    if request.neighbours:
-                        listed = (os.path.basename(name.strip()) for name in (job.listed_inputs or "").split(","))
-                        script_place.require_neighbours(request, [*request.delivered, *carried.inputs, *listed])
-                lists, awaited = parents_files.plan(batch.folder, batch.requests, jobs, lists)
-            self._transfer_lists = (batch.folder, lists, awaited)
+            self._transfer_lists = (
+                batch.folder,
+                *(self._list_inputs(batch) if batch.options[0].transfer_list else ([], "")),
+            )
         return self._transfer_lists[1]
+
+    def _list_inputs(self, batch: Batch[JobOptions]) -> tuple[list[TransferList], str]:
+        requests, lists = [*batch.requests, *batch.rows], list[TransferList]()
+        options = [*batch.options, *(row.options for rows in batch.packs.values() for row in rows.values())]
+        named = NamedFiles(self._workdir.host, requests)
+        for request, (job, transfer_list) in zip(requests, options):
+            lists += [named.added_to(transfer_list, request, job)] if transfer_list else []
+            if request.neighbours:
+                listed = (os.path.basename(name.strip()) for name in (job.listed_inputs or "").split(","))
+                script_place.require_neighbours(request, [*request.delivered, *lists[-1].inputs, *listed])
+        for pack, rows in batch.packs.items():
+            from psij_ext.schedulers.htcondor.submit.packs import PackTransfer
+
+            own = {member: (row.request, lists[member]) for member, row in rows.items()}
+            lists[pack] = PackTransfer(batch.folder, pack, own).transfer_list()
+        jobs = [one.description for one in batch.options]
+        return parents_files.plan(batch.folder, batch.requests, jobs, lists)
 
     def files(self, batch: Batch[JobOptions]) -> dict[str, str]:
         shared, carried = batch.options[0].description, self._carried(batch)
@@ -174,9 +194,14 @@ class CondorSubmitter(Submitter[JobOptions]):
         files = {SUBMIT_FILE: _submit_file(batch, carried, log, self._gates(batch)), log: ""}
         if shared.transfer in ("no", IF_NEEDED):
             files.update(self._wrappers(batch, batch.requests, transferred=False))
+            for pack, plans in batch.packs.items():
+                rows = {member: plan.request for member, plan in plans.items()}
+                files[jobscript.rows_file_name(pack)] = jobscript.rows_file(pack, rows, batch.folder, {})
+        files.update((tally.file_name(pack), tally.AWAY if carried else "") for pack in batch.packs)
         if carried:
             wrappers = self._wrappers(batch, list(map(transfer.on_node, batch.requests, carried)), transferred=True)
             files.update((transfer.WRAPPER_PREFIX + name, text) for name, text in wrappers.items())
+            files.update((transfer.rows_file_name(pack), carried[pack].rows_file) for pack in batch.packs)
             if awaited := self._transfer_lists[2]:
                 files[parents_files.PLAN] = awaited
         return files
@@ -222,7 +247,10 @@ class CondorSubmitter(Submitter[JobOptions]):
         place = (
             inheritance.IMAGE if shared.in_image else inheritance.SCRATCH if transferred else inheritance.SHARED_DISK
         )
-        return jobscript.wrappers(requests, batch.folder, bash.assignments(variables) + code, inherited, place)
+        code += bash.source("schedulers/htcondor/submit/pack.sh") if batch.packs else ""
+        return jobscript.wrappers(
+            requests, batch.folder, bash.assignments(variables) + code, inherited, place, batch.rows
+        )
 
     def _without_secrets(self, batch: Batch[JobOptions]) -> dict[str, str]:
         """With file transfer, the node may be another institution's."""
@@ -238,7 +266,7 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def _inputs(self, batch: Batch[JobOptions]) -> list[str]:
         found: dict[str, None] = {}
-        for member, carried in enumerate(self._carried(batch)):
+        for member, carried in enumerate(self._carried(batch)[: len(batch.requests)]):
             request, description = batch.requests[member], batch.options[member].description
             for path in transfer.everything_sent(request, description, carried, batch.folder, member):
                 found[path if "://" in path else os.path.join(request.directory or "", path)] = None
@@ -274,7 +302,7 @@ class CondorSubmitter(Submitter[JobOptions]):
 
     def _make_output_folders(self, batch: Batch[JobOptions]) -> None:
         """On a shared disk the wrapper does it, but here HTCondor writes the files."""
-        paths = (path or "" for request in batch.requests for path in (request.stdout_path, request.stderr_path))
+        paths = (path or "" for one in (*batch.requests, *batch.rows) for path in (one.stdout_path, one.stderr_path))
         folders = sorted({os.path.dirname(path) for path in paths} - {batch.folder, batch.first.directory, "/dev"})
         for some in chunks(folders, 500):
             if (answer := self._workdir.host.run(Command(["mkdir", "-p", "--", *some]))).code:
@@ -389,7 +417,7 @@ def _submit_file(
     if batch.throttle or batch.has_children:
         defaults["keep_claim_idle"] = [str(waits.KEEP_CLAIM_IDLE)]
     jobs = [options.description.commands for options in batch.options]
-    for member, transfer_list in enumerate(carried):
+    for member, transfer_list in enumerate(carried[: len(jobs)]):
         request, description = batch.requests[member], batch.options[member].description
         jobs[member] = {**jobs[member], **transfer.commands(request, description, transfer_list, folder, member)}
     for member, gate in enumerate(gates):

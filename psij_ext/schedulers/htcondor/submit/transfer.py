@@ -14,6 +14,7 @@ from psij_ext.schedulers.htcondor.formats.native import arguments, safe_path
 from psij_ext.schedulers.htcondor.submit.placement import IF_NEEDED
 from psij_ext.schedulers.htcondor.submit.policy import has_checkpoints
 from psij_ext.schedulers.htcondor.submit.render import SubmitDescription
+from psij_ext.store import tally
 from psij_ext.store.layout import RETURNED_NOTES
 from psij_ext.wrapper import jobscript, script_place
 
@@ -29,6 +30,8 @@ RESULTS = ".psij-results"
 _NOTE, _MADE = "psij-ext.note", "psij-ext.made"
 #: HTCondor hangs if it must send a folder to one of these.
 _DESTINATIONS = ("output_destination", "output_directory")
+#: Each names a file, which may be one that was sent.
+_SENT_BY_HTCONDOR = {"container_image", "x509userproxy", "scitokens_file"}
 #: Starts the wrapper that fits HTCondor's choice. Only with file transfer does a job begin in its scratch directory.
 _EITHER_WAY = '[[ . -ef $_CONDOR_SCRATCH_DIR ]] && exec /bin/bash "$0" "$2"; exec /bin/bash "$1" "$2"'
 #: HTCondor would read such a name as a macro, a list or a URL.
@@ -47,6 +50,20 @@ class TransferList(NamedTuple):
     unseen: tuple[str, ...] = ()
     #: A folder that gets links to its parents' files before it starts.
     awaited: str | None = None
+    #: Of a pack: the bash for its rows, and the folders that their results go back to.
+    rows_file: str = ""
+    places: tuple[str, ...] = ()
+
+
+def rows_file_name(pack: int) -> str:
+    return f"{WRAPPER_PREFIX}rows-{pack}.sh"
+
+
+def source_of(request: Request, path: str) -> str:
+    """Where HTCondor finds a file that the job expects at this path."""
+    name = path.removeprefix(f"{request.directory}/")
+    is_kept = request.copies_at_start and not name.startswith("/") and is_delivered(request, name)
+    return f"{request.kept_in}/{name}" if is_kept else path
 
 
 def banned_in_outputs(job: SubmitDescription) -> str:
@@ -85,7 +102,7 @@ def list_for(request: Request, job: SubmitDescription, exists: Callable[[str], b
             send_program = not on_node and exists(path)
         if send_program:
             files["executable"], executable = path, _in_scratch(path)
-    inputs = {safe_path(path, field, ',"'): None for field, path in files.items() if path}
+    inputs = {safe_path(source_of(request, path), field, ',"'): None for field, path in files.items() if path}
     carried = {*inputs, request.stdin_path or "/dev/null"}
     if len({os.path.basename(path) for path in carried}) < len(carried):
         raise Unsupported("executable, stdin_path, pre_launch and post_launch need different names to be transferred")
@@ -113,7 +130,9 @@ def obstacle_to(path: str, job: SubmitDescription) -> str | None:
 def _delivered_inputs(request: Request, job: SubmitDescription) -> tuple[str, ...]:
     if request.has_private_folder:
         # With a slash at its end, a folder stands for all that it holds, whatever the names.
-        return (safe_path(f"{request.directory}/", "work_directory", ',"'),)
+        # The job's own comes last, as it may have what an earlier start changed.
+        folders = [request.kept_in] * request.copies_at_start + [request.directory]
+        return tuple(safe_path(f"{folder}/", "work_directory", ',"') for folder in folders)
     for name in request.delivered:
         if obstacle := obstacle_to(name, job):
             raise Unsupported(f"the file {excerpt(name)} cannot go on to the node: {obstacle}, or give no directory")
@@ -145,13 +164,19 @@ def list_of_made(folder: str, member: object) -> str:
     return f"{folder}/{RETURNED_NOTES}/{member}.made"
 
 
-def _output_commands(job: SubmitDescription, folder: str) -> dict[str, str]:
+def _output_commands(job: SubmitDescription, carried: TransferList, folder: str, member: int) -> dict[str, str]:
     """The folder is renamed on its way back, as a slash at its end does not work under preserve_relative_paths."""
     own = re.split(r"(?<!\\);", job.commands.get("transfer_output_remaps", "").strip('"'))
     remaps = [f"{_NOTE} = {folder}/{RETURNED_NOTES}/$(Process)", f"{_MADE} = {list_of_made(folder, '$(Process)')}"]
     remaps += filter(None, map(str.strip, own))
+    remaps += (f"{number} = {place}" for number, place in enumerate(carried.places))
     rules = [rule if rule.startswith("_condor_") else f"{RESULTS}/{rule}" for rule in remaps]
-    result = {"transfer_output_files": RESULTS, "transfer_output_remaps": f'"{"; ".join(rules)}; {RESULTS} = ."'}
+    tallies = [tally.file_name(member)] if carried.rows_file else []  # last, so that it follows what it speaks of
+    rules += (f"{name} = {folder}/{name}" for name in tallies)
+    result = {
+        "transfer_output_files": ", ".join([RESULTS, *tallies]),
+        "transfer_output_remaps": f'"{"; ".join(rules)}; {RESULTS} = ."',
+    }
     if not (job.spooled or "when_to_transfer_output" in job.commands or has_checkpoints(job.commands)):
         # So a job that is stopped, as at its time limit, leaves its output too. The command is refused with IF_NEEDED.
         # Unlike streaming, this brings the files too, and costs the schedd nothing while the job runs.
@@ -159,16 +184,22 @@ def _output_commands(job: SubmitDescription, folder: str) -> dict[str, str]:
     return result
 
 
-def _input_files(job: SubmitDescription, carried: TransferList, folder: str, member: int) -> list[str]:
+def _input_files(
+    request: Request, job: SubmitDescription, carried: TransferList, folder: str, member: int
+) -> list[str]:
     wrapper = f"{folder}/{WRAPPER_PREFIX}{jobscript.file_name(member)}"
-    return [wrapper, *carried.inputs, *filter(None, [job.listed_inputs])]
+    listed = [job.listed_inputs] if job.listed_inputs else []
+    if listed and request.copies_at_start:
+        listed = [source_of(request, name.strip()) for name in listed[0].split(",")]
+    return [wrapper, *carried.inputs, *listed]
 
 
 def everything_sent(
     request: Request, job: SubmitDescription, carried: TransferList, folder: str, member: int
 ) -> list[str]:
     """Paths and URLs, with those that HTCondor adds by itself."""
-    paths = [*", ".join(_input_files(job, carried, folder, member)).split(","), request.stdin_path or ""]
+    paths = [*", ".join(_input_files(request, job, carried, folder, member)).split(",")]
+    paths.append(source_of(request, request.stdin_path or ""))
     paths += [job.commands.get(key, "") for key in ("x509userproxy", "scitokens_file")]
     image = job.commands.get("container_image", "")
     if job.commands.get("transfer_container", "").lower() != "false" and not image.startswith(("docker://", "/cvmfs/")):
@@ -190,15 +221,17 @@ def commands(
     result = {
         "arguments": arguments(*start, "$(Process)"),
         "initialdir": request.directory or "",
-        "input": request.stdin_path or "/dev/null",
+        "input": source_of(request, request.stdin_path or "/dev/null"),
         "output": stdout,
         "error": "/dev/null" if stderr == stdout else stderr,
-        "transfer_input_files": ", ".join([*_input_files(job, carried, folder, member), *folders]),
+        "transfer_input_files": ", ".join([*_input_files(request, job, carried, folder, member), *folders]),
     }
+    for key in _SENT_BY_HTCONDOR & job.commands.keys() if request.copies_at_start else ():
+        result[key] = source_of(request, job.commands[key])
     if any("/" in path and not path.startswith("/") for path in carried.inputs):
         result["preserve_relative_paths"] = "true"
     if gathers_results(job):
-        result.update(_output_commands(job, folder))
+        result.update(_output_commands(job, carried, folder, member))
     return result
 
 
@@ -210,6 +243,7 @@ def on_node(request: Request, transfer_list: TransferList) -> Request:
         arguments=transfer_list.arguments,
         directory=None,
         script_start=None,
+        copies_at_start=False,
         folders=(*transfer_list.folders, *filter(None, [script_folder])),
         stdin_path=None if request.stdin_path == "/dev/null" else _in_scratch(request.stdin_path),
         stdout_path=None,

@@ -125,7 +125,7 @@ class ParentsFiles:
                 if (job := stored.member(member)) and (described := label.decode(job["label"])):
                     names = (workdir.read(transfer.list_of_made(batch, member)) or "").split("\0")
                     yield from (f"{described.directory}/{name}" for name in names if name)
-                    if (output := job["stdout_path"]) and not output.startswith(f"{batch}/"):
-                        yield output
+                    outputs = (stored.members[one]["stdout_path"] for one in stored.rows_of(member) or [member])
+                    yield from (output for output in outputs if output and not output.startswith(f"{batch}/"))
             for number in {planned[member][0] for member in own if member in planned}:
                 yield from (workdir.read(_heritage(batch, number)) or "").split("\0")

@@ -31,13 +31,15 @@ unset OAR_STDOUT OAR_STDERR
 # that the array's jobs share.
 _psij_set_oar_variables() {
     local index=${PSIJ_ARRAY_INDEX:-1}
+    [[ ! $_psij_pack ]] || _psij_take_label # each row has its own
     [[ $index != "$OAR_ARRAY_INDEX" ]] || return 0
     export OAR_ARRAY_INDEX=$index OAR_ARRAYINDEX=$index
     [[ $PSIJ_ARRAY_INDEX ]] && _psij_wants 'OAR_ARRAY_?ID' && ! _psij_wants 'OAR_JOB_?ID' && return
     export OAR_ARRAY_ID=$((OAR_JOB_ID - index + 1)) OAR_ARRAYID=$((OAR_JOB_ID - index + 1))
 }
 
-_psij_name_streams() {
+_psij_prepare() { # ID: for each program
+    _psij_put_id_in_paths "$1"
     _psij_default OAR_STDOUT "$_psij_stdout"
     if [[ $_psij_stderr == '&1' ]]; then
         _psij_default OAR_STDERR "$_psij_stdout"
@@ -158,8 +160,8 @@ _psij_await_gate() {
 }
 
 _psij_main() { # LABEL [node NODE NODES JOB_ID ...]
-    _psij_put_id_in_paths "$OAR_JOB_ID"
-    _psij_name_streams
+    _psij_job_id=$OAR_JOB_ID
+    [[ $_psij_pack_size ]] || _psij_prepare "$OAR_JOB_ID"
     [[ $2 != node ]] || _psij_run_other_node "${@:3}"
     _psij_attempt=$OAR_JOB_ID
     exec </dev/null # OAR's is a spent pipe that belongs to another user
@@ -171,5 +173,5 @@ _psij_main() { # LABEL [node NODE NODES JOB_ID ...]
     _psij_read_hosts
     _psij_find_gpus "${_psij_hosts[0]}"
     _psij_take_gpus "${_psij_gpu_words[@]}"
-    _psij_first_node
+    _psij_run_job
 }

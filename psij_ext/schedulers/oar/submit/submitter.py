@@ -25,7 +25,7 @@ from psij_ext.schedulers.oar.settings import NO_PROPERTY, OARSettings
 from psij_ext.schedulers.oar.submit import render
 from psij_ext.schedulers.oar.tools import OarsubCall, OarTools, job_command
 from psij_ext.schedulers.oar.watcher.process import WatcherProcess
-from psij_ext.store import label, upgrade, waits
+from psij_ext.store import label, tally, upgrade, waits
 from psij_ext.store.batch import StoredBatch
 from psij_ext.store.layout import Workdir, marked_at, new_mark
 from psij_ext.wrapper import bash, jobscript
@@ -78,6 +78,13 @@ class OarSubmitter(Submitter[Options]):
         alone = object() if "reservation" in request.native or options.count("-l") > 1 else None
         return Plan(request, (options, request.hold, alone), options)
 
+    def plan_pack(self, job: Request, rows: Sequence[Plan[Options]]) -> Plan[Options]:
+        if any("walltime=" in choice for choice in job.native.get("resource", ())):
+            raise Unsupported("--pack: give a row's time limit with -t, and not as a walltime in -l")
+        if "checkpoint" in job.native:
+            raise Unsupported("--pack does not go with checkpoint, as a row that is stopped starts afresh")
+        return self.plan(job)
+
     def _options(self, request: Request, settings: OARSettings) -> Options:
         start = None
         if request.start_time and request.start_time > self._clock.epoch():
@@ -114,7 +121,12 @@ class OarSubmitter(Submitter[Options]):
         if "\\" in batch.folder and not self._tools.is_version_2:
             raise Unsupported("work_directory: OAR 3 cannot start a job from a path with a backslash")
         own_part = bash.assignments(self._wrapper_variables(batch.first)) + bash.source("schedulers/oar/submit/job.sh")
-        files = jobscript.wrappers(batch.requests, batch.folder, own_part, batch.inherited)
+        files = jobscript.wrappers(batch.requests, batch.folder, own_part, batch.inherited, rows=batch.rows)
+        for pack, plans in batch.packs.items():
+            rows = {member: plan.request for member, plan in plans.items()}
+            labels = {member: {"_psij_label": label.encode(row)} for member, row in rows.items()}
+            files[jobscript.rows_file_name(pack)] = jobscript.rows_file(pack, rows, batch.folder, labels)
+            files[tally.file_name(pack)] = ""
         if len(batch.requests) > 1:
             files[_PARAMETERS] = _parameter_file(batch)
         if batch.first.is_gated:

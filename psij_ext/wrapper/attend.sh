@@ -1,0 +1,97 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# For a wrapper that has work to do at its program's end, and so stays beside it.
+
+_psij_signals=(HUP INT QUIT ABRT USR1 USR2 ALRM TERM TSTP XCPU)
+
+_psij_on_term() { :; }
+
+_psij_forward() { # SIGNAL
+    [[ ! $_psij_program ]] || kill -s "$1" "$_psij_program" 2>/dev/null
+    [[ $1 != TERM ]] || _psij_on_term
+    [[ ! $1 =~ HUP|INT|QUIT|TERM ]] || _psij_stopped=$1
+}
+
+_psij_catch_signals() {
+    local signal
+    _psij_ending=$_psij_batch/$_psij_member.ending
+    _psij_empty "$_psij_ending"
+    for signal in "${_psij_signals[@]}" $_psij_checkpoint_signal; do
+        # shellcheck disable=SC2064
+        trap "_psij_forward $signal" "$signal" 2>/dev/null
+    done
+}
+
+_psij_start_timer() { # COMMAND...: it ends when the program does
+    "$@" &>/dev/null &
+    _psij_timers+=("-$!")
+    disown $! # or bash would report its end in the job's stderr
+}
+
+_psij_kill_in() { command -p sleep "$1" && kill -s KILL -- "-$_psij_program"; } # SECONDS
+
+_psij_stop_in() { # SECONDS
+    command -p sleep "$1" || return
+    echo overdue >>"$_psij_ending"
+    kill -s TERM -- "-$_psij_program" && _psij_kill_in "$_psij_seconds_to_stop"
+}
+
+# Sets _psij_status, and _psij_end to exit, signal or time. What the program leaves running is killed.
+# Only `jobs` tells a signal from an exit code above 128, and only until the job is forgotten.
+_psij_attend() { # FUNCTION [SECONDS]
+    _psij_timers=()
+    set -m
+    trap '{ jobs %1 >>"$_psij_ending"; } 2>/dev/null' CHLD
+    : >|"$_psij_ending"
+    ("$1") &
+    _psij_program=$!
+    [[ ! $2 ]] || _psij_start_timer _psij_stop_in "$2"
+    [[ ! $_psij_stopped ]] || _psij_forward "$_psij_stopped"
+    while kill -0 "$_psij_program"; do wait "$_psij_program"; done 2>/dev/null
+    wait "$_psij_program" 2>/dev/null
+    _psij_status=$?
+    { trap - CHLD && kill -s KILL -- "-$_psij_program" "${_psij_timers[@]}"; disown -a; set +m; } 2>/dev/null
+    local ending
+    read -rd '' ending 2>/dev/null <"$_psij_ending"
+    _psij_program='' _psij_end=exit
+    if [[ $ending == *overdue* ]]; then
+        _psij_end='time'
+    elif ((_psij_status > 128)) && [[ $ending && $ending != *"$_psij_status"* ]]; then
+        _psij_end=signal
+    fi
+}
+
+_psij_end_by() { # SIGNAL
+    ulimit -c 0
+    trap - "$1"
+    kill -s "$1" $$
+} 2>/dev/null
+
+_psij_end_as_program() {
+    [[ $_psij_end != signal ]] || _psij_end_by $((_psij_status - 128))
+    exit "$_psij_status"
+}
+
+# To tell the files that a program made from those that it was given.
+
+_psij_in_portions() { # FUNCTION WORD...
+    local function=$1
+    shift
+    while (($# > 200)); do
+        "$function" "${@:1:200}" || return
+        shift 200
+    done
+    (($# == 0)) || "$function" "$@"
+}
+
+_psij_stamp_format='%s %y'
+
+# Adds STAMP/FILE to _psij_found for each. A stamp starts with the size.
+_psij_stamp() { # FILE...
+    local stamps path number=0
+    mapfile -t stamps <<<"$(exec 2>/dev/null && command -p stat -L -c "$_psij_stamp_format" -- "$@")"
+    ((${#stamps[@]} == $#)) || stamps=()
+    for path; do _psij_found+=("${stamps[number++]:-0 $RANDOM$RANDOM}/$path"); done # one with no stamp counts as changed
+}
+
+_psij_make_folders() { command -p mkdir -p -- "$@"; }
+_psij_remove() { command -p rm -f -- "$@" 2>/dev/null || true; }
