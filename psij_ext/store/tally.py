@@ -1,7 +1,8 @@
 """A pack's tally: what its wrapper has noted of each row. wrapper/pack.sh writes it.
 
-Each entry ends in a NUL. `here` or `away` marks a start of the job, on a shared disk or with file transfer. The others
+A line `here` or `away` marks a start of the job, on a shared disk or with file transfer. The others
 are `M start TIME JOB_ID`, `M end TIME STATUS WORD`, and from away `M file SIZE PATH` for each file that row M left.
+In PATH, `%` and a line break are percent-encoded.
 A reader adds `M missing` if such a file did not arrive, and `checked` once it has looked for them all.
 """
 
@@ -14,13 +15,14 @@ from typing import NamedTuple
 
 from psij_ext.core.model import Status
 from psij_ext.core.reasons import exited, out_of_time
+from psij_ext.store.label import unescape
 from psij_ext.store.layout import TALLY
 
-AWAY = "away\0"
+AWAY = "away\n"
 
 _START = re.compile(r"([0-9]+) start ([0-9]+) (\S+)").fullmatch
 _END = re.compile(r"([0-9]+) end ([0-9]+) ([0-9]+) (completed|exit|signal|time)").fullmatch
-_FILE = re.compile(r"([0-9]+) file ([0-9]+) (.+)", re.DOTALL).fullmatch
+_FILE = re.compile(r"([0-9]+) file ([0-9]+) (.+)").fullmatch
 _MISSING = re.compile(r"([0-9]+) missing").fullmatch
 
 
@@ -60,25 +62,25 @@ class Tally:
         self.is_away = False
         #: By path: the row that wrote it last, and its size. Empty once they have been looked for.
         self.unchecked: dict[str, tuple[int, int]] = {}
-        for entry in os.fsdecode(content).split("\0")[:-1]:
-            self._take(entry)
+        for line in os.fsdecode(content).split("\n")[:-1]:
+            self._take(line)
 
-    def _take(self, entry: str) -> None:
-        if found := _START(entry):
+    def _take(self, line: str) -> None:
+        if found := _START(line):
             self.present = row = int(found[1])
             self.starts[row] = Start(int(found[2]), found[3], self.starts[row].number + 1 if row in self.starts else 1)
-        elif found := _END(entry):
+        elif found := _END(line):
             self.ends[int(found[1])], self.present = End(int(found[2]), int(found[3]), found[4]), None
-        elif found := _FILE(entry):
-            self.unchecked[found[3]] = int(found[1]), int(found[2])
-        elif found := _MISSING(entry):
+        elif found := _FILE(line):
+            self.unchecked[unescape(found[3])] = int(found[1]), int(found[2])
+        elif found := _MISSING(line):
             self.ends.pop(int(found[1]), None)
-        elif entry in ("here", "away"):
-            self.is_away, self.present = entry == "away", None
-        elif entry == "checked":
+        elif line in ("here", "away"):
+            self.is_away, self.present = line == "away", None
+        elif line == "checked":
             self.unchecked.clear()
 
 
 def verdict(missing: Iterable[int]) -> str:
-    """The entries that a reader adds."""
-    return "".join(["\0", *(f"{row} missing\0" for row in missing), "checked\0"])
+    """The lines that a reader adds."""
+    return "".join(["\n", *(f"{row} missing\n" for row in missing), "checked\n"])

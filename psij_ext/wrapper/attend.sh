@@ -22,7 +22,7 @@ _psij_catch_signals() {
 }
 
 _psij_start_timer() { # COMMAND...: it ends when the program does
-    "$@" &>/dev/null &
+    "$@" &>/dev/null 8>&- &
     _psij_timers+=("-$!")
     disown $! # or bash would report its end in the job's stderr
 }
@@ -42,7 +42,7 @@ _psij_attend() { # FUNCTION [SECONDS]
     set -m
     trap '{ jobs %1 >>"$_psij_ending"; } 2>/dev/null' CHLD
     : >|"$_psij_ending"
-    ("$1") &
+    ("$1") 8>&- &
     _psij_program=$!
     [[ ! $2 ]] || _psij_start_timer _psij_stop_in "$2"
     [[ ! $_psij_stopped ]] || _psij_forward "$_psij_stopped"
@@ -83,9 +83,7 @@ _psij_in_portions() { # FUNCTION WORD...
     (($# == 0)) || "$function" "$@"
 }
 
-_psij_stamp_format='%s %y'
-
-# Adds STAMP/FILE to _psij_found for each. A stamp starts with the size.
+# Adds STAMP/FILE to _psij_found for each. A stamp has the form that _psij_stamp_format gives, and starts with the size.
 _psij_stamp() { # FILE...
     local stamps path number=0
     mapfile -t stamps <<<"$(exec 2>/dev/null && command -p stat -L -c "$_psij_stamp_format" -- "$@")"

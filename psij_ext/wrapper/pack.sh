@@ -3,21 +3,21 @@
 # A scheduler's part may replace the first three functions.
 
 _psij_begin_pack() { _psij_open_tally "$_psij_batch" here; }
-_psij_before_row() { [[ ! $_psij_sent ]] || _psij_name_draft; }
+_psij_before_row() { [[ ! $_psij_sent ]] || _psij_plan_copy; }
 _psij_after_row() { [[ ! $_psij_sent ]] || _psij_tidy; }
 
 _psij_open_tally() { # FOLDER PLACE
     local member word cause
     _psij_rows_file=$1/psij-ext-$_psij_pack.sh _psij_tally=$1/psij-ext-$_psij_pack.tally
-    while read -rd '' member word _ _ cause; do
+    while read -r member word _ _ cause; do
         [[ $word != end || ! $cause =~ ^(completed|exit|signal|time)$ ]] || _psij_ends[10#$member]=$cause
     done 2>/dev/null <"$_psij_tally"
-    _psij_add_to_tally '' "$2" # the empty entry closes one that was cut short
+    _psij_add_to_tally '' "$2" # the empty line closes one that was cut short
 }
 
 # A row whose end went unrecorded would be run again, so no other starts.
-_psij_add_to_tally() { # ENTRY...
-    printf '%s\0' "$@" 2>/dev/null >>"$_psij_tally" && return
+_psij_add_to_tally() { # LINE...
+    printf '%s\n' "$@" 2>/dev/null >>"$_psij_tally" && return
     _psij_member=$_psij_pack
     _psij_fail 1 "Cannot write $_psij_tally." node
 }

@@ -2,7 +2,9 @@
 # For files that were sent to many jobs. They lie once in _psij_sent, and each job has a copy in _psij_folder only while
 # it runs. So they take little room, and no job can change what another sees.
 
+# By SIZE TIME/NAME: the whole stamp, which has the file's mode and its number of links too.
 declare -A _psij_as_sent
+_psij_stamp_format='%s %y|%a %h'
 
 # Sets _psij_sent_names, in which a folder comes before what it holds, and the stamps of the files.
 _psij_list_sent() {
@@ -14,13 +16,26 @@ _psij_list_sent() {
     shopt -u dotglob nullglob globstar
     for name in "${_psij_sent_names[@]}"; do [[ -d $name ]] || files+=("$name"); done
     _psij_in_portions _psij_stamp "${files[@]}"
-    for name in "${_psij_found[@]}"; do _psij_as_sent[$name]=1; done
+    for name in "${_psij_found[@]}"; do _psij_as_sent[${name%%[|/]*}/${name#*/}]=${name%%/*}; done
+}
+
+# OAR stops a job with SIGKILL alone. This process is not among the job's children, so it has a moment in which to tidy.
+_psij_start_janitor() {
+    _psij_in_use=$_psij_batch/${_psij_pack:-$_psij_member}.in-use
+    _psij_empty "$_psij_in_use"
+    exec 8> >( (
+        read -r _
+        { IFS= read -rd '' _psij_sent && IFS= read -rd '' _psij_folder && IFS= read -rd '' _psij_draft; } <"$_psij_in_use" &&
+            _psij_pack='' _psij_tidy
+    ) <&0 &>/dev/null &)
 }
 
 # The copy is made in a draft, so that a job that is killed leaves no half file for its next start.
-_psij_name_draft() {
+_psij_plan_copy() {
     local draft=$_psij_sent.${_psij_batch##*/}.${_psij_pack:-$_psij_member}
     [[ $draft == "$_psij_draft" ]] || { _psij_drop_draft && _psij_draft=$draft && _psij_drop_draft; }
+    [[ $_psij_in_use ]] || _psij_start_janitor
+    printf '%s\0' "$_psij_sent" "$_psij_folder" "$_psij_draft" >|"$_psij_in_use"
 }
 
 _psij_drop_draft() { [[ ! -e $_psij_draft ]] || command -p rm -rf -- "$_psij_draft"; }
@@ -48,7 +63,7 @@ _psij_pass_on() { command -p cp -l --parents -- "$@" "$_psij_draft" 2>/dev/null;
 
 # Removes what is still as it was sent. In a pack, the large files go on to the next row, which then need not copy them.
 _psij_tidy() {
-    local name files=() folders=() unchanged=() large=() first
+    local name files=() folders=() unchanged=() large=() first as_sent
     local -A is_own=([.]=1) # a link in a folder's place may lead to the user's only copy
     _psij_drop_draft
     _psij_list_sent && [[ ! -L $_psij_folder ]] && cd -- "$_psij_folder" 2>/dev/null || return 0
@@ -60,21 +75,22 @@ _psij_tidy() {
     _psij_found=()
     _psij_in_portions _psij_stamp "${files[@]}"
     for name in "${_psij_found[@]}"; do
-        [[ ${_psij_as_sent[$name]} ]] || continue
-        unchanged+=("${name#*/}")
-        ((${name%% *} < 1048576)) || large+=("${name#*/}")
+        as_sent=${_psij_as_sent[${name%%[|/]*}/${name#*/}]}
+        [[ ! $as_sent ]] || unchanged+=("${name#*/}")
+        [[ $as_sent != "${name%%/*}" ]] || ((${name%% *} < 1048576)) || large+=("${name#*/}")
     done
     if [[ $_psij_pack && ${large[0]} ]]; then
         _psij_make_folders "$_psij_draft" && _psij_in_portions _psij_pass_on "${large[@]}"
     fi
     _psij_in_portions _psij_remove "${unchanged[@]}"
     _psij_in_portions _psij_remove_folders "${folders[@]}"
+    true >|"$_psij_in_use"
 }
 
 _psij_run_with_sent_files() {
     _psij_folder=$_psij_directory
     _psij_catch_signals
-    _psij_name_draft
+    _psij_plan_copy
     _psij_attend _psij_filled_run
     _psij_tidy
     _psij_end_as_program

@@ -128,10 +128,7 @@ def submit_with_a_barrier_at_the_second_row(bed, group, *flags):
 def assert_all_have_completed(bed, group):
     bed.cli("wait", *group)
     bed.cli("fetch", *group, "--to", "results")
-    assert contents("results") == {
-        **contents("results"),
-        **{f"{row}/result": contents(".")["data"] for row in (1, 2, 3)},
-    }
+    assert {Path(f"results/{row}/result").read_bytes() for row in (1, 2, 3)} == {Path("data").read_bytes()}
     assert runs() == [1, 2, 2, 3] and states(bed, group) == ["COMPLETED"] * 3
 
 
@@ -142,7 +139,7 @@ def test_after_a_kill_only_the_rows_that_did_not_complete_run_again(bed, group):
     assert "also has row" in bed.cli("delete", *group, "--row", "3", code=1).error["message"]
     assert bed.cli("delete", *group, "--row", "1-3").column("native_id") == [pack]
     assert bed.cli("wait", *group, code=1).column("current_state") == ["COMPLETED", "CANCELED", "CANCELED"]
-    assert not list(bed.work.rglob("directories/*/[0-9]/data"))
+    eventually(lambda: not list(bed.work.rglob("directories/*/[0-9]/data")))
     go.touch()
     assert len(bed.cli("resubmit", *group).json) == 1
     assert_all_have_completed(bed, group)
@@ -173,12 +170,12 @@ def test_a_row_whose_file_does_not_arrive_has_not_completed(bed, group, last_row
 
 @pytest.mark.at("no-shared-disk")
 def test_a_pack_that_was_held_for_its_output_trusts_none_of_it(bed, group):
+    bed.configure(hold_grace=600)
     Path("made-2").mkdir()
     flags = ("--array", "1-2", "--pack", "2")
     (pack,) = bed.cli("submit", *group, *flags, "--", "bash", "-c", "echo 1 >made-$PSIJ_ARRAY_INDEX").column(
         "native_id"
     )
-    bed.configure(hold_grace=600)
     bed.until(pack, "HELD")
     Path("made-2").rmdir(), bed.cli("release", pack), bed.cli("wait", *group)
     assert Path("made-2").read_text() == "1\n"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from psij_ext.core.errors import Error
-from psij_ext.core.model import OUTPUT_WAITS, PACK, Cause, Origin, Record, State, iso_time
+from psij_ext.core.model import OUTPUT_WAITS, PACK, Origin, Record, State, iso_time
 from psij_ext.core.reasons import Awaited, waits_for
 from psij_ext.jobs.query.details import with_member, with_notes
 from psij_ext.store import tally
@@ -16,6 +16,8 @@ from psij_ext.store.tally import Tally
 
 _AWAITS_TURN = waits_for(Awaited.TURN, "It waits for its turn in its pack.")
 _IS_AWAY = "Its pack runs on a node with no shared disk, so each row's end is known when the pack's is."
+#: HTCondor's word for a job that has exited, and whose files have all come back.
+_PLAIN_EXIT = "Completed"
 
 
 def pack_of(row: Record) -> Record:
@@ -60,7 +62,7 @@ class Packs:
 
     def _check_arrivals(self, packs: Iterable[tuple[Record, Tally, str]]) -> None:
         """HTCondor sends the tally back even if another file fails, and vouches for them all only at a plain exit."""
-        doubtful = [pack for pack in packs if pack[0].current_state != State.COMPLETED and pack[0].cause != Cause.EXIT]
+        doubtful = [pack for pack in packs if not (pack[0].ended and pack[0].native_state == _PLAIN_EXIT)]
         paths = [path for _, own, _ in doubtful for path in own.unchecked]
         sizes = dict(zip(paths, self._workdir.host.sizes(paths, strict=False) if paths else ()))
         verdicts = {}

@@ -24,5 +24,6 @@ from psij_ext.store import digest, label, ledger, specs
 from psij_ext.store.batch import StoredBatch, encode_manifest
 from psij_ext.store.directories import SentFiles
 from psij_ext.store.layout import Workdir
+from psij_ext.store.tally import Tally
 from psij_ext.store.waits import announcement
 from psij_ext.usage.pseudonyms import Keyed

@@ -45,7 +45,7 @@ _psij_enter_row() {
 
 _psij_before_row() {
     local entry
-    [[ ! $_psij_sent ]] || _psij_name_draft
+    [[ ! $_psij_sent ]] || _psij_plan_copy
     [[ $_psij_transferred ]] || return 0
     _psij_enter_row || { _psij_member=$_psij_pack && _psij_fail 1 "Cannot copy a row's inputs on the node." node; }
     _psij_notes=$_psij_gathered/$_psij_note_place/$_psij_member _psij_inputs=()
@@ -56,7 +56,7 @@ _psij_before_row() {
 
 # The tally names each file that comes back, so that a reader can see whether it has.
 _psij_gather_row() {
-    local entry entries=() streams=() stream
+    local entry entries=() streams=() stream path
     cd -- "$_psij_batch/row" && _psij_gather "$_psij_gathered/$_psij_folder" || return
     for entry in "${_psij_made[@]}"; do entries+=("${entry%%/*}/$_psij_folder/${entry#*/}"); done
     cd -- "$_psij_gathered" || return
@@ -65,7 +65,8 @@ _psij_gather_row() {
     _psij_in_portions _psij_stamp "${streams[@]}"
     for entry in "${entries[@]}" "${_psij_found[@]}"; do
         stream=${entry#*/}
-        _psij_add_to_tally "$_psij_member file ${entry%% *} ${_psij_places[${stream%%/*}]}/${stream#*/}"
+        path=${_psij_places[${stream%%/*}]}/${stream#*/} path=${path//%/%25}
+        _psij_add_to_tally "$_psij_member file ${entry%% *} ${path//$'\n'/%0A}"
     done
     [[ $_psij_originals ]] || _psij_list_made
 }

@@ -1,0 +1,130 @@
+"""Packs, and the copying of sent files at a job's start, under real bash."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import eventually
+from support.seams.features import Tally
+from support.seams.inputs import bash, jobscript
+from support.seams.values import Request
+from support.trees import contents, make_tree
+
+HTCONDOR = "".join(bash.source(f"schedulers/htcondor/submit/{name}.sh") for name in ("job", "pack"))
+
+
+def row(folder, number, script, **fields):
+    Path(str(number)).mkdir(exist_ok=True)
+    return Request(
+        "bash",
+        arguments=("-c", script),
+        directory=f"{folder}/{number}",
+        stdout_path=f"{folder}/batch/{number}.out",
+        array_index=number,
+        kept_in=f"{folder}/sent-0",
+        copies_at_start=Path("sent-0").exists(),
+        **fields,
+    )
+
+
+def start(folder, job, rows=None):
+    Path("batch").mkdir(exist_ok=True), Path("ad").write_text("ClusterId = 7\n")
+    files = jobscript.wrappers([job], f"{folder}/batch", HTCONDOR, {}, rows=[*(rows or {}).values()])
+    files[jobscript.rows_file_name(0)] = jobscript.rows_file(0, rows or {}, f"{folder}/batch", {})
+    for name, text in files.items():
+        Path("batch", name).write_text(text)
+    variables = {"_CONDOR_JOB_AD": f"{folder}/ad", "PATH": os.defpath}
+    return subprocess.Popen(["/bin/bash", f"{folder}/batch/job-0.sh", "0"], env=variables, stderr=subprocess.PIPE)
+
+
+def start_pack(folder, *scripts, **fields):
+    rows = {number: row(folder, number, script, pack=9, **fields) for number, script in enumerate(scripts, 1)}
+    return start(folder, Request("bash", pack_size=len(rows)), rows)
+
+
+def finish(wrapper):
+    said = wrapper.communicate()[1].decode()
+    return wrapper.returncode, said
+
+
+def ends():
+    return {row: (end.code, end.word) for row, end in Tally(Path("batch/psij-ext-0.tally").read_bytes()).ends.items()}
+
+
+@pytest.mark.parametrize("limit", [None, 200])
+def test_each_kind_of_end_is_told_apart_and_stops_no_other_row(folder, limit):
+    make_tree("sent-0")
+    scripts = ("exit 139", "kill -SEGV $$", "kill 0", "kill -INT $$", "exec no-such", "exit 255", "true")
+    assert finish(start_pack(folder, *scripts, duration=limit))[0] == 1
+    words = [(139, "exit"), (139, "signal"), (143, "signal"), (130, "signal"), (127, "exit"), (255, "exit")]
+    assert list(ends().values()) == [*words, (0, "completed")]
+
+
+def test_a_row_is_stopped_at_its_limit_with_all_that_it_started(folder):
+    hangs = "(trap '' TERM; echo $BASHPID >../left; sleep 300) & trap 'exit 0' TERM; wait"
+    code, said = finish(start_pack(folder, hangs, "true", duration=3))
+    assert (code, said) == (1, "psij-ext: 1 of its 2 rows did not complete.\n")
+    assert ends() == {1: (0, "time"), 2: (0, "completed")}
+    stat = Path(f"/proc/{Path('left').read_text().strip()}/stat")
+    eventually(lambda: not stat.exists() or " Z " in stat.read_text())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_second_start_runs_only_the_rows_that_had_not_ended(folder, number):
+    make_tree("sent-0")
+    waits = "trap 'exit 0' TERM; [ -e ../reached ] || { echo 1 >>deep/run.sh; echo $$ >../reached; sleep 300 & wait; }"
+    scripts = [f"echo {n} >>../runs; {last}" for n, last in enumerate(("true", "false", waits, "true"), 1)]
+    wrapper = start_pack(folder, *scripts)
+    program = int(eventually(lambda: Path("reached").exists() and Path("reached").read_text()))
+    wrapper.send_signal(number)
+    if number == signal.SIGKILL:
+        os.killpg(program, number)
+    assert finish(wrapper)[0] == -number and list(ends()) == [1, 2]
+    eventually(lambda: not Path("batch/0.in-use").read_text())
+    assert sorted(contents("3")) == ["deep", "deep/run.sh"]
+    with open("batch/psij-ext-0.tally", "a") as tally:
+        tally.write("3 end 1 0 comp")
+    assert finish(start_pack(folder, *scripts))[0] == 1 and list(ends()) == [1, 2, 3, 4]
+    assert Path("runs").read_text().split() == ["1", "2", "3", "3", "4"]
+    assert sorted(contents("3")) == ["deep", "deep/run.sh"] and Path("3/deep/run.sh").read_text().endswith("ran\n1\n")
+
+
+def test_no_row_starts_if_its_end_could_not_be_recorded(folder):
+    Path("batch/psij-ext-0.tally").mkdir(parents=True)
+    code, said = finish(start_pack(folder, "touch ../ran"))
+    assert code == 1 and "Cannot write" in said and not Path("ran").exists()
+
+
+def test_a_job_has_all_that_was_sent_and_leaves_only_what_it_made_or_changed(folder):
+    sent = contents(make_tree("sent-0"))
+    script = "cp -Rp . ../seen; echo x >>'a b'; mv deep/run.sh moved; touch deep/new; kill -USR1 $$"
+    assert finish(start(folder, row(folder, 1, script))) == (-signal.SIGUSR1, "")
+    assert contents("seen") == contents("sent-0") == sent
+    assert sorted(contents("1")) == ["a b", "deep", "deep/new", "moved"]
+
+
+def test_nothing_is_removed_through_a_link_in_a_sent_folders_place(folder):
+    sent = contents(make_tree("sent-0"))
+    assert finish(start(folder, row(folder, 1, "mv deep ../mine; ln -s ../mine deep")))[0] == 0
+    assert contents("mine") == contents("sent-0/deep") and contents("sent-0") == sent
+
+
+def test_a_large_file_goes_from_row_to_row_unless_one_changes_it(folder):
+    Path("sent-0/d").mkdir(parents=True), Path("sent-0/d/big").write_bytes(bytes(2**21))
+    look = "stat -c '%s %a' d/big; stat -c %i d/big >>../inodes"
+    scripts = (look, f"{look}; ln d/big result", f"{look}; echo >d/big", f"{look}; chmod 400 d/big", look)
+    assert finish(start_pack(folder, *scripts)) == (0, "")
+    assert len({Path(f"batch/{n}.out").read_text() for n in (1, 2, 3, 4, 5)}) == 1
+    first, second, *_ = Path("inodes").read_text().split()
+    assert first == second and Path("2/result").stat().st_size == 2**21
+    assert [path.name for path in Path().glob("sent-*")] == ["sent-0"] and not contents("4")
+
+
+def test_a_job_whose_files_cannot_be_copied_does_not_start(folder):
+    make_tree("sent-0").joinpath("a b").chmod(0)
+    code, said = finish(start(folder, row(folder, 1, "touch ../ran")))
+    assert code == 1 and "Cannot copy the files" in said and not Path("ran").exists()
+    assert [path.name for path in Path().glob("sent-*")] == ["sent-0"]
