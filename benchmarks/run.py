@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import campaigns
 import history
+import packs
 import rows
 import scale
 import transfers
@@ -25,7 +26,7 @@ from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
 from support.oar_clusters import OarCluster
 
-ROWS = {**rows.ALL, **history.ALL, **scale.ALL, **waiting.ALL, **campaigns.ALL, **transfers.ALL}
+ROWS = {**rows.ALL, **history.ALL, **scale.ALL, **waiting.ALL, **campaigns.ALL, **packs.ALL, **transfers.ALL}
 
 
 def measure(bare, sshd, scratch, wanted):

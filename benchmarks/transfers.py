@@ -56,14 +56,22 @@ def files(bed, _, sshd):
 
 
 def results(bed, bare, sshd):
-    """The rows are given their results while they are held, and are then deleted."""
+    """The rows that are jobs of their own are given their results while they are held, and are then deleted."""
     Path("sim").touch()
-    group = ("--group", bed.folder.name)
-    bed.cli("submit", *group, "--array", "1-1000", "--hold", "--send", "sim", "--", "true")
+    sweep = ("--array", "1-1000", "--send", "sim")
+    packed, alone = (("--group", f"{bed.folder.name}-{way}") for way in ("packed", "alone"))
+    bed.cli("submit", *packed, *sweep, "--pack", "50", "--wait", "--", "sh", "-c", "head -c 1000 /dev/urandom >result")
     (home,) = bed.work.glob("psij-ext/v1/*/directories/*")
+    yield _fetch_of_rows(bed, sshd, packed, home, "in 20 packs")
+    bed.cli("submit", *alone, *sweep, "--hold", "--", "true")
+    (home,) = set(bed.work.glob("psij-ext/v1/*/directories/*")) - {home}
     for number in range(1000):
         (home / f"{number}/result").write_bytes(os.urandom(1000))
     bare.empty(bed.folder)
+    yield _fetch_of_rows(bed, sshd, alone, home, "in 1,000 jobs")
+
+
+def _fetch_of_rows(bed, sshd, group, home, how):
     fetch = command_line("fetch", "--executor", bed.name, "--url", sshd.url, *group, "--to", "back")
     tar = f"{' '.join(sshd.ssh)} login 'cd {home} && tar -c */result' | tar -xC back"
 
@@ -75,8 +83,8 @@ def results(bed, bare, sshd):
         assert len(list(Path("back").glob("*/result"))) == 1000
         return seconds
 
-    work = "`fetch --group`, 1,000 rows over ssh, against `ssh tar`"
-    yield compare(work, partial(afresh, fetch), partial(afresh, ["bash", "-c", tar]), 5, 1.5)
+    work = f"`fetch --group`, 1,000 rows {how} over ssh, against `ssh tar`"
+    return compare(work, partial(afresh, fetch), partial(afresh, ["bash", "-c", tar]), 5, 1.5)
 
 
 def first_page(bed, *_):

@@ -34,8 +34,7 @@ _psij_row_program() {
 _psij_row() {
     [[ ! $_psij_stopped && ! ${_psij_ends[_psij_member]} ]] || return 0
     _psij_row_id=${_psij_job_id}_$_psij_index
-    printf -v _psij_now '%(%s)T' -1
-    _psij_add_to_tally "$_psij_member start $_psij_now $_psij_job_id"
+    _psij_add_to_tally "$_psij_member start $((_psij_epoch + SECONDS)) $_psij_job_id"
     _psij_before_row
     _psij_attend _psij_row_program "$_psij_limit"
     # A scheduler that stops the job may reach the row a moment before it reaches the wrapper.
@@ -44,13 +43,12 @@ _psij_row() {
     _psij_after_row
     [[ ! $is_cut_short ]] || return 0
     [[ $_psij_end$_psij_status != exit0 ]] || _psij_end=completed
-    printf -v _psij_now '%(%s)T' -1
-    _psij_add_to_tally "$_psij_member end $_psij_now $_psij_status $_psij_end"
+    _psij_add_to_tally "$_psij_member end $((_psij_epoch + SECONDS)) $_psij_status $_psij_end"
     _psij_ends[_psij_member]=$_psij_end
 }
 
 _psij_run_pack() {
-    _psij_pack=$_psij_member _psij_ends=()
+    _psij_pack=$_psij_member _psij_ends=() _psij_epoch=$(($(command -p date +%s) - SECONDS))
     _psij_catch_signals
     _psij_begin_pack
     source "$_psij_rows_file"

@@ -1,6 +1,7 @@
 """Jobs go in under tokens while clients, ssh links, watchers and daemons are killed and frozen at random.
 
 Some submits are chains, and some have a throttle. A second run has only those, and ends their jobs amid each fault.
+A third has packs, which are also stopped at random.
 
 scripts/test.sh --full -k fault_run [--fault-jobs N] [--fault-seed SEED]
 
@@ -15,14 +16,14 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from psij import Job
 
-from support import eventually
+from support import eventually, write_program
 
 ENDS = {"exit 0": ("COMPLETED", 0), "exit 3": ("FAILED", 3), "exit 42": ("FAILED", 42), "kill -9 $$": ("FAILED", 137)}
 #: A refusal, bad input or an internal error is never right here.
@@ -60,8 +61,10 @@ class Faults:
         self.counts = Counter()
 
     @contextmanager
-    def going_on(self):
+    def going_on(self, *more_kinds):
+        """A kind is the shortest and the longest pause between its faults, and those faults."""
         kinds = [
+            *more_kinds,
             (0.2, 1.5, [self._kill_a_client] * 3 + [self._freeze_a_client]),
             (3, 10, [self._drop_links, self._freeze_links, self._stop_sshd]),
             (8, 20, [self._stop_a_daemon]),
@@ -134,11 +137,7 @@ def planned_submits(count, chance):
         jobs = jobs[size:]
 
 
-@pytest.mark.full
-@pytest.mark.alone
-@pytest.mark.whole_cluster
-@pytest.mark.timeout(0)
-def test_fault_run(bed, own_sshd, request, capsys):
+def prepared(bed, own_sshd, request, capsys):
     count, seed = request.config.getoption("--fault-jobs"), request.config.getoption("--fault-seed")
     seed = random.randrange(10**6) if seed is None else seed
     with capsys.disabled():
@@ -146,7 +145,16 @@ def test_fault_run(bed, own_sshd, request, capsys):
     sshd, clients = own_sshd(), Clients(bed)
     # Without a short time limit, OAR would show a job whose end it has missed as running for two hours.
     bed.configure(ssh_command=" ".join(sshd.ssh), command_timeout=10, poll_interval=6, default_duration=60)
-    faults, executors = Faults(bed, sshd, clients, seed), [bed.executor(), bed.executor(url=sshd.url)]
+    return count, seed, sshd, clients, Faults(bed, sshd, clients, seed)
+
+
+@pytest.mark.full
+@pytest.mark.alone
+@pytest.mark.whole_cluster
+@pytest.mark.timeout(0)
+def test_fault_run(bed, own_sshd, request, capsys):
+    count, seed, sshd, clients, faults = prepared(bed, own_sshd, request, capsys)
+    executors = [bed.executor(), bed.executor(url=sshd.url)]
     Path("runs").mkdir()
     Path("ends").mkdir()
 
@@ -257,3 +265,58 @@ def test_fault_run_of_waiting_jobs(bed, request, capsys):
             time.sleep(12)
     assert [record["current_state"] for record in bed.wait(*ids)] == ["COMPLETED"] * len(ids) and have_reached(steps)
     eventually(lambda: not bed.watcher_processes(), 200)
+
+
+@pytest.mark.full
+@pytest.mark.alone
+@pytest.mark.whole_cluster
+@pytest.mark.timeout(0)
+@pytest.mark.at("htcondor", "no-shared-disk", "oar")
+def test_fault_run_of_packs(bed, own_sshd, request, capsys):
+    """Each sweep is sent again until all of its rows have come to their own end."""
+    count, seed, sshd, clients, faults = prepared(bed, own_sshd, request, capsys)
+    rows_per_sweep, chance, live, causes = 16, random.Random(seed), set(), Counter()
+    Path("runs").mkdir()
+    write_program(Path("sim"), '#!/bin/bash\necho >>"$TEST_FOLDER/runs/$1"; sleep 0.4; echo "$1" >result; eval "$2"\n')
+
+    def stop_a_pack(own_chance):
+        for native_id in own_chance.sample(sorted(live.copy()), min(1, len(live))):
+            if bed.name == "htcondor" and own_chance.random() < 0.5:
+                with suppress(subprocess.TimeoutExpired):  # the schedd may be frozen
+                    vacate = [f"{bed.cluster.bin}/condor_vacate_job", *["-fast"] * own_chance.randint(0, 1), native_id]
+                    subprocess.run(vacate, env=bed.cluster.environment, capture_output=True, timeout=10)
+            else:
+                bed.cli("delete", native_id, code=None)
+
+    def sweep(number, last_commands, is_remote):
+        names = [f"{number}-{row}" for row in range(1, rows_per_sweep + 1)]
+        table = "name,last\n" + "".join(f"{name},{last}\n" for name, last in zip(names, last_commands))
+        group = ("--group", f"{bed.folder.name}-{number}", *(["--url", sshd.url] if is_remote else []))
+        flags = ("--each", "-", "--send", "sim", "--pack", "8", "--token", f"t{number}")
+        jobs = clients.call("submit", *group, *flags, "--", "./sim", "{name}", "{last}", stdin=table)
+        settled = {}
+        while len(settled) < rows_per_sweep:
+            live.update(ids := {job["native_id"] for job in jobs})
+            records = [record for record in clients.call("wait", *group) if not record["resent_as"]]
+            live.difference_update(ids)
+            assert sorted(record["cells"]["name"] for record in records) == sorted(names), (seed, records)
+            for record in records:
+                name, end = record["cells"]["name"], (record["current_state"], record["exit_code"])
+                if record["exit_code"] is None:
+                    assert name not in settled and end[0] != "COMPLETED", (seed, record)
+                    causes[record["cause"]] += 1
+                    continue
+                assert end == ENDS[record["cells"]["last"]], (seed, record)
+                assert Path(record["directory"], "result").read_text() == f"{name}\n", (seed, record)
+                runs = Path("runs", name).read_text()
+                assert settled.setdefault(name, runs) == runs, (seed, record)
+            if left := [str(record["array_index"]) for record in records if record["cells"]["name"] not in settled]:
+                jobs = clients.call("resubmit", *group, "--row", ",".join(left))
+
+    plans = [
+        (n, chance.choices(list(ENDS), k=rows_per_sweep), chance.random() < 0.5) for n in range(count // rows_per_sweep)
+    ]
+    with faults.going_on((2, 8, [stop_a_pack])), ThreadPoolExecutor(6) as threads:
+        list(threads.map(sweep, *zip(*plans)))
+    with capsys.disabled():
+        print(f"faults {dict(faults.counts)}\nexits {dict(clients.exits)}; rows sent again for {dict(causes)}")

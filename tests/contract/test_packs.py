@@ -11,8 +11,9 @@ from support.trees import contents
 
 pytestmark = pytest.mark.at("htcondor", "no-shared-disk", "oar")
 
+# With file transfer, a job of its own also finds a copy of its stdin, `data`.
 SIM = r"""#!/bin/bash
-echo "out $1 $WORD $PSIJ_ARRAY_INDEX $(cat state lib/data) $(ls -A | grep -v '^\.\|^_condor\|^psij-ext' | xargs)"
+echo "out $1 $WORD $PSIJ_ARRAY_INDEX $(cat state lib/data) $(ls -A | grep -v '^\.\|^_condor\|^psij-ext\|^data' | xargs)"
 echo "err $1" >&2
 read -r line; echo "$line" >stdin-was
 echo "$1" >>state

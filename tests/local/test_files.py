@@ -266,17 +266,13 @@ def test_fetch_names_what_is_missing_and_serves_only_the_owner(host):
         )
 
 
-def test_each_job_of_an_array_has_its_own_copy_but_large_files_stand_once(host):
-    Path("small").write_text("1")
-    with open("large", "wb") as file:
-        file.truncate(17 * 2**20)
-    first, second = deliver(host, expand_array(requests_of(sending("small", "large")), "1-2"))
-    Path(first.directory, "small").write_text("changed")
-    assert Path(second.directory, "small").read_text() == "1"
-    large = [os.stat(f"{job.directory}/large") for job in (first, second)]
-    assert os.path.samestat(*large) and (large[0].st_size, large[0].st_mode & 0o222) == (17 * 2**20, 0)
+def test_the_files_of_an_array_lie_there_once_until_its_jobs_start(host):
+    Path("a").write_text("1")
+    first, second = deliver(host, expand_array(requests_of(sending("a")), "1-2"))
+    assert first.copies_at_start and first.kept_in == second.kept_in and list(contents(first.kept_in)) == ["a"]
+    assert os.listdir(first.directory) == os.listdir(second.directory) == []
     (again,) = deliver(host, [first._replace(directory=None)], "second")
-    assert not os.path.samestat(os.stat(f"{again.directory}/large"), large[0])
+    assert not again.copies_at_start and contents(again.directory) == contents(first.kept_in)
 
 
 def test_a_job_that_is_sent_again_starts_from_the_files_as_they_were_sent(host):
@@ -407,10 +403,9 @@ def test_a_send_keeps_a_newer_file_that_it_replaces(host):
 def test_the_originals_of_a_large_file_are_beyond_a_jobs_reach(host):
     with open("large", "wb") as file:
         file.truncate(17 * 2**20)
-    for name, requests in (("one", sending("large")), ("two", expand_array(requests_of(sending("large")), "1-2"))):
-        job = deliver(host, requests, name)[0]
-        Path(job.directory, "large").chmod(0o600), Path(job.directory, "large").write_text("spoilt")
-        assert os.stat(f"{job.kept_in}/large").st_size == 17 * 2**20
+    (job,) = deliver(host, sending("large"))
+    Path(job.directory, "large").write_text("spoilt")
+    assert os.stat(f"{job.kept_in}/large").st_size == 17 * 2**20
 
 
 def test_a_fetch_names_only_the_newer_files_that_the_job_wrote(host):
