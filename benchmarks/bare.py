@@ -21,8 +21,9 @@ class BareHTCondor:
         description = f"executable = /bin/true\ninitialdir = {folder}\nhold = true\nqueue {count}\n"
         return run("condor_submit", "-terse", "-", stdin=description)
 
-    def submit_trivial(self, folder, count):
-        run("condor_submit", "-", stdin=f"executable = /bin/true\ninitialdir = {folder}\nqueue {count}\n")
+    def run_trivial(self, folder, count):
+        run("condor_submit", "-", stdin=f"executable = /bin/true\nlog = {folder}/trivial.log\nqueue {count}\n")
+        run("condor_wait", f"{folder}/trivial.log")
 
     def ids(self, printed):
         cluster, last = re.fullmatch(r"(\d+)\.0 - \d+\.(\d+)\n", printed).groups()
@@ -56,8 +57,9 @@ class BareOar:
     def submit_held(self, folder, count):
         return run("oarsub", "--hold", *(["--array", str(count)] if count > 1 else []), f"{folder}/true")
 
-    def submit_trivial(self, folder, count):
-        run("oarsub", "--array", str(count), "-l", "core=1,walltime=0:5", f"/bin/true {folder}")
+    def run_trivial(self, folder, count):
+        run("oarsub", "--array", str(count), "-l", "core=1,walltime=0:5", f"/bin/true {folder}/")
+        eventually(lambda: not self.cluster.unfinished_from(folder), 3000, 2)
 
     def ids(self, printed):
         return re.findall(r"OAR_JOB_ID=(\d+)", printed)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from measuring import quietly, timed
 
-from support import eventually
 from support.cli import command_line
 
 ROWS, ROUNDS = 500, 3
@@ -42,15 +41,15 @@ def row_of_a_pack(bed, *_):
     for words, flags in ways.items():
         ours, loop = map(statistics.median, zip(*((in_a_pack(flags), in_a_loop()) for _ in range(ROUNDS))))
         verdict = " MISSED" * (ours - loop > 10)
-        yield f"a row of a pack{words}, against a shell loop | {ours:.1f} ms | {loop:.1f} ms | +{ours - loop:.1f} ms | +10 ms{verdict}"
+        work = f"a row of a pack{words}, against a shell loop"
+        yield f"{work} | {ours:.1f} ms | {loop:.1f} ms | +{ours - loop:.1f} ms | +10 ms{verdict}"
 
 
 def short_rows(bed, bare, _):
     sweep = ("--array", "1-10000", "--pack", "500", "-t", "10s", "--wait", "--", "/bin/true")
     ours = 10_000 / timed(quietly, command_line("submit", "--executor", bed.name, *sweep))
     begun = time.perf_counter()
-    bare.submit_trivial(bed.folder, 200)
-    eventually(lambda: not bed.cluster.unfinished_from(bed.folder), 3000, 1)
+    bare.run_trivial(bed.folder, 200)
     theirs = 200 / (time.perf_counter() - begun)
     verdict = " MISSED" * (ours < 20 * theirs)
     work = "rows a second: 10,000 in 20 packs, against 200 bare jobs"

@@ -21,43 +21,53 @@ _psij_catch_signals() {
     done
 }
 
-_psij_start_timer() { # COMMAND...: it ends when the program does
-    "$@" &>/dev/null 8>&- &
-    _psij_timers+=("-$!")
+# It interrupts the wait once a second. A timer for each program would cost a short row more than the row itself.
+_psij_start_ticker() {
+    [[ ! $_psij_ticker ]] || return 0
+    trap : URG
+    while command -p sleep 1 && kill -s URG $$; do :; done &>/dev/null 8>&- &
+    _psij_ticker=$!
     disown $! # or bash would report its end in the job's stderr
+    trap 'kill -s KILL -- "-$_psij_ticker" 2>/dev/null' EXIT
 }
 
-_psij_kill_in() { command -p sleep "$1" && kill -s KILL -- "-$_psij_program"; } # SECONDS
+_psij_kill_in() { # SECONDS
+    _psij_kill_at=${_psij_kill_at:-$((SECONDS + $1))}
+    _psij_start_ticker
+}
 
-_psij_stop_in() { # SECONDS
-    command -p sleep "$1" || return
-    echo overdue >>"$_psij_ending"
-    kill -s TERM -- "-$_psij_program" && _psij_kill_in "$_psij_seconds_to_stop"
+_psij_keep_time() {
+    if [[ $_psij_stop_at ]] && ((SECONDS > _psij_stop_at)); then
+        _psij_stop_at='' _psij_end='time'
+        kill -s TERM -- "-$_psij_program"
+        _psij_kill_in "$_psij_seconds_to_stop"
+    fi
+    [[ ! $_psij_kill_at ]] || ((SECONDS < _psij_kill_at)) || kill -s KILL -- "-$_psij_program"
 }
 
 # Sets _psij_status, and _psij_end to exit, signal or time. What the program leaves running is killed.
 # Only `jobs` tells a signal from an exit code above 128, and only until the job is forgotten.
 _psij_attend() { # FUNCTION [SECONDS]
-    _psij_timers=()
+    _psij_end=exit _psij_kill_at='' _psij_stop_at=${2:+$((SECONDS + $2))}
     set -m
+    [[ ! $2 ]] || _psij_start_ticker
     trap '{ jobs %1 >>"$_psij_ending"; } 2>/dev/null' CHLD
-    : >|"$_psij_ending"
+    [[ ! -s $_psij_ending ]] || : >|"$_psij_ending"
     ("$1") 8>&- &
     _psij_program=$!
-    [[ ! $2 ]] || _psij_start_timer _psij_stop_in "$2"
     [[ ! $_psij_stopped ]] || _psij_forward "$_psij_stopped"
-    while kill -0 "$_psij_program"; do wait "$_psij_program"; done 2>/dev/null
+    while kill -0 "$_psij_program"; do
+        _psij_keep_time
+        wait "$_psij_program"
+    done 2>/dev/null
     wait "$_psij_program" 2>/dev/null
     _psij_status=$?
-    { trap - CHLD && kill -s KILL -- "-$_psij_program" "${_psij_timers[@]}"; disown -a; set +m; } 2>/dev/null
+    { trap - CHLD && kill -s KILL -- "-$_psij_program"; disown -a; set +m; } 2>/dev/null
+    _psij_program=''
+    [[ $_psij_end == exit ]] && ((_psij_status > 128)) || return 0
     local ending
     read -rd '' ending 2>/dev/null <"$_psij_ending"
-    _psij_program='' _psij_end=exit
-    if [[ $ending == *overdue* ]]; then
-        _psij_end='time'
-    elif ((_psij_status > 128)) && [[ $ending && $ending != *"$_psij_status"* ]]; then
-        _psij_end=signal
-    fi
+    [[ ! $ending || $ending == *"$_psij_status"* ]] || _psij_end=signal
 }
 
 _psij_end_by() { # SIGNAL
@@ -86,10 +96,11 @@ _psij_in_portions() { # FUNCTION WORD...
 # Adds STAMP/FILE to _psij_found for each. A stamp has the form that _psij_stamp_format gives, and starts with the size.
 _psij_stamp() { # FILE...
     local stamps path number=0
-    mapfile -t stamps <<<"$(exec 2>/dev/null && command -p stat -L -c "$_psij_stamp_format" -- "$@")"
+    _psij_stat=${_psij_stat:-$(command -pv stat)} # `command` itself would cost a second process
+    mapfile -t stamps <<<"$(exec 2>/dev/null "$_psij_stat" -L -c "$_psij_stamp_format" -- "$@")"
     ((${#stamps[@]} == $#)) || stamps=()
     for path; do _psij_found+=("${stamps[number++]:-0 $RANDOM$RANDOM}/$path"); done # one with no stamp counts as changed
 }
 
 _psij_make_folders() { command -p mkdir -p -- "$@"; }
-_psij_remove() { command -p rm -f -- "$@" 2>/dev/null || true; }
+_psij_remove() { command -p rm -df -- "$@" 2>/dev/null || true; }

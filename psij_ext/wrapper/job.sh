@@ -46,8 +46,10 @@ _psij_write_once() { # PATH TEXT: many jobs may share the file
 }
 
 _psij_empty() { # PATH
-    if [[ $1 == "$_psij_batch"/* ]]; then (umask 077 && : >|"$1"); else true >|"$1"; fi 2>/dev/null ||
-        _psij_fail 1 "Cannot write the output file $1."
+    _psij_umask=${_psij_umask:-$(umask)}
+    [[ $1 != "$_psij_batch"/* ]] || umask 077
+    { true >|"$1"; } 2>/dev/null || _psij_fail 1 "Cannot write the output file $1."
+    umask "$_psij_umask"
 }
 
 _psij_begin_stream() { # PATH: if other jobs append to it too, the submit has emptied it

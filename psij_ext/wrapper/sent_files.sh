@@ -58,7 +58,6 @@ _psij_filled_run() {
     _psij_first_node
 }
 
-_psij_remove_folders() { command -p rmdir -- "$@" 2>/dev/null || true; }
 _psij_pass_on() { command -p cp -l --parents -- "$@" "$_psij_draft" 2>/dev/null; }
 
 # Removes what is still as it was sent. In a pack, the large files go on to the next row, which then need not copy them.
@@ -82,8 +81,7 @@ _psij_tidy() {
     if [[ $_psij_pack && ${large[0]} ]]; then
         _psij_make_folders "$_psij_draft" && _psij_in_portions _psij_pass_on "${large[@]}"
     fi
-    _psij_in_portions _psij_remove "${unchanged[@]}"
-    _psij_in_portions _psij_remove_folders "${folders[@]}"
+    _psij_in_portions _psij_remove "${unchanged[@]}" "${folders[@]}" # the folders only if they are empty
     true >|"$_psij_in_use"
 }
 

@@ -45,7 +45,7 @@ def test_rows_share_a_job_only_with_those_that_ask_for_the_same(world, cli):
     assert rows(cli, "native_id") == [a, b, a, c, b]
     assert [(job.pack_size, job.array_index) for job in world.records(a, b, c)] == [(2, None), (2, None), (1, None)]
     assert [row["duration"] for row in json.loads(cli("ls", a, "--format", "json"))] == [60, 120]
-    assert json.loads(world.host.files[f"{world.records(a)[0].batch}/manifest.json"])["jobs"][0]["duration"] == 222
+    assert json.loads(world.host.files[f"{world.records(a)[0].batch}/manifest.json"])["jobs"][0]["duration"] == 226
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,6 @@ def test_rows_share_a_job_only_with_those_that_ask_for_the_same(world, cli):
     [
         (("--pack", "0"), "--pack must be"),
         (("--pack", "many"), "--pack must be"),
-        (("--pack", "2", "--nodes", "2"), "one node"),
     ],
 )
 def test_what_cannot_be_packed_is_refused(world, cli, flags, cause):
@@ -62,9 +61,10 @@ def test_what_cannot_be_packed_is_refused(world, cli, flags, cause):
 
 
 def test_what_the_scheduler_would_apply_to_the_whole_job_is_refused(world, cli):
+    assert "one node" in submit(cli, "--nodes", "2", code=1)["message"]
     given = {"oar": ("checkpoint=60", "resource=/core=1,walltime=1"), "htcondor": ("max_retries=2", "+MaxRuntime=9")}
     for attribute in given[world.name]:
-        assert "--pack" in submit(cli, "--set", attribute, code=2)["message"]
+        assert "--pack" in submit(cli, "--set", attribute, code=1)["message"]
     assert not world.cluster.jobs
 
 

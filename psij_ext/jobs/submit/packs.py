@@ -16,7 +16,7 @@ _OF_THE_JOB = (
     *("email", "email_on", "group", "pack", "inherit_environment", "has_private_folder", "output_is_result"),
 )
 #: On top of the rows' limits: for each row to be stopped and tidied, and for the job to start.
-_SECONDS_FOR_EACH_ROW, _SECONDS_TO_START = SECONDS_FOR_A_ROW_TO_STOP + 1, 30
+_SECONDS_FOR_EACH_ROW, _SECONDS_TO_START = SECONDS_FOR_A_ROW_TO_STOP + 3, 30
 
 
 def sorted_into_packs(requests: Sequence[Request], secrets_of: Callable[[Request], Hashable]) -> list[list[int]]:

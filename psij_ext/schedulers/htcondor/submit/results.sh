@@ -74,7 +74,8 @@ _psij_gather() { # FOLDER
         echo "psij-ext: HTCondor sends no folder to output_destination: pack it, or set transfer_output_files." >&2
         return 1
     fi
-    _psij_in_portions _psij_make_folders "${folders[@]}" && _psij_in_portions _psij_link "${made[@]}"
+    { [[ ${#folders[@]} == 1 && (-d $target || ! ${made[0]}) ]] || _psij_in_portions _psij_make_folders "${folders[@]}"; } &&
+        _psij_in_portions _psij_link "${made[@]}"
 }
 
 _psij_list_made() { # for the job's children
@@ -87,7 +88,7 @@ _psij_on_term() {
     [[ $_psij_program && ! $_psij_in_steps ]] || return 0
     while read -r name _ value; do
         [[ $name == JobMaxVacateTime && $value =~ ^[0-9]+$ ]] || continue
-        _psij_start_timer _psij_kill_in $((value > 30 ? value - 10 : value * 2 / 3))
+        _psij_kill_in $((value > 30 ? value - 10 : value * 2 / 3))
     done 2>/dev/null <"$_CONDOR_JOB_AD"
 }
 
