@@ -21,53 +21,58 @@ _psij_catch_signals() {
     done
 }
 
-# It interrupts the wait once a second. A timer for each program would cost a short row more than the row itself.
-_psij_start_ticker() {
-    [[ ! $_psij_ticker ]] || return 0
-    trap : URG
-    while command -p sleep 1 && kill -s URG $$; do :; done &>/dev/null 8>&- &
-    _psij_ticker=$!
-    disown $! # or bash would report its end in the job's stderr
-    trap 'kill -s KILL -- "-$_psij_ticker" 2>/dev/null' EXIT
-}
-
-_psij_kill_in() { # SECONDS
-    _psij_kill_at=${_psij_kill_at:-$((SECONDS + $1))}
-    _psij_start_ticker
-}
-
+# One process keeps the time for all the rows, as one for each would cost a short row more than the row itself.
 _psij_keep_time() {
-    if [[ $_psij_stop_at ]] && ((SECONDS > _psij_stop_at)); then
-        _psij_stop_at='' _psij_end='time'
-        kill -s TERM -- "-$_psij_program"
-        _psij_kill_in "$_psij_seconds_to_stop"
+    local program stop_at kill_at stopped
+    while command -p sleep 1 && kill -0 $$; do
+        read -r program stop_at kill_at <"$_psij_deadlines"
+        [[ "$program $stop_at $kill_at" =~ ^[0-9]+\ [0-9]+\ [0-9]+$ ]] || continue
+        if ((SECONDS >= kill_at)); then
+            kill -s KILL -- "-$program"
+        elif ((SECONDS > stop_at)) && [[ $stopped != "$program" ]]; then
+            kill -s TERM -- "-$program"
+            stopped=$program
+        fi
+    done
+}
+
+# These small files are written over in place, since to empty a file makes some disks flush it.
+_psij_set_deadlines() { # SECONDS_TO_TERM SECONDS_TO_KILL
+    if [[ ! $_psij_timekeeper ]]; then
+        _psij_deadlines=${_psij_ending%.*}.deadlines
+        _psij_empty "$_psij_deadlines"
+        _psij_keep_time &>/dev/null 8>&- &
+        _psij_timekeeper=$!
+        disown $! # or bash would report its end in the job's stderr
+        trap 'kill -s KILL -- "-$_psij_timekeeper" 2>/dev/null' EXIT
     fi
-    [[ ! $_psij_kill_at ]] || ((SECONDS < _psij_kill_at)) || kill -s KILL -- "-$_psij_program"
+    _psij_stop_at=$((SECONDS + $1))
+    echo "$_psij_program $_psij_stop_at $((SECONDS + $2))" 1<>"$_psij_deadlines"
 }
 
 # Sets _psij_status, and _psij_end to exit, signal or time. What the program leaves running is killed.
 # Only `jobs` tells a signal from an exit code above 128, and only until the job is forgotten.
 _psij_attend() { # FUNCTION [SECONDS]
-    _psij_end=exit _psij_kill_at='' _psij_stop_at=${2:+$((SECONDS + $2))}
+    _psij_end=exit _psij_stop_at=''
     set -m
-    [[ ! $2 ]] || _psij_start_ticker
-    trap '{ jobs %1 >>"$_psij_ending"; } 2>/dev/null' CHLD
-    [[ ! -s $_psij_ending ]] || : >|"$_psij_ending"
+    trap '{ jobs %1 1<>"$_psij_ending"; } 2>/dev/null' CHLD
+    echo 1<>"$_psij_ending"
     ("$1") 8>&- &
     _psij_program=$!
+    [[ ! $2 ]] || _psij_set_deadlines "$2" $(($2 + 1 + _psij_seconds_to_stop))
     [[ ! $_psij_stopped ]] || _psij_forward "$_psij_stopped"
-    while kill -0 "$_psij_program"; do
-        _psij_keep_time
-        wait "$_psij_program"
-    done 2>/dev/null
+    while kill -0 "$_psij_program"; do wait "$_psij_program"; done 2>/dev/null
     wait "$_psij_program" 2>/dev/null
     _psij_status=$?
     { trap - CHLD && kill -s KILL -- "-$_psij_program"; disown -a; set +m; } 2>/dev/null
     _psij_program=''
-    [[ $_psij_end == exit ]] && ((_psij_status > 128)) || return 0
+    [[ ! $_psij_stop_at ]] || echo 1<>"$_psij_deadlines"
     local ending
-    read -rd '' ending 2>/dev/null <"$_psij_ending"
-    [[ ! $ending || $ending == *"$_psij_status"* ]] || _psij_end=signal
+    if [[ $2 ]] && ((SECONDS > _psij_stop_at)); then
+        _psij_end='time'
+    elif ((_psij_status > 128)) && read -r ending <"$_psij_ending" && [[ $ending && $ending != *"$_psij_status"* ]]; then
+        _psij_end=signal
+    fi
 }
 
 _psij_end_by() { # SIGNAL

@@ -26,7 +26,7 @@ _psij_start_janitor() {
     exec 8> >( (
         read -r _
         { IFS= read -rd '' _psij_sent && IFS= read -rd '' _psij_folder && IFS= read -rd '' _psij_draft; } <"$_psij_in_use" &&
-            _psij_pack='' _psij_tidy
+            [[ $_psij_sent ]] && _psij_pack='' _psij_tidy
     ) <&0 &>/dev/null &)
 }
 
@@ -35,7 +35,7 @@ _psij_plan_copy() {
     local draft=$_psij_sent.${_psij_batch##*/}.${_psij_pack:-$_psij_member}
     [[ $draft == "$_psij_draft" ]] || { _psij_drop_draft && _psij_draft=$draft && _psij_drop_draft; }
     [[ $_psij_in_use ]] || _psij_start_janitor
-    printf '%s\0' "$_psij_sent" "$_psij_folder" "$_psij_draft" >|"$_psij_in_use"
+    printf '%s\0' "$_psij_sent" "$_psij_folder" "$_psij_draft" 1<>"$_psij_in_use"
 }
 
 _psij_drop_draft() { [[ ! -e $_psij_draft ]] || command -p rm -rf -- "$_psij_draft"; }
@@ -82,7 +82,7 @@ _psij_tidy() {
         _psij_make_folders "$_psij_draft" && _psij_in_portions _psij_pass_on "${large[@]}"
     fi
     _psij_in_portions _psij_remove "${unchanged[@]}" "${folders[@]}" # the folders only if they are empty
-    true >|"$_psij_in_use"
+    printf '\0' 1<>"$_psij_in_use"
 }
 
 _psij_run_with_sent_files() {

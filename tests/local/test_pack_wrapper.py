@@ -83,13 +83,18 @@ def test_a_second_start_runs_only_the_rows_that_had_not_ended(folder, number):
     if number == signal.SIGKILL:
         os.killpg(program, number)
     assert finish(wrapper)[0] == -number and list(ends()) == [1, 2]
-    eventually(lambda: not Path("batch/0.in-use").read_text())
+    eventually(lambda: Path("batch/0.in-use").read_text().startswith("\0"))
     assert sorted(contents("3")) == ["deep", "deep/run.sh"]
     with open("batch/psij-ext-0.tally", "a") as tally:
         tally.write("3 end 1 0 comp")
     assert finish(start_pack(folder, *scripts))[0] == 1 and list(ends()) == [1, 2, 3, 4]
     assert Path("runs").read_text().split() == ["1", "2", "3", "3", "4"]
     assert sorted(contents("3")) == ["deep", "deep/run.sh"] and Path("3/deep/run.sh").read_text().endswith("ran\n1\n")
+
+
+def test_no_status_is_lost_among_many_short_rows(folder):
+    finish(start_pack(folder, *(f"exit {number % 3}" for number in range(600)), duration=200))
+    assert [code for code, _ in ends().values()] == [number % 3 for number in range(600)]
 
 
 def test_no_row_starts_if_its_end_could_not_be_recorded(folder):

@@ -85,10 +85,10 @@ _psij_list_made() { # for the job's children
 # When its time to vacate is up, HTCondor kills the wrapper too, and brings nothing back.
 _psij_on_term() {
     local name value
-    [[ $_psij_program && ! $_psij_in_steps ]] || return 0
+    [[ $_psij_program && ! $_psij_in_steps && ! $_psij_stopped ]] || return 0
     while read -r name _ value; do
         [[ $name == JobMaxVacateTime && $value =~ ^[0-9]+$ ]] || continue
-        _psij_kill_in $((value > 30 ? value - 10 : value * 2 / 3))
+        _psij_set_deadlines "$value" $((value > 30 ? value - 10 : value * 2 / 3))
     done 2>/dev/null <"$_CONDOR_JOB_AD"
 }
 
