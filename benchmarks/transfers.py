@@ -56,19 +56,18 @@ def files(bed, _, sshd):
 
 
 def results(bed, bare, sshd):
-    """The rows that are jobs of their own are given their results while they are held, and are then deleted."""
+    """The rows are given their results while they are held, and are then deleted."""
     Path("sim").touch()
-    sweep = ("--array", "1-1000", "--send", "sim")
-    packed, alone = (("--group", f"{bed.folder.name}-{way}") for way in ("packed", "alone"))
-    bed.cli("submit", *packed, *sweep, "--pack", "50", "--wait", "--", "sh", "-c", "head -c 1000 /dev/urandom >result")
-    (home,) = bed.work.glob("psij-ext/v1/*/directories/*")
-    yield _fetch_of_rows(bed, sshd, packed, home, "in 20 packs")
-    bed.cli("submit", *alone, *sweep, "--hold", "--", "true")
-    (home,) = set(bed.work.glob("psij-ext/v1/*/directories/*")) - {home}
-    for number in range(1000):
-        (home / f"{number}/result").write_bytes(os.urandom(1000))
-    bare.empty(bed.folder)
-    yield _fetch_of_rows(bed, sshd, alone, home, "in 1,000 jobs")
+    for how, flags in (("in 20 packs", ("--pack", "50")), ("in 1,000 jobs", ())):
+        group = ("--group", f"{bed.folder.name} {how}")
+        bed.cli("submit", *group, "--array", "1-1000", *flags, "--hold", "--send", "sim", "--", "true")
+        (home,) = bed.work.glob("psij-ext/v1/*/directories/*")
+        bare.empty(bed.folder)
+        for size, words in ((10**3, "1 kB"), (10**6, "1 MB")):
+            for number in range(1000):
+                (home / f"{number}/result").write_bytes(os.urandom(size))
+            yield _fetch_of_rows(bed, sshd, group, home, f"of {words} {how}")
+        shutil.rmtree(home)
 
 
 def _fetch_of_rows(bed, sshd, group, home, how):

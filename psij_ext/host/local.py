@@ -10,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
 from typing import BinaryIO
 
 from psij_ext.core.errors import BadInput, Interrupted, StorageError, Unreachable, Unreadable
@@ -183,7 +184,14 @@ class LocalHost(Host):
             yield lambda: True
 
     def real_paths(self, paths: Sequence[str]) -> list[str]:
-        return [os.path.realpath(path) for path in paths]
+        @cache
+        def real(path: str) -> str:
+            """Many paths have the same folders, which are then looked at once."""
+            folder, name = os.path.split(path)
+            is_plain = folder and name not in ("", ".", "..") and not os.path.islink(path)
+            return os.path.join(real(folder), name) if is_plain else os.path.realpath(path)
+
+        return list(map(real, paths))
 
     def scan(self, paths: Sequence[str], *, deep: bool = True) -> dict[str, list[Entry]]:
         return {path: entries for path in paths if (entries := list(_entries(path, deep)))}

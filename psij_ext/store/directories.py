@@ -34,6 +34,12 @@ _COPY = ("cp", "--preserve=timestamps", "--reflink=auto")
 
 #: Takes pairs of a folder and its copy.
 _COPY_EACH = f'while (($#)); do {" ".join(_COPY)} -R -- "$1" "$2" || exit; shift 2; done'
+#: A disk may have no hard links, or only so many for one file.
+_LINK_EACH = f"""while (($#)); do # SOURCE TARGET COUNT NAME..., over and over
+    words=(-R --remove-destination --parents -t "$2" -- "${{@:4:$3}}")
+    cd -- "$1" && mkdir -p -- "$2" && {{ cp -l "${{words[@]}}" 2>/dev/null || {" ".join(_COPY)} "${{words[@]}}"; }} || exit
+    shift $(($3 + 3))
+done"""
 #: A job may have left folders that it made read-only, as some package managers do.
 _REMOVE = 'rm -rf -- "$@" || { find "$@" -type d -exec chmod u+rwx {} \\; ; rm -rf -- "$@"; }'
 
@@ -86,6 +92,16 @@ class SentFiles:
         for some in chunks(pairs, _PATHS_PER_CALL):
             words = [word for pair in some for word in pair]
             self._run(["bash", "--norc", "-c", _COPY_EACH, "bash", *words], shown=["cp", *words])
+
+    def link(self, shared: Mapping[tuple[str, str], Sequence[str]]) -> None:
+        """For two folders of originals, which never change: the names that the second gets from the first."""
+        steps = [
+            (*pair, str(len(some)), *some) for pair, names in shared.items() for some in chunks(names, _PATHS_PER_CALL)
+        ]
+        per_call = max(1, 10 * _PATHS_PER_CALL // max(map(len, steps), default=1))
+        for some in chunks(steps, per_call):
+            words = [word for step in some for word in step]
+            self._run(["bash", "--norc", "-c", _LINK_EACH, "bash", *words], shown=["cp", "-l", *words])
 
     def keep_originals(self, originals: str, directory: str, files: Sequence[str], folders: Sequence[str]) -> None:
         """Copies them from the user's directory, where they have just arrived."""

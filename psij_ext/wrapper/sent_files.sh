@@ -76,7 +76,7 @@ _psij_tidy() {
     for name in "${_psij_found[@]}"; do
         as_sent=${_psij_as_sent[${name%%[|/]*}/${name#*/}]}
         [[ ! $as_sent ]] || unchanged+=("${name#*/}")
-        [[ $as_sent != "${name%%/*}" ]] || ((${name%% *} < 1048576)) || large+=("${name#*/}")
+        [[ "${as_sent% *} 1" != "${name%%/*}" ]] || ((${name%% *} < 1048576)) || large+=("${name#*/}")
     done
     if [[ $_psij_pack && ${large[0]} ]]; then
         _psij_make_folders "$_psij_draft" && _psij_in_portions _psij_pass_on "${large[@]}"

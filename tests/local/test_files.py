@@ -275,6 +275,16 @@ def test_the_files_of_an_array_lie_there_once_until_its_jobs_start(host):
     assert not again.copies_at_start and contents(again.directory) == contents(first.kept_in)
 
 
+def test_jobs_with_files_of_their_own_share_the_rest(host):
+    make_tree("project"), Path("a").write_text("1"), Path("b").write_text("2")
+    first, second = deliver(host, requests_of(sending("project", "a"), sending("project", "b")))
+    (again,) = deliver(host, [second._replace(directory=None)], "again")
+    assert first.copies_at_start and second.copies_at_start and sorted(os.listdir(second.kept_in)) == ["b", "project"]
+    assert contents(f"{second.kept_in}/project") == contents(f"{again.directory}/project") == contents("project")
+    assert len({os.stat(f"{job.kept_in}/project/a b").st_ino for job in (first, second, again)}) == 1
+    assert os.stat(f"{again.directory}/b").st_nlink == 1
+
+
 def test_a_job_that_is_sent_again_starts_from_the_files_as_they_were_sent(host):
     Path("a").write_text("1"), Path("b").write_text("1")
     (job,) = deliver(host, sending("a", "b"))

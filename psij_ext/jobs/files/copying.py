@@ -58,7 +58,9 @@ def collect(
     tree: Tree = {}
     missing = []
     while wanted:  # a round for each depth of links
-        places = list(_inside(wanted, host.real_paths([one.path for one in wanted]), skip_bad_links))
+        unsure = [one.path for one in wanted if one.path != one.boundary]
+        real = dict(zip(unsure, host.real_paths(unsure)))
+        places = list(_inside(wanted, [real.get(one.path, one.path) for one in wanted], skip_bad_links))
         found, links = {} if scan else host.scan([path for _, path in places]), []
         for (name, _, boundary, way), start in places:
             entries = list(scan(name, start)) if scan else found.get(start, [])

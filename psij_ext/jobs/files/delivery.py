@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
@@ -27,6 +28,9 @@ _MOST_BYTES_KEPT = 256 * 2**20
 #: Another submit may be in the middle of a long transfer.
 _SECONDS_TO_AWAIT_TURN = 3600
 _SECONDS_BETWEEN_RENEWALS = 30
+
+#: For two folders of originals: the files that the second has too.
+_Repeats = dict[tuple[str, str], list[str]]
 
 
 class _Load(NamedTuple):
@@ -55,10 +59,13 @@ class Delivery:
         self._to_create: dict[str, None] = {}
         self._names: dict[Order, tuple[str, ...]] = {}
         taken = [self._take(position, request) for position, request in enumerate(requests)]
-        shared = {self._originals[order, True] for order, folders in self._private.items() if folders[1:]}
+        uses = Counter(name for one in taken if one.has_private_folder for name in one.delivered)
         #: As they will be once their files are in place.
         self.requests = [
-            one._replace(copies_at_start=one.has_private_folder and bool(one.pack or one.kept_in in shared))
+            one._replace(
+                copies_at_start=one.has_private_folder
+                and bool(one.pack or any(uses[name] > 1 for name in one.delivered))
+            )
             for one in taken
         ]
 
@@ -165,6 +172,7 @@ class Delivery:
         in_place = {load.directory: self._in_place(load) for load in loads}
         newer = [path for load in loads for path in self._check_replacements(load, in_place[load.directory])]
         given = {load.directory: load.parcel.without(in_place[load.directory]) for load in loads}
+        private, repeats = self._each_file_once(private)
         meter = copying.Meter(sum(parcel.size() for parcel in (*given.values(), *private.values())), progress)
         self._host.make_folders(list(self._to_create))
         if not self._originals:
@@ -172,7 +180,7 @@ class Delivery:
         self._sent.make_anew()
         try:
             if private:
-                self._fill_private_folders(private, meter)
+                self._fill_private_folders(private, repeats, meter)
             if newer:
                 self._sent.set_aside(newer)
                 warn(f"newer than what is sent in its place, and so kept as NAME.~N~: {some_of(newer)}")
@@ -233,12 +241,27 @@ class Delivery:
 
     # In private folders
 
-    def _fill_private_folders(self, parcels: Mapping[Order, Parcel], meter: copying.Meter) -> None:
+    def _each_file_once(self, parcels: Mapping[Order, Parcel]) -> tuple[dict[Order, Parcel], _Repeats]:
+        """Rows that each have a file of their own may still share a whole project."""
+        firsts: dict[object, str] = {}
+        rest: dict[Order, Parcel] = {}
+        repeats: _Repeats = {}
+        for order, parcel in parcels.items():
+            own = self._originals[order, True]
+            places = {file[0]: firsts.setdefault(file, own) for file in parcel.sources().items()}
+            earlier = {name: first for name, first in places.items() if first != own}
+            for name, first in earlier.items():
+                repeats.setdefault((first, own), []).append(name)
+            rest[order] = parcel.without(earlier)
+        return rest, repeats
+
+    def _fill_private_folders(self, parcels: Mapping[Order, Parcel], repeats: _Repeats, meter: copying.Meter) -> None:
         """All sets of files go in one transfer."""
         originals = {order: self._originals[order, True] for order in parcels}
-        self._sent.copy([(order.kept_in, folder) for order, folder in originals.items() if order.kept_in])
+        self._sent.link({(order.kept_in, folder): ["."] for order, folder in originals.items() if order.kept_in})
         inner = (_within(os.path.basename(originals[order]), parcel) for order, parcel in parcels.items())
         self._host.receive(self._sent.root, meter.counted(chain.from_iterable(inner)))
+        self._sent.link(repeats)
         jobs = [request for request in self.requests if self._sent.is_private(request.directory or "")]
         self._sent.copy([(job.kept_in or "", job.directory or "") for job in jobs if not job.copies_at_start])
         self._host.make_folders([job.directory or "" for job in jobs if job.copies_at_start])

@@ -108,12 +108,21 @@ class JobFiles:
             if is_wanted and (not include or _is_included(name, include)):
                 self._add(part, name, entry)
 
+    def _real_directories(self) -> dict[str, str]:
+        """A private folder is no link, so one look serves all those of a submit."""
+        ways: dict[str, tuple[str, ...]] = {}
+        for key, directory in self._directories.items():
+            is_private = self._is_for_several and self._has_private_folder(self._parts[key].job)
+            ways[directory] = os.path.split(directory) if is_private else (directory,)
+        starts = list({way[0]: None for way in ways.values()})
+        real = dict(zip(starts, self._host.real_paths(starts)))
+        return {directory: "/".join([real[start], *rest]) for directory, (start, *rest) in ways.items()}
+
     def _scan(self, *, skip_bad_links: bool) -> Iterator[tuple[Part, str, Entry]]:
         """Each with its name in the job's directory."""
-        distinct = list(dict.fromkeys(self._directories.values()))
-        roots = dict(zip(distinct, self._host.real_paths(distinct)))
+        roots = self._real_directories()
         wanted = [
-            copying.Wanted(os.path.normpath(f"{key}/{name}"), os.path.join(root, name), root)
+            copying.Wanted(os.path.normpath(f"{key}/{name}"), root if name == "." else os.path.join(root, name), root)
             for key, part in self._parts.items()
             for root in [roots[self._directories[key]]]
             for name in (["."] if part.names is None else part.names)
