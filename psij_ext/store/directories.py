@@ -37,7 +37,8 @@ _COPY_EACH = f'while (($#)); do {" ".join(_COPY)} -R -- "$1" "$2" || exit; shift
 #: A disk may have no hard links, or only so many for one file.
 _LINK_EACH = f"""while (($#)); do # SOURCE TARGET COUNT NAME..., over and over
     words=(-R --remove-destination --parents -t "$2" -- "${{@:4:$3}}")
-    cd -- "$1" && mkdir -p -- "$2" && {{ cp -l "${{words[@]}}" 2>/dev/null || {" ".join(_COPY)} "${{words[@]}}"; }} || exit
+    cd -- "$1" && mkdir -p -- "$2" || exit
+    cp -l "${{words[@]}}" 2>/dev/null || {" ".join(_COPY)} "${{words[@]}}" || exit
     shift $(($3 + 3))
 done"""
 #: A job may have left folders that it made read-only, as some package managers do.
