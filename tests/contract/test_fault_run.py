@@ -276,8 +276,9 @@ def test_fault_run_of_packs(bed, own_sshd, request, capsys):
     """Each sweep is sent again until all of its rows have come to their own end."""
     count, seed, sshd, clients, faults = prepared(bed, own_sshd, request, capsys)
     rows_per_sweep, chance, live, causes = 16, random.Random(seed), set(), Counter()
-    Path("runs").mkdir()
-    write_program(Path("sim"), '#!/bin/bash\necho >>"$TEST_FOLDER/runs/$1"; sleep 0.4; echo "$1" >result; eval "$2"\n')
+    Path("runs").mkdir(), Path("runs").chmod(0o777)
+    steps = f'echo >>"{bed.folder}/runs/$1"; sleep 0.4; echo "$1" >result; eval "$2"'
+    write_program(Path("sim"), f"#!/bin/bash\n{steps}\n")
 
     def stop_a_pack(own_chance):
         for native_id in own_chance.sample(sorted(live.copy()), min(1, len(live))):
