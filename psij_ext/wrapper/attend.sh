@@ -21,18 +21,32 @@ _psij_catch_signals() {
     done
 }
 
+# Adds the process groups of a program and of all below it to `groups`. `timeout`, for one, makes a group of its own.
+_psij_find_groups() { # PID
+    local file line pid parent group pending=("$1") children=() group_of=()
+    for file in /proc/[0-9]*/stat; do
+        IFS= read -r line <"$file" || continue
+        read -r _ parent group _ <<<"${line##*) }"
+        pid=${line%% *} && children[parent]+=" $pid" group_of[pid]=$group
+    done
+    while ((${#pending[@]})); do
+        pid=${pending[0]} && read -ra pending <<<"${pending[*]:1} ${children[pid]}"
+        groups[${group_of[pid]:-$pid}]=-${group_of[pid]:-$pid}
+    done
+}
+
 # One process keeps the time for all the rows, as one for each would cost a short row more than the row itself.
 _psij_keep_time() {
-    local program stop_at kill_at stopped
+    local IFS=' ' program stop_at kill_at stopped groups=() end_of_grace=0
     while command -p sleep 1 && kill -0 $$; do
         read -r program stop_at kill_at <"$_psij_deadlines"
-        [[ "$program $stop_at $kill_at" =~ ^[0-9]+\ [0-9]+\ [0-9]+$ ]] || continue
-        if ((SECONDS >= kill_at)); then
-            kill -s KILL -- "-$program"
-        elif ((SECONDS > stop_at)) && [[ $stopped != "$program" ]]; then
-            kill -s TERM -- "-$program"
-            stopped=$program
+        if [[ "$program $stop_at $kill_at" =~ ^[0-9]+\ [0-9]+\ [0-9]+$ && $stopped != "$program" ]] &&
+            ((SECONDS > stop_at || SECONDS >= kill_at)); then
+            stopped=$program end_of_grace=$kill_at
+            _psij_find_groups "$program"
+            kill -s TERM -- "${groups[@]}"
         fi
+        ((SECONDS < end_of_grace || ${#groups[@]} == 0)) || { kill -s KILL -- "${groups[@]}"; groups=(); }
     done
 }
 
@@ -102,7 +116,7 @@ _psij_in_portions() { # FUNCTION WORD...
 _psij_stamp() { # FILE...
     local stamps path number=0
     _psij_stat=${_psij_stat:-$(command -pv stat)} # `command` itself would cost a second process
-    mapfile -t stamps <<<"$(exec 2>/dev/null "$_psij_stat" -L -c "$_psij_stamp_format" -- "$@")"
+    mapfile -t stamps <<<"$(TZ=UTC0 exec 2>/dev/null "$_psij_stat" -L -c "$_psij_stamp_format" -- "$@")"
     ((${#stamps[@]} == $#)) || stamps=()
     for path; do _psij_found+=("${stamps[number++]:-0 $RANDOM$RANDOM}/$path"); done # one with no stamp counts as changed
 }

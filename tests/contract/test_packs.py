@@ -185,23 +185,18 @@ def test_a_pack_that_was_held_for_its_output_trusts_none_of_it(bed, group):
 @pytest.mark.at("no-shared-disk")
 @pytest.mark.parametrize("mode", ["auto", "spool"])
 def test_on_the_node_a_row_has_only_its_own_inputs_and_an_empty_tmpdir(bed, group, mode):
+    home = "" if mode == "spool" else "in/"  # HTCondor 23 holds a spooled job that has an input in a folder
+    Path("in").mkdir()
     for name in ("a", "b", "listed"):
-        Path(name).write_text(f"{name}\n")
-    table("rows.csv", "file", "a", "b", "a")
-    script = 'cat "$0" listed; ls; ls -A "$TMPDIR"; touch "$TMPDIR/left"; echo changed >"$0.out"; rm listed "$0"'
-    flags = (
-        "--each",
-        "rows.csv",
-        "--pack",
-        "3",
-        "--set",
-        "transfer_input_files=listed",
-        "--set",
-        f"file_transfer={mode}",
-    )
+        Path(home + name).write_text(f"{name}\n")
+    table("rows.csv", "file", *(home + name for name in "aba"))
+    script = f'cat "$0" {home}list??; ls {home}; ls -A "$TMPDIR"; '
+    script += f'touch "$TMPDIR/left"; echo 1 >"$0.out"; rm "$0" {home}list??'
+    flags = ("--each", "rows.csv", "--pack", "3", "--set", f"transfer_input_files={home}listed")
+    flags += ("--set", f"file_transfer={mode}", "--set", "preserve_relative_paths=true")
     bed.cli("submit", *group, *flags, "-o", "out/{row}", "--wait", "--", "sh", "-c", script, "{file}")
     assert [Path(f"out/{row}").read_text().split() for row in (1, 2, 3)] == [[name, "listed"] * 2 for name in "aba"]
-    assert Path("b.out").exists()
+    assert Path(f"{home}b.out").exists()
 
 
 @pytest.mark.full_on_oar

@@ -64,7 +64,7 @@ def test_each_kind_of_end_is_told_apart_and_stops_no_other_row(folder, limit):
 
 
 def test_a_row_is_stopped_at_its_limit_with_all_that_it_started(folder):
-    hangs = "(trap '' TERM; echo $BASHPID >../left; sleep 300) & trap 'exit 0' TERM; wait"
+    hangs = "timeout 300 sh -c 'echo $$ >../left; sleep 300' & trap 'exit 0' TERM; wait"
     code, said = finish(start_pack(folder, hangs, "true", duration=3))
     assert (code, said) == (1, "psij-ext: 1 of its 2 rows did not complete.\n")
     assert ends() == {1: (0, "time"), 2: (0, "completed")}
@@ -109,6 +109,22 @@ def test_a_job_has_all_that_was_sent_and_leaves_only_what_it_made_or_changed(fol
     assert finish(start(folder, row(folder, 1, script))) == (-signal.SIGUSR1, "")
     assert contents("seen") == contents("sent-0") == sent
     assert sorted(contents("1")) == ["a b", "deep", "deep/new", "moved"]
+
+
+def test_a_file_stays_if_a_link_leads_to_it_or_a_change_has_kept_its_size_and_time(folder):
+    make_tree("sent-0")
+    script = "mkdir out; ln -s ../deep/er out/best; ln -s deep/run.sh program; sleep 1.1"
+    script += "; tr a-z A-Z <./-rf >t; touch -r ./-rf t; mv t ./-rf"
+    assert finish(start(folder, row(folder, 1, script)))[0] == 0
+    assert sorted(os.listdir("1")) == ["-rf", "deep", "out", "program"]
+    assert Path("1/out/best/crlf").exists() and Path("1/program").exists()
+
+
+def test_the_files_stay_while_the_job_runs_whatever_its_variables(folder):
+    make_tree("sent-0")
+    variables = {"TMOUT": "1", "POSIXLY_CORRECT": "1", "GLOBIGNORE": "*", "CDPATH": "/", "TZ": "Asia/Tokyo"}
+    assert finish(start(folder, row(folder, 1, "sleep 2; test -e ./-rf", environment=variables))) == (0, "")
+    assert not contents("1")
 
 
 def test_nothing_is_removed_through_a_link_in_a_sent_folders_place(folder):

@@ -144,7 +144,7 @@ def test_a_row_from_away_counts_only_if_its_files_came_and_the_verdict_stands(wo
     path, first = note(world, pack, 0, 0, place="away")
     world.host.files.update({"/r/new\nline%": b"12", "/r/short": b"1"})
     world.host.files[path] += f"{first} file 2 /r/new%0Aline%25\n{first + 1} file 2 /r/short\n".encode()
-    assert rows(cli, "current_state") == ["COMPLETED", "ACTIVE", "ACTIVE"]
+    assert rows(cli, "current_state") == ["ACTIVE"] * 3 and json.loads(cli("clean", "--group", "g")) == []
     world.act("delete", pack)
     for _ in range(2):
         assert rows(cli, "current_state") == ["COMPLETED", "CANCELED", "CANCELED"]

@@ -62,15 +62,14 @@ class Packs:
 
     def _check_arrivals(self, packs: Iterable[tuple[Record, Tally, str]]) -> None:
         """HTCondor sends the tally back even if another file fails, and vouches for them all only at a plain exit."""
-        doubtful = [pack for pack in packs if not (pack[0].ended and pack[0].native_state == _PLAIN_EXIT)]
+        doubtful = [pack for pack in packs if pack[0].ended and pack[0].native_state != _PLAIN_EXIT]
         paths = [path for _, own, _ in doubtful for path in own.unchecked]
         sizes = dict(zip(paths, self._workdir.host.sizes(paths, strict=False) if paths else ()))
         verdicts = {}
-        for job, own, file in doubtful:
+        for _, own, file in doubtful:
             missing = {row for path, (row, size) in own.unchecked.items() if sizes[path] != size}
             own.ends = {row: end for row, end in own.ends.items() if row not in missing}
-            if job.ended:  # so that it stands when the files are moved or cleared
-                verdicts[file] = tally.verdict(missing)
+            verdicts[file] = tally.verdict(missing)  # so that it stands when the files are moved or cleared
         with suppress(Error):
             if verdicts:
                 self._workdir.host.append(verdicts)
@@ -78,8 +77,10 @@ class Packs:
     def _rows(self, job: Record, origin: Origin, noted: Tally) -> list[Record]:
         batch = self._batches[origin.batch]
         members = batch.rows_of(origin.member)
-        # As a job of its own would, the last row ends when the scheduler says so.
-        if not job.ended and all(member in noted.ends for member in members):
+        if noted.is_away and not job.ended:  # its next start may have to repeat any row
+            noted.ends.clear()
+        elif not job.ended and all(member in noted.ends for member in members):
+            # As a job of its own would, the last row ends when the scheduler says so.
             noted.present, _ = noted.ends.popitem()
         rows = []
         for member in members:

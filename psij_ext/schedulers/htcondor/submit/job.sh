@@ -80,6 +80,7 @@ _psij_prepare() { # ID: for each program
     local program=${_psij_argv[_psij_program_at]}
     [[ $program != ./* ]] || command -p chmod u+x -- "$program" 2>/dev/null
     ((${#_psij_folders[@]} == 0)) || command -p mkdir -p -- "${_psij_folders[@]}"
+    [[ ! $_psij_tmp || $HOME != "$_psij_batch" ]] || HOME=$_psij_tmp # which is emptied after each row
     # A row's streams gather with the results.
     [[ $_psij_stdout != [0-9]* ]] || _psij_stdout=$_psij_gathered/$_psij_stdout
     [[ $_psij_stderr != [0-9]* ]] || _psij_stderr=$_psij_gathered/$_psij_stderr

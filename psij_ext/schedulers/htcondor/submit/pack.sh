@@ -10,26 +10,41 @@ _psij_begin_pack() {
     fi
     [[ $_psij_transferred ]] || { _psij_open_tally "$_psij_batch" here; return; }
     # When one file cannot be sent back, HTCondor holds the job, and still sends the rest and the tally.
-    [[ ! $(<"$_CONDOR_JOB_AD") =~ NumHoldsByReason\ =\ [^$'\n']*(TransferOutput|DownloadFile|UploadFile) ]] ||
-        : >|"psij-ext-$_psij_pack.tally"
+    local tally=psij-ext-$_psij_pack.tally holds='(TransferOutput|DownloadFile|UploadFile)Error = [0-9]+'
+    if [[ $(<"$_CONDOR_JOB_AD") =~ $holds && $(<"$tally") != "after ${BASH_REMATCH[0]}"$'\n'* ]]; then
+        echo "after ${BASH_REMATCH[0]}" >|"$tally"
+    fi
     _psij_open_tally "$_psij_scratch" away
     _psij_rows_file=$_psij_scratch/psij-ext-rows-$_psij_pack.sh
     export _CONDOR_SCRATCH_DIR=$_psij_batch/row
     _psij_gathered=$_psij_scratch/$_psij_results
 }
 
-# The rows' file calls it, with the inputs that only some rows have.
-_psij_list_common_inputs() { # NAME...
-    local name GLOBIGNORE=
-    local -A is_own
-    for name; do is_own[x$name]=1; done
-    _psij_common=()
-    shopt -s dotglob
-    for name in *; do
-        [[ ${is_own[x$name]} || $name == psij-ext-* || $name -ef /tmp || ${name}/tmp -ef /var/tmp ]] ||
-            _psij_is_no_result "$name" || _psij_common+=("$name")
+_psij_add_common() { # FOLDER/
+    local path
+    for path in "$1"*; do
+        if [[ ${is_own[x$path]} || $path == psij-ext-* || $path -ef /tmp || $path/tmp -ef /var/tmp ]]; then
+            :
+        elif [[ ${is_own[x$path/]} ]]; then
+            _psij_add_common "$path/"
+        else
+            _psij_is_no_result "$path" || _psij_common+=("$path")
+        fi
     done
-    shopt -u dotglob
+}
+
+# The rows' file calls it, with the inputs that only some rows have.
+_psij_list_common_inputs() { # PATH...
+    local path GLOBIGNORE=
+    local -A is_own
+    for path; do
+        is_own[x$path]=1
+        while [[ $path == */* ]]; do path=${path%/*} && is_own[x$path/]=1; done
+    done
+    _psij_common=()
+    shopt -s dotglob nullglob
+    _psij_add_common ''
+    shopt -u dotglob nullglob
 }
 
 _psij_copy_to_row() { command -p cp -R --preserve=mode,timestamps --reflink=auto --parents -- "$@" "$_psij_batch/row"; }

@@ -105,10 +105,9 @@ class PackTransfer:
                 "_psij_streams": [path for path in {stdout: 0, stderr: 0} if path and not path.startswith("/")],
             }
         notes = self._place_of(f"{self._folder}/{RETURNED_NOTES}")
-        tops = {_arrival(path).partition("/")[0]: None for path in inputs}
         text = (
             bash.assignments({"_psij_places": list(self._places), "_psij_note_place": notes})
-            + f"_psij_list_common_inputs {quote_all(list(tops))}\n"
+            + f"_psij_list_common_inputs {quote_all(list(map(_arrival, inputs)))}\n"
             + jobscript.rows_file(self._pack, on_node, self._folder, variables)
         )
         files = (f"{self._folder}/{name(self._pack)}" for name in (transfer.rows_file_name, tally.file_name))

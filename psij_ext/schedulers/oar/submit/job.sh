@@ -138,7 +138,7 @@ _psij_run_other_node() { # NODE NODES JOB_ID NAME=VALUE...
     _psij_other_node "$1"
     # The first node sends signals by name. When it is gone, so must these processes be.
     {
-        while read -r signal; do kill -s "$signal" "${_psij_rank_pids[@]}"; done
+        while TMOUT='' read -r signal; do kill -s "$signal" "${_psij_rank_pids[@]}"; done
         kill -s KILL "${_psij_rank_pids[@]}"
     } <&"$input" >/dev/null 2>&1 &
     local relay=$!
@@ -168,7 +168,7 @@ _psij_main() { # LABEL [node NODE NODES JOB_ID ...]
     # The program inherits this pipe, so the reader at its other end learns at once of the job's end.
     local progress=$_psij_batch/progress lifeline
     echo "$_psij_member start" >>"$progress"
-    exec {lifeline}> >( (read -r _; echo "$_psij_member end" >>"$progress") <&0 >/dev/null 2>&1 &)
+    exec {lifeline}> >( (TMOUT='' read -r _; echo "$_psij_member end" >>"$progress") <&0 >/dev/null 2>&1 &)
     [[ ! $_psij_is_gated ]] || _psij_await_gate
     _psij_read_hosts
     _psij_find_gpus "${_psij_hosts[0]}"
