@@ -199,6 +199,20 @@ def test_on_the_node_a_row_has_only_its_own_inputs_and_an_empty_tmpdir(bed, grou
     assert Path(f"{home}b.out").exists()
 
 
+@pytest.mark.at("htcondor", "no-shared-disk")
+def test_a_job_of_an_array_that_starts_again_finds_what_it_had_changed(bed, group):
+    barrier, go = bed.barrier()
+    Path("state").write_text("sent\n"), Path("other").write_text("other\n")
+    script = f"echo again >>state; [ $PSIJ_ARRAY_INDEX = 2 ] || {{ echo 1 >>$TEST_FOLDER/runs; {barrier}; }}; cat state other"
+    flags = ("--array", "1-2", "--send", "state", "--send", "other")
+    first, _ = bed.cli("submit", *group, *flags, "--", "bash", "-c", script).column("native_id")
+    bed.reached()
+    bed.cluster.run("condor_vacate_job", first)
+    eventually(lambda: runs() == [1, 1])
+    go.touch(), bed.cli("wait", *group)
+    assert bed.logs(first)["stdout"].split() == ["sent", "again", "again", "other"]
+
+
 @pytest.mark.full_on_oar
 def test_what_is_sent_to_many_jobs_lies_there_once_and_none_can_change_it_for_another(bed, group):
     size = 17 * 2**20

@@ -7,6 +7,7 @@ import pytest
 
 from support.cli import validator
 from support.scripted.world import spec
+from support.seams.values import Unreadable
 
 
 def submit(cli, *flags, rows=5, pack=3, code=0):
@@ -92,6 +93,20 @@ def test_each_row_stands_as_its_tally_and_its_job_say(world, cli):
     validator("records").validate(records := json.loads(cli("wait", "--group", "g", "--row", "2-3")))
     assert [(record["array_index"], record["wall_time"]) for record in records] == [(2, 7), (3, 7)]
     assert "--row 1" in cli("logs", first, code=2)
+
+
+def test_a_tally_that_cannot_be_read_hides_no_other_pack_and_has_no_row_sent_again(world, cli):
+    def stale(words, effect):
+        if words[0] == "read" and bad in words:
+            raise Unreadable(bad, "Stale file handle")
+        return effect()
+
+    first, second = submit(cli)
+    run(world, first, 0, 1, 0), run(world, second, 0, 0)
+    bad, _ = note(world, first, 0, 1, 0)
+    with world.host.intercepting(stale):
+        assert rows(cli, "current_state") == ["UNKNOWN", "COMPLETED", "COMPLETED"]
+        assert "Stale file handle" in cli("resubmit", "--group", "g", code=3) and len(world.cluster.jobs) == 2
 
 
 def test_a_page_does_not_cut_a_pack(cli):

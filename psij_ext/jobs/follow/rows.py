@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from psij_ext.core.errors import Unreachable
 from psij_ext.core.model import Record
 from psij_ext.jobs.follow.query_pace import Outage
+from psij_ext.jobs.query.answers import require_answers
 from psij_ext.jobs.query.details import with_notes
 from psij_ext.jobs.query.rows import Packs, pack_of
 from psij_ext.session import Session
@@ -54,6 +55,7 @@ class FollowedRows:
         ]
         try:
             read = self._reader.rows_of_each(with_notes(self._workdir, packs))
+            require_answers(rows[0] for rows in read)
         except Unreachable as error:
             self._outage.tell(error)
             return others

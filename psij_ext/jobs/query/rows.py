@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from psij_ext.core.errors import Error
-from psij_ext.core.model import OUTPUT_WAITS, PACK, Origin, Record, State, iso_time
+from psij_ext.core.errors import Error, Unreadable
+from psij_ext.core.model import OUTPUT_WAITS, PACK, Origin, Record, State, iso_time, unanswered
 from psij_ext.core.reasons import Awaited, waits_for
 from psij_ext.jobs.query.details import with_member, with_notes
 from psij_ext.store import tally
@@ -27,7 +27,7 @@ def pack_of(row: Record) -> Record:
 
 
 class Packs:
-    """It reads each manifest once, and the tallies at each call. A file that cannot be read raises Unreadable."""
+    """It reads each manifest once, and the tallies at each call. A pack whose files cannot be read is unanswered."""
 
     def __init__(self, workdir: Workdir) -> None:
         self._workdir = workdir
@@ -39,26 +39,31 @@ class Packs:
 
     def rows_of_each(self, records: Sequence[Record]) -> list[list[Record]]:
         """Any other job stands for itself, and so does a pack that is another user's or has been cleared."""
-        origins = [self._workdir.own_origin(record) if record.is_pack else None for record in records]
-        tallies = self._read({origin: record for origin, record in zip(origins, records) if origin})
+        packs = {origin: one for one in records if one.is_pack and (origin := self._workdir.own_origin(one))}
+        tallies, troubles = self._read(packs)
+        own_rows = {origin: self._rows(packs[origin], origin, noted) for origin, noted in tallies.items()}
+        own_rows.update((origin, [unanswered(packs[origin].native_id, why)]) for origin, why in troubles.items())
         rows = [
-            self._rows(record, origin, tallies[origin]) if origin and origin in tallies else [record]
-            for record, origin in zip(records, origins)
+            own_rows.get(one.origin, [one]) if one.origin and packs.get(one.origin) == one else [one] for one in records
         ]
         failed = [row for own in rows for row in own if row.is_row_of_pack and row.exit_code]
         noted = {row.origin: row for row in with_notes(self._workdir, failed)}
         return [[noted.get(row.origin, row) for row in own] for own in rows] if noted else rows
 
-    def _read(self, packs: Mapping[Origin, Record]) -> dict[Origin, Tally]:
+    def _read(self, packs: Mapping[Origin, Record]) -> tuple[dict[Origin, Tally], dict[Origin, Unreadable]]:
         new = {folder for folder, _ in packs} - self._batches.keys()
         paths = {origin: f"{origin.batch}/{tally.file_name(origin.member)}" for origin in packs}
         files = Files(self._workdir.host, [*(f"{folder}/{MANIFEST}" for folder in new), *paths.values()])
         self._batches.update((folder, StoredBatch(self._workdir, folder, files)) for folder in new)
-        tallies = {
-            one: Tally(files[path]) for one, path in paths.items() if self._batches[one.batch].rows_of(one.member)
-        }
+        tallies, troubles = {}, {}
+        for origin, path in paths.items():
+            try:
+                if self._batches[origin.batch].rows_of(origin.member):
+                    tallies[origin] = Tally(files[path])
+            except Unreadable as error:
+                troubles[origin] = error
         self._check_arrivals([(packs[one], own, paths[one]) for one, own in tallies.items() if own.unchecked])
-        return tallies
+        return tallies, troubles
 
     def _check_arrivals(self, packs: Iterable[tuple[Record, Tally, str]]) -> None:
         """HTCondor sends the tally back even if another file fails, and vouches for them all only at a plain exit."""
