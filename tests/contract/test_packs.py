@@ -203,7 +203,8 @@ def test_on_the_node_a_row_has_only_its_own_inputs_and_an_empty_tmpdir(bed, grou
 def test_a_job_of_an_array_that_starts_again_finds_what_it_had_changed(bed, group):
     barrier, go = bed.barrier()
     Path("state").write_text("sent\n"), Path("other").write_text("other\n")
-    script = f"echo again >>state; [ $PSIJ_ARRAY_INDEX = 2 ] || {{ echo 1 >>$TEST_FOLDER/runs; {barrier}; }}; cat state other"
+    script = f"echo again >>state; [ $PSIJ_ARRAY_INDEX = 2 ] || {{ echo 1 >>$TEST_FOLDER/runs; {barrier}; }}"
+    script += "; cat state other"
     flags = ("--array", "1-2", "--send", "state", "--send", "other")
     first, _ = bed.cli("submit", *group, *flags, "--", "bash", "-c", script).column("native_id")
     bed.reached()
