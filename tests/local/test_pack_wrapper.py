@@ -37,7 +37,9 @@ def start(folder, job, rows=None):
     for name, text in files.items():
         Path("batch", name).write_text(text)
     variables = {"_CONDOR_JOB_AD": f"{folder}/ad", "PATH": os.defpath}
-    return subprocess.Popen(["/bin/bash", f"{folder}/batch/job-0.sh", "0"], env=variables, stderr=subprocess.PIPE)
+    # A suite that is started in the background ignores INT, which a scheduler's job does not.
+    command = ["env", "--default-signal=INT", "/bin/bash", f"{folder}/batch/job-0.sh", "0"]
+    return subprocess.Popen(command, env=variables, stderr=subprocess.PIPE)
 
 
 def start_pack(folder, *scripts, **fields):
