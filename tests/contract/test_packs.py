@@ -149,7 +149,7 @@ def test_after_a_kill_only_the_rows_that_did_not_complete_run_again(bed, group):
 @pytest.mark.at("htcondor", "no-shared-disk")
 def test_a_pack_that_is_pre_empted_goes_on_where_it_was(bed, group):
     pack, go = submit_with_a_barrier_at_the_second_row(bed, group)
-    bed.cluster.run("condor_vacate_job", pack)
+    bed.cluster.run("condor_vacate_job", pack.removesuffix(bed.cluster.suffix))
     eventually(lambda: runs() == [1, 2, 2])
     go.touch()
     assert_all_have_completed(bed, group)
@@ -208,7 +208,7 @@ def test_a_job_of_an_array_that_starts_again_finds_what_it_had_changed(bed, grou
     flags = ("--array", "1-2", "--send", "state", "--send", "other")
     first, _ = bed.cli("submit", *group, *flags, "--", "bash", "-c", script).column("native_id")
     bed.reached()
-    bed.cluster.run("condor_vacate_job", first)
+    bed.cluster.run("condor_vacate_job", first.removesuffix(bed.cluster.suffix))
     eventually(lambda: runs() == [1, 1])
     go.touch(), bed.cli("wait", *group)
     assert bed.logs(first)["stdout"].split() == ["sent", "again", "again", "other"]
