@@ -24,7 +24,8 @@ def note(world, pack, *ends, place="here"):
     for row, code in enumerate(ends, first):
         lines.append(f"{row} start 1000 {pack}")
         lines += [] if code is None else [f"{row} end 1007 {code} {'exit' if code else 'completed'}"]
-    world.host.files[path := f"{job.folder}/psij-ext-{job.member}.tally"] = "".join(f"{x}\n" for x in lines).encode()
+    path = f"{job.folder}/psij-ext-{job.member}.tally"
+    world.host.files[path] = "".join(f"{x}\n" for x in lines).encode()
     return path, first
 
 
