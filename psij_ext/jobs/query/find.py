@@ -53,10 +53,10 @@ def find(session: Session, selection: Selection, purpose: Purpose = Purpose.SHOW
 
 def _as_whole_packs(session: Session, chosen: Found, jobs: Found) -> Found:
     """A scheduler acts on jobs, and no row must suffer for being in a pack with one that was chosen."""
-    keys = {record.key for record in chosen.records}
-    live = {record.native_id for record in chosen.records if record.is_row_of_pack and not record.ended}
     if not any(record.is_row_of_pack for record in chosen.records):
         return chosen
+    keys = {record.key for record in chosen.records}
+    live = {record.native_id for record in chosen.records if record.is_row_of_pack and not record.ended}
     packs = {record.native_id: record for record in jobs.records if record.native_id in live}
     for row in chain.from_iterable(_rows_of_each(session, list(packs.values()))):
         if not row.ended and row.key not in keys:

@@ -145,9 +145,9 @@ class Submission:
     def of_each_request(self) -> list[Record | None]:
         """As `records`, but that each row of a pack has its own origin."""
         records = list(self.records)
-        packs = [job for attempt in self._ledger.attempts for job in attempt.positions]
+        jobs = [job for attempt in self._ledger.attempts for job in attempt.positions]
         stored = cache(partial(StoredBatch, self._workdir))
-        for job in packs:
+        for job in jobs:
             if (pack := records[job]) and pack.pack_size and (origin := pack.origin):
                 for position, row in zip(self._planner.positions_of(job), stored(origin.batch).rows_of(origin.member)):
                     records[position] = pack._replace(native=Origin(origin.batch, row).native_fields())
