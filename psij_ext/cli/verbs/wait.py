@@ -15,7 +15,7 @@ from psij_ext.cli.output import printer
 from psij_ext.cli.output.waiting import LongWait
 from psij_ext.cli.verb import Keys, Verb, option, switch
 from psij_ext.core.errors import BadInput, Code, Refused, TimedOut, Unreachable
-from psij_ext.core.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State
+from psij_ext.core.model import ID_REUSED, RESENT_AS, SUCCESSOR_CLEARED, Record, State, ids_of
 from psij_ext.core.text import one_line
 from psij_ext.inputs import values
 from psij_ext.jobs.follow.arrivals import Arrivals
@@ -57,17 +57,20 @@ def _steps(before: Record, after: Record) -> list[Record]:
     return [after]
 
 
-def _show_changes(options: Verb, records: Sequence[Record]) -> None:
-    for record in records:
-        if options.format == "table":
-            from psij_ext.cli.output import table
+def _show_changes(options: Verb, records: Sequence[Record], followed: Iterable[Record] = ()) -> None:
+    if options.format == "ids":  # a pack's comes once, with the last of its rows
+        live = {record.native_id for record in followed if record.is_row_of_pack and not record.ended}
+        ended = ids_of(record for record in records if record.ended and record.native_id not in live)
+        sys.stdout.writelines(f"{native_id}\n" for native_id in ended)
+    elif options.format == "table":
+        from psij_ext.cli.output import table
 
+        for record in records:
             row = f" row {record.array_index}" if record.is_row_of_pack else ""
             line = f"{time.strftime('%H:%M:%S')} {record.native_id}{row} {record.current_state} {record.reason or ''}"
             table.write(one_line(line) + "\n")
-        elif options.format == "ids":
-            sys.stdout.write(f"{record.native_id}\n" if record.ended else "")
-        else:
+    else:
+        for record in records:
             printer.json_line(record.to_json())
     sys.stdout.flush()
 
@@ -109,7 +112,7 @@ def until_ended(
     pending = set(followed)
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     if is_stream:
-        _show_changes(options, list(latest.values()))
+        _show_changes(options, list(latest.values()), latest.values())
     updates = Updates(session)
     updates.follow(latest.values())
     long_wait, fresh = LongWait(session, options), list(latest.values())
@@ -130,7 +133,7 @@ def until_ended(
                 if record.ended:
                     pending.discard(record.key)
             if is_stream and changes:
-                _show_changes(options, _in_full(session, changes))
+                _show_changes(options, _in_full(session, changes), latest.values())
     if not is_stream:
         for record in _in_full(session, [latest[key] for key in followed]):
             latest[record.key] = record
