@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Callable, NamedTuple, TypedDict, cast
 
 from psij_ext.core.errors import Unreadable
 from psij_ext.core.lazy import cached_property
-from psij_ext.core.model import Cause, Origin
+from psij_ext.core.model import Cause, Origin, Record
 from psij_ext.host import Host
 from psij_ext.store import label, upgrade
 from psij_ext.store.layout import MANIFEST, NOTES, RECEIPT, RESENT, RETENTION, RETURNED_NOTES, SPECS, Workdir
@@ -119,6 +119,15 @@ class StoredBatch:
         """By member."""
         decoded = (label.decode(member["label"]) for member in self.members)
         return {number: own for number, own in enumerate(decoded) if own}
+
+    def record(self, number: int, native_id: str) -> Record | None:
+        """Of the member with this id: what its submit knew, and no state."""
+        if not (member := self.member(number)):
+            return None
+        described = label.decode(member["label"])
+        return self.workdir.known_member(native_id, Origin(self.folder, number))._replace(
+            account=member["account"], duration=member["duration"], **(described.record_fields() if described else {})
+        )
 
     def rows_of(self, number: int) -> range:
         """The members that this job runs, if it is a pack."""

@@ -150,10 +150,10 @@ class Selecting(Verb):
         printer.say(f"no job of the group {self.group} is found: `psij-ext ls --summary --since 30d` lists your groups")
         return True
 
-    def chosen_jobs(self, session: Session) -> Found:
+    def chosen_jobs(self, session: Session, purpose: Purpose = Purpose.COUNT) -> Found:
         """For a verb that has nothing to give unless each id is known, and some job is selected."""
         selection = self.selection(session)
-        found = find(session, selection, Purpose.COUNT)
+        found = find(session, selection, purpose)
         if found.unknown_ids and selection.ids is not None:
             problem = f"{UNKNOWN_ID}: {some_of(found.unknown_ids)}"
         elif not found.records:

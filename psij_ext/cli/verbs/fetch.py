@@ -15,6 +15,7 @@ from psij_ext.inputs import values
 from psij_ext.inputs.specs.job_files import patterns
 from psij_ext.jobs.files.fetch import JobFiles
 from psij_ext.jobs.files.parts import Part, filled, names_to_fetch, places
+from psij_ext.jobs.query.find import Purpose
 
 
 def destination(given: str | None) -> str:
@@ -84,7 +85,7 @@ class Fetch(SelectingByTime):
         paths = [*self.words, *(self.command or ())][len(self.plain_ids) :]
         names, to = names_to_fetch(paths or ["."] * self.list), destination(self.to)
         include = patterns(self.include or (), "--include")
-        found = self.chosen_jobs(session)
+        found = self.chosen_jobs(session, Purpose.COUNT if names else Purpose.FETCH)
         jobs = found.records
         # Paths of one job that is named by its id are taken as they are written, and copied all or not at all.
         is_plain = bool(names) and len(jobs) == 1 and not self.selects_by_kind and self.ids_from is None

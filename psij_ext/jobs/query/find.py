@@ -13,7 +13,7 @@ from psij_ext.core.text import chunks
 from psij_ext.jobs.query.answers import Answer, Found, ask, require_answers
 from psij_ext.jobs.query.details import superseded, with_notes, with_stored
 from psij_ext.jobs.query.selection import Selection
-from psij_ext.schedulers.base.jobs import Jobs, Place
+from psij_ext.schedulers.base.jobs import EndsFromFiles, Jobs, Place
 from psij_ext.session import Session
 
 #: Details cost a few calls, however few jobs they are for.
@@ -26,6 +26,8 @@ class Purpose(Enum):
     SHOW = auto()
     #: An ended job's record may lack figures that only the scheduler's history has.
     COUNT = auto()
+    #: To fetch from private folders, which needs no word of how a job ended.
+    FETCH = auto()
     #: With the jobs that are yet to be made. Output that waits on the scheduler's side is left there.
     FOLLOW = auto()
     #: Both of those. A job that has not ended may have little more than its state.
@@ -44,11 +46,18 @@ def find(session: Session, selection: Selection, purpose: Purpose = Purpose.SHOW
     if selection.ids is None and selection.with_ended:
         from psij_ext.jobs.query.listing import Listing
 
-        found = Listing(session.scheduler, selection, from_logs=purpose in (Purpose.COUNT, Purpose.ACT)).found()
+        found = Listing(session.scheduler, selection, _quicker_source(session, selection, purpose)).found()
     else:
         found = _from_scheduler(session.scheduler.jobs, selection, with_unmade=is_for_later)
     completed = _completed(session, selection, found, fetch=not is_for_later)
     return _as_whole_packs(session, completed, found) if purpose is Purpose.ACT and selection.by_rows else completed
+
+
+def _quicker_source(session: Session, selection: Selection, purpose: Purpose) -> EndsFromFiles | None:
+    """For ended jobs, where the scheduler's own records would be more than is needed."""
+    if purpose is Purpose.FETCH and not (selection.states or selection.causes or selection.since or selection.until):
+        return session.scheduler.jobs.stored_ends
+    return None if purpose in (Purpose.SHOW, Purpose.FOLLOW) else session.scheduler.jobs.logged_ends
 
 
 def _as_whole_packs(session: Session, chosen: Found, jobs: Found) -> Found:
@@ -134,7 +143,7 @@ def _page(session: Session, selection: Selection) -> Found:
     steps: Iterable[list[Record]]
     if selection.ids is None and selection.with_ended:
         # Not from the logs, whose times of submission can differ from the scheduler's by a second.
-        listing = Listing(session.scheduler, selection, from_logs=False)
+        listing = Listing(session.scheduler, selection)
         steps, unknown_ids = listing.in_steps(before), listing.unknown_ids  # which grows with the steps
     else:
         found = _from_scheduler(jobs, selection)

@@ -15,7 +15,7 @@ from psij_ext.core.model import ID_REUSED, Origin, Record, State, iso_time
 from psij_ext.jobs.query.answers import Found, ask
 from psij_ext.jobs.query.details import has_manifest
 from psij_ext.jobs.query.selection import Selection
-from psij_ext.schedulers.base.jobs import Place
+from psij_ext.schedulers.base.jobs import EndsFromFiles, Place
 from psij_ext.schedulers.base.scheduler import Scheduler
 from psij_ext.store.batch import folders_of_group, read_batches
 from psij_ext.store.layout import MANIFEST, RECEIPT, marked_at
@@ -36,12 +36,13 @@ def _order(record: Record) -> tuple[str, list[int]]:
 
 
 class Listing:
-    def __init__(self, scheduler: Scheduler, selection: Selection, *, from_logs: bool) -> None:
+    def __init__(self, scheduler: Scheduler, selection: Selection, first_source: EndsFromFiles | None = None) -> None:
+        """With no `first_source`, the scheduler is asked first, and the logs only about what it has forgotten."""
         self._scheduler = scheduler
         self._jobs = scheduler.jobs
         self._workdir = scheduler.workdir
         self._selection = selection
-        self._from_logs = from_logs
+        self._first_source = first_source
         self._found: dict[str, Record] = {}
         #: Of a group's jobs: those of which nothing can be found out.
         self.unknown_ids: list[str] = []
@@ -138,7 +139,9 @@ class Listing:
             if own := {member: native_id for member, native_id in ids.items() if (mark, member) not in seen}:
                 missing[folder] = own
         missing = self._in_group(missing)
-        sources = (self._ask_files, self._ask_scheduler) if self._from_logs else (self._ask_scheduler, self._ask_files)
+        sources = (
+            (self._ask_files, self._ask_scheduler) if self._first_source else (self._ask_scheduler, self._ask_files)
+        )
         for source in sources:
             missing = source(missing)
         unknown_ids = [native_id for ids in missing.values() for native_id in ids.values() if self._selection.group]
@@ -159,7 +162,7 @@ class Listing:
         sure = {
             folder: own for folder, own in ids.items() if self._is_from_here(folder) or self._jobs.server_of(own[0])
         }
-        left, logged = {}, self._jobs.logged_ends(sure) if sure else {}
+        left, logged = {}, (self._first_source or self._jobs.logged_ends)(sure) if sure else {}
         for folder, members in wanted.items():
             ends = logged.get(folder, {})
             self._take(ends[native_id] for native_id in members.values() if native_id in ends)

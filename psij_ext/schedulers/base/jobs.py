@@ -5,9 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from typing import ClassVar, NamedTuple
+from typing import Callable, ClassVar, NamedTuple
 
 from psij_ext.core.model import Action, Outcome, Record, epoch_of
+
+#: Takes ids by their batches' folders, and gives the records of ended jobs by folder and id.
+EndsFromFiles = Callable[[Mapping[str, Sequence[str]]], dict[str, dict[str, Record]]]
 
 
 class Place(NamedTuple):
@@ -74,6 +77,10 @@ class Jobs(ABC):
     def logged_ends(self, ids: Mapping[str, Sequence[str]], /) -> dict[str, dict[str, Record]]:
         """By folder, those of these jobs whose end a batch's own files tell for certain, where a query costs more."""
         return {}
+
+    def stored_ends(self, ids: Mapping[str, Sequence[str]], /) -> dict[str, dict[str, Record]]:
+        """The same for jobs that `unfinished` has left out, and a caller who need not know how they ended."""
+        return self.logged_ends(ids)
 
     def identify(self, records: dict[str, Record]) -> dict[str, Record]:
         """Completes brief records that are not identified. One whose job has gone meanwhile is left out."""

@@ -13,7 +13,7 @@ from psij_ext.jobs.follow.background import follow
 from psij_ext.jobs.follow.latest import latest_submits
 from psij_ext.jobs.output import OutputReader, read_logs
 from psij_ext.jobs.query.answers import ask
-from psij_ext.jobs.query.find import find
+from psij_ext.jobs.query.find import Purpose, find
 from psij_ext.jobs.query.selection import Selection
 from psij_ext.jobs.submit.plan import Planner
 from psij_ext.jobs.submit.submission import Submission

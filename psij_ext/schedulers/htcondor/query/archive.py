@@ -7,11 +7,10 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from psij_ext.core.errors import Unreadable
-from psij_ext.core.model import Origin, Record, State, iso_time, unanswered
+from psij_ext.core.model import Record, unanswered
 from psij_ext.schedulers.htcondor.formats import ids
-from psij_ext.store import label
 from psij_ext.store.batch import Files, StoredBatch, stream_batches
-from psij_ext.store.layout import MANIFEST, Workdir, marked_at
+from psij_ext.store.layout import MANIFEST, Workdir
 
 if TYPE_CHECKING:
     from psij_ext.schedulers.htcondor.query.eventlog import JobEvents
@@ -69,22 +68,9 @@ def logged_ends(workdir: Workdir, jobs: Iterable[str], schedd: str | None) -> di
 
 
 def batch_ends(batch: StoredBatch, schedd: str | None, *, only_certain: bool = False) -> dict[str, Record]:
-    workdir, folder, ends = batch.workdir, batch.folder, {}
+    ends = {}
     for job, events in logged_events(batch).items():
-        member = batch.member(ids.proc_of(job))
-        if not (member and events.ended) or (only_certain and events.doubtful):
-            continue
-        described = label.decode(member["label"])
-        submitted = Record(
-            ids.join(job, schedd),
-            State.UNKNOWN,
-            owner=workdir.owner_at(ids.join(job, schedd)),
-            account=member["account"],
-            queue_name=schedd,
-            duration=member["duration"],
-            submission_time=iso_time(marked_at(folder)),
-            native=Origin(folder, ids.proc_of(job)).native_fields(),
-            **(described.record_fields() if described else {}),
-        )
-        ends[job] = events.apply_to(submitted)
+        is_sure = events.ended and not (only_certain and events.doubtful)
+        if is_sure and (submitted := batch.record(ids.proc_of(job), ids.join(job, schedd))):
+            ends[job] = events.apply_to(submitted._replace(queue_name=schedd))
     return ends

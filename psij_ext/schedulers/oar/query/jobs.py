@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -24,7 +24,7 @@ from psij_ext.schedulers.oar.tools import NoVersion, OarTools
 from psij_ext.schedulers.oar.watcher import children
 from psij_ext.schedulers.oar.watcher.process import WatcherProcess
 from psij_ext.store.batch import read_batches
-from psij_ext.store.layout import RECEIPT, Workdir
+from psij_ext.store.layout import MANIFEST, RECEIPT, Workdir
 
 _PAGE_SIZE = 2000
 #: A query costs about as much as this many records do.
@@ -139,6 +139,14 @@ class OarJobs(Jobs):
             if parse.is_over(job):
                 self.origins.pop(native_id, None)
         return {native_id: [record] for native_id, record in self._with_dependencies(records, jobs).items()}
+
+    def stored_ends(self, ids: Mapping[str, Sequence[str]], /) -> dict[str, dict[str, Record]]:
+        found, now = {}, iso_time(self._clock.epoch())
+        for folder, batch in read_batches(self._workdir, ids, MANIFEST, RECEIPT).items():
+            with suppress(Unreadable):  # OAR may know
+                known = (batch.record(member, native_id) for member, native_id in enumerate(batch.ids or ()))
+                found[folder] = {record.native_id: record._replace(end_time=now) for record in known if record}
+        return found
 
     def _note_origins(self, known: Iterable[Record]) -> None:
         for record in known:
