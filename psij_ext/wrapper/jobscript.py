@@ -40,6 +40,7 @@ def _shell_for(parameter_line: str | None) -> tuple[str, ...]:
 class _Setup(NamedTuple):
     """What many members of a batch are likely to share."""
 
+    #: None for a private folder, which each member names itself.
     directory: str | None
     stdin: str | None
     launcher: str
@@ -60,7 +61,7 @@ class _Setup(NamedTuple):
     def of(cls, request: Request) -> _Setup:
         own_hooks = not request.launch_command
         return cls(
-            request.directory,
+            None if request.has_private_folder else request.directory,
             request.stdin_path,
             request.launcher if own_hooks else "psij",
             request.pre_launch if own_hooks else None,
@@ -78,7 +79,7 @@ class _Setup(NamedTuple):
 
     def text(self) -> str:
         variables = {
-            "_psij_directory": self.directory,
+            **({"_psij_directory": self.directory} if self.directory else {}),
             "_psij_stdin": self.stdin,
             "_psij_launcher": self.launcher,
             "_psij_pre_launch": self.pre_launch,
@@ -119,6 +120,8 @@ def _steps(requests: Iterable[tuple[int, Request]], folder: str, file: str) -> t
             own[member] = f"_psij_pack_size={request.pack_size} _psij_once={'1' * (request.rerunnable is False)}"
             continue
         steps = [f"_psij_setup_{_numbered(setups, _Setup.of(request))}"]
+        if request.has_private_folder:
+            steps.insert(0, f"_psij_directory={quote(request.directory or '')}")
         if request.array_index is not None:
             steps.insert(0, f"export PSIJ_ARRAY_INDEX={request.array_index}")
         if request.script is not None:

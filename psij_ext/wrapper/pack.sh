@@ -3,8 +3,8 @@
 # A scheduler's part may replace the first three functions.
 
 _psij_begin_pack() { _psij_open_tally "$_psij_batch" here; }
-_psij_before_row() { [[ ! $_psij_sent ]] || _psij_plan_copy; }
-_psij_after_row() { [[ ! $_psij_sent ]] || _psij_tidy; }
+_psij_before_row() { :; }
+_psij_after_row() { :; }
 
 _psij_open_tally() { # FOLDER PLACE
     local member word cause
@@ -35,11 +35,13 @@ _psij_row() {
     [[ ! $_psij_stopped && ! ${_psij_ends[_psij_member]} ]] || return 0
     _psij_row_id=${_psij_job_id}_$_psij_index
     _psij_add_to_tally "$_psij_member start $((_psij_epoch + SECONDS)) $_psij_job_id"
+    [[ ! $_psij_sent ]] || _psij_plan_copy
     _psij_before_row
     _psij_attend _psij_row_program "$_psij_limit"
     # A scheduler that stops the job may reach the row a moment before it reaches the wrapper.
     [[ $_psij_stopped || $_psij_end == time || ! $_psij_status =~ ^(137|143)$ ]] || command -p sleep 1
     local is_cut_short=$_psij_stopped
+    [[ ! $_psij_sent ]] || _psij_tidy
     _psij_after_row
     [[ ! $is_cut_short ]] || return 0
     [[ $_psij_end$_psij_status != exit0 ]] || _psij_end=completed

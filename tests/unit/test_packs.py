@@ -7,6 +7,7 @@ import pytest
 
 from support.cli import validator
 from support.scripted.world import spec
+from support.seams.features import Purpose, Selection, find
 from support.seams.values import Unreadable
 
 
@@ -68,6 +69,40 @@ def test_what_the_scheduler_would_apply_to_the_whole_job_is_refused(world, cli):
     for attribute in given[world.name]:
         assert "--pack" in submit(cli, "--set", attribute, code=1)["message"]
     assert not world.cluster.jobs
+
+
+@pytest.mark.parametrize(
+    ("script", "is_shared"),
+    [
+        ("./sim $OAR_ARRAY_INDEX\nmv out out-$OAR_JOB_ID", True),
+        ("./sim --seed ${OAR_JOBID}", True),
+        ("./sim >out-${OAR_JOB_ID}_$OAR_ARRAY_INDEX", False),
+        ("./sim $((OAR_JOB_ID - OAR_ARRAY_ID))", False),
+        ("  # not by $OAR_JOB_ID\n./sim $OAR_JOB_NAME", False),
+    ],
+)
+def test_rows_that_would_take_their_packs_id_for_their_own_are_refused(world, cli, script, is_shared):
+    Path("job.sh").write_text(script)
+    is_refused = is_shared and world.name == "oar"  # on HTCondor, the wrapper gives each row its own
+    for program in (("job.sh",), ("--", "sh", "-c", script)):
+        printed = cli("submit", "--array", "1-2", "--pack", "2", *program, code=int(is_refused))
+        assert ("share the OAR_JOB_ID" in printed) == is_refused
+    assert len(world.cluster.jobs) == (0 if is_refused else 2)
+
+
+def test_a_stream_of_ids_has_each_pack_once(world, cli):
+    first, second = submit(cli)
+    run(world, first, 0, 0, 0), run(world, second, 0, 0)
+    assert cli("wait", "--group", "g", "--follow", "--format", "ids").split() == [first, second]
+
+
+def test_a_fetch_has_the_scheduler_look_up_no_ended_job_and_knows_which_run(world, cli):
+    first, second = submit(cli)
+    run(world, first, 0, 0, 0)
+    world.cluster.forget(first)
+    found = find(world.session(), Selection(group="g", with_ended=True, by_rows=True), Purpose.FETCH).records
+    assert [(row.native_id, row.ended) for row in found] == [(first, True)] * 3 + [(second, False)] * 2
+    assert not [words for words in world.host.commands("oarstat") if "-j" in words]
 
 
 def test_a_token_gives_the_same_packs_and_knows_their_size(world, cli):

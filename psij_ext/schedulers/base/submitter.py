@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import Callable, ClassVar, Generic, TypeVar
 
 from psij_ext.core.model import Submitted
 from psij_ext.core.request import Request
+from psij_ext.wrapper import jobscript
 
 #: A scheduler's own words for a request.
 Options = TypeVar("Options")
@@ -53,6 +54,15 @@ class Batch(Generic[Options]):
     @property
     def rows(self) -> list[Request]:
         return [row.request for rows in self.packs.values() for row in rows.values()]
+
+    def rows_files(self, variables_of: Callable[[Request], Mapping[str, object]] = lambda _: {}) -> dict[str, str]:
+        """By name: the bash that runs each pack's rows on a shared disk."""
+        files = {}
+        for pack, plans in self.packs.items():
+            rows = {member: plan.request for member, plan in plans.items()}
+            variables = {member: variables_of(row) for member, row in rows.items()}
+            files[jobscript.rows_file_name(pack)] = jobscript.rows_file(pack, rows, self.folder, variables)
+        return files
 
 
 class Submitter(ABC, Generic[Options]):

@@ -60,7 +60,6 @@ _psij_enter_row() {
 
 _psij_before_row() {
     local entry
-    [[ ! $_psij_sent ]] || _psij_plan_copy
     [[ $_psij_transferred ]] || return 0
     _psij_enter_row || { _psij_member=$_psij_pack && _psij_fail 1 "Cannot copy a row's inputs on the node." node; }
     _psij_notes=$_psij_gathered/$_psij_note_place/$_psij_member _psij_inputs=()
@@ -87,7 +86,6 @@ _psij_gather_row() {
 }
 
 _psij_after_row() {
-    [[ ! $_psij_sent ]] || _psij_tidy
     if [[ $_psij_transferred ]]; then
         if ! _psij_gather_row && ((_psij_status == 0)); then
             (_psij_fail 1 "Its results could not all be sent back." exit)

@@ -17,6 +17,7 @@ from psij_ext.schedulers.htcondor.submit.transfer import TransferList
 from psij_ext.store import tally
 from psij_ext.store.layout import RETURNED_NOTES
 from psij_ext.wrapper import bash, jobscript
+from psij_ext.wrapper.script_place import arrival_of
 
 #: HTCondor would apply each to the whole job, where the user means one row.
 _ABOUT_ONE_PROGRAM = (
@@ -43,10 +44,6 @@ def _inputs_of(row: Request, carried: TransferList) -> list[str]:
     return [path for path in paths if not path.endswith("/")]
 
 
-def _arrival(path: str) -> str:
-    return os.path.basename(path) if path.startswith("/") else path
-
-
 def _is_kept(row: Request, path: str) -> bool:
     return row.copies_at_start and path.startswith(f"{row.kept_in}/")
 
@@ -60,9 +57,9 @@ def check_transfer(rows: Sequence[tuple[Request, TransferList | None]], job: Sub
         if row.directory != first.directory and not row.has_private_folder:
             raise Unsupported("--pack: with file transfer, the rows need one directory, or --send and none")
         for path in _inputs_of(row, carried):
-            if not _is_kept(row, path) and sources.setdefault(_arrival(path), path) != path:
+            if not _is_kept(row, path) and sources.setdefault(arrival_of(path), path) != path:
                 raise Unsupported(
-                    f"--pack: with file transfer, two rows cannot each have their own {excerpt(_arrival(path))}"
+                    f"--pack: with file transfer, two rows cannot each have their own {excerpt(arrival_of(path))}"
                 )
     safe_path(first.directory or "", "directory", transfer.banned_in_outputs(job))
 
@@ -99,15 +96,15 @@ class PackTransfer:
                 stdout_path=stdout, stderr_path=stderr
             )
             variables[member] = {
-                "_psij_originals": "".join(map(_arrival, originals)),
-                "_psij_own_inputs": list(dict.fromkeys(map(_arrival, own))),
+                "_psij_originals": "".join(map(arrival_of, originals)),
+                "_psij_own_inputs": list(dict.fromkeys(map(arrival_of, own))),
                 "_psij_folder": self._place_of(row.directory or ""),
                 "_psij_streams": [path for path in {stdout: 0, stderr: 0} if path and not path.startswith("/")],
             }
         notes = self._place_of(f"{self._folder}/{RETURNED_NOTES}")
         text = (
             bash.assignments({"_psij_places": list(self._places), "_psij_note_place": notes})
-            + f"_psij_list_common_inputs {quote_all(list(map(_arrival, inputs)))}\n"
+            + f"_psij_list_common_inputs {quote_all(list(map(arrival_of, inputs)))}\n"
             + jobscript.rows_file(self._pack, on_node, self._folder, variables)
         )
         files = (f"{self._folder}/{name(self._pack)}" for name in (transfer.rows_file_name, tally.file_name))

@@ -194,9 +194,7 @@ class CondorSubmitter(Submitter[JobOptions]):
         files = {SUBMIT_FILE: _submit_file(batch, carried, log, self._gates(batch)), log: ""}
         if shared.transfer in ("no", IF_NEEDED):
             files.update(self._wrappers(batch, batch.requests, transferred=False))
-            for pack, plans in batch.packs.items():
-                rows = {member: plan.request for member, plan in plans.items()}
-                files[jobscript.rows_file_name(pack)] = jobscript.rows_file(pack, rows, batch.folder, {})
+            files.update(batch.rows_files())
         files.update((tally.file_name(pack), tally.AWAY if carried else "") for pack in batch.packs)
         if carried:
             wrappers = self._wrappers(batch, list(map(transfer.on_node, batch.requests, carried)), transferred=True)

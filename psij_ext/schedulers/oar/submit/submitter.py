@@ -15,6 +15,7 @@ from psij_ext.core.lazy import cached_property
 from psij_ext.core.log import warn
 from psij_ext.core.model import Action, Effect, Submitted
 from psij_ext.core.request import Request
+from psij_ext.core.text import excerpt
 from psij_ext.host import Command
 from psij_ext.schedulers.base.submitter import Batch, Plan, Submitter
 from psij_ext.schedulers.oar.formats import nodes, parse
@@ -43,6 +44,9 @@ _NO_POSTPONING = (
 )
 _PARAMETERS = "members"
 _FIRST_WRAPPER = jobscript.file_name(0)
+_NAMES_JOB_ID = re.compile(r"(?!\s*#).*\bOAR_JOB_?ID\b").match
+#: In a pack, OAR_ARRAY_ID differs from row to row as well.
+_NAMES_ROW = re.compile(r"\b(OAR_ARRAY_?(INDEX|ID)|PSIJ_ARRAY_INDEX)\b").search
 
 
 class OarSubmitter(Submitter[Options]):
@@ -83,6 +87,7 @@ class OarSubmitter(Submitter[Options]):
             raise Unsupported("--pack: give a row's time limit with -t, and not as a walltime in -l")
         if "checkpoint" in job.native:
             raise Unsupported("--pack does not go with checkpoint, as a row that is stopped starts afresh")
+        _refuse_use_of_job_id([row.request for row in rows])
         return self.plan(job)
 
     def _options(self, request: Request, settings: OARSettings) -> Options:
@@ -122,11 +127,8 @@ class OarSubmitter(Submitter[Options]):
             raise Unsupported("work_directory: OAR 3 cannot start a job from a path with a backslash")
         own_part = bash.assignments(self._wrapper_variables(batch.first)) + bash.source("schedulers/oar/submit/job.sh")
         files = jobscript.wrappers(batch.requests, batch.folder, own_part, batch.inherited, rows=batch.rows)
-        for pack, plans in batch.packs.items():
-            rows = {member: plan.request for member, plan in plans.items()}
-            labels = {member: {"_psij_label": label.encode(row)} for member, row in rows.items()}
-            files[jobscript.rows_file_name(pack)] = jobscript.rows_file(pack, rows, batch.folder, labels)
-            files[tally.file_name(pack)] = ""
+        files.update(batch.rows_files(lambda row: {"_psij_label": label.encode(row)}))
+        files.update(dict.fromkeys(map(tally.file_name, batch.packs), ""))
         if len(batch.requests) > 1:
             files[_PARAMETERS] = _parameter_file(batch)
         if batch.first.is_gated:
@@ -257,6 +259,16 @@ class OarSubmitter(Submitter[Options]):
 
     def _on_hold(self, ids: Sequence[str]) -> list[str]:
         return [job_id for job_id, word in self._tools.states(ids).items() if word == "Hold"]
+
+
+def _refuse_use_of_job_id(rows: Sequence[Request]) -> None:
+    """The rows share it, so they would write over each other's files, or all take one seed."""
+    texts = {text for row in rows for text in (row.script, row.parameter_line, *row.arguments) if text}
+    for text in texts.union(*(row.environment.values() for row in rows)):
+        for line in text.splitlines() if "OAR_JOB" in text else ():
+            if _NAMES_JOB_ID(line) and not _NAMES_ROW(line):
+                error = Unsupported(f"--pack: the rows of a pack share the OAR_JOB_ID in {excerpt(line.strip())}")
+                raise error.advised("Write ${OAR_JOB_ID}_$OAR_ARRAY_INDEX there, which is each row's own.")
 
 
 def _parameters(batch: Batch[Options]) -> list[str]:
