@@ -1,15 +1,20 @@
 """What a row of a pack costs, and how much sooner short rows get through in packs."""
 
+import os
 import statistics
 import subprocess
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 from measuring import quietly, timed
+from waiting import default_intervals
 
 from support.cli import command_line
 
 ROWS, ROUNDS = 500, 3
+#: So that neither side waits out the pause after a negotiation cycle that the other has caused.
+SETTLING_SECONDS = 25
 CLOCK = ("date", "+%s%N")
 
 
@@ -45,15 +50,21 @@ def row_of_a_pack(bed, *_):
         yield f"{work} | {ours:.1f} ms | {loop:.1f} ms | +{ours - loop:.1f} ms | +10 ms{verdict}"
 
 
-def short_rows(bed, bare, _):
+def _rates(bed, bare, pace):
     sweep = ("--array", "1-10000", "--pack", "500", "-t", "10s", "--wait", "--", "/bin/true")
     ours = 10_000 / timed(quietly, command_line("submit", "--executor", bed.name, *sweep))
-    begun = time.perf_counter()
-    bare.run_trivial(bed.folder, 200)
-    theirs = 200 / (time.perf_counter() - begun)
+    time.sleep(SETTLING_SECONDS)
+    theirs = 200 / timed(bare.run_trivial, bed.folder, 200)
     verdict = " MISSED" * (ours < 20 * theirs)
-    work = "rows a second: 10,000 in 20 packs, against 200 bare jobs"
-    yield f"{work} | {ours:.0f} | {theirs:.1f} | {ours / theirs:.0f} | at least 20{verdict}"
+    work = f"rows a second at {pace} intervals: 10,000 in 20 packs, against 200 bare jobs"
+    return f"{work} | {ours:.0f} | {theirs:.1f} | {ours / theirs:.0f} | at least 20{verdict}"
+
+
+def short_rows(bed, bare, _):
+    yield _rates(bed, bare, "the test bed's")
+    with default_intervals(bed) as bed, patch.dict(os.environ, bed.cluster.settings().get("environment", {})):
+        time.sleep(SETTLING_SECONDS)
+        yield _rates(bed, bare, "the default")
 
 
 ALL = {row.__name__: row for row in (row_of_a_pack, short_rows)}
