@@ -9,12 +9,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from psij import Job, JobState, SubmitException
 
-from support import eventually, processes_with
+from support import eventually, process_file, processes_with
 
 COUNT_RUNS = "echo ran >>$TEST_FOLDER/runs"
 
@@ -118,19 +119,14 @@ def test_submits_that_are_killed_at_any_point(bed, count):
             victim.kill()
             # Half the time, the scheduler's own command dies too, where we may kill it.
             for pid in processes_with(f"{bed.work}/psij-ext/v1/{bed.name}/") if number % 2 else ():
-                if bed.cluster.submit_tool in _command_of(pid) and os.stat(f"/proc/{pid}").st_uid == os.getuid():
-                    os.kill(pid, signal.SIGKILL)
+                program = process_file(pid, "cmdline").partition("\0")[0]
+                with suppress(FileNotFoundError, ProcessLookupError):  # it may have ended by itself
+                    if bed.cluster.submit_tool in program and os.stat(f"/proc/{pid}").st_uid == os.getuid():
+                        os.kill(pid, signal.SIGKILL)
         ids += bed.cli(*call).column("native_id")
     assert {record["current_state"] for record in bed.wait(*ids)} == {"COMPLETED"}
     assert sorted(map(int, Path("runs").read_text().split())) == list(range(count))
     assert len(bed.cluster.jobs_from(bed.folder)) == count + 1
-
-
-def _command_of(pid):
-    try:
-        return Path(f"/proc/{pid}/cmdline").read_text().partition("\0")[0]
-    except OSError:
-        return ""
 
 
 def test_a_killed_workflow_attaches_again(bed):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import eventually
+from support import eventually, process_file
 from support.seams.features import Tally
 from support.seams.inputs import bash, jobscript
 from support.seams.values import Request
@@ -70,8 +70,8 @@ def test_a_row_is_stopped_at_its_limit_with_all_that_it_started(folder):
     code, said = finish(start_pack(folder, hangs, "true", duration=3))
     assert (code, said) == (1, "psij-ext: 1 of its 2 rows did not complete.\n")
     assert ends() == {1: (0, "time"), 2: (0, "completed")}
-    stat = Path(f"/proc/{Path('left').read_text().strip()}/stat")
-    eventually(lambda: not stat.exists() or " Z " in stat.read_text())
+    left = int(Path("left").read_text())
+    eventually(lambda: not (stat := process_file(left, "stat")) or " Z " in stat)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import eventually
+from support import eventually, process_file
 from support.cli import command_line
 
 
@@ -64,7 +64,7 @@ def test_a_job_that_submits_its_own_successor(bed):
     parent = bed.submit(f'{submit} --after-ok "$OAR_JOB_ID" <child.json && {{ {script}; }}')
     bed.reached()
     for pid in bed.watcher_processes():
-        if f"OAR_JOB_ID={parent}\0" in Path(f"/proc/{pid}/environ").read_text():
+        if f"OAR_JOB_ID={parent}\0" in process_file(pid, "environ"):
             os.kill(pid, signal.SIGKILL)
     go.touch()
     eventually(Path("ran").exists, 150)  # with no call of ours

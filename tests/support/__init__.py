@@ -29,16 +29,17 @@ def eventually(probe, timeout=90, pause=0.3):
         time.sleep(pause + min(time.monotonic() - asked, 2))
 
 
+def process_file(pid, name):
+    """Its text, or none for a process that has gone, as any may at any moment."""
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/{name}").read_bytes())
+    except OSError:
+        return ""
+
+
 def processes_with(word):
     """The ids of the processes that have this in their command line."""
-    found = []
-    for path in Path("/proc").glob("[0-9]*/cmdline"):
-        try:
-            if str(word).encode() in path.read_bytes():
-                found.append(int(path.parent.name))
-        except OSError:
-            continue
-    return found
+    return [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and str(word) in process_file(pid, "cmdline")]
 
 
 def parent_of(pid):

@@ -7,9 +7,8 @@ import signal
 import socket
 import subprocess
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
-from support import TESTBED, children_of, eventually
+from support import TESTBED, children_of, eventually, process_file
 
 
 def free_port():
@@ -177,7 +176,7 @@ class HTCondorPool:
 
     def daemon(self, name):
         master = int((self.folder / "run/master.pid").read_text())
-        (pid,) = [pid for pid in children_of(master) if name in Path(f"/proc/{pid}/cmdline").read_text()]
+        (pid,) = [pid for pid in children_of(master) if name in process_file(pid, "cmdline")]
         return pid
 
     @contextmanager
