@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from psij_ext.about import __version__
 
 _MODULE_OF = {
+    "FunctionExecutor": "functions.executor",
     "HTCondorConfig": "schedulers.htcondor.executor",
     "HTCondorExecutor": "schedulers.htcondor.executor",
+    "JobError": "bridge.exceptions",
     "OARConfig": "schedulers.oar.executor",
     "OARExecutor": "schedulers.oar.executor",
     "Outcome": "core.model",
@@ -22,8 +24,10 @@ _MODULE_OF = {
 }
 
 __all__ = [
+    "FunctionExecutor",
     "HTCondorConfig",
     "HTCondorExecutor",
+    "JobError",
     "OARConfig",
     "OARExecutor",
     "Outcome",
@@ -36,9 +40,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from psij_ext.bridge.exceptions import SubmitError
+    from psij_ext.bridge.exceptions import JobError, SubmitError
     from psij_ext.core.history import UsageRow
     from psij_ext.core.model import Outcome, Record, State
+    from psij_ext.functions.executor import FunctionExecutor
     from psij_ext.inputs.specs.spec import literal
     from psij_ext.schedulers.htcondor.executor import HTCondorConfig, HTCondorExecutor
     from psij_ext.schedulers.oar.executor import OARConfig, OARExecutor

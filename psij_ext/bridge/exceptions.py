@@ -30,11 +30,30 @@ class JobRefused(SubmitError, InvalidJobException):
     """The scheduler itself would not take the job, which PSI/J's callers look for under both names."""
 
 
+class JobError(Exception):
+    """A job has ended with no result for a call of a function."""
+
+    def __init__(self, message: str, native_id: str, cause: str, stderr: str) -> None:
+        super().__init__(message, native_id, cause, stderr)
+        self.native_id = native_id
+        #: As in a record.
+        self.cause = cause
+        #: Only its end.
+        self.stderr = stderr
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def psij_exception(error: Error) -> Exception:
+    if isinstance(error, (BadInput, Unsupported)) and not error.submitted:
+        return InvalidJobException(str(error), exception=error)
+    return (JobRefused if isinstance(error, Refused) else SubmitError)(str(error), error)
+
+
 @contextmanager
 def as_psij_exceptions() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        if isinstance(error, (BadInput, Unsupported)) and not error.submitted:
-            raise InvalidJobException(str(error), exception=error) from None
-        raise (JobRefused if isinstance(error, Refused) else SubmitError)(str(error), error) from None
+        raise psij_exception(error) from None

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Optional, Union, cast
 from packaging.version import Version
 from psij import Job, JobExecutor, JobExecutorConfig, JobState, JobStatus
 
-from psij_ext.about import __version__
+from psij_ext.about import __version__, scheduler_names
 from psij_ext.bridge import convert, futures, private, repeats
 from psij_ext.bridge import jobs as binding
 from psij_ext.bridge.config import Config, check_argument, checked
@@ -26,7 +26,7 @@ from psij_ext.core.history import UsageRow
 from psij_ext.core.log import inform, warn
 from psij_ext.core.model import Action, Effect, Outcome, Record, State, already_ended
 from psij_ext.core.request import Request
-from psij_ext.core.text import some_of
+from psij_ext.core.text import some_of, unknown
 from psij_ext.inputs import values
 from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs.attributes import group_name
@@ -394,3 +394,15 @@ class SchedulerExecutor(JobExecutor):
         with as_psij_exceptions():
             scope = export.Scope.of(since, until, owner, files)
             yield from export.rows(self._session, scope, pseudonyms.Keyed(pseudonyms.load_salt(), paths))
+
+
+def session_of(scheduler: str | SchedulerExecutor, url: str | None) -> Session:
+    """That of an executor, or of a new one for the scheduler with this name."""
+    if isinstance(scheduler, str):
+        if scheduler not in scheduler_names():
+            raise ValueError(str(unknown("scheduler", scheduler, scheduler_names())))
+        return cast(SchedulerExecutor, JobExecutor.get_instance(scheduler, url=url))._session
+    check_argument("scheduler", scheduler, SchedulerExecutor)
+    if url is not None:
+        raise ValueError("url: an executor has its own, so give it there")
+    return scheduler._session

@@ -302,8 +302,12 @@ def _suffix(group: str) -> str:
     return f".{zlib.crc32(os.fsencode(group)):08x}"
 
 
-def add_to_groups(workdir: Workdir, folder: str, groups: Iterable[str]) -> None:
-    if entries := {os.path.basename(folder) + _suffix(group): f"{folder}\0" for group in groups}:
+def group_entries(workdir: Workdir, folder: str, groups: Iterable[str | None]) -> list[str]:
+    return [f"{workdir.groups}/{os.path.basename(folder)}{_suffix(group)}" for group in set(groups) if group]
+
+
+def add_to_groups(workdir: Workdir, folder: str, groups: Iterable[str | None]) -> None:
+    if entries := {os.path.basename(path): f"{folder}\0" for path in group_entries(workdir, folder, groups)}:
         workdir.write(workdir.groups, entries)
 
 

@@ -140,6 +140,10 @@ class Workdir:
         return f"{self.root}/resubmits"
 
     @property
+    def calls(self) -> str:
+        return f"{self.root}/calls"
+
+    @property
     def directories(self) -> str:
         return f"{self.root}/directories"
 

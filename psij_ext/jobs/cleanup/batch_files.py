@@ -89,14 +89,15 @@ class BatchFiles:
         if self.sent:
             self.sent.remove(self._private_folders(members))
 
-    def trim(self) -> None:
+    def trim(self, *, keeps_output: bool = False) -> None:
         """Deletes all but its records and its results."""
         names = [
             n
             for n in self._host.names(self.folder)
             if n not in _RECORDS and not n.endswith((self._progress_file, TALLY))
         ]
-        streams = [f"{self.folder}/{name}" for name in names if _IS_STREAM(name) and self.retention.output_is_result]
+        keeps_output |= self.retention.output_is_result
+        streams = [f"{self.folder}/{name}" for name in names if _IS_STREAM(name) and keeps_output]
         results = {path for path, size in zip(streams, self._host.sizes(streams)) if size > 0}
         has_results = bool(results)
         if self.sent:

@@ -18,7 +18,7 @@ from psij_ext.jobs.cleanup.batch_files import BatchFiles, prune
 from psij_ext.jobs.query.answers import ask
 from psij_ext.session import Session
 from psij_ext.store import ledger, retention, upgrade
-from psij_ext.store.batch import StoredBatch, dangling_entries, existing, folders_of_group, read_batches
+from psij_ext.store.batch import StoredBatch, dangling_entries, existing, folders_of_group, group_entries, read_batches
 from psij_ext.store.directories import SentFiles
 from psij_ext.store.layout import CLEANED, FORGOTTEN, MANIFEST, RECEIPT, RETENTION, Workdir, marked_at, survivors_folder
 from psij_ext.store.retention import Retention
@@ -168,18 +168,15 @@ class Cleaner:
         lone = {f"{name}.json" for name in self._host.names(workdir.locks) if len(name) == 64}.difference(names)
         recent = set(self._host.changed_since([workdir.lock_path(name) for name in lone], int(now - _DAY)))
         unused += [name for name in lone if workdir.lock_path(name) not in recent]
+        notes = map(os.path.basename, _older(self._host, workdir.calls, now - _DAY))
+        unused += {ledger.file_name(token) for token in notes}.difference(names, unused)
         _remove_ledgers(workdir, unused[:BATCHES_PER_PASS])
 
     # When the user asks
 
     def clean(self, records: Sequence[Record], *, dry_run: bool) -> list[int]:
         """For ended jobs. Gives the bytes that each had, where the last of a batch counts what its jobs share."""
-        members: dict[str, dict[int, Record | None]] = {}
-        for record in records:
-            if origin := self._workdir.own_origin(record):
-                members.setdefault(origin.batch, {})[origin.member] = record
-        stored = read_batches(self._workdir, members, MANIFEST, RECEIPT, RETENTION).values()
-        batches = [self._batch(one, self._retention(one)) for one in stored if one.labels]
+        batches, members = self._batches_of(records)
         whole = [b for b in batches if b.programs <= {*members[b.folder], *b.retention.cleared}]
         sizes = self._measure(batches, whole, members)
         if not dry_run:
@@ -192,6 +189,24 @@ class Cleaner:
                 batch.save()
             self._remove_spent(whole)
         return [sizes.get(record.origin, 0) if record.origin else 0 for record in records]
+
+    def trim(self, records: Sequence[Record]) -> None:
+        """For all the jobs of some batches that have ended. Their results stay, and for keep_days their output."""
+        batches, members = self._batches_of(records)
+        for batch in batches:
+            batch.note_ends(members[batch.folder])
+            batch.trim(keeps_output=True)
+            batch.save()
+        self._remove_spent(batches)
+
+    def _batches_of(self, records: Sequence[Record]) -> tuple[list[BatchFiles], dict[str, dict[int, Record | None]]]:
+        """Also gives the records by their batch's folder, and then by member."""
+        members: dict[str, dict[int, Record | None]] = {}
+        for record in records:
+            if origin := self._workdir.own_origin(record):
+                members.setdefault(origin.batch, {})[origin.member] = record
+        stored = read_batches(self._workdir, members, MANIFEST, RECEIPT, RETENTION).values()
+        return [self._batch(one, self._retention(one)) for one in stored if one.labels], members
 
     def _measure(
         self, batches: Sequence[BatchFiles], whole: Sequence[BatchFiles], members: dict[str, dict[int, Record | None]]
@@ -220,6 +235,7 @@ class Cleaner:
         submitter = self._scheduler.submitter()
         paths = [batch.folder for batch in spent]
         for batch in spent:
+            paths += group_entries(batch.workdir, batch.folder, (label.group for label in batch.labels.values()))
             with suppress(Error):
                 paths += submitter.leftovers(batch.folder, batch.ids or ())
         self._host.remove(paths)
@@ -274,7 +290,12 @@ def _remove_ledgers(workdir: Workdir, names: Iterable[str]) -> None:
         # A token that is in use, or damaged, stays.
         with suppress(Error, TimeoutError), workdir.lock(name, 0):
             if all(size < 0 for size in host.sizes(ledger.batch_folders(host, path))):
-                host.remove([path, workdir.lock_path(name)])
+                host.remove([path, workdir.lock_path(name), *_notes_on_calls(workdir, name)])
+
+
+def _notes_on_calls(workdir: Workdir, ledger_name: str) -> list[str]:
+    tokens = workdir.host.names(workdir.calls)
+    return [f"{workdir.calls}/{token}" for token in tokens if ledger.file_name(token) == ledger_name]
 
 
 def _sample(paths: list[str]) -> list[str]:

@@ -28,13 +28,13 @@ class Order(NamedTuple):
     kept_in: str | None
 
 
-def _name_of(path: str) -> str:
+def name_of(path: str) -> str:
     """In the job's directory."""
     return os.path.basename(path) or "." if path.startswith("/") else path
 
 
 def delivered_names(order: Order, omissions: Omissions) -> tuple[str, ...]:
-    names = [*order.delivered, *map(_name_of, order.send), *(name for name, _, _ in order.files)]
+    names = [*order.delivered, *map(name_of, order.send), *(name for name, _, _ in order.files)]
     if "." in names:  # in the user's own directory, it would stand for more than was sent
         inside = (name for name in sorted(os.listdir()) if not omissions.has(name, name, order.exclude))
         names = [*(name for name in names if name != "."), *filter(_would_be_copied, inside)]
@@ -52,13 +52,13 @@ def _on_disk(order: Order, own_host: Host, omissions: Omissions) -> copying.Tree
         start = "/" if path.startswith("/") else own_host.current_directory()
         if not is_inside(real_path := os.path.realpath(os.path.join(start, path)), start):
             raise copying.leads_out(path, start).advised("To send what it points to, give the link's absolute path.")
-        wanted.append(copying.Wanted(_name_of(path), real_path, real_path))
+        wanted.append(copying.Wanted(name_of(path), real_path, real_path))
     try:
         tree, missing = copying.collect(LocalHost(), wanted, scan=partial(omissions.scan, patterns=order.exclude))
     except Unreadable as error:
         raise BadInput(f"send: {error}") from None
     if missing := missing or [one.name for one in wanted if one.name not in tree and one.name != "."]:
-        path = next(path for path in paths if _name_of(path) == missing[0])
+        path = next(path for path in paths if name_of(path) == missing[0])
         raise BadInput(f"send: there is no file or folder {excerpt(path)} on this machine", code=Code.NO_SUCH_FILE)
     if closed := [entry.path for entry in tree.values() if not os.access(entry.path, os.R_OK)]:
         raise BadInput(f"send: cannot read {closed[0]}: Permission denied", code=Code.CANNOT_READ)
@@ -71,7 +71,7 @@ def checksums(orders: Iterable[Order], omissions: Omissions, but_not_in: str) ->
     for path, patterns in dict.fromkeys((path, order.exclude) for order in orders for path in order.send):
         files.append(path)
         for folder, folders, names in os.walk(path):
-            arrival = os.path.join(_name_of(path), os.path.relpath(folder, path))
+            arrival = os.path.join(name_of(path), os.path.relpath(folder, path))
             sent = {
                 name
                 for name in (*folders, *names)

@@ -78,6 +78,7 @@ class Submission:
         self._clock = session.clock
         self._has_callers_token = token is not None
         self._was_locked_out = False
+        self._may_send = True
         self._notices: set[str] = set()
         #: As it was asked for. The planner drops a limit that these jobs are too few to reach.
         self._max_running = requests[0].max_running if requests else None
@@ -103,7 +104,7 @@ class Submission:
         return [None if one.has_private_folder else os.path.normpath(one.directory or "") for one in requests]
 
     def _checksums(self) -> Mapping[str, str]:
-        return self._delivery.checksums() if self._delivery else {}
+        return self._delivery.checksums() if self._delivery and self._may_send else {}
 
     @property
     def token(self) -> str:
@@ -160,6 +161,7 @@ class Submission:
 
     def settle(self) -> list[Record | None]:
         """Finds out which jobs went in before the submit was cut short, and sends no more."""
+        self._may_send = False  # so it is no conflict if a file has changed
         with self._ledger_at_hand(None):
             for attempt in list(self._ledger.attempts):
                 self._resume(attempt)
@@ -268,7 +270,7 @@ class Submission:
                 RETENTION: Retention.of(batch.folder, self._settings, batch.requests, self._ledger.file_name).line(),
             }
             self._workdir.write(batch.folder, files)
-            add_to_groups(self._workdir, batch.folder, {request.group for request in batch.requests if request.group})
+            add_to_groups(self._workdir, batch.folder, (request.group for request in batch.requests))
             self._ledger.begin(attempt)
             if self._delivery:  # only now, or a repeat would find a batch there that the token does not know
                 self._delivery.note_batch(batch.folder)

@@ -1,0 +1,3 @@
+from submitit_psij.node import main
+
+main()

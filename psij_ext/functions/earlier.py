@@ -1,0 +1,95 @@
+"""Finds the calls that have gone in under a token.
+
+Which calls share a submit depends on timing, so each submit has a token of its own. A note on it is stored first, and
+with that a later run can ask how far the submit got.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from psij_ext.core.errors import BadInput, Code, Unreachable
+from psij_ext.core.model import Record
+from psij_ext.core.request import Request
+from psij_ext.core.text import excerpt
+from psij_ext.functions.task import Task
+from psij_ext.jobs.files import parcel
+from psij_ext.jobs.files.omissions import Omissions
+from psij_ext.jobs.submit.submission import Submission
+from psij_ext.session import Session
+from psij_ext.store.calls import CallNotes, Note
+
+#: Another run may be in the middle of a long transfer.
+_SECONDS_TO_AWAIT_TURN = 3600
+
+
+class Place(NamedTuple):
+    job: Record
+    #: Of the call, in that job.
+    number: int
+    #: As in the note.
+    checksums: Mapping[str, str]
+
+
+class EarlierRuns:
+    def __init__(self, session: Session, token: str, template: Request) -> None:
+        self._session, self._token = session, token
+        self.notes = CallNotes(session.workdir, token)
+        self._files = parcel.Order(template.send, template.send_exclude, (), (), None)
+        self._checksums: Mapping[str, str] = {}
+        #: By the token of their submit. This run's own are not needed again, as no two of its calls have one key.
+        self._known: dict[str, Note | None] = {}
+        #: By key: the token of a submit, the position of a job in it, and the call's number in that job.
+        self._places: dict[str, list[tuple[str, int, int]]] = {}
+        self._jobs_of = cache(self._settled)
+
+    @contextmanager
+    def kept_out(self) -> Iterator[None]:
+        """Inside, all that other runs have sent is known, and they send no more."""
+        with ExitStack() as held:
+            try:
+                held.enter_context(self.notes.lock(_SECONDS_TO_AWAIT_TURN))
+            except TimeoutError:
+                raise Unreachable("another process is still submitting with this token") from None
+            self._checksums = parcel.checksums([self._files], Omissions(), self._session.workdir.root)
+            for token in self.notes.tokens():
+                if token not in self._known:
+                    self._take(token, self.notes.read(token))
+            yield
+
+    def _take(self, token: str, note: Note | None) -> None:
+        self._known[token] = note
+        for position, keys in enumerate(note.keys if note else ()):
+            for key, number in keys.items():
+                self._places.setdefault(key, []).append((token, position, number))
+
+    def _settled(self, token: str) -> list[Record | None]:
+        note = self._known[token]
+        return Submission(self._session, note.requests, token, self.notes.name).settle() if note else []
+
+    def places(self, key: str) -> Iterator[Place]:
+        for token, position, number in self._places.get(key, ()):
+            if (job := self._jobs_of(token)[position]) and (note := self._known[token]):
+                yield Place(job, number, note.checksums)
+
+    def conflict(self, place: Place) -> BadInput | None:
+        """Nothing tells whether the call reads a changed file, so it can be neither answered nor sent again."""
+        if place.checksums == self._checksums:
+            return None
+        path, _ = min(place.checksums.items() ^ self._checksums.items())
+        change = "is new" if path not in place.checksums else "has changed" if path in self._checksums else "is gone"
+        return BadInput(
+            f"the sent file {excerpt(path)} {change} since this call went in under the token {excerpt(self._token)}, "
+            f"as job {place.job.native_id}: undo that, or give new work a new token",
+            code=Code.TOKEN_CONFLICT,
+        )
+
+    def note(self, tasks: Sequence[Task], requests: Sequence[Request]) -> str:
+        """Gives the token to submit them with."""
+        keys = [{task.keys[number]: number for number in task.unsent} for task in tasks]
+        token = self.notes.add(Note(requests, keys, self._checksums), self._session.clock.epoch())
+        self._known[token] = None
+        return token
