@@ -14,6 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import campaigns
+import functions
 import history
 import packs
 import rows
@@ -26,7 +27,11 @@ from support.bed import Bed
 from support.clusters import HTCondorPool, Sshd
 from support.oar_clusters import OarCluster
 
-ROWS = {**rows.ALL, **history.ALL, **scale.ALL, **waiting.ALL, **campaigns.ALL, **packs.ALL, **transfers.ALL}
+ROWS = {
+    name: row
+    for module in (rows, history, scale, waiting, campaigns, packs, transfers, functions)
+    for name, row in module.ALL.items()
+}
 
 
 def measure(bare, sshd, scratch, wanted):

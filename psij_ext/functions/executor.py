@@ -58,7 +58,10 @@ class FunctionExecutor(Executor):
 
         session = session_of(scheduler, url)
         with as_psij_exceptions():
-            own = {"group": group, "send": send if isinstance(send, (str, os.PathLike, type(None))) else list(send)}
+            own = {
+                "group": group,
+                "send": list(send) if isinstance(send, Iterable) and not isinstance(send, str) else send,
+            }
             custom = {**(custom_attributes or {}), **{key: value for key, value in own.items() if value is not None}}
             billing = {"account": account, "queue_name": queue}
             spec = {

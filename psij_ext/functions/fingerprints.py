@@ -13,6 +13,7 @@ import sysconfig
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec
@@ -80,6 +81,8 @@ class _Digest(Pickler):
             arguments = (thing.__code__,)
         arguments = tuple(one for one in arguments if not (isinstance(one, str) and _IS_RANDOM_ID(one)))
         states = [{key: value for key, value in state.items() if key not in _INCIDENTAL} for state in states]
+        if is_dataclass(thing) and (text := states[0].get("__doc__")):  # which shows the defaults, with their addresses
+            states[0]["__doc__"] = re.sub(" at 0x[0-9a-f]+", "", text)
         return make, arguments, states, *rest
 
 

@@ -59,7 +59,8 @@ class Pool:
         self._paused_until, self._pause = 0.0, 0.0
         self._has_had_jobs = False
         #: How many of its jobs the site took at once, while others wait for room.
-        self._most_jobs = math.inf
+        self._most_jobs: int | None = None
+        self._told: set[Code] = set()
 
     # For callers
 
@@ -186,8 +187,14 @@ class Pool:
             self._changed.notify_all()
             return False
 
+    def _room(self) -> int:
+        """How many tasks can go in now."""
+        if self._most_jobs is None:
+            return len(self._waiting)
+        return max(0, min(len(self._waiting), self._most_jobs - len(self._courier.jobs)))
+
     def _time_to_send(self) -> float:
-        if not self._waiting or len(self._courier.jobs) >= self._most_jobs:
+        if not self._room():
             return math.inf
         return min(
             self._first_came + _LONGEST_GATHERING, math.inf if self._callers_at_work else self._last_came + _QUIET
@@ -198,16 +205,13 @@ class Pool:
             with self._changed:
                 if time.monotonic() < max(self._time_to_send(), self._paused_until):
                     return
-                room = min(len(self._waiting), self._most_jobs - len(self._courier.jobs))
-                tasks = list(islice(self._waiting, int(room)))
+                tasks = list(islice(self._waiting, self._room()))
                 for task in tasks:
                     del self._waiting[task]
                 self._pieces = {}
-                if not self._waiting:
-                    self._most_jobs = math.inf
             try:
                 self._courier.send(tasks)
-                self._pause = 0
+                self._pause, self._most_jobs = 0, self._most_jobs if self._waiting else None
             except Error as error:
                 self._keep_or_fail([task for task in tasks if task.unsent], error)
             self._follow_new_jobs()
@@ -216,26 +220,25 @@ class Pool:
         self._finish(tasks)
 
     def _keep_or_fail(self, tasks: Sequence[Task], error: Error) -> None:
-        """Before any job has gone in, an outage is likelier to be a mistake in the set-up."""
-        if isinstance(error, Refused) and error.code is Code.OVER_LIMIT and self._courier.jobs:
-            self._most_jobs = len(self._courier.jobs)
-        elif not ((self._has_had_jobs or self._courier.jobs) and self._sit_out(error)):
+        """Before any job has gone in, an outage or a limit is likelier to be a mistake in the set-up."""
+        is_at_cap = isinstance(error, Refused) and error.code is Code.OVER_LIMIT
+        if not ((self._has_had_jobs or self._courier.jobs) and (is_at_cap or _is_outage(error))):
             failure = psij_exception(error)
             for task in tasks:
                 task.fail_the_unsent(failure)
             return
+        if is_at_cap:
+            self._most_jobs = max(len(self._courier.jobs), self._most_jobs or 1)
+        self._sit_out(error)
         with self._changed:
             self._waiting = {**dict.fromkeys(tasks), **self._waiting}
 
-    def _sit_out(self, error: Error) -> bool:
-        """Says whether it is an outage, which may end."""
-        if not (error.transient or error.code is Code.LOGIN_NEEDED):
-            return False
-        if not self._pause:
-            warn(f"calls and their results wait until this is over: {error}")
+    def _sit_out(self, error: Error) -> None:
+        if error.code not in self._told:
+            self._told.add(error.code)
+            warn(f"calls wait until this is over: {error}")
         self._pause = min(max(_SHORTEST_PAUSE, 2 * self._pause), _LONGEST_PAUSE)
         self._paused_until = time.monotonic() + self._pause
-        return True
 
     def _follow_new_jobs(self) -> None:
         new = [job for job in self._courier.jobs.values() if not job.is_followed]
@@ -268,7 +271,8 @@ class Pool:
             done = collected = self._courier.collect(ended)
             self._pause = 0
         except Error as error:
-            if self._sit_out(error):
+            if _is_outage(error):
+                self._sit_out(error)
                 return
             done, collected, failure = ended, [], psij_exception(error)
             for task, numbers in (pair for job in ended for pair in job.calls.items()):
@@ -307,6 +311,10 @@ class Pool:
             for collection in (self._waiting, self._courier.jobs, self._ended):
                 collection.clear()
         self._finish(tasks)
+
+
+def _is_outage(error: Error) -> bool:
+    return error.transient or error.code is Code.LOGIN_NEEDED
 
 
 def _serves_only_one(job: Job, tasks: dict[Task, None]) -> bool:

@@ -15,7 +15,7 @@ def _for(bed, code):
 
 @pytest.mark.parametrize(("language", "program"), [("python", sys.executable), ("bash", "bash")])
 def test_example(bed, language, program):
-    (code,) = readme.examples(CHECKOUT / "README.md", language)
+    code, *_ = readme.examples(CHECKOUT / "README.md", language)
     done = subprocess.run([program, "-c", _for(bed, code)], capture_output=True, text=True, env=with_programs_on_path())
     readme.check_output(code, done)
 

@@ -106,7 +106,7 @@ class Training(submitit.helpers.Checkpointable):
 
 executor.update_parameters(timeout_min=1)
 training, plain = executor.submit(Training()), executor.submit(time.sleep, 300)
-print(training.result() == (2, training.job_id), [line for line in training.stdout().split("\\n") if line[:5] == "start"])
+print(training.result() == (2, training.job_id), [one for one in training.stdout().splitlines() if one[:5] == "start"])
 print("timed-out and not checkpointable" in str(plain.exception()))
 while training.state != "COMPLETED":
     time.sleep(0.1)

@@ -201,3 +201,13 @@ def test_sessions_share_one_thread_which_ends_with_the_last_job(world):
         world.clock.after(5, world.cluster.run_all)
         world.run_threads()
     assert sum(record.ended for record in heard) == 4
+
+
+def test_an_end_is_heard_soon_although_another_process_has_cleared_the_batch(world, following):
+    native_id, heard = following.submit()
+    world.cluster.start(native_id)
+    following.run_for(121)
+    world.cluster.end(native_id)
+    world.host.remove([heard[-1].batch])
+    following.run_for(1)
+    assert heard[-1].current_state == "COMPLETED"

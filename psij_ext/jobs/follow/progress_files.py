@@ -92,16 +92,20 @@ class ProgressFiles(Generic[Follower]):
             return min(self._next_sweep, now + max(self._busy_pause, 100 * self._cost_per_file * len(self._busy)))
         return self._next_sweep if self._files else math.inf
 
-    def poll(self, now: float) -> None:
-        """The files of running jobs are looked at every time, and the rest in sweeps."""
+    def poll(self, now: float) -> list[Follower]:
+        """The files of running jobs are looked at every time, and the rest in sweeps.
+
+        Gives the jobs whose file has just gone, as when another process heard of their end first and cleared it.
+        """
         is_sweep = now >= self._next_sweep
         files = list((self._files if is_sweep else self._busy).values())
         if not files:
-            return
+            return []
         cpu_before = self._clock.cpu_seconds()
         sizes = self._host.sizes([file.path for file in files], strict=False)
         cost = self._clock.cpu_seconds() - cpu_before
         self._cost_per_file = cost / len(files)
+        gone = [file for file, size in zip(files, sizes) if size < 0 < file.size]
         for file, size in zip(files, sizes):
             if size > 0 and size != file.size:
                 # Queries go on for the jobs of a file that cannot be read. It is tried again when it grows.
@@ -113,6 +117,7 @@ class ProgressFiles(Generic[Follower]):
             # After a long silence, a start is in no hurry to be heard; an end is, but its file is busy by then.
             idle_delay = min(_LONGEST_IDLE_DELAY, (now - self._last_activity) / 100)
             self._next_sweep = now + max(self._sweep_pause, idle_delay, 200 * cost)
+        return [follower for file in gone for own in file.by_member.values() for follower in own]
 
     def _read_new_entries(self, file: _File[Follower], size: int) -> None:
         offset = file.consumed if size >= file.consumed else 0

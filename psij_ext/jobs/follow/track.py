@@ -199,7 +199,9 @@ class Tracker:
             self._pace.hurry(now + _ATTACH_DELAY)
 
     def _poll_files(self, now: float) -> None:
-        self._files.poll(now)
+        for entry in self._files.poll(now):
+            entry.phase, self._needs_query = Phase.QUERIED, True
+            self._prompt(entry, now, _PROMPT_SECONDS)
         records = {}
         for entry in self._files.mentioned:
             report = self._files.report(entry.origin, entry.record) if entry.origin else None
