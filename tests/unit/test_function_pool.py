@@ -9,10 +9,8 @@ import pytest
 
 from psij_ext import Record, State
 from support import eventually
-from support.seams.values import Code, Misconfigured, Refused, TooManyJobs, Unreachable
-
-pytest.importorskip("cloudpickle")
 from support.seams.functions import Job, node, pickles, pool
+from support.seams.values import Code, Misconfigured, Refused, TooManyJobs, Unreachable
 
 
 class Courier:
