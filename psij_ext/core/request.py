@@ -80,6 +80,8 @@ class Request(NamedTuple):
     group: str | None = None
     #: Paths on the caller's machine, to put in the job's directory.
     send: tuple[str, ...] = ()
+    #: Where the relative ones start, if not in the current directory.
+    send_start: str | None = None
     #: Patterns for what is left out from inside those folders.
     send_exclude: tuple[str, ...] = ()
     #: The same as `send` with the content at hand: each file's name, its bytes in base64, and whether it is executable.

@@ -1,4 +1,4 @@
-"""Takes tasks to jobs, and brings their outcomes back. Only the pool's thread sends and collects."""
+"""Takes tasks to jobs, and brings their outcomes back. Only the pool's thread sends and collects, and so changes it."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 from psij_ext.bridge.exceptions import JobError, psij_exception
 from psij_ext.core.errors import Error, StorageError, Uncertain, Unreachable
 from psij_ext.core.log import warn
-from psij_ext.core.model import Action, Cause, Effect, Origin, Record, State
+from psij_ext.core.model import Action, Cause, Effect, Origin, Record, State, epoch_of
 from psij_ext.core.request import Request
 from psij_ext.functions import bundles
 from psij_ext.functions.earlier import EarlierRuns, Place
-from psij_ext.functions.node import OUTCOMES, Outcome, outcomes_in
+from psij_ext.functions.node import OUTCOMES, SOME_CALL_RAISED, Outcome, outcomes_in
 from psij_ext.functions.task import Task
 from psij_ext.jobs import control
 from psij_ext.jobs.cleanup.cleaner import Cleaner
@@ -118,34 +118,60 @@ class Courier:
                 sent.remove([sent.of_job(position) for position, task in enumerate(tasks) if task.unsent])
 
     def _take_over(self, earlier: EarlierRuns, tasks: Sequence[Task]) -> None:
-        """A call goes again only if each of its earlier jobs has ended without an outcome for it."""
-        places = {(task, number): [*earlier.places(task.keys[number])] for task in tasks for number in task.unsent}
-        known = {place.job.origin: place.job for own in places.values() for place in own}
-        if not known:
+        """A call goes again only if each of its earlier jobs has ended, and left no outcome that still counts."""
+        calls = [(task, number) for task in tasks for number in task.unsent]
+        places = {key: earlier.places(key) for key in {task.keys[number] for task, number in calls}}
+        if not (known := {place.job.origin: place.job for own in places.values() for place in own}):
             return
         answers = find(self._session, Selection([*known.values()]), Purpose.FOLLOW)
-        ended = [Job(job) for job, (_, now) in zip(known.values(), answers) if not now or now.ended]
-        outcomes = {job.record.origin: own for job, own in self._outcomes_of(ended).items()}
+        over = [Job(job) for job, (_, now) in zip(known.values(), answers) if not now or self._is_over(now)]
+        outcomes = {job.record.origin: own for job, own in self._outcomes_of(over).items()}
 
         def is_of_use(place: Place) -> bool:
-            return place.number in outcomes.get(place.job.origin, [place.number])
+            if place.job.origin not in outcomes:  # it has yet to end
+                return True
+            outcome = outcomes[place.job.origin].get(place.number)
+            return bool(outcome and not outcome.blames_node)
 
-        for (task, number), own in places.items():
-            if not (place := next(filter(is_of_use, own), None)):
+        of_use = {key: filter(is_of_use, own) for key, own in places.items()}
+        for task, number in calls:
+            if number not in task.unsent or not (place := next(of_use[task.keys[number]], None)):
                 continue
-            origin = place.job.origin
             if conflict := earlier.conflict(place):
                 task.fail_the_unsent(psij_exception(conflict))
-            elif number not in task.unsent:
                 continue
-            elif origin in outcomes:
+            earlier.use_up(task.keys[number], place)
+            if (origin := place.job.origin) in outcomes:
                 task.native_id, task.outcomes[number] = place.job.native_id, outcomes[origin][place.number]
                 del task.unsent[number]
             else:
                 self.jobs.setdefault(origin, Job(place.job)).take(task, {number: place.number})
 
-    def delete(self, jobs: Sequence[Job], states: Collection[State] = ()) -> list[Job]:
-        """Gives those that it has deleted."""
+    def _is_over(self, record: Record) -> bool:
+        """And all that it wrote can be seen."""
+        is_fresh = self._clock.epoch() - epoch_of(record.end_time) < _SECONDS_TO_AWAIT_OUTCOMES
+        if not (record.ended and is_fresh and _made_all_calls(record)):
+            return record.ended
+        return self._host.sizes([Job(record).outcomes_path])[0] > 0
+
+    # From any thread
+
+    def delete_waiting(self, tasks: Collection[Task]) -> set[Task]:
+        """Gives those whose job it has deleted. A job of an earlier run stays if another task needs it too."""
+        jobs = [
+            job
+            for job in list(self.jobs.values())
+            if (served := [task for task in list(job.calls) if not task.is_withdrawn])
+            and all(task in tasks for task in served)
+        ]
+        return {task for job in self._delete(jobs, State.WAITING) for task in list(job.calls)}
+
+    def abandon(self) -> None:
+        """With no token, nobody could ever collect what the jobs go on to make."""
+        if not self._earlier:
+            self._delete([job for job in list(self.jobs.values()) if not job.record.ended])
+
+    def _delete(self, jobs: Sequence[Job], states: Collection[State] = ()) -> list[Job]:
         try:
             selection = Selection([job.record for job in jobs], states=states)
             outcomes = control.act(self._session, Action.DELETE, selection) if jobs else []
@@ -173,7 +199,7 @@ class Courier:
         short = [job for job in ended if any({*own.values()} - outcomes[job].keys() for own in job.calls.values())]
         for job in short:
             job.patient_until = job.patient_until or now + _SECONDS_TO_AWAIT_OUTCOMES
-            if job.record.current_state == State.COMPLETED and now < job.patient_until:
+            if _made_all_calls(job.record) and now < job.patient_until:
                 del outcomes[job]
         failed = [job for job in short if job in outcomes]
         ends = self._host.read_ends([job.stderr_path for job in failed], _BYTES_OF_STDERR)
@@ -193,6 +219,10 @@ class Courier:
         with suppress(Error):  # clean-up will see to them
             self._host.remove([job.outcomes_path for job in collected])
             self._cleaner.trim([job.record for jobs in finished for job in jobs])
+
+
+def _made_all_calls(record: Record) -> bool:
+    return record.exit_code in (0, SOME_CALL_RAISED)
 
 
 def _error_of(record: Record, stderr: bytes) -> JobError:

@@ -30,20 +30,21 @@ class Place(NamedTuple):
     job: Record
     #: Of the call, in that job.
     number: int
-    #: As in the note.
-    checksums: Mapping[str, str]
+    #: Of the job's submit, and the job's place in that.
+    token: str
+    position: int
 
 
 class EarlierRuns:
     def __init__(self, session: Session, token: str, template: Request) -> None:
         self._session, self._token = session, token
         self.notes = CallNotes(session.workdir, token)
-        self._files = parcel.Order(template.send, template.send_exclude, (), (), None)
+        self._files = parcel.Order(template.send, template.send_exclude, (), (), None, template.send_start)
         self._checksums: Mapping[str, str] = {}
-        #: By the token of their submit. This run's own are not needed again, as no two of its calls have one key.
+        #: By the token of their submit. None stands for one of this run's own.
         self._known: dict[str, Note | None] = {}
         #: By key: the token of a submit, the position of a job in it, and the call's number in that job.
-        self._places: dict[str, list[tuple[str, int, int]]] = {}
+        self._places: dict[str, dict[tuple[str, int, int], None]] = {}
         self._jobs_of = cache(self._settled)
 
     @contextmanager
@@ -63,24 +64,30 @@ class EarlierRuns:
     def _take(self, token: str, note: Note | None) -> None:
         self._known[token] = note
         for position, keys in enumerate(note.keys if note else ()):
-            for key, number in keys.items():
-                self._places.setdefault(key, []).append((token, position, number))
+            for key, number in keys:
+                self._places.setdefault(key, {})[token, position, number] = None
 
     def _settled(self, token: str) -> list[Record | None]:
         note = self._known[token]
         return Submission(self._session, note.requests, token, self.notes.name).settle() if note else []
 
-    def places(self, key: str) -> Iterator[Place]:
-        for token, position, number in self._places.get(key, ()):
-            if (job := self._jobs_of(token)[position]) and (note := self._known[token]):
-                yield Place(job, number, note.checksums)
+    def places(self, key: str) -> list[Place]:
+        return [
+            Place(job, number, token, position)
+            for token, position, number in self._places.get(key, ())
+            if (job := self._jobs_of(token)[position])
+        ]
+
+    def use_up(self, key: str, place: Place) -> None:
+        """A call that is made again, as to draw another sample, needs an outcome of its own."""
+        del self._places[key][place.token, place.position, place.number]
 
     def conflict(self, place: Place) -> BadInput | None:
         """Nothing tells whether the call reads a changed file, so it can be neither answered nor sent again."""
-        if place.checksums == self._checksums:
+        if not (note := self._known[place.token]) or note.checksums == self._checksums:
             return None
-        path, _ = min(place.checksums.items() ^ self._checksums.items())
-        change = "is new" if path not in place.checksums else "has changed" if path in self._checksums else "is gone"
+        path, _ = min(note.checksums.items() ^ self._checksums.items())
+        change = "is new" if path not in note.checksums else "has changed" if path in self._checksums else "is gone"
         return BadInput(
             f"the sent file {excerpt(path)} {change} since this call went in under the token {excerpt(self._token)}, "
             f"as job {place.job.native_id}: undo that, or give new work a new token",
@@ -89,7 +96,7 @@ class EarlierRuns:
 
     def note(self, tasks: Sequence[Task], requests: Sequence[Request]) -> str:
         """Gives the token to submit them with."""
-        keys = [{task.keys[number]: number for number in task.unsent} for task in tasks]
+        keys = [[(task.keys[number], number) for number in task.unsent] for task in tasks]
         token = self.notes.add(Note(requests, keys, self._checksums), self._session.clock.epoch())
         self._known[token] = None
         return token

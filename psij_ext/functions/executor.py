@@ -72,7 +72,8 @@ class FunctionExecutor(Executor):
             (request,) = throttled([read_spec(spec, session.settings)], max_running)
             pythons = _usual_pythons(session.host.remote) if python is None else [values.short(python, "python")]
             arguments = ("-c", _starting(pythons), "python", "-B", RUNNER, PYTHON, *_import_folders(request))
-            request = request._replace(arguments=arguments, output_is_result=False)
+            start = session.own_host.current_directory() if request.send else None
+            request = request._replace(arguments=arguments, output_is_result=False, send_start=start)
             self._pool = Pool(session, request, None if token is None else values.short(token, "token"))
         self._max_workers = request.max_running or _WORKERS_WITH_NO_THROTTLE
 
@@ -96,7 +97,7 @@ class FunctionExecutor(Executor):
                 if error is not None:
                     raise error
         finally:
-            self._pool.cancel(last_first)
+            self._pool.cancel_soon(last_first)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._pool.shutdown(wait=wait, cancel_futures=cancel_futures)
@@ -104,7 +105,8 @@ class FunctionExecutor(Executor):
 
 def _usual_pythons(is_remote: bool) -> list[str]:
     """The caller's own has its packages. On another machine, that path says nothing."""
-    return [*[sys.executable] * (not is_remote), f"python3.{sys.version_info.minor}", "python3"]
+    on_path = [f"python3.{sys.version_info.minor}", "python3"]
+    return on_path if is_remote else [sys.executable, *on_path]
 
 
 def _starting(pythons: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Gives each call a key, which is the same in another run exactly if its function and inputs are.
+"""Gives each call a key, which another run gives it too unless its function or inputs have changed.
 
 A pickle will not do: it has random ids for classes, line numbers, and sets in an order that differs between runs. And
 of a function that can be imported, it has only the name.
@@ -10,20 +10,21 @@ import dis
 import os
 import re
 import sysconfig
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
+from enum import Enum
 from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, Callable, NamedTuple, TypeVar
 
 from psij_ext.core.lazy import once_for_each_object
 from psij_ext.functions.pickles import Call, Pickler
 from psij_ext.functions.start import PYTHON
+from psij_ext.wrapper.inheritance import is_input
 
 _OF_CODE = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_exceptiontable"),
@@ -34,10 +35,27 @@ _INCIDENTAL = ("__firstlineno__", "__slotnames__", "_cloudpickle_submodules")
 _IS_RANDOM_ID = re.compile("[0-9a-f]{32}").fullmatch
 
 
-def _imports(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
-    for inner in code.co_consts:
-        yield from _imports(inner) if isinstance(inner, CodeType) else ()
+class _Needs(NamedTuple):
+    """What code takes from its surroundings."""
+
+    modules: set[str]
+    #: The names of variables, among other strings.
+    words: set[str]
+
+    def add_those_of(self, code: CodeType) -> None:
+        self.modules.update(step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+        reads_variables = not {"environ", "getenv"}.isdisjoint(code.co_names)
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                self.add_those_of(constant)
+            elif reads_variables and isinstance(constant, str):
+                self.words.add(constant)
+
+
+def _is_plain(thing: object) -> bool:
+    if isinstance(thing, (tuple, set, frozenset)):
+        return all(map(_is_plain, thing))
+    return thing is None or isinstance(thing, (str, bytes, int, float, Enum))
 
 
 class _Digest(Pickler):
@@ -46,8 +64,7 @@ class _Digest(Pickler):
     def __init__(self, thing: object, *, opens_sets: bool = True) -> None:
         self.total = sha256()
         super().__init__(self.total.update)
-        #: Those that the node would import.
-        self.modules: set[str] = set()
+        self.needs = _Needs(set(), set())
         self._opens_sets = opens_sets
         self._texts: dict[str, str] = {}
         self.dump(thing)
@@ -56,14 +73,14 @@ class _Digest(Pickler):
         if type(thing) is str:  # equal ones may or may not be one object
             return self._texts.setdefault(thing, thing)
         if isinstance(thing, (set, frozenset)):
-            # The members may lead back to the set, so their own sets have no say in their order.
-            members = sorted(thing, key=_Digest.rank) if self._opens_sets else len(thing)
+            # A member may lead back to the set, so only its plain sets have a say in its rank.
+            members = sorted(thing, key=_Digest.rank) if self._opens_sets or _is_plain(thing) else len(thing)
             return type(thing), members, getattr(thing, "__dict__", None)
         if isinstance(thing, CodeType):
-            self.modules.update(_imports(thing))
+            self.needs.add_those_of(thing)
             return [getattr(thing, name, None) for name in _OF_CODE]
         if isinstance(thing, ModuleType):
-            self.modules.add(thing.__name__)
+            self.needs.modules.add(thing.__name__)
         return repr(thing) if isinstance(thing, TypeVar) else None
 
     @classmethod
@@ -73,7 +90,7 @@ class _Digest(Pickler):
     def reducer_override(self, thing: Any) -> Any:
         reduced = super().reducer_override(thing)
         if reduced is NotImplemented and callable(thing):
-            self.modules.add(str(getattr(thing, "__module__", "")))
+            self.needs.modules.add(str(getattr(thing, "__module__", "")))
         if reduced is NotImplemented or len(reduced) < 3:
             return reduced
         make, arguments, states, *rest = reduced
@@ -81,58 +98,78 @@ class _Digest(Pickler):
             arguments = (thing.__code__,)
         arguments = tuple(one for one in arguments if not (isinstance(one, str) and _IS_RANDOM_ID(one)))
         states = [{key: value for key, value in state.items() if key not in _INCIDENTAL} for state in states]
-        if is_dataclass(thing) and (text := states[0].get("__doc__")):  # which shows the defaults, with their addresses
-            states[0]["__doc__"] = re.sub(" at 0x[0-9a-f]+", "", text)
+        if is_dataclass(thing) and str(thing.__doc__).startswith(f"{getattr(thing, '__name__', '')}("):
+            states[0].pop("__doc__", None)  # it is made of the defaults' reprs, which may have addresses
         return make, arguments, states, *rest
 
 
-def _sources(package: str) -> tuple[bytes, set[str]]:
-    """A digest of its files on this machine. If it is the user's own, also the modules that those import."""
+def _places(package: str) -> list[Path]:
+    """Its file or its folders on this machine. The standard library goes by Python's version."""
     spec = None
     with suppress(ImportError, ValueError):
         spec = find_spec(package) if package != "__main__" else None
-    places = spec and (spec.submodule_search_locations or [str(spec.origin)] * spec.has_location)
-    total, imported = sha256(), set[str]()
-    for place in map(Path, places or ()):
-        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
-        if not is_installed and place.is_relative_to(sysconfig.get_path("stdlib")):
-            continue
-        files = [*place.rglob("*.py"), *(() if is_installed else place.rglob("*.so"))] if place.is_dir() else [place]
-        for file in filter(os.path.isfile, sorted(files)):
-            total.update(sha256(content := file.read_bytes()).digest())
-            if file.suffix == ".py" and not is_installed:
-                with suppress(SyntaxError, ValueError):
-                    imported.update(_imports(compile(content, file, "exec", dont_inherit=True)))
-    return total.digest(), imported
+    places = map(Path, (spec.submodule_search_locations or [str(spec.origin)] * spec.has_location) if spec else ())
+    return [one for one in places if _is_installed(one) or not one.is_relative_to(sysconfig.get_path("stdlib"))]
+
+
+def _is_installed(place: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+
+
+def _files(place: Path, *patterns: str) -> list[Path]:
+    found = [file for pattern in patterns for file in place.rglob(pattern)] if place.is_dir() else [place]
+    return [file for file in sorted(found) if os.path.isfile(file)]
+
+
+def _installed_source(place: Path, changed_at: int) -> bytes:
+    return sha256(b"".join(sha256(file.read_bytes()).digest() for file in _files(place, "*.py"))).digest()
+
+
+def _own_source(file: Path, changed_at: int) -> tuple[bytes, _Needs]:
+    content, needs = file.read_bytes(), _Needs(set(), set())
+    with suppress(SyntaxError, ValueError):
+        needs.add_those_of(compile(content if file.suffix == ".py" else "", file, "exec", dont_inherit=True))
+    return sha256(content).digest(), needs
 
 
 class Fingerprints:
-    """Of the calls of one run."""
-
-    def __init__(self) -> None:
-        self._sources = cache(_sources)
-        self._of_modules = cache(self._with_their_imports)
-        self._counts: Counter[bytes] = Counter()
+    def __init__(self, environment: Callable[[], Mapping[str, str]]) -> None:
+        """`environment` gives the variables that a job inherits."""
+        self._environment = environment
+        # Each takes the time of the last change, as a module may be edited while a notebook runs.
+        self._installed_source, self._own_source = cache(_installed_source), cache(_own_source)
 
     def keys(self, function: object, calls: Sequence[Call]) -> list[str]:
-        """A call that is made again, as to draw another sample, gets a key of its own."""
-        of, keys = once_for_each_object(self._of), []
+        surroundings = cache(self._surroundings)
+
+        @once_for_each_object
+        def digest_of(thing: object) -> bytes:
+            digest = _Digest(thing)
+            digest.total.update(surroundings(*map(frozenset, digest.needs)))
+            return digest.total.digest()
+
+        keys = []
         for arguments, keywords in calls:
-            parts = b"".join(map(of, (function, *arguments, *keywords.values())))
-            call = sha256(ascii((PYTHON, *keywords)).encode() + parts).digest()
-            self._counts[call] += 1
-            keys.append(sha256(b"%s%d" % (call, self._counts[call])).hexdigest()[:32])
+            parts = b"".join(map(digest_of, (function, *arguments, *keywords.values())))
+            keys.append(sha256(ascii((PYTHON, *keywords)).encode() + parts).hexdigest()[:32])
         return keys
 
-    def _of(self, thing: object) -> bytes:
-        digest = _Digest(thing)
-        digest.total.update(self._of_modules(frozenset(digest.modules)))
-        return digest.total.digest()
-
-    def _with_their_imports(self, modules: Iterable[str]) -> bytes:
-        digests, pending = {}, set(modules)
+    def _surroundings(self, modules: frozenset[str], words: frozenset[str]) -> bytes:
+        """The source of these modules and of what the user's own import in turn, and the variables that they read."""
+        sources: dict[str, list[bytes]] = {}
+        pending = set(modules)
         while pending:
-            if (package := pending.pop().partition(".")[0]) not in digests:
-                digests[package], imported = self._sources(package)
-                pending |= imported
-        return b"".join(digest for _, digest in sorted(digests.items()))
+            if (package := pending.pop().partition(".")[0]) in sources:
+                continue
+            sources[package] = []
+            for place in _places(package):
+                if _is_installed(place):
+                    sources[package].append(self._installed_source(place, place.stat().st_ctime_ns))
+                    continue
+                for file in _files(place, "*.py", "*.so"):
+                    digest, needs = self._own_source(file, file.stat().st_ctime_ns)
+                    sources[package].append(digest)
+                    pending, words = pending | needs.modules, words | needs.words
+        variables = self._environment() if words else {}
+        read = [(name, variables[name]) for name in sorted(words & variables.keys()) if is_input(name, variables[name])]
+        return ascii((sorted(pair for pair in sources.items() if pair[1]), read)).encode()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import copyreg
 import io
 import os
@@ -12,59 +13,76 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from functools import cache
-from types import FunctionType
+from types import FunctionType, MemberDescriptorType
 from typing import Any, Callable, NamedTuple
 
 import cloudpickle
 
 # In the job's directory. They are hidden, so that a function which lists its files does not meet them.
 BUNDLE, OUTCOMES = ".psij-ext-calls-", ".psij-ext-outcomes"
-#: Before each outcome: the call's number in its job, and the sizes of the next two fields.
-_HEADER = struct.Struct("!3Q")
+#: The exit code of a job that has made all of its calls, unless it is 0.
+SOME_CALL_RAISED = 70
+#: Before each outcome: its first two fields, and the sizes of the others.
+_HEADER = struct.Struct("!Q?QQ")
 
 
 class Outcome(NamedTuple):
+    #: Of the call, in its job.
     number: int
+    #: It raised for want of a module or of memory, which a later run may have.
+    blames_node: bool
     #: Empty unless the call raised.
     traceback: bytes
     #: The value or the exception.
     pickled: bytes
 
     def encoded(self) -> bytes:
-        return _HEADER.pack(self.number, len(self.traceback), len(self.pickled)) + self.traceback + self.pickled
+        header = _HEADER.pack(self.number, self.blames_node, len(self.traceback), len(self.pickled))
+        return header + self.traceback + self.pickled
 
 
 def outcomes_in(content: bytes) -> Iterator[Outcome]:
     """A job that was killed may have left the last one unfinished."""
     file = io.BytesIO(content)
     while len(header := file.read(_HEADER.size)) == _HEADER.size:
-        number, traceback_size, size = _HEADER.unpack(header)
+        number, blames_node, traceback_size, size = _HEADER.unpack(header)
         if not size or file.tell() + traceback_size + size > len(content):
             return
-        yield Outcome(number, file.read(traceback_size), file.read(size))
+        yield Outcome(number, blames_node, file.read(traceback_size), file.read(size))
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, class_names: Mapping[int, str]) -> None:
+    def __init__(self, file: io.BytesIO, names: Mapping[int, str]) -> None:
         super().__init__(file)
-        self._class_names = class_names
+        self._names = names
 
     def persistent_id(self, thing: object) -> str | None:
-        """A class that came with the calls goes back by name, so that the caller, and a later run, get their own."""
-        return self._class_names.get(id(thing))
+        """A definition that came with the calls goes back by name, so that any run of the caller gets its own."""
+        return self._names.get(id(thing))
 
     def reducer_override(self, thing: Any) -> Any:
-        kind: Any = type(thing)
-        # Pickle would call such an __init__ with the message, which it seldom takes.
-        has_own_init = isinstance(thing, BaseException) and isinstance(kind.__init__, FunctionType)
-        if has_own_init and kind.__reduce__ is BaseException.__reduce__:
-            return copyreg.__newobj__, (kind, *thing.args), vars(thing)  # type: ignore[attr-defined]
-        return super().reducer_override(thing)
+        if not isinstance(thing, BaseException) or _survives_pickling(thing):
+            return super().reducer_override(thing)
+        kind = type(thing)
+        slots = (name for name in dir(kind) if isinstance(getattr(kind, name, None), MemberDescriptorType))
+        state = {name: value for name in slots if (value := getattr(thing, name, None)) is not None}
+        return copyreg.__newobj__, (kind,), {**state, **vars(thing), "args": thing.args}  # type: ignore[attr-defined]
 
 
-def _outcome(number: int, call: Callable[[], object], class_names: Mapping[int, str]) -> Outcome:
+def _survives_pickling(error: BaseException) -> bool:
+    """Pickle calls its class with its `args`, which often hold only the message that an __init__ has made."""
+    kind = type(error)
+    if isinstance(kind.__reduce__, FunctionType) or not isinstance(kind.__init__, FunctionType):
+        return True
+    try:
+        return str(copy.copy(error)) == str(error)
+    except Exception:
+        return False
+
+
+def _outcome(number: int, call: Callable[[], object], names: Mapping[int, str]) -> Outcome:
     def pickled(thing: object) -> bytes:
-        _Pickler(file := io.BytesIO(), class_names).dump(thing)
+        _Pickler(file := io.BytesIO(), names).dump(thing)
         return file.getvalue()
 
     try:
@@ -77,7 +95,8 @@ def _outcome(number: int, call: Callable[[], object], class_names: Mapping[int, 
         what = f"the exception {value!r}" if trace else "the result"
         content = pickled(pickle.PicklingError(f"{what} cannot be pickled: {error}"))
         trace = trace or traceback.format_exc()
-    return Outcome(number, trace.encode(errors="backslashreplace"), content)
+    blames_node = bool(trace) and isinstance(value, (ImportError, MemoryError))
+    return Outcome(number, blames_node, trace.encode(errors="backslashreplace"), content)
 
 
 def _own_task() -> tuple[io.BytesIO, list[int]]:
@@ -106,7 +125,6 @@ def _unpickled(file: io.BytesIO) -> list[Any]:
 
 
 def main(import_folders: list[str]) -> None:
-    """Exits with 1 if a call raised."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # it stops the job, and is no call's outcome
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     sys.path[1:1] = map(os.path.abspath, import_folders)
@@ -120,12 +138,15 @@ def main(import_folders: list[str]) -> None:
         file.truncate(size)
 
         pickles, numbers = _own_task()
-        function, *_, calls, classes = _unpickled(pickles)
-        class_names = {id(kind): name for name, kind in classes.items()}
+        function, *_, calls, definitions = _unpickled(pickles)
+        names = {id(thing): name for name, thing in definitions.items()}
+        # There multiprocessing looks for them.
+        for name in (name for name in definitions if name.startswith("__main__.")):
+            setattr(sys.modules["__main__"], name.removeprefix("__main__."), definitions[name])
         for number in (number for number in numbers if number not in has_raised):
             arguments, keywords = calls[number]
-            outcome = _outcome(number, lambda: function(*arguments, **keywords), class_names)  # noqa: B023
+            outcome = _outcome(number, lambda: function(*arguments, **keywords), names)  # noqa: B023
             has_raised[number] = bool(outcome.traceback)
             file.write(outcome.encoded())
             file.flush()
-    sys.exit(any(has_raised.values()))
+    sys.exit(SOME_CALL_RAISED if any(has_raised.values()) else 0)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 import pickle
+import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from types import FunctionType
 from typing import Any, Callable, NamedTuple
 
 import cloudpickle
@@ -24,16 +26,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def __init__(self, write: Callable[[bytes], object]) -> None:
         super().__init__(_File(write))
-        #: Those that go by value, as no node can import them, under names that another run would give them too.
-        self.classes: dict[str, type] = {}
+        #: The classes that no node can import, and the script's functions, by names that any run would give them.
+        self.definitions: dict[str, object] = {}
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, _CACHED_FUNCTION) and thing.__module__ == "__main__":  # cloudpickle would only name it
             return lru_cache(**thing.cache_parameters()), (thing.__wrapped__,)
         reduced = super().reducer_override(thing)
-        if isinstance(thing, type) and reduced is not NotImplemented:
+        is_scripts = isinstance(thing, FunctionType) and vars(sys.modules["__main__"]).get(thing.__qualname__) is thing
+        if reduced is not NotImplemented and (isinstance(thing, type) or is_scripts):
             name = f"{thing.__module__}.{thing.__qualname__}"
-            while self.classes.setdefault(name, thing) is not thing:
+            while self.definitions.setdefault(name, thing) is not thing:
                 name += "'"
         return reduced
 
@@ -46,9 +49,9 @@ class _File(NamedTuple):
 
 
 class Pickled(NamedTuple):
-    #: Together they are a count, and so many pickles: the function first, and the calls and their classes last.
+    #: Together they are a count, and so many pickles: the function first, and the calls and their definitions last.
     pieces: list[bytes]
-    classes: dict[str, type]
+    definitions: dict[str, object]
 
 
 def pickled(function: object, calls: Sequence[Call], known: dict[bytes, bytes]) -> Pickled:
@@ -61,17 +64,17 @@ def pickled(function: object, calls: Sequence[Call], known: dict[bytes, bytes]) 
     def attempt(ahead: Sequence[object]) -> tuple[Pickled, list[bool]]:
         pieces: list[bytes] = []
         pickler, is_small = Pickler(pieces.append), []
-        for thing in (len(ahead) + 3, function, *ahead, calls, pickler.classes):
+        for thing in (len(ahead) + 3, function, *ahead, calls, pickler.definitions):
             start = len(pieces)
             pickler.dump(thing)
             is_small.append(sum(map(len, pieces[start:])) < LARGE_BYTES)
-        return Pickled(pieces, pickler.classes), is_small[2:-2]
+        return Pickled(pieces, pickler.definitions), is_small[2:-2]
 
     arguments = [*calls[0][0], *calls[0][1].values()]
-    (pieces, classes), is_small = attempt(arguments)
+    (pieces, definitions), is_small = attempt(arguments)
     if is_small != sorted(is_small):
-        (pieces, classes), _ = attempt([one for one, small in zip(arguments, is_small) if not small])
-    return Pickled([known.setdefault(piece, piece) for piece in pieces], classes)
+        (pieces, definitions), _ = attempt([one for one, small in zip(arguments, is_small) if not small])
+    return Pickled([known.setdefault(piece, piece) for piece in pieces], definitions)
 
 
 class RemoteTraceback(Exception):
@@ -79,16 +82,16 @@ class RemoteTraceback(Exception):
 
 
 class _Unpickler(pickle.Unpickler):
-    classes: Mapping[str, type]
+    definitions: Mapping[str, object]
 
-    def persistent_load(self, name: str) -> type:
-        return self.classes[name]
+    def persistent_load(self, name: str) -> object:
+        return self.definitions[name]
 
 
-def value_of(outcome: Outcome, classes: Mapping[str, type]) -> tuple[Any, BaseException | None]:
+def value_of(outcome: Outcome, definitions: Mapping[str, object]) -> tuple[Any, BaseException | None]:
     """What the call returned, or else what it raised."""
     unpickler = _Unpickler(io.BytesIO(outcome.pickled))
-    unpickler.classes = classes
+    unpickler.definitions = definitions
     try:
         value = unpickler.load()
     except Exception as error:  # as for a class that only the node can import

@@ -31,14 +31,16 @@ from psij_ext.session import Session
 #: Seconds. Tasks go in once no more have come for the first of these, or the oldest has waited for the second.
 _QUIET, _LONGEST_GATHERING = 0.05, 30
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30
+#: So long a cancel waits for a submit that is under way. It may be blocking an event loop.
+_SECONDS_TO_AWAIT_SUBMIT = 2
 
 
 class Pool:
     def __init__(self, session: Session, template: Request, token: str | None) -> None:
         self._session = session
         self._courier = Courier(session, template, token)
-        self._fingerprints = None if token is None else Fingerprints()
-        #: Held while jobs are sent or deleted, and while tasks begin. It is taken before the next one.
+        self._fingerprints = None if token is None else Fingerprints(session.host.environment)
+        #: No task begins while a cancel holds this. It is taken before the next lock.
         self._turn = threading.RLock()
         #: Guards all of the next block.
         self._changed = threading.Condition()
@@ -50,6 +52,8 @@ class Pool:
         #: Those that have calls to send, and one copy of each piece of them.
         self._waiting: dict[Task, None] = {}
         self._pieces: dict[bytes, bytes] = {}
+        self._being_sent: set[Task] = set()
+        self._to_cancel: list[Task] = []
         self._callers_at_work = 0
         self._first_came = self._last_came = 0.0
         self._news: list[tuple[Job, Record]] = []
@@ -110,26 +114,35 @@ class Pool:
                 self._thread = thread
                 _at_work.add(self)
 
-    def cancel(self, tasks: Iterable[Task]) -> None:
+    def cancel(self, tasks: Sequence[Task]) -> None:
         """Those that have not started, with one call to the scheduler."""
+        self._cancel_unsent(tasks)
         with self._changed:
-            wanted = {task: None for task in tasks if task.is_pending}
-            withdrawn = self._withdraw(task for task in wanted if task in self._waiting)
-        try:
-            if len(withdrawn) < len(wanted):
-                with self._turn:
-                    withdrawn += self._withdraw(task for task in wanted if task in self._waiting)
-                    jobs = [job for job in self._courier.jobs.values() if _serves_only_one(job, wanted)]
-                    deleted = self._courier.delete(jobs, State.WAITING)
-                    withdrawn += self._withdraw(task for job in deleted for task in job.calls)
-        finally:
+            self._changed.wait_for(lambda: self._being_sent.isdisjoint(tasks), _SECONDS_TO_AWAIT_SUBMIT)
+        self._cancel_unsent(tasks)  # that submit may have failed
+        with self._changed:
+            wanted = {task for task in tasks if task.is_pending and task not in self._being_sent}
+        if wanted:
+            with self._turn:
+                withdrawn = self._withdraw(self._courier.delete_waiting({task for task in wanted if task.is_pending}))
             for task in withdrawn:
                 task.end_as_cancelled()
 
-    def _withdraw(self, tasks: Iterable[Task]) -> list[Task]:
+    def cancel_soon(self, tasks: Sequence[Task]) -> None:
+        """It waits for nothing, and so also reaches those whose submit is slow."""
+        self._cancel_unsent(tasks)
         with self._changed:
-            # One that is only partly in has calls that may run.
-            withdrawn = [task for task in tasks if task.is_pending and len(task.unsent) in (0, task.size)]
+            self._to_cancel += (task for task in tasks if task.is_pending)
+            self._changed.notify_all()
+
+    def _cancel_unsent(self, tasks: Sequence[Task]) -> None:
+        for task in self._withdraw(task for task in tasks if task in self._waiting and len(task.unsent) == task.size):
+            task.end_as_cancelled()
+
+    def _withdraw(self, tasks: Iterable[Task]) -> list[Task]:
+        """Their callbacks are left to the caller, who must hold no lock then."""
+        with self._changed:
+            withdrawn = [task for task in tasks if task.is_pending]
             for task in withdrawn:
                 task.is_withdrawn, task.pieces = True, []
                 self._waiting.pop(task, None)
@@ -139,27 +152,23 @@ class Pool:
 
     def shutdown(self, *, wait: bool, cancel_futures: bool) -> None:
         with self._changed:
-            doomed = list(self._unfinished) if cancel_futures else []
-            self._callers_at_work += 1  # or those that are to be cancelled would go in first
             self._is_shut_down = True
-        try:
-            self.cancel(doomed)
-        finally:
-            with self._changed:
-                self._callers_at_work -= 1
-                self._last_came = -math.inf
-                self._changed.notify_all()
-        if wait and self._thread is not threading.current_thread():
-            # Not `join`, after whose interruption the program would take the thread for ended.
-            with self._changed:
+            unfinished = list(self._unfinished)
+        if cancel_futures:
+            self.cancel(unfinished)
+            self.cancel_soon(unfinished)
+        with self._changed:
+            self._last_came = -math.inf
+            self._changed.notify_all()
+            if wait and self._thread is not threading.current_thread():
+                # Not `join`, after whose interruption the program would take the thread for ended.
                 self._changed.wait_for(lambda: not self._thread)
 
     def abandon(self) -> None:
-        """With no token, nobody could ever collect what its jobs go on to make."""
-        with self._turn, self._changed:
+        with self._changed:
             self._waiting.clear()
-            if not self._fingerprints:
-                self._courier.delete([job for job in self._courier.jobs.values() if not job.record.ended])
+            self._changed.wait_for(lambda: not self._being_sent)
+        self._courier.abandon()
 
     # The thread
 
@@ -179,10 +188,10 @@ class Pool:
         with self._changed:
             while self._waiting or self._courier.jobs:
                 due = max(self._paused_until, 0 if self._ended else self._time_to_send())
-                if self._news or (pause := due - time.monotonic()) <= 0:
+                if self._news or self._to_cancel or (pause := due - time.monotonic()) <= 0:
                     return True
                 self._changed.wait(min(pause, _QUIET if self._callers_at_work else threading.TIMEOUT_MAX))
-            self._thread, self._pieces = None, {}
+            self._thread, self._pieces, self._to_cancel = None, {}, []
             _at_work.discard(self)
             self._changed.notify_all()
             return False
@@ -201,22 +210,25 @@ class Pool:
         )
 
     def _send(self) -> None:
-        with self._turn:
+        with self._changed:
+            if time.monotonic() < max(self._time_to_send(), self._paused_until):
+                return
+            tasks = list(islice(self._waiting, self._room()))
+            for task in tasks:
+                del self._waiting[task]
+            self._being_sent, self._pieces = set(tasks), {}
+        try:
+            self._courier.send(tasks)
+            self._pause, self._most_jobs = 0, self._most_jobs if self._waiting else None
+        except Error as error:
+            self._keep_or_fail([task for task in tasks if task.unsent], error)
+        finally:
             with self._changed:
-                if time.monotonic() < max(self._time_to_send(), self._paused_until):
-                    return
-                tasks = list(islice(self._waiting, self._room()))
-                for task in tasks:
-                    del self._waiting[task]
-                self._pieces = {}
-            try:
-                self._courier.send(tasks)
-                self._pause, self._most_jobs = 0, self._most_jobs if self._waiting else None
-            except Error as error:
-                self._keep_or_fail([task for task in tasks if task.unsent], error)
-            self._follow_new_jobs()
-            for task in (task for task in tasks if not task.unsent):
-                task.pieces = []
+                self._being_sent = set()
+                self._changed.notify_all()
+        self._follow_new_jobs()
+        for task in (task for task in tasks if not task.unsent):
+            task.pieces = []
         self._finish(tasks)
 
     def _keep_or_fail(self, tasks: Sequence[Task], error: Error) -> None:
@@ -253,16 +265,19 @@ class Pool:
 
     def _hear(self) -> None:
         with self._changed:
-            news, self._news = self._news, []
+            news, to_cancel, self._news, self._to_cancel = self._news, self._to_cancel, [], []
         with self._turn:
             for job, record in news:
-                if record.current_state == State.HELD != job.record.current_state and record.reason:
+                is_newly_held = record.current_state == State.HELD and job.record.current_state != State.HELD
+                if is_newly_held and record.reason:
                     warn(f"job {record.native_id}: {record.reason}")
                 job.record = record
                 if record.ended:
                     self._ended[job] = None
                 for task in job.calls if record.is_started or record.ended else ():
                     task.begin()
+        if to_cancel:
+            self.cancel(to_cancel)
 
     def _collect(self) -> None:
         if not (ended := list(self._ended)):
@@ -282,9 +297,9 @@ class Pool:
         with self._turn:
             for job in done:
                 del self._ended[job], self._courier.jobs[job.record.origin]
-        tasks = [task for job in done for task in job.calls]
-        for job in done:
-            job.calls = {}
+            tasks = [task for job in done for task in job.calls]
+            for job in done:
+                job.calls = {}  # the courier may keep the job, and must not keep its results
         self._finish(tasks)
         self._courier.clear(collected)
 
@@ -315,11 +330,6 @@ class Pool:
 
 def _is_outage(error: Error) -> bool:
     return error.transient or error.code is Code.LOGIN_NEEDED
-
-
-def _serves_only_one(job: Job, tasks: dict[Task, None]) -> bool:
-    """A job of an earlier run may have the calls of several tasks, or only some of one."""
-    return [task in tasks and task.is_pending and len(own) == task.size for task, own in job.calls.items()] == [True]
 
 
 _at_work: set[Pool] = set()

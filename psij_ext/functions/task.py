@@ -26,7 +26,7 @@ class Task(CallFuture[Any]):
         #: Up to the first call that failed, whose error is then the future's.
         self.values: list[Any] = []
         self.name, self.size, self.keys = name, size, keys
-        self.pieces, self._classes = pickled
+        self.pieces, self._definitions = pickled
         #: Its place among the tasks of its pool, from 1.
         self.row = 0
         #: By number: the calls that are in no job yet, and what has come of the others.
@@ -60,7 +60,7 @@ class Task(CallFuture[Any]):
         """Once each call has its outcome."""
         outcomes, self.outcomes, self.pieces = self.outcomes, {}, []
         for outcome in (outcomes.pop(number) for number in range(self.size)):
-            value, error = value_of(outcome, self._classes) if isinstance(outcome, Outcome) else (None, outcome)
+            value, error = value_of(outcome, self._definitions) if isinstance(outcome, Outcome) else (None, outcome)
             if error is not None:
                 self.set_exception(error)
                 return

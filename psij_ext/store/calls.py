@@ -18,7 +18,7 @@ from psij_ext.store.layout import Workdir, new_mark
 class Note(NamedTuple):
     requests: Sequence[Request]
     #: For each request: the keys of its calls, each with the call's number in the job.
-    keys: Sequence[Mapping[str, int]]
+    keys: Sequence[Sequence[tuple[str, int]]]
     #: Of the user's own files that were sent.
     checksums: Mapping[str, str]
 

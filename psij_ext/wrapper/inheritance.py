@@ -49,6 +49,11 @@ def secrets_among(variables: Mapping[str, str]) -> set[str]:
     return {name for name, value in variables.items() if is_secret(name, value) and not _NEVER_INHERITED(name)}
 
 
+def is_input(name: str, value: str) -> bool:
+    """Whether a job would inherit it as a part of its work, and not of one login."""
+    return not (_NEVER_INHERITED(name) or _ALWAYS_THE_NODES(name) or SHELL_VARIABLE(name) or is_secret(name, value))
+
+
 def _node_wins(name: str, place: str) -> bool:
     if place == IMAGE or _ALWAYS_THE_NODES(name):
         return True

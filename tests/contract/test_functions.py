@@ -16,6 +16,7 @@ import pytest
 
 from psij_ext import FunctionExecutor, JobError
 from support import CHECKOUT, eventually, readme
+from support.seams.functions import courier
 
 # A shell starts its background jobs, which these tests may be, with that signal ignored.
 HEARS_CTRL_C = ["env", "--default-signal=INT"]
@@ -59,7 +60,7 @@ def test_from_a_laptop_to_nodes_that_have_only_python(bed, sshd):
     Path("lib/helper.py").write_text("def triple(x):\n    return 3 * x\n")
     submits = bed.record_calls(bed.cluster.submit_tool)
     text = """
-import dataclasses, functools, importlib.util, threading
+import dataclasses, functools, importlib.util, multiprocessing, threading
 sys.path.append("lib")
 import helper
 
@@ -76,15 +77,24 @@ class TooBig(Exception):
 def fib(n):
     return n if n < 2 else fib(n - 1) + fib(n - 2)
 
+def square(x):
+    return x * x
+
+def on_all_cores(count):
+    with multiprocessing.get_context("fork").Pool(2) as processes:
+        return processes.map(square, range(count))
+
 def work(x):
     if x == 2:
         raise TooBig(x, 1)
     return Point(helper.triple(x) + fib(10)), importlib.util.find_spec("psij_ext")
 
 with psij_ext.FunctionExecutor(SCHEDULER, url=sys.argv[1], send="lib/helper.py", python=sys.argv[2]) as pool:
+    os.chdir("lib")
+    inner = pool.submit(on_all_cores, 3)
     good, bad, odd = pool.submit(work, x=1), pool.submit(work, 2), pool.submit(threading.Lock)
     squares = pool.map(lambda a, b: (a * b, os.getpid()), range(6), range(6), chunksize=3)
-print(good.result() == (Point(58), None))
+print(good.result() == (Point(58), None) and inner.result() == [0, 1, 4])
 error = bad.exception()
 print(type(error) is TooBig, error, error.limit, "in work" in str(error.__cause__))
 print(type(odd.exception()).__name__)
@@ -227,6 +237,7 @@ def test_a_killed_program_goes_on_under_its_token(bed):
     assert again.stdout.read().split() == ["10", "20", "30"] and again.wait() == 0
     assert runs() == {0: 1, 1: 1, 2: 1, 3: 1} and len(bed.cluster.jobs_from(bed.folder)) == 2
 
+    assert bed.cli("fetch", "--group", "fit", "--to", "fetched").json == []
     assert output_of(program(bed, RESTARTABLE, "7", "2", "1")) == ["7"]
     Path("data.txt").write_text("2")
     assert output_of(program(bed, RESTARTABLE, "7", "2", "1")) == [
@@ -245,6 +256,59 @@ def test_only_the_calls_that_have_no_outcome_go_again(bed):
     twins = [program(bed, RESTARTABLE, "1", "4", "4", "5", "6", "4") for _ in range(2)]
     assert [output_of(twin) for twin in twins] == [["4", "5", "6", "4"]] * 2
     assert runs() == {4: 2, 5: 2, 6: 1} and len(bed.cluster.jobs_from(bed.folder)) == 2
+
+
+@pytest.mark.at("htcondor")
+def test_a_later_run_tries_again_only_what_the_node_was_to_blame_for(bed):
+    def work(kind):
+        with open(os.path.join(os.environ["TEST_FOLDER"], kind.__name__), "a") as tries:
+            tries.write("x")
+        raise kind
+
+    for _ in range(2):
+        with FunctionExecutor(bed.name, token="key") as pool:
+            tried = [pool.submit(work, kind) for kind in (ImportError, KeyError)]
+        assert [type(future.exception()) for future in tried] == [ImportError, KeyError]
+    assert [Path(name).read_text() for name in ("ImportError", "KeyError")] == ["xx", "x"]
+
+
+@pytest.mark.at("htcondor")
+def test_a_job_of_an_earlier_run_is_cancelled_only_with_all_of_its_calls(bed):
+    text = """
+pool = psij_ext.FunctionExecutor(SCHEDULER, token="key", custom_attributes={"hold": True})
+pool.map(abs, range(2), chunksize=2)
+time.sleep(200)
+"""
+    killed = program(bed, text)
+    (native_id,) = eventually(lambda: bed.cluster.jobs_from(bed.folder))
+    killed.kill()
+    killed.communicate()
+    with FunctionExecutor(bed.name, token="key") as pool:
+        calls = [pool.submit(abs, number) for number in range(2)]
+        eventually(lambda: all(call.native_id == native_id for call in calls))
+        assert not calls[0].cancel()
+        pool.shutdown(cancel_futures=True)
+    assert all(call.cancelled() for call in calls) and bed.info(native_id)["current_state"] == "CANCELED"
+
+
+@pytest.mark.at("htcondor")
+def test_outcomes_that_a_shared_disk_shows_late(bed, monkeypatch):
+    monkeypatch.setattr(courier, "_SECONDS_TO_AWAIT_OUTCOMES", 200)
+
+    def work(x):
+        if x:
+            os.rename(".psij-ext-outcomes", "unseen")
+            raise ValueError(x)
+        return x
+
+    with FunctionExecutor(bed.name) as pool:
+        results = pool.map(work, [0, 1], chunksize=2)
+        bed.until(*eventually(lambda: bed.cluster.jobs_from(bed.folder)), "FAILED")
+        (unseen,) = bed.work.rglob("unseen")
+        unseen.rename(unseen.with_name(".psij-ext-outcomes"))
+        assert next(results) == 0
+        with pytest.raises(ValueError, match="1"):
+            next(results)
 
 
 @pytest.mark.full_on_oar

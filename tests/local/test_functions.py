@@ -12,6 +12,7 @@ import numpy
 import pytest
 
 import psij_ext
+from support import eventually
 from support.seams import imports
 from support.seams.functions import Fingerprints, Task, bundles, node, pickles, start
 
@@ -116,14 +117,29 @@ def test_exceptions_keep_their_type_and_fail_only_their_call(folder):
         }[kind]
 
     (task,) = tasks = tasks_for(work, [(kind,) for kind in ("own", "exit", "file", "odd", "fine")])
-    assert run_on_node(task, files_for(tasks)).returncode == 1
+    assert run_on_node(task, files_for(tasks)).returncode == 70
     (_, own), (_, left), (_, file), (_, odd), (fine, none) = (
-        pickles.value_of(task.outcomes[number], task._classes) for number in range(5)
+        pickles.value_of(task.outcomes[number], task._definitions) for number in range(5)
     )
     assert (type(own), str(own), own.code, "in work" in str(own.__cause__)) == (Own, "code 7", 7, True)
     assert (type(left), left.code, type(file), file.filename) == (SystemExit, 4, FileNotFoundError, "a")
     assert type(odd) is pickle.PicklingError and "KeyError" in str(odd) and "in work" in str(odd.__cause__)
     assert (type(fine), none) == (Own, None)
+
+
+def test_exceptions_that_keep_their_fields_in_slots(folder):
+    class Down(OSError):
+        def __init__(self, host, port):
+            super().__init__(111, f"{host}:{port} is down")
+
+    class Slotted(Exception):
+        __slots__ = ("axis",)
+
+        def __init__(self, axis):
+            self.axis = axis
+
+    down, slotted = result_of(lambda: (Down("db", 5), Slotted(4)))
+    assert (type(down), str(down), down.errno, slotted.axis) == (Down, "[Errno 111] db:5 is down", 111, 4)
 
 
 def test_a_result_that_only_the_node_can_unpickle(folder):
@@ -148,7 +164,7 @@ def test_another_python_is_named_before_anything_is_unpickled(folder):
 
 
 @pytest.mark.parametrize(
-    "damage", [lambda whole: whole[:-3], lambda whole: whole[:-30], lambda whole: whole[:40] + bytes(99)]
+    "damage", [lambda whole: whole[:-3], lambda whole: whole[:-30], lambda whole: whole[:41] + bytes(99)]
 )
 def test_a_job_that_starts_again_makes_only_the_calls_that_have_no_whole_outcome(folder, damage):
     (task,) = tasks = tasks_for(lambda word: print(word) or word, [("a",), ("b",)])
@@ -161,7 +177,7 @@ def test_a_job_that_starts_again_makes_only_the_calls_that_have_no_whole_outcome
 
 
 PROGRAM = """
-import abc, dataclasses, enum, functools, typing, numpy, helper
+import abc, dataclasses, enum, functools, os, typing, numpy, helper
 T = typing.TypeVar("T")
 SCALE = 2
 
@@ -173,6 +189,7 @@ class Options(typing.Generic[T], abc.ABC):
     names: frozenset
     colour: Colour = Colour.RED
     marker: object = object()
+    edges: frozenset = frozenset(map(frozenset, ["ab", "cd", "ef", "gh"]))
 
 class Node:
     def __init__(self, name):
@@ -181,13 +198,14 @@ class Node:
 @functools.cache
 def fit(options, nodes, data, seed=0):
     import lazy
+    print(os.environ["RATE"], os.getenv("TMPDIR"))
     return SCALE * helper.twice(len(options.names)) if seed in {"x", "y", "z"} else 0
 
 nodes = [Node(name) for name in "abcde"]
 for node in nodes:
     node.neighbours.update(nodes)
 arguments = (Options(frozenset("pqrstu")), nodes, numpy.arange(9.0))
-print(*Fingerprints().keys(fit, [(arguments, {"seed": 1})]))
+print(*Fingerprints(lambda: {"RATE": "0.1", "TMPDIR": "/a", "UNREAD": "b"}).keys(fit, [(arguments, {"seed": 1})]))
 """
 MODULES = {
     "helper": "import deeper\ndef twice(x):\n    return 2 * x",
@@ -207,7 +225,7 @@ def key_after(old="", new="", name="program.py", seed="1"):
 
 
 def test_a_call_has_the_same_key_in_another_run(folder):
-    edits = [("SCALE = 2", "\n\nimport numpy.linalg\nSCALE = 2"), ("K = 7", "K = 8")]
+    edits = [("SCALE = 2", "\n\nimport numpy.linalg\nSCALE = 2"), ("K = 7", "K = 8"), ("/a", "/b"), ('"b"}', '"c"}')]
     assert (
         len({key_after(), key_after(name="moved.py", seed="2"), *(key_after(*edit, seed="3") for edit in edits)}) == 1
     )
@@ -217,15 +235,26 @@ def test_any_change_to_a_call_gives_another_key(folder):
     edits = [
         *(("SCALE = 2", "SCALE = 3"), ("else 0", "else 1"), ("seed=0", "seed=5"), ('"seed": 1', '"seed": 1.0')),
         *(("RED = 1", "RED = 2"), ("pqrstu", "pqrstv"), ("abcde", "abcdf"), ("arange(9.0)", "arange(9)")),
-        *(("2 * x", "3 * x"), ("N = 5", "N = 6"), ("M = 6", "M = 7")),
+        *(("2 * x", "3 * x"), ("N = 5", "N = 6"), ("M = 6", "M = 7"), ("0.1", "0.2"), ('"gh"', '"gi"')),
     ]
     assert len({key_after(), *(key_after(*edit) for edit in edits)}) == len(edits) + 1
 
 
-def test_a_call_that_is_made_again_has_a_key_of_its_own():
-    run, again, call = Fingerprints(), Fingerprints(), ((1,), {})
-    keys = [*run.keys(abs, [call, ((2,), {}), call]), *run.keys(abs, [call])]
-    assert len(set(keys)) == 4 and again.keys(abs, [call] * 3) == [keys[0], *keys[2:]]
+def test_a_module_that_is_edited_in_the_middle_of_a_run_gives_another_key(folder, monkeypatch):
+    monkeypatch.syspath_prepend(folder)
+    Path("edited.py").write_text("N = 1")
+    fingerprints = Fingerprints(dict)
+
+    def work():
+        import edited
+
+        return edited.N
+
+    before, changed_at = fingerprints.keys(work, [((), {})]), os.stat("edited.py").st_ctime_ns
+    eventually(
+        lambda: Path("edited.py").write_text("N = 2") and os.stat("edited.py").st_ctime_ns != changed_at, pause=0
+    )
+    assert fingerprints.keys(work, [((), {})]) != before
 
 
 def test_the_extra_is_needed_only_to_make_an_executor(folder):

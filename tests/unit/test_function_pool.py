@@ -47,16 +47,17 @@ class Courier:
         eventually(lambda: row in self.listeners, pause=0.005)
         self.listeners[row](self.by_row[row].record._replace(current_state=state))
 
-    def delete(self, jobs, states=()):
-        self.deletes.append([int(job.record.native_id) for job in jobs])
+    def delete_waiting(self, tasks):
+        self.deletes.append(sorted(task.row for task in tasks))
         for row in self.deletes[-1]:
-            self.tell(row, State.CANCELED)  # which is heard of before the delete returns
-        return jobs
+            job = self.by_row[row]
+            self.pool._tell(job, job.record._replace(current_state=State.CANCELED))  # before the delete returns
+        return tasks
 
     def collect(self, ended):
         self._fail("collect")
         for task, numbers in (pair for job in ended for pair in job.calls.items()):
-            task.outcomes.update((n, node.Outcome(n, b"", pickles.pickle.dumps(task.row))) for n in numbers)
+            task.outcomes.update((n, node.Outcome(n, False, b"", pickles.pickle.dumps(task.row))) for n in numbers)
         return ended
 
     def clear(self, collected):
@@ -95,7 +96,22 @@ def test_a_call_that_cannot_be_pickled_fails_only_itself(courier):
     assert "cannot pickle" in str(bad.exception(0)) and complete(courier, good) == [1]
 
 
-def test_a_cancel_during_the_submit_waits_for_the_job(courier):
+def test_a_slow_submit_holds_up_no_cancel(courier, monkeypatch):
+    monkeypatch.setattr(pool, "_SECONDS_TO_AWAIT_SUBMIT", 0)
+    (earlier,) = courier.add()
+    eventually(lambda: 1 in courier.listeners, pause=0.005)
+    courier.may_send.clear()
+    courier.is_sending.clear()
+    kept, dropped = courier.add(2)
+    courier.is_sending.wait()
+    courier.pool.cancel_soon([dropped])
+    assert earlier.cancel() and not kept.cancel()
+    courier.may_send.set()
+    assert complete(courier, kept) == [2] and dropped.cancelled()
+
+
+def test_a_cancel_during_the_submit_waits_for_the_job(courier, monkeypatch):
+    monkeypatch.setattr(pool, "_SECONDS_TO_AWAIT_SUBMIT", 60)
     courier.may_send.clear()
     (task,) = courier.add()
     courier.is_sending.wait()

@@ -93,7 +93,7 @@ def test_the_digest_is_a_stored_format():
 def test_the_digest_covers_every_field_of_a_request():
     worked_out = {"launch_command", "warnings", "shared_outputs", "output_is_result", "folders"}
     worked_out |= {"script_path", "script_start", "neighbours", "scheduler_variables", "cells"}
-    worked_out |= {"pack_size", "copies_at_start"}
+    worked_out |= {"pack_size", "copies_at_start", "send_start"}
     assert {*digest.DEFAULTS, *worked_out, "inherited", "passed_on", "unstored"} == set(Request._fields)
 
 

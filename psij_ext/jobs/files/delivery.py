@@ -75,7 +75,9 @@ class Delivery:
             self._to_create[directory] = None
         if not (request.send or request.files or request.delivered):
             return request
-        order = Order(request.send, request.send_exclude, request.files, request.delivered, request.kept_in)
+        order = Order(
+            request.send, request.send_exclude, request.files, request.delivered, request.kept_in, request.send_start
+        )
         if order not in self._names:
             self._names[order] = delivered_names(order, self._omissions)
         kept_in = self._originals.setdefault((order, not directory), self._sent.of_originals(len(self._originals)))
@@ -83,7 +85,9 @@ class Delivery:
             self._given.setdefault(directory, {})[order] = Parcel([], {})
         else:
             self._private.setdefault(order, []).append(directory := self._sent.of_job(position))
-        return request._replace(directory=directory, send=(), files=(), delivered=self._names[order], kept_in=kept_in)
+        return request._replace(
+            directory=directory, send=(), send_start=None, files=(), delivered=self._names[order], kept_in=kept_in
+        )
 
     def checksums(self) -> dict[str, str]:
         return checksums(self._names, self._omissions, self._workdir.root)

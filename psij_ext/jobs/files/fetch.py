@@ -26,6 +26,8 @@ from psij_ext.store.fetched_folders import note_fetched_folders
 from psij_ext.store.layout import RETENTION, Workdir
 
 _LARGE_FILE_BYTES = 2**20
+#: The start of the names of our own files in a private folder. A copy of one is of no use to a later run.
+_OURS = ".psij-ext-"
 
 
 class _Source(NamedTuple):
@@ -162,7 +164,7 @@ class JobFiles:
     def _is_result(self, job: Record, name: str, entry: Entry) -> bool:
         """For a file of a private folder."""
         as_sent = self._as_sent.get(self._directories[job.key], {})
-        return as_sent.get(name) != entry.stamp and "/__pycache__/" not in f"/{name}"
+        return as_sent.get(name) != entry.stamp and "/__pycache__/" not in f"/{name}" and not name.startswith(_OURS)
 
     def _jobs_own(self, names: Sequence[str]) -> Iterator[str]:
         """Those that their job made or changed. In a directory that has other files too, only their times tell."""
@@ -304,7 +306,7 @@ class JobFiles:
             job, own_name = self._sources[name]
             directory = self._directories[job.key]
             is_elsewhere = not os.path.join(folder, name).startswith(f"{os.path.dirname(directory)}/")
-            if job.batch and self._has_private_folder(job) and is_elsewhere:
+            if job.batch and self._has_private_folder(job) and is_elsewhere and not own_name.startswith(_OURS):
                 stamps.setdefault(directory, {})[own_name] = entry.stamp
                 batches.add(job.batch)
         directories.note_fetched(self._host, stamps)

@@ -26,6 +26,11 @@ class Order(NamedTuple):
     files: tuple[tuple[str, str, bool], ...]
     delivered: tuple[str, ...]
     kept_in: str | None
+    start: str | None
+
+    def at(self, path: str) -> str:
+        """For a path to send."""
+        return os.path.join(self.start or "", path)
 
 
 def name_of(path: str) -> str:
@@ -36,20 +41,22 @@ def name_of(path: str) -> str:
 def delivered_names(order: Order, omissions: Omissions) -> tuple[str, ...]:
     names = [*order.delivered, *map(name_of, order.send), *(name for name, _, _ in order.files)]
     if "." in names:  # in the user's own directory, it would stand for more than was sent
-        inside = (name for name in sorted(os.listdir()) if not omissions.has(name, name, order.exclude))
-        names = [*(name for name in names if name != "."), *filter(_would_be_copied, inside)]
+        inside = (name for name in sorted(os.listdir(order.at("."))) if _would_be_copied(order.at(name)))
+        names = [name for name in names if name != "."]
+        names += (name for name in inside if not omissions.has(name, order.at(name), order.exclude))
     return tuple(dict.fromkeys(names))
 
 
-def _would_be_copied(name: str) -> bool:
-    is_folder = os.path.isdir(name) and not os.path.samefile(name, ".")
-    return (is_folder or os.path.isfile(name)) and not name.startswith(INCOMING)
+def _would_be_copied(path: str) -> bool:
+    folder, name = os.path.split(path)
+    is_folder = os.path.isdir(path) and not os.path.samefile(path, folder or ".")
+    return (is_folder or os.path.isfile(path)) and not name.startswith(INCOMING)
 
 
 def _on_disk(order: Order, own_host: Host, omissions: Omissions) -> copying.Tree:
     paths, wanted = order.send, []
     for path in paths:
-        start = "/" if path.startswith("/") else own_host.current_directory()
+        start = "/" if path.startswith("/") else order.start or own_host.current_directory()
         if not is_inside(real_path := os.path.realpath(os.path.join(start, path)), start):
             raise copying.leads_out(path, start).advised("To send what it points to, give the link's absolute path.")
         wanted.append(copying.Wanted(name_of(path), real_path, real_path))
@@ -67,21 +74,22 @@ def _on_disk(order: Order, own_host: Host, omissions: Omissions) -> copying.Tree
 
 def checksums(orders: Iterable[Order], omissions: Omissions, but_not_in: str) -> dict[str, str]:
     """Of the files at and below the paths to send, as far as they are there and can be read."""
-    files, found = [], {}
-    for path, patterns in dict.fromkeys((path, order.exclude) for order in orders for path in order.send):
-        files.append(path)
-        for folder, folders, names in os.walk(path):
-            arrival = os.path.join(name_of(path), os.path.relpath(folder, path))
+    files, found = {}, {}
+    for path, start, patterns in {(path, one.at(path), one.exclude): 0 for one in orders for path in one.send}:
+        files[path] = start
+        for folder, folders, names in os.walk(start):
+            inner = os.path.relpath(folder, start)
             sent = {
                 name
                 for name in (*folders, *names)
-                if not omissions.has(os.path.normpath(f"{arrival}/{name}"), f"{folder}/{name}", patterns)
+                if not omissions.has(os.path.normpath(f"{name_of(path)}/{inner}/{name}"), f"{folder}/{name}", patterns)
             }
             folders[:] = [one for one in folders if one in sent and os.path.abspath(f"{folder}/{one}") != but_not_in]
-            files += [f"{folder}/{name}" for name in names if name in sent]
-    for file in filter(os.path.isfile, files):
+            files.update((f"{path}/{inner}/{name}", f"{folder}/{name}") for name in names if name in sent)
+    for as_given, file in files.items():
         with suppress(Unreadable):
-            found[os.path.normpath(file)] = LocalHost().checksums([file])[0][:16]
+            if os.path.isfile(file):
+                found[os.path.normpath(as_given)] = LocalHost().checksums([file])[0][:16]
     return found
 
 
