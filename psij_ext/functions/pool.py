@@ -136,7 +136,7 @@ class Pool:
             self._changed.notify_all()
 
     def _cancel_unsent(self, tasks: Sequence[Task]) -> None:
-        for task in self._withdraw(task for task in tasks if task in self._waiting and len(task.unsent) == task.size):
+        for task in self._withdraw(task for task in tasks if task in self._waiting and not task.waits_for_a_job):
             task.end_as_cancelled()
 
     def _withdraw(self, tasks: Iterable[Task]) -> list[Task]:

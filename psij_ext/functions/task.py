@@ -44,6 +44,10 @@ class Task(CallFuture[Any]):
     def is_pending(self) -> bool:
         return not (self.is_withdrawn or self.running() or self.done())
 
+    @property
+    def waits_for_a_job(self) -> bool:
+        return len(self.unsent) + len(self.outcomes) < self.size
+
     def begin(self) -> None:
         if self.is_pending:
             self.set_running_or_notify_cancel()
