@@ -22,7 +22,7 @@ NO_PYTHON = 86
 _PYTHONS = ("python3", "/usr/bin/python3", *(f"python3.{minor}" for minor in range(20, 8, -1)))
 #: Its environment is in the file's first lines.
 _UNUSED_SETTINGS = ("submit_host", "additional_attributes", "environment")
-_NOT_NEEDED = ("bridge", "cli", "usage")
+_NOT_NEEDED = ("bridge", "cli", "functions", "usage")
 
 
 def program(

@@ -70,7 +70,7 @@ def test_no_module_of_the_scripts_imports_anything_heavy_as_it_loads():
     program = """if True:
         import importlib, pkgutil, sys, psij_ext
         for module in pkgutil.walk_packages(psij_ext.__path__, "psij_ext."):
-            if {"__main__", "_plugin", "bridge", "executor", "usage"}.isdisjoint(module.name.split(".")):
+            if {"__main__", "_plugin", "bridge", "executor", "functions", "usage"}.isdisjoint(module.name.split(".")):
                 importlib.import_module(module.name)
         print(*sys.modules)
     """
