@@ -54,6 +54,8 @@ with executor.batch():
     batched = [executor.submit(abs, -5), executor.submit(os._exit, 3)]
 print(one.native_id)
 print(one.result() == (6, one.job_id, None, True), two.result() == (3, two.job_id, "0", True), batched[0].result())
+while zero.state != "FAILED":  # submitit writes the result before the traceback
+    time.sleep(0.1)
 print("at 1\\n" in one.stdout(), "ZeroDivisionError" in zero.stderr(), type(zero.exception()) is FailedJobError)
 batched[1]._results_timeout_s = 0
 print(type(batched[1].exception()) is UncompletedJobError, batched[1].state)
