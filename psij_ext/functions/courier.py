@@ -150,9 +150,8 @@ class Courier:
     def _is_over(self, record: Record) -> bool:
         """And all that it wrote can be seen."""
         is_fresh = self._clock.epoch() - epoch_of(record.end_time) < _SECONDS_TO_AWAIT_OUTCOMES
-        if not (record.ended and is_fresh and _made_all_calls(record)):
-            return record.ended
-        return self._host.sizes([Job(record).outcomes_path])[0] > 0
+        may_be_late = is_fresh and _made_all_calls(record)
+        return record.ended and (not may_be_late or self._host.sizes([Job(record).outcomes_path])[0] > 0)
 
     # From any thread
 

@@ -39,7 +39,7 @@ class EarlierRuns:
     def __init__(self, session: Session, token: str, template: Request) -> None:
         self._session, self._token = session, token
         self.notes = CallNotes(session.workdir, token)
-        self._files = parcel.Order(template.send, template.send_exclude, (), (), None, template.send_start)
+        self._files = parcel.Order.of(template)
         self._checksums: Mapping[str, str] = {}
         #: By the token of their submit. None stands for one of this run's own.
         self._known: dict[str, Note | None] = {}

@@ -15,11 +15,9 @@ import psij
 import pytest
 
 from psij_ext import FunctionExecutor, JobError
-from support import CHECKOUT, eventually, readme
+from support import CHECKOUT, HEARS_CTRL_C, eventually, readme
 from support.seams.functions import courier
 
-# A shell starts its background jobs, which these tests may be, with that signal ignored.
-HEARS_CTRL_C = ["env", "--default-signal=INT"]
 #: What the work directory has for all submits together.
 COMMON_FILES = {"cleaned", "pool.json", "local", "probe"}
 

@@ -9,12 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from support import CHECKOUT, eventually, readme, with_programs_on_path
+from support import CHECKOUT, HEARS_CTRL_C, eventually, readme, with_programs_on_path
 
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="Snakemake needs Python 3.11")
 PLUGIN = CHECKOUT / "integrations/snakemake"
-# A shell starts its background jobs, which these tests may be, with that signal ignored.
-HEARS_CTRL_C = ["env", "--default-signal=INT"]
 
 
 class Snakemake:

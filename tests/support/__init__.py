@@ -10,6 +10,8 @@ import pytest
 CHECKOUT = Path(__file__).parents[2]
 DATA = CHECKOUT / "tests/data"
 TESTBED = CHECKOUT / "testbed"
+#: A shell starts its background jobs, which the tests may be, with that signal ignored.
+HEARS_CTRL_C = ["env", "--default-signal=INT"]
 
 
 def need(present, what):

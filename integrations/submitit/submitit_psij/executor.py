@@ -86,18 +86,16 @@ class PsijExecutor(core.Executor):
         )
         # Where HTCondor transfers files, it would take Python along and start the job in a scratch directory.
         start = ["-c", _START, os.getcwd(), sys.executable, "-u", "-m", "submitit_psij"]
-        arguments = [*start, str(ticket), *map(str, (position, nodes, per_node))]
         launcher = "multiple" if len(self._tasks) > 1 else "single"
-        return psij.Job(
-            psij.JobSpec(
-                "/bin/sh",
-                [*arguments],
-                name=given["name"],
-                resources=resources,
-                attributes=attributes,
-                launcher=launcher,
-            )
+        spec = psij.JobSpec(
+            "/bin/sh",
+            [*start, *map(str, (ticket, position, nodes, per_node))],
+            name=given["name"],
+            resources=resources,
+            attributes=attributes,
+            launcher=launcher,
         )
+        return psij.Job(spec)
 
     def _internal_process_submissions(self, delayed_submissions: list[DelayedSubmission]) -> list[core.Job[Any]]:
         checkpoints = [hasattr(one.function, "checkpoint") for one in delayed_submissions]

@@ -7,7 +7,7 @@ result left, and no group needs it to say that a job failed.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from psij_ext.core.errors import Error, Unreadable
@@ -170,7 +170,8 @@ class Cleaner:
         unused += [name for name in lone if workdir.lock_path(name) not in recent]
         notes = map(os.path.basename, _older(self._host, workdir.calls, now - _DAY))
         unused += {ledger.file_name(token) for token in notes}.difference(names, unused)
-        _remove_ledgers(workdir, unused[:BATCHES_PER_PASS])
+        if unused:
+            _remove_ledgers(workdir, unused[:BATCHES_PER_PASS])
 
     # When the user asks
 
@@ -283,19 +284,16 @@ def _clear_by_age(batch: BatchFiles, now: float) -> bool:
     return are_results_due or now >= own_files_go
 
 
-def _remove_ledgers(workdir: Workdir, names: Iterable[str]) -> None:
-    """Each goes with the last of its batches."""
+def _remove_ledgers(workdir: Workdir, names: Sequence[str]) -> None:
+    """Each goes with the last of its batches, and takes along its note on calls."""
+    host = workdir.host
+    notes = {ledger.file_name(token): [f"{workdir.calls}/{token}"] for token in host.names(workdir.calls)}
     for name in names:
-        path, host = f"{workdir.tokens}/{name}", workdir.host
+        path = f"{workdir.tokens}/{name}"
         # A token that is in use, or damaged, stays.
         with suppress(Error, TimeoutError), workdir.lock(name, 0):
             if all(size < 0 for size in host.sizes(ledger.batch_folders(host, path))):
-                host.remove([path, workdir.lock_path(name), *_notes_on_calls(workdir, name)])
-
-
-def _notes_on_calls(workdir: Workdir, ledger_name: str) -> list[str]:
-    tokens = workdir.host.names(workdir.calls)
-    return [f"{workdir.calls}/{token}" for token in tokens if ledger.file_name(token) == ledger_name]
+                host.remove([path, workdir.lock_path(name), *notes.get(name, ())])
 
 
 def _sample(paths: list[str]) -> list[str]:

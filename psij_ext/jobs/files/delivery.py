@@ -75,9 +75,7 @@ class Delivery:
             self._to_create[directory] = None
         if not (request.send or request.files or request.delivered):
             return request
-        order = Order(
-            request.send, request.send_exclude, request.files, request.delivered, request.kept_in, request.send_start
-        )
+        order = Order.of(request)
         if order not in self._names:
             self._names[order] = delivered_names(order, self._omissions)
         kept_in = self._originals.setdefault((order, not directory), self._sent.of_originals(len(self._originals)))

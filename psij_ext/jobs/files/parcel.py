@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from psij_ext.core.errors import BadInput, Code, Unreadable
+from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt
 from psij_ext.host import Host
 from psij_ext.host.base import FILE, INCOMING, Item, is_inside
@@ -27,6 +28,12 @@ class Order(NamedTuple):
     delivered: tuple[str, ...]
     kept_in: str | None
     start: str | None
+
+    @classmethod
+    def of(cls, request: Request) -> Order:
+        return cls(
+            request.send, request.send_exclude, request.files, request.delivered, request.kept_in, request.send_start
+        )
 
     def at(self, path: str) -> str:
         """For a path to send."""

@@ -200,8 +200,7 @@ class Tracker:
 
     def _poll_files(self, now: float) -> None:
         for entry in self._files.poll(now):
-            entry.phase, self._needs_query = Phase.QUERIED, True
-            self._prompt(entry, now, _PROMPT_SECONDS)
+            self._turn_to_queries(entry, now, _PROMPT_SECONDS)
         records = {}
         for entry in self._files.mentioned:
             report = self._files.report(entry.origin, entry.record) if entry.origin else None
@@ -209,13 +208,17 @@ class Tracker:
                 entry.phase = Phase.TAILED
                 records[entry] = report
             elif report:
-                entry.phase = Phase.QUERIED
-                self._needs_query = True
-                self._prompt(entry, now, _PROMPT_SECONDS if report == Hint.ENDING else 0)
+                self._turn_to_queries(entry, now, _PROMPT_SECONDS if report == Hint.ENDING else 0)
                 if report == Hint.ENDING:
                     self._ending[entry] = now + _ENDING_SECONDS
         self._files.mentioned.clear()
         self._publish(records, now)
+
+    def _turn_to_queries(self, entry: _Entry, now: float, seconds: float) -> None:
+        """Its file no longer tells how it stands."""
+        entry.phase = Phase.QUERIED
+        self._needs_query = True
+        self._prompt(entry, now, seconds)
 
     def _ask_about_ending_jobs(self, now: float) -> None:
         self._ending = {entry: until for entry, until in self._ending.items() if until > now}
