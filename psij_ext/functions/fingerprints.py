@@ -10,7 +10,7 @@ import dis
 import os
 import re
 import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
 from enum import Enum
@@ -33,6 +33,7 @@ _OF_CODE = (
 #: These follow from where a definition stands, or from what the program has done so far.
 _INCIDENTAL = ("__firstlineno__", "__slotnames__", "_cloudpickle_submodules")
 _IS_RANDOM_ID = re.compile("[0-9a-f]{32}").fullmatch
+_UNINDENTED_IMPORTS = re.compile(rb"(?m)^(?:from|import) +(\w+)").findall
 
 
 class _Needs(NamedTuple):
@@ -105,10 +106,9 @@ class _Digest(Pickler):
 
 def _places(package: str) -> list[Path]:
     """Its file or its folders on this machine. The standard library goes by Python's version."""
-    spec = None
-    with suppress(ImportError, ValueError):
-        spec = find_spec(package) if package != "__main__" else None
-    places = map(Path, (spec.submodule_search_locations or [str(spec.origin)] * spec.has_location) if spec else ())
+    if package == "__main__" or not (spec := find_spec(package)):
+        raise ModuleNotFoundError(package)
+    places = map(Path, spec.submodule_search_locations or [str(spec.origin)] * spec.has_location)
     return [one for one in places if _is_installed(one) or not one.is_relative_to(sysconfig.get_path("stdlib"))]
 
 
@@ -121,8 +121,14 @@ def _files(place: Path, *patterns: str) -> list[Path]:
     return [file for file in sorted(found) if os.path.isfile(file)]
 
 
-def _installed_source(place: Path, changed_at: int) -> bytes:
-    return sha256(b"".join(sha256(file.read_bytes()).digest() for file in _files(place, "*.py"))).digest()
+def _installed_source(place: Path, changed_at: int) -> tuple[bytes, _Needs]:
+    """It needs what it imports unconditionally. To compile all of it would take minutes, and find every option."""
+    total, needs = sha256(), _Needs(set(), set())
+    for file in _files(place, "*.py"):
+        total.update(sha256(content := file.read_bytes()).digest())
+        if {"tests", "testing", "conftest.py"}.isdisjoint(file.relative_to(place).parts):
+            needs.modules.update(name.decode() for name in _UNINDENTED_IMPORTS(content))
+    return total.digest(), needs
 
 
 def _own_source(file: Path, changed_at: int) -> tuple[bytes, _Needs]:
@@ -136,6 +142,7 @@ class Fingerprints:
     def __init__(self, environment: Callable[[], Mapping[str, str]]) -> None:
         """`environment` gives the variables that a job inherits."""
         self._environment = environment
+        self._places = cache(_places)  # which keeps no failure, as the module may yet be written
         # Each takes the time of the last change, as a module may be edited while a notebook runs.
         self._installed_source, self._own_source = cache(_installed_source), cache(_own_source)
 
@@ -155,21 +162,27 @@ class Fingerprints:
         return keys
 
     def _surroundings(self, modules: frozenset[str], words: frozenset[str]) -> bytes:
-        """The source of these modules and of what the user's own import in turn, and the variables that they read."""
+        """The source of these modules and of what they import in turn, and the variables that they read."""
         sources: dict[str, list[bytes]] = {}
         pending = set(modules)
         while pending:
             if (package := pending.pop().partition(".")[0]) in sources:
                 continue
             sources[package] = []
-            for place in _places(package):
-                if _is_installed(place):
-                    sources[package].append(self._installed_source(place, place.stat().st_ctime_ns))
-                    continue
-                for file in _files(place, "*.py", "*.so"):
-                    digest, needs = self._own_source(file, file.stat().st_ctime_ns)
-                    sources[package].append(digest)
-                    pending, words = pending | needs.modules, words | needs.words
+            for digest, needs in self._sources(package):
+                sources[package].append(digest)
+                pending, words = pending | needs.modules, words | needs.words
         variables = self._environment() if words else {}
         read = [(name, variables[name]) for name in sorted(words & variables.keys()) if is_input(name, variables[name])]
         return ascii((sorted(pair for pair in sources.items() if pair[1]), read)).encode()
+
+    def _sources(self, package: str) -> Iterator[tuple[bytes, _Needs]]:
+        try:
+            places = self._places(package)
+        except (ImportError, ValueError):
+            return
+        for place in places:
+            if _is_installed(place) and place.exists():
+                yield self._installed_source(place, place.stat().st_ctime_ns)
+            else:
+                yield from (self._own_source(file, file.stat().st_ctime_ns) for file in _files(place, "*.py", "*.so"))

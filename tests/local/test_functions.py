@@ -257,6 +257,24 @@ def test_a_module_that_is_edited_in_the_middle_of_a_run_gives_another_key(folder
     assert fingerprints.keys(work, [((), {})]) != before
 
 
+def test_a_changed_dependency_of_an_installed_package_gives_another_key(folder, monkeypatch):
+    (site := folder / "site-packages").mkdir()
+    (site / "outer.py").write_text("from inner import N\n")
+    (site / "inner.py").write_text("N = 1")
+    monkeypatch.syspath_prepend(site)
+
+    def work():
+        import outer
+
+        return outer.N
+
+    before = Fingerprints(dict).keys(work, [((), {})])
+    (site / "unrelated.py").touch()
+    assert Fingerprints(dict).keys(work, [((), {})]) == before
+    (site / "inner.py").write_text("N = 2")
+    assert Fingerprints(dict).keys(work, [((), {})]) != before
+
+
 def test_the_extra_is_needed_only_to_make_an_executor(folder):
     text = "import sys; sys.modules['cloudpickle'] = None; from psij_ext import *; FunctionExecutor('oar')"
     done = subprocess.run([sys.executable, "-c", text], capture_output=True, text=True)
