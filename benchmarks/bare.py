@@ -10,16 +10,23 @@ def run(*command, stdin=None):
     return subprocess.run(command, input=stdin, capture_output=True, text=True, check=True).stdout
 
 
-class BareHTCondor:
-    many, delete_tool = 10_000, "condor_rm"
-    listing = ("condor_q", "-json")
-
+class Bare:
     def __init__(self, cluster):
         self.cluster = cluster
 
     def submit_held(self, folder, count):
+        command, text = self.held_submit(folder, count)
+        return run(*command, stdin=text)
+
+
+class BareHTCondor(Bare):
+    many, delete_tool = 10_000, "condor_rm"
+    listing = ("condor_q", "-json")
+
+    def held_submit(self, folder, count):
+        """The command, and its input."""
         description = f"executable = /bin/true\ninitialdir = {folder}\nhold = true\nqueue {count}\n"
-        return run("condor_submit", "-terse", "-", stdin=description)
+        return ["condor_submit", "-terse", "-"], description
 
     def run_trivial(self, folder, count):
         run("condor_submit", "-", stdin=f"executable = /bin/true\nlog = {folder}/trivial.log\nqueue {count}\n")
@@ -47,15 +54,12 @@ class BareHTCondor:
         self.empty(folder)
 
 
-class BareOar:
+class BareOar(Bare):
     many, delete_tool = 2000, "oardel"
     listing = ("oarstat", "-f", "-J")
 
-    def __init__(self, cluster):
-        self.cluster = cluster
-
-    def submit_held(self, folder, count):
-        return run("oarsub", "--hold", *(["--array", str(count)] if count > 1 else []), f"{folder}/true")
+    def held_submit(self, folder, count):
+        return ["oarsub", "--hold", *(["--array", str(count)] if count > 1 else []), f"{folder}/true"], None
 
     def run_trivial(self, folder, count):
         run("oarsub", "--array", str(count), "-l", "core=1,walltime=0:5", f"/bin/true {folder}/")

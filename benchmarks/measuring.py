@@ -7,6 +7,8 @@ import time
 
 HELD = {"hold": True}
 WITH_PEAK = "import sys, psij_ext.cli.main as m; m.main(); print(open('/proc/self/status').read(), file=sys.stderr)"
+#: The seconds after which a comparison starts no further round. The quick mode lowers it.
+patience = float("inf")
 
 
 def timed(work, *arguments):
@@ -25,7 +27,11 @@ def shown(seconds):
 
 def compare(work, ours, baseline, rounds, limit, warm_up=True):
     """Both functions return the seconds that they took."""
-    pairs = [(ours(), baseline()) for _ in range(rounds + warm_up)][warm_up:]
+    if warm_up:
+        ours(), baseline()
+    pairs, deadline = [], time.monotonic() + patience
+    while len(pairs) < rounds and (len(pairs) < 2 or time.monotonic() < deadline):
+        pairs.append((ours(), baseline()))
     return ratio(work, *medians(pairs), limit, spread(pairs) if rounds > 1 else "")
 
 

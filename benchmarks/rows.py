@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import peers
@@ -18,9 +19,22 @@ def differing_jobs(bed, count):
 
 
 def submit(bed, bare, _):
-    executor = bed.executor()
-    ours = lambda: timed(executor.submit, bed.job("true", custom=HELD))  # noqa: E731
-    yield compare("`submit`, one job", ours, lambda: timed(bare.submit_held, bed.folder, 1), 101, 1.15)
+    def ours():
+        return timed(lambda job: bed.executor().submit(job), bed.job("true", custom=HELD))
+
+    yield compare("a new executor and its `submit`", ours, lambda: timed(bare.submit_held, bed.folder, 1), 101, 1.15)
+
+
+def submit_command(bed, bare, _):
+    command, text = bare.held_submit(bed.folder, 1)
+    run_it = f"import json, subprocess; print(json.dumps(subprocess.check_output({command}, input={text!r}, text=True)))"
+    yield compare(
+        "`psij-ext submit`, whole process",
+        lambda: timed(quietly, command_line("submit", "--executor", bed.name, "--hold", "--", "true")),
+        lambda: timed(quietly, [sys.executable, "-c", run_it]),
+        101,
+        1.4,
+    )
 
 
 def submit_many(bed, bare, _):
@@ -33,7 +47,7 @@ def submit_many(bed, bare, _):
         lambda: then_empty(timed(bed.executor().submit_many, differing_jobs(bed, 1000))),
         lambda: then_empty(timed(bare.submit_held, bed.folder, 1000)),
         15,
-        1.4,
+        1.3,
         warm_up=False,
     )
 
@@ -62,42 +76,43 @@ def get_info_one(bed, bare, _):
         lambda: timed(quietly, command_line("get_info", "--executor", bed.name, "--id", native_id)),
         lambda: timed(quietly, [sys.executable, "-c", parse]),
         101,
-        1.3,
+        1.25,
     )
 
 
-def submit_with_the_script(bed, count):
-    return bed.cli("submit", "--array", f"1-{count}", stdin=bed.spec(hold=True)).column("native_id")
-
-
 def get_info_all(bed, bare, _):
-    submit_with_the_script(bed, bare.many)
+    bare.submit_held(bed.folder, bare.many)
     yield compare(
-        f"`get_info.py`, {bare.many:,} jobs",
+        f"`get_info.py`, {bare.many:,} jobs of the bare command",
         lambda: timed(quietly, command_line("get_info", "--executor", bed.name)),
         lambda: timed(quietly, bare.listing),
         15,
-        0.8 if bed.name == "htcondor" else 1.0,
+        0.7 if bed.name == "htcondor" else 1.0,
     )
 
 
 def delete(bed, bare, _):
-    def on_fresh_jobs(command):
-        ids = submit_with_the_script(bed, bare.many)
-        Path("ids").write_text("\n".join(ids))
+    def on_fresh_jobs(work):
+        executor, jobs = bed.executor(), [bed.job("true", custom=HELD) for _ in range(bare.many)]
+        executor.submit_many(jobs)
+        Path("ids").write_text("\n".join(job.native_id for job in jobs))
         time.sleep(3)
-        seconds = timed(quietly, command(ids))
+        seconds = timed(work, executor, jobs)
         bare.empty(bed.folder)
+        executor.cancel_many(jobs)  # so that none is followed into the next round
+        for job in jobs:
+            job.wait()
         return seconds
 
-    yield compare(
-        f"`delete.py`, {bare.many:,} ids",
-        lambda: on_fresh_jobs(lambda _: command_line("delete", "--executor", bed.name, "--ids-from", "ids")),
-        lambda: on_fresh_jobs(lambda ids: [bare.delete_tool, *ids]),
-        15,
-        1.5,
-        warm_up=False,
-    )
+    def baseline():
+        return on_fresh_jobs(lambda _, jobs: quietly([bare.delete_tool, *(job.native_id for job in jobs)]))
+
+    ways = {
+        "`delete.py`": lambda *_: quietly(command_line("delete", "--executor", bed.name, "--ids-from", "ids")),
+        "`cancel_many`": lambda executor, jobs: executor.cancel_many(jobs),
+    }
+    for name, work in ways.items():
+        yield compare(f"{name}, {bare.many:,} jobs", partial(on_fresh_jobs, work), baseline, 7, 1.3, warm_up=False)
 
 
 def over_ssh(bed, bare, sshd):
@@ -153,10 +168,5 @@ def other_libraries(bed, bare, _):
         yield f"submit {count:,}, against {name} (one run) | {shown(ours)} | {shown(theirs)} | {ours / theirs:.3f} |"
 
 
-ALL = {
-    row.__name__: row
-    for row in (
-        *(submit, hearing_of_the_end, get_info_one, over_ssh, submit_many),
-        *(get_info_all, delete, following, feed, other_libraries),
-    )
-}
+HEADLINES = (submit, submit_command, get_info_one, submit_many, get_info_all, delete)
+ALL = {row.__name__: row for row in (*HEADLINES, hearing_of_the_end, over_ssh, following, feed, other_libraries)}

@@ -1,6 +1,6 @@
-"""Measures each row of docs/performance.md beside its baseline, on both live schedulers.
+"""Measures each row of benchmarks/README.md beside its baseline, on both live schedulers.
 
-Run it with `scripts/test.sh --benchmarks [--only SCHEDULER] [ROW...]`.
+Run it with `scripts/test.sh --benchmarks [--quick] [--only SCHEDULER] [ROW...]`.
 """
 
 import argparse
@@ -16,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import campaigns
 import functions
 import history
+import measuring
 import packs
 import rows
 import scale
@@ -55,7 +56,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=("htcondor", "oar"))
     parser.add_argument("rows", nargs="*", help=", ".join(ROWS))
+    parser.add_argument("--quick", action="store_true", help="the headline rows, in fewer rounds")
     options = parser.parse_args()
+    if options.quick:
+        measuring.patience, options.rows = 20, options.rows or [row.__name__ for row in rows.HEADLINES]
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")
     print("| Scheduler | Work | Ours | Baseline | Ratio | At most |\n|---|---|---|---|---|---|")
     scratch = Path(tempfile.mkdtemp(prefix="psij-"))
