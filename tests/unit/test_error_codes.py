@@ -15,7 +15,7 @@ def test_the_schema_and_the_docs_list_every_code_and_each_is_used():
     listed = run_script("schema", "error").json["properties"]["error"]["properties"]["code"]
     assert listed["enum"] == [code.value for code in Code]
     source = "".join(path.read_text() for path in (CHECKOUT / "psij_ext").rglob("*.py"))
-    page = (CHECKOUT / "docs/scripts.md").read_text()
+    page = (CHECKOUT / "docs/command.md").read_text()
     for code in Code:
         assert (
             f"\n{code.value}: " in listed["description"] and f"`{code.value}`" in page and f"Code.{code.name}" in source
