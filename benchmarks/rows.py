@@ -27,7 +27,9 @@ def submit(bed, bare, _):
 
 def submit_command(bed, bare, _):
     command, text = bare.held_submit(bed.folder, 1)
-    run_it = f"import json, subprocess; print(json.dumps(subprocess.check_output({command}, input={text!r}, text=True)))"
+    run_it = (
+        f"import json, subprocess; print(json.dumps(subprocess.check_output({command}, input={text!r}, text=True)))"
+    )
     yield compare(
         "`psij-ext submit`, whole process",
         lambda: timed(quietly, command_line("submit", "--executor", bed.name, "--hold", "--", "true")),

@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import campaigns
 import functions
+import growth
 import history
 import measuring
 import packs
@@ -30,7 +31,7 @@ from support.oar_clusters import OarCluster
 
 ROWS = {
     name: row
-    for module in (rows, history, scale, waiting, campaigns, packs, transfers, functions)
+    for module in (rows, growth, history, scale, waiting, campaigns, packs, transfers, functions)
     for name, row in module.ALL.items()
 }
 

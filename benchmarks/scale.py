@@ -63,7 +63,7 @@ def ended_jobs(bed, bare, _):
     ids = [*oar_ids, *unknown] if oar_ids else _copied_htcondor_jobs(bed, 200_000)
     known = len(oar_ids) or 200_000
     spent, peak = look_up(ids, known)
-    yield f"the same on 200,000 ids, {known:,} of them known | {shown(spent)}, {peak:.0f} MB | | |"
+    yield f"the same on 200,000 ids, {known:,} of them known | {shown(spent)}, {peak:.0f} MB | | | 300 MB"
     Path("history").unlink(missing_ok=True)
 
 

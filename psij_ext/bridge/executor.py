@@ -89,7 +89,7 @@ def _outcome_without_asking(job: Job) -> Outcome:
 
 def _plain(outcome: Outcome) -> Outcome:
     """YAML and others refuse a subclass of str."""
-    return outcome._replace(outcome=cast(Effect, str(outcome.outcome)))
+    return Outcome(outcome.native_id, cast(Effect, str(outcome.outcome)), outcome.message)
 
 
 class SchedulerExecutor(JobExecutor):
@@ -311,7 +311,10 @@ class SchedulerExecutor(JobExecutor):
     def _known(self, jobs: Iterable[Job]) -> dict[Job, Record]:
         """Of those that have an id."""
         return {
-            job: binding.known_record(job, single_id(self._session, job.native_id)) for job in jobs if job.native_id
+            job: binding.info_of(job, job.native_id)
+            or binding.known_record(job, single_id(self._session, job.native_id))
+            for job in jobs
+            if job.native_id
         }
 
     def _act(self, action: Action, jobs: Sequence[Job], force: bool = False) -> builtins.list[Outcome]:

@@ -31,10 +31,14 @@ def claim(jobs: Sequence[Job], executor: JobExecutor) -> None:
             job.executor = executor
 
 
+def info_of(job: Job, native_id: str) -> Record | None:
+    record: Record | None = getattr(job, "current_info", None)
+    return record if record and record.native_id == native_id else None
+
+
 def known_record(job: Job, native_id: str) -> Record:
     """What tells this job from another with its id, as far as the Job has been told."""
-    record: Record | None = getattr(job, "current_info", None)
-    return record if record and record.native_id == native_id else Record(native_id, State.UNKNOWN)
+    return info_of(job, native_id) or Record(native_id, State.UNKNOWN)
 
 
 def set_info(job: Job, record: Record, asked_with: Record | None = None) -> None:

@@ -43,7 +43,7 @@ State.FINAL = (State.COMPLETED, State.FAILED, State.CANCELED)
 
 
 class Cause(Word):
-    """Why a job did not complete. docs/scripts.md explains each."""
+    """Why a job did not complete. docs/troubleshooting.md explains each."""
 
     EXIT = "exit"
     SIGNAL = "signal"
@@ -66,7 +66,7 @@ class Action(Word):
 
 
 class Effect(Word):
-    """Of an action on one job. docs/scripts.md explains each."""
+    """Of an action on one job. docs/command.md explains each."""
 
     DONE = "done"
     ALREADY = "already"
@@ -133,7 +133,7 @@ PACK = "psij_pack"
 
 
 class Record(NamedTuple):
-    """What is known of one job. docs/scripts.md describes each key."""
+    """What is known of one job. docs/command.md describes each key."""
 
     native_id: str
     current_state: State

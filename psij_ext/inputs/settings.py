@@ -54,7 +54,7 @@ def command_line(value: object, field: str) -> tuple[str, ...]:
 
 
 class Settings:
-    """What all schedulers share; each adds its own in a subclass. docs/settings.md explains them."""
+    """What all schedulers share; each adds its own in a subclass. docs/sites.md explains them."""
 
     scheduler: ClassVar[str]
     #: A command whose presence shows that this scheduler is installed.

@@ -134,7 +134,7 @@ class _BulkAction:
             found = ask(self._jobs, rest, brief=True).by_id
         except Unreachable as error:  # raised, it would say that nothing has changed
             found = {native_id: unanswered(native_id, error) for native_id in ids_of(rest)}
-        found.update((native_id, Record(native_id, State.QUEUED)) for native_id in self._removed)
+        found.update(dict.fromkeys(self._removed, Record("", State.QUEUED)))  # only the summary reads it
         return Found(Answer(native_id, found.get(native_id)) for native_id in ids)
 
     def _remove_waiting(self, wanted: Sequence[str | Record]) -> None:

@@ -125,8 +125,6 @@ def test_ids_that_are_attached_together_share_a_query(world, following):
     heard = [following.add(native_id) for native_id in ids]
     assert following.run_for(0.2) == 1
     assert [states(records) for records in heard] == [["QUEUED"]] * 3
-    again = following.add(ids[0])
-    assert (following.run_for(0.1), states(again)) == (0, ["QUEUED"])
 
 
 def test_an_unknown_id_fails_after_two_answers(world, following):

@@ -191,11 +191,11 @@ class ListingVerb(SelectingByTime):
             self.is_for_everybody = False
         return super().selection(session)
 
-    def show(self, session: Session, records: Sequence[Record]) -> None:
+    def show(self, session: Session, records: Iterable[Record]) -> None:
         if self.explain:
             from psij_ext.jobs.query.explain import explained
 
-            records = explained(session.scheduler, records)
+            records = explained(session.scheduler, list(records))
         if self.rows and not (self.limit or self.before):
             records = sorted(records, key=lambda record: (record.group or "", record.array_index or 0))
         printer.records(self, records)

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, TextIO
 
 from psij_ext.cli.verb import Verb
@@ -21,6 +22,7 @@ from psij_ext.core.text import one_line
 
 LIST_THE_JOBS = "`psij-ext ls` lists your jobs."
 
+_ROWS_AT_ONCE = 16
 _encode = json.JSONEncoder(check_circular=False).encode
 
 
@@ -77,14 +79,16 @@ def result(options: Verb, document: Iterable[dict[str, Any]] | dict[str, Any], f
         elif isinstance(document, (dict, list)):
             json_line(document)
         else:
+            rest = iter(rows)
+            portions = iter(lambda: list(islice(rest, _ROWS_AT_ONCE)), [])
             sys.stdout.write("[")
-            sys.stdout.writelines((", " if position else "") + _json(row) for position, row in enumerate(rows))
+            sys.stdout.writelines((", " if number else "") + _json(some)[1:-1] for number, some in enumerate(portions))
             sys.stdout.write("]\n")
 
 
-def records(options: Verb, jobs: Sequence[Record]) -> None:
+def records(options: Verb, jobs: Iterable[Record]) -> None:
     """The same, but that their table has chosen columns."""
-    if jobs and options.format == "table":
+    if options.format == "table" and (jobs := list(jobs)):
         from psij_ext.cli.output import table
 
         with reader_may_be_gone(sys.stdout):
@@ -94,11 +98,11 @@ def records(options: Verb, jobs: Sequence[Record]) -> None:
     elif options.rows:
         result(options, map(as_row, jobs))
     else:
-        # One at a time, as the members of an array may share arguments that are too long to copy for all.
+        # A few at a time, as the members of an array may share arguments that are too long to copy for all.
         result(options, map(Record.to_json, jobs))
 
 
-def _ids(jobs: Sequence[Record]) -> Iterator[str]:
+def _ids(jobs: Iterable[Record]) -> Iterator[str]:
     """The rows of a pack give its id once."""
     packs = set()
     for job in jobs:

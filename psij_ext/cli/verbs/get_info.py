@@ -6,7 +6,7 @@ from psij_ext.cli.options.selection import ListingVerb
 from psij_ext.cli.output import printer
 from psij_ext.cli.verb import Keys
 from psij_ext.core.model import State
-from psij_ext.jobs.query.find import Purpose, find
+from psij_ext.jobs.query.find import Purpose, find_compactly
 
 
 class GetInfo(ListingVerb):
@@ -31,5 +31,5 @@ class GetInfo(ListingVerb):
         if asks_for_ended and selection.ids is None and not selection.with_ended:
             printer.say("a job that has ended is shown only when it is asked for by id, --group, --cause or --since")
         needs_figures = self.columns or not (self.format == "ids" or self.rows)
-        self.show(session, find(session, selection, Purpose.SHOW if needs_figures else Purpose.COUNT).records)
+        self.show(session, find_compactly(session, selection, Purpose.SHOW if needs_figures else Purpose.COUNT))
         return 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 
 from psij_ext.core.errors import Refused
 from psij_ext.core.lazy import once_for_each_object
@@ -39,6 +40,7 @@ _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
 Variables = tuple[tuple[str, str], ...]
 
 
+@lru_cache(1024)  # each submit asks twice about the whole environment
 def is_secret(name: str, value: str) -> bool:
     if value.lower() in _SWITCHES:
         return False

@@ -59,25 +59,29 @@ _trackers: dict[Hashable, BackgroundTracker] = {}
 forks.in_each_child(_trackers.clear)
 
 
-def _shared_tracker(session: Session, server: Hashable) -> BackgroundTracker:
-    """Sessions that reach the same server in the same way share one. Do not keep it: a forked child needs its own."""
+def _shared_tracker(session: Session, server: Hashable, *, for_bare_ids: bool) -> BackgroundTracker:
+    """Sessions that reach the same server in the same way share one. Do not keep it: a forked child needs its own.
+
+    Bare ids are looked up on a thread of their own, as the search for an unknown one reads the whole history.
+    """
     clock, start_thread = session.own_clock, session.start_thread
     way = repr([getattr(session.settings, name) for name in _SHARED_SETTINGS])
-    key = (session.host.key, session.workdir.site_key(), server, way, clock, start_thread)
+    key = (session.host.key, session.workdir.site_key(), server, way, clock, start_thread, for_bare_ids)
     if key not in _trackers:
-        tracker = Tracker(session.scheduler, clock, start_thread, session.settings.poll_interval)
+        hand_on = _shared_tracker(session, server, for_bare_ids=False).add if for_bare_ids else None
+        tracker = Tracker(session.scheduler, clock, start_thread, session.settings.poll_interval, hand_on=hand_on)
         _trackers.setdefault(key, BackgroundTracker(tracker, clock, start_thread))  # another thread may be first
     return _trackers[key]
 
 
 def follow(session: Session, jobs: Iterable[tuple[Record | str, Listener]]) -> None:
     """Tells each listener of every change of its job, up to the end, from another thread."""
-    by_server: dict[Hashable, list[tuple[Record | str, Listener]]] = {}
+    by_tracker: dict[tuple[Hashable, bool], list[tuple[Record | str, Listener]]] = {}
     for job, listener in jobs:
         server = session.scheduler.jobs.server_of(id_of(job))
-        by_server.setdefault(server, []).append((job, listener))
-    for server, own in by_server.items():
-        _shared_tracker(session, server).add(session.scheduler, own)
+        by_tracker.setdefault((server, isinstance(job, str)), []).append((job, listener))
+    for (server, are_bare), own in by_tracker.items():
+        _shared_tracker(session, server, for_bare_ids=are_bare).add(session.scheduler, own)
 
 
 def prompt(ids: Collection[str]) -> None:

@@ -25,13 +25,13 @@ from psij_ext.schedulers.base.jobs import Hint
 from psij_ext.schedulers.base.scheduler import Scheduler
 
 Listener = Callable[[Record], None]
+Adder = Callable[[Scheduler, Iterable[tuple[Record, Listener]]], None]
 
 #: Not at once, so that a run of attach calls shares a query.
 _ATTACH_DELAY = 0.02
-#: For so long after an id was looked up, another attach to it takes the same job. No id comes again that soon.
-_ATTACH_REUSE = 3
-#: How long after a wrapper's last word the scheduler is asked without a pause. OAR usually takes under a second.
+#: How long after a wrapper's last word the scheduler is asked often. OAR usually takes under a second.
 _ENDING_SECONDS = 3
+_SHORTEST_PAUSE = 0.05
 #: So long, at most, may a job that was seen be missing before it counts as lost.
 _LONGEST_GRACE = 60
 #: A caller who waits is told sooner of an id that was never known.
@@ -83,8 +83,13 @@ class Tracker:
         poll_interval: float,
         *,
         is_unattended: bool = False,
+        hand_on: Adder | None = None,
     ) -> None:
-        """A watcher's is unattended. It asks seldom about all jobs, and at once about those that it has a cause to."""
+        """A watcher's is unattended. It asks seldom about all jobs, and at once about those that it has a cause to.
+
+        With `hand_on`, it keeps a job only until the scheduler has answered for it.
+        """
+        self._hand_on = hand_on
         self._scheduler = scheduler
         self._jobs = scheduler.jobs
         self._clock = clock
@@ -98,13 +103,12 @@ class Tracker:
         self._acted_on: deque[set[str]] = deque()
         #: Not by id, as an id can pass to another job while the first is still followed.
         self._entries: dict[_Entry, None] = {}
-        #: Jobs whose program is over, each with the time up to which it is asked about at every step.
+        #: Jobs whose program is over, each with the time at which that was heard.
         self._ending: dict[_Entry, float] = {}
+        self._next_look_at_ending = 0.0
         #: Jobs that do not wait for the next query about all, each with the time up to which that is repeated.
         self._prompted: dict[_Entry, float] = {}
         self._prompt_pace = QueryPace(poll_interval)
-        #: By id: the entry that it was last looked up for, and when.
-        self._looked_up: dict[str, tuple[_Entry, float]] = {}
         self._needs_query = False
         self._outage = Outage()
         self._next_identity_check = clock.monotonic() + _IDENTITY_INTERVAL
@@ -161,10 +165,9 @@ class Tracker:
         if not self._entries:
             self._pace.reset()
             return math.inf
-        if self._ending:
-            return now
+        next_look = self._next_look_at_ending if self._ending else math.inf
         next_fetch_poll = now + _FETCH_POLL if self._fetcher.is_busy or self._fetcher.has_news else math.inf
-        return min(self._pace.next_query, self._files.next_poll(now), next_fetch_poll)
+        return min(self._pace.next_query, self._files.next_poll(now), next_fetch_poll, next_look)
 
     def _back_off(self, error: Exception) -> float:
         self.failure = str(error)
@@ -188,15 +191,11 @@ class Tracker:
         self._entries[entry] = None
         self._pace.start(now)
         self._prompt(entry, now)
-        if not isinstance(job, str):
+        if isinstance(job, str):
+            self._pace.hurry(now + _ATTACH_DELAY)
+        else:
             self._needs_query = True
             self._update(entry, job, now)
-            return
-        other, looked_up_at = self._looked_up.get(job, (None, 0))
-        if other and other.phase is not Phase.UNSEEN and now - looked_up_at < _ATTACH_REUSE:
-            self._publish({entry: other.record}, now)
-        else:
-            self._pace.hurry(now + _ATTACH_DELAY)
 
     def _poll_files(self, now: float) -> None:
         for entry in self._files.poll(now):
@@ -210,7 +209,7 @@ class Tracker:
             elif report:
                 self._turn_to_queries(entry, now, _PROMPT_SECONDS if report == Hint.ENDING else 0)
                 if report == Hint.ENDING:
-                    self._ending[entry] = now + _ENDING_SECONDS
+                    self._ending[entry] = now
         self._files.mentioned.clear()
         self._publish(records, now)
 
@@ -221,8 +220,16 @@ class Tracker:
         self._prompt(entry, now, seconds)
 
     def _ask_about_ending_jobs(self, now: float) -> None:
-        self._ending = {entry: until for entry, until in self._ending.items() if until > now}
+        self._ending = {entry: since for entry, since in self._ending.items() if now - since < _ENDING_SECONDS}
+        if not self._ending or now < self._next_look_at_ending:
+            return
+        started = self._clock.monotonic()
         answers = self._in_full(self._ending)
+        ended = self._clock.monotonic()
+        # The front end is shared, so queries run for half of the time at most, and less as the wait goes on.
+        self._next_look_at_ending = ended + max(
+            ended - started, _SHORTEST_PAUSE, (now - max(self._ending.values())) / 4
+        )
         records = {}
         for entry in list(self._ending):
             record = meaning_for(self._jobs, entry.record, answers.get(entry.record.native_id))
@@ -285,8 +292,6 @@ class Tracker:
     def _first_answers(self, entries: Collection[_Entry]) -> dict[_Entry, Record | None]:
         unseen = [entry for entry in entries if entry.phase is Phase.UNSEEN]
         found = self._in_full(unseen)
-        now = self._clock.monotonic()
-        self._looked_up.update((entry.record.native_id, (entry, now)) for entry in unseen)
         return {entry: found.get(entry.record.native_id) for entry in unseen}
 
     def _later_answers(self, entries: Collection[_Entry], now: float) -> dict[_Entry, Record | None]:
@@ -347,12 +352,19 @@ class Tracker:
     def _publish(self, records: Mapping[_Entry, Record], now: float) -> bool:
         """Tells the listeners of those records that are new, and says whether there were any."""
         changes = {entry: record for entry, record in records.items() if _differs(record, entry.record)}
+        found: dict[Scheduler, list[tuple[Record, Listener]]] = {}
         for entry, record in zip(changes, with_notes(self._scheduler.workdir, list(changes.values()))):
             if record.ended:
                 self._remove(entry)
+            elif self._hand_on and not output_waits(record):  # whose fetch has begun here
+                self._remove(entry)
+                found.setdefault(entry.owner, []).append((record, entry.listener))
             else:
                 self._update(entry, record, now)
             _tell(entry.listener, record)
+        if self._hand_on:
+            for owner, jobs in found.items():
+                self._hand_on(owner, jobs)
         return bool(changes)
 
     def _update(self, entry: _Entry, record: Record, now: float) -> None:
@@ -369,7 +381,6 @@ class Tracker:
         del self._entries[entry]
         self._ending.pop(entry, None)
         self._prompted.pop(entry, None)
-        self._looked_up.pop(entry.record.native_id, None)
         if entry.origin:
             self._files.remove(entry.origin, entry)
 

@@ -18,6 +18,8 @@ from psij_ext.session import Session
 
 #: Details cost a few calls, however few jobs they are for.
 _FEWEST_IN_DETAIL = 20
+#: A look-up takes about 8 kB for each job.
+_IDS_PER_PORTION = 10_000
 
 
 class Purpose(Enum):
@@ -51,6 +53,21 @@ def find(session: Session, selection: Selection, purpose: Purpose = Purpose.SHOW
         found = _from_scheduler(session.scheduler.jobs, selection, with_unmade=is_for_later)
     completed = _completed(session, selection, found, fetch=not is_for_later)
     return _as_whole_packs(session, completed, found) if purpose is Purpose.ACT and selection.by_rows else completed
+
+
+def find_compactly(session: Session, selection: Selection, purpose: Purpose) -> Iterable[Record]:
+    """For a caller that reads the records once. All are found first, so that an outage cuts no output short."""
+    if selection.is_page or len(ids := ids_of(selection.ids or ())) <= _IDS_PER_PORTION:
+        return find(session, selection, purpose).records
+    import pickle
+    import zlib
+
+    session.scheduler.jobs.expect(ids)
+    packed = [
+        zlib.compress(pickle.dumps(list(map(Record.to_json, found.records))), 1)
+        for found in (find(session, selection._replace(ids=some), purpose) for some in chunks(ids, _IDS_PER_PORTION))
+    ]
+    return (Record(**fields) for portion in packed for fields in pickle.loads(zlib.decompress(portion)))
 
 
 def _quicker_source(session: Session, selection: Selection, purpose: Purpose) -> EndsFromFiles | None:

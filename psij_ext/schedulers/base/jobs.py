@@ -47,6 +47,9 @@ class Jobs(ABC):
         more than its state.
         """
 
+    def expect(self, ids: Sequence[str], /) -> None:  # noqa: B027
+        """These will be looked up in portions, so a search that is as slow for all of them may be made only once."""
+
     @abstractmethod
     def unfinished(self, owner: str | None, *, with_unmade: bool = False) -> list[Record]:
         """The UNMADE jobs are those that the scheduler will only put in its queue later."""

@@ -60,7 +60,7 @@ class Client(Scheduler):
     def _surroundings(self) -> Surroundings:
         from psij_ext.schedulers.htcondor.submit.surroundings import Surroundings
 
-        return Surroundings(self._tools, self._schedds, self.workdir, self._clock)
+        return Surroundings(self._tools, self._settings, self._schedds, self.workdir, self._clock)
 
     def gates(self, post: Mapping[str, Any]) -> Gates:
         from psij_ext.schedulers.htcondor.watcher.gates import CondorGates

@@ -6,7 +6,7 @@ from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 
 
 class HTCondorConfig(Config):
-    """Takes the settings of docs/settings.md as keyword arguments."""
+    """Takes the settings of docs/sites.md as keyword arguments."""
 
     settings_class = HTCondorSettings
 

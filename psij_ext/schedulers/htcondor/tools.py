@@ -42,6 +42,14 @@ _FACTORY_BY_DEFAULT = "_CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT"
 _SHORT_WAIT = 10
 
 
+class Configuration:
+    def __init__(self, values: Mapping[str, str], files: Sequence[str]) -> None:
+        #: Those that were asked for, and those that say where further files may be.
+        self.values = values
+        #: Those that it was read from.
+        self.files = files
+
+
 class CondorTools:
     def __init__(self, host: Host, settings: HTCondorSettings) -> None:
         self._host = host
@@ -298,11 +306,12 @@ class CondorTools:
         command = self._programs.command(tool, *arguments)
         return self._host.run(command._replace(timeout=min(command.timeout, _SHORT_WAIT)))
 
-    def own_configuration(self, *names: str) -> dict[str, str]:
+    def own_configuration(self, *names: str) -> Configuration:
         """As the user's own commands see it. No daemon is asked."""
+        names += ("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR", "USER_CONFIG_FILE")
         command = self._programs.command("condor_config_val", "-expand", "-dump", f"^({'|'.join(names)})$")
-        answer = self._host.run(command._replace(environment=self._settings.environment))
-        return replies.configuration(answer.checked().stdout)
+        dump = self._host.run(command._replace(environment=self._settings.environment)).checked().stdout
+        return Configuration(replies.configuration(dump), replies.configuration_files(dump))
 
     def schedd_configuration(self, schedd: str | None, pattern: str) -> dict[str, str]:
         options = [*self.schedd_options(schedd), "-schedd", "-expand", "-dump", pattern]

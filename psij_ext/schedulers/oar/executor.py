@@ -6,7 +6,7 @@ from psij_ext.schedulers.oar.settings import OARSettings
 
 
 class OARConfig(Config):
-    """Takes the settings of docs/settings.md as keyword arguments."""
+    """Takes the settings of docs/sites.md as keyword arguments."""
 
     settings_class = OARSettings
 

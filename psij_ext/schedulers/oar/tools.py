@@ -329,7 +329,7 @@ class OarTools:
         """Raises Interrupted unless it is sure what went in."""
         answer = self._host.run(self._submit_command(call))
         ids = replies.submitted_jobs(answer, call.size)
-        if call.is_unattended and call.size == 1:
+        if call.is_unattended and call.size == 1:  # to ask for every job would add over half to each submit
             self._require_whole(ids)
         return Submitted(ids, replies.notices(answer))
 

@@ -124,8 +124,9 @@ def from_queue(listed: list[Ad]) -> dict[str, Ad]:
 
 def integer(ad: Ad, name: str) -> int | None:
     """JSON leaves an expression unevaluated, as text, and then its value is not known."""
-    value = ad.get(name)
-    return int(value) if type(value) in (int, float) and abs(value) < 2**63 else None  # type: ignore[arg-type]
+    if (value := ad.get(name)) is None or type(value) is int:  # nearly always, and this runs 17 times for a job
+        return value
+    return int(value) if type(value) is float and abs(value) < 2**63 else None
 
 
 def _text(ad: Ad, name: str) -> str | None:
@@ -291,18 +292,20 @@ def _arguments(ad: Ad) -> list[str]:
     ]
 
 
+def _stream(path: str | None, directory: str | None) -> str | None:
+    return path if not path or path[0] == "/" else os.path.join(directory or "", path)
+
+
 def _program(ad: Ad) -> dict[str, Any]:
     """Of a job that psij-ext did not submit."""
     directory, command = _text(ad, "Iwd"), _text(ad, "Cmd")
-    streams = [_text(ad, "Out"), _text(ad, "Err")]
-    stdout, stderr = [path and os.path.join(directory or "", path) for path in streams]
     return {
         "name": _text(ad, "JobBatchName") or (command and command.rpartition("/")[2]),
         "executable": command,
         "arguments": _arguments(ad),
         "directory": directory,
-        "stdout_path": stdout,
-        "stderr_path": stderr,
+        "stdout_path": _stream(_text(ad, "Out"), directory),
+        "stderr_path": _stream(_text(ad, "Err"), directory),
     }
 
 

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import marshal
+import zlib
 from collections.abc import Sequence
+from typing import Callable
 
 from psij_ext.core.errors import Unreachable
+from psij_ext.core.lazy import cached_property
 from psij_ext.core.text import chunks
 from psij_ext.schedulers.htcondor.formats import ads, ids
 from psij_ext.schedulers.htcondor.formats.ads import Ad
@@ -19,11 +23,37 @@ _NO_CAP = 2_000_000_000
 _FEW_RECORDS = 1000
 
 
-def ended(tools: CondorTools, schedd: str | None, jobs: Sequence[str]) -> dict[str, Ad]:
-    """These jobs or clusters, and maybe others."""
-    found: dict[str, Ad] = {}
+class ReadAhead:
+    """The ads of many jobs that will be wanted in portions. One pass finds them, when the first are wanted."""
+
+    def __init__(self, tools: CondorTools, schedd: str | None, jobs: Sequence[str]) -> None:
+        self._tools, self._schedd, self._jobs = tools, schedd, jobs
+        #: Ads are much alike, so each is kept compressed against the first.
+        self._first = b""
+
+    @cached_property
+    def _packed(self) -> dict[str, bytes]:
+        packed: dict[str, bytes] = {}
+
+        def keep(job: str, ad: Ad) -> None:
+            self._first = self._first or marshal.dumps(ad)
+            packer = zlib.compressobj(1, memLevel=4, zdict=self._first)
+            packed.setdefault(job, packer.compress(marshal.dumps(ad)) + packer.flush())
+
+        _scan(self._tools, self._schedd, self._jobs, keep)
+        return packed
+
+    def of(self, jobs: Sequence[str]) -> dict[str, Ad]:
+        packed = ((job, self._packed[job]) for job in jobs if job in self._packed)
+        return {job: marshal.loads(zlib.decompressobj(zdict=self._first).decompress(ad)) for job, ad in packed}
+
+
+def ended(tools: CondorTools, schedd: str | None, jobs: Sequence[str], ahead: ReadAhead | None = None) -> dict[str, Ad]:
+    """These jobs or clusters, and maybe others. One that was not read ahead may have ended since."""
+    found = ahead.of(jobs) if ahead and len(jobs) > _IDS_PER_QUERY else {}
+    jobs = [job for job in jobs if job not in found]
     if len(jobs) > _IDS_PER_QUERY:
-        found, count = _scan(tools, schedd, jobs)
+        count = _scan(tools, schedd, jobs, found.setdefault)
         jobs = [job for job in jobs if job not in found]
         if not (jobs and (schedd or (count >= USUAL_CAPS[0] and tools.default_schedd_is_named()))):
             return found
@@ -37,19 +67,19 @@ def ended(tools: CondorTools, schedd: str | None, jobs: Sequence[str]) -> dict[s
     return found
 
 
-def _scan(tools: CondorTools, schedd: str | None, jobs: Sequence[str]) -> tuple[dict[str, Ad], int]:
-    """One pass, which stops once all are found. Also gives the number of records that came."""
-    wanted, found, count = set(jobs), {}, 0
+def _scan(tools: CondorTools, schedd: str | None, jobs: Sequence[str], take: Callable[[str, Ad], object]) -> int:
+    """One pass from the newest, which stops once all are found. Gives the number of records that came."""
+    wanted, count = set(jobs), 0
     for ad in tools.history_as_it_comes(schedd, ids.wide_history_selection(jobs)):
         job, count = ads.job_of(ad), count + 1
-        if job and job not in found and (job in wanted or ids.cluster_of(job) in wanted):
-            found[job] = ad
+        if job and (job in wanted or ids.cluster_of(job) in wanted):
+            take(job, ad)
             wanted.discard(job)
         if not wanted:
             break
     if not count:
         tools.history(schedd, ids.history_selection(jobs[:1]))  # which tells an empty answer from a complaint
-    return found, count
+    return count
 
 
 def queued_or_ended(tools: CondorTools, schedd: str | None, job: str) -> Ad | None:

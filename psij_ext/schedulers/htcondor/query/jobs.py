@@ -43,6 +43,12 @@ class CondorJobs(Jobs):
         self.watchers: WatcherCare | None = WatcherCare(tools, workdir, clock)
         #: The last log that `recall` read, since the jobs of a batch are lost together.
         self._recalled: tuple[str, float, dict[str, JobEvents]] = ("", 0, {})
+        #: By schedd.
+        self._ahead: dict[str | None, history_search.ReadAhead] = {}
+
+    def expect(self, native_ids: Sequence[str], /) -> None:
+        by_schedd = ids.by_schedd(filter(self.names_one_job, native_ids))
+        self._ahead = {schedd: history_search.ReadAhead(self._tools, schedd, own) for schedd, own in by_schedd.items()}
 
     def check_id(self, text: str) -> str:
         return ids.check(text, self._schedds.of_bare_id)
@@ -226,7 +232,8 @@ class CondorJobs(Jobs):
 
         missing = [job for job in jobs if job not in found and job not in records]
         if missing:
-            for job, ad in _only(missing, history_search.ended(self._tools, schedd, missing)).items():
+            in_history = history_search.ended(self._tools, schedd, missing, self._ahead.get(schedd))
+            for job, ad in _only(missing, in_history).items():
                 if job not in records:
                     found.setdefault(job, ad)
         now = self._clock.epoch()

@@ -9,7 +9,7 @@ from psij_ext.core.errors import Misconfigured, Unreadable
 from psij_ext.core.lazy import cached_property
 from psij_ext.schedulers.htcondor.query import archive
 from psij_ext.schedulers.htcondor.settings import DAEMON_NAME, HTCondorSettings
-from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.schedulers.htcondor.tools import CondorTools, Configuration
 from psij_ext.store.layout import Workdir
 
 #: In the index of clusters: jobs have gone to this machine's own schedd, so the ids with no `@` there are its ids.
@@ -61,13 +61,31 @@ class Schedds:
         self._tools.ignore_schedd_host()
         self.none_is_local = True
 
+    def read_configuration(self) -> Configuration | None:
+        """None at a site that wraps the tools, and leaves this one out."""
+        with suppress(Misconfigured):
+            return self._tools.own_configuration("SCHEDD_HOST", "SCHEDD_DAEMON_AD_FILE")
+        return None
+
+    def for_new_jobs(self, present: Configuration | None) -> str | None:
+        """It becomes the default, as SCHEDD_HOST may have changed while this process ran."""
+        given = present and present.values.get("SCHEDD_HOST")
+        if self.none_is_local and given and not re.fullmatch(DAEMON_NAME, given):
+            error = Misconfigured(f"SCHEDD_HOST is the address {given}, which no id can tell from the local schedd")
+            raise error.advised("Set it to the schedd's name.")
+        vars(self)["_schedd_host"] = name = self._named_in(present)
+        vars(self).pop("_bare_clusters", None)
+        return name
+
     @cached_property
     def _schedd_host(self) -> str | None:
-        """The schedd that HTCondor's own configuration names, unless that is the local one."""
-        try:
-            found = self._tools.own_configuration("SCHEDD_HOST", "SCHEDD_DAEMON_AD_FILE")
-        except Misconfigured:
-            return None  # a site that wraps the tools may leave this one out
+        return self._named_in(self.read_configuration())
+
+    def _named_in(self, configuration: Configuration | None) -> str | None:
+        """The schedd that SCHEDD_HOST names, unless that is the local one."""
+        if not configuration:
+            return None
+        found = configuration.values
         name = found.get("SCHEDD_HOST")
         if not name or name.lower() in self._local_names(found.get("SCHEDD_DAEMON_AD_FILE")):
             self._keep_to_local()

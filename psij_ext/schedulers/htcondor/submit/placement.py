@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from psij_ext.core.errors import Unsupported
-from psij_ext.core.request import Request
 from psij_ext.inputs import values
 from psij_ext.inputs.specs.attributes import custom_field
 from psij_ext.schedulers.htcondor.formats import native
 from psij_ext.schedulers.htcondor.settings import transfer_mode
+
+if TYPE_CHECKING:
+    from psij_ext.core.request import Request
 
 #: The mode in which HTCondor decides at each start.
 IF_NEEDED = "if_needed"

@@ -31,6 +31,9 @@ _NEUTRAL = {
 _PER_CLUSTER = ("universe", "should_transfer_files", "when_to_transfer_output", "docker_image", "container_image")
 #: psij-ext works from these for all the jobs of a batch.
 _PER_BATCH = ("transfer_checkpoint_files",)
+#: Only the first job gets these, and with it the cluster's ad, from which the others have them without a new parse.
+#: That cannot be done for a `+` attribute, which an empty value makes undefined, or for the requirements.
+_INHERITED = ("periodic_remove", "periodic_hold", "periodic_hold_reason", "periodic_hold_subcode")
 _BARE_CELL = re.compile(r'[A-Za-z0-9_./:%"+-]+').fullmatch
 
 
@@ -237,7 +240,9 @@ def submit_file(jobs: Sequence[Mapping[str, str]], defaults: Mapping[str, list[s
     own = {key: [job.get(key) or _NEUTRAL.get(key, "undefined") for job in kinds] for key in keys}
     for key, cells in {**(defaults or {}), **own}.items():
         if len(set(cells)) == 1:
-            lines.append(f"{key} = {cells[0]}")
+            is_read_once = key in _INHERITED and len(jobs) > 1 and "$" not in cells[0]
+            lines += [f"{key} = $(psij_{key}_$(Process))"] if is_read_once else []
+            lines.append(f"psij_{key}_0 = {cells[0]}" if is_read_once else f"{key} = {cells[0]}")
             continue
         name = f"psij_column{len(columns)}"
         lines.append(f"{key} = $({name})")

@@ -81,6 +81,9 @@ class CondorSubmitter(Submitter[JobOptions]):
         #: Of the last batch: its folder, its members' lists, and the plan of what they await.
         self._transfer_lists: tuple[str, list[TransferList], str] = ("", [], "")
         self._secrets_told: set[str] = set()
+        self._calls = waits.Calls()
+        #: The ids of parents that this submit has sent with keep_claim_idle.
+        self._keep_their_slots: set[str] = set()
 
     @cached_property
     def _version(self) -> str:
@@ -283,7 +286,7 @@ class CondorSubmitter(Submitter[JobOptions]):
             for folder in (f"{batch.folder}/{RETURNED_NOTES}", f"{batch.folder}/{transfer.RESULTS}", *awaited):
                 self._workdir.write(folder, {})
             self._make_output_folders(batch)
-        if watcher := self._watcher(shared, batch.folder) if batch.first.is_gated else None:
+        if watcher := self._watcher(shared) if batch.first.is_gated else None:
             watcher.expect(batch.first)
             self._keep_slots_of_parents(batch)
         is_alike = all(options.description is shared for options in batch.options)
@@ -306,15 +309,15 @@ class CondorSubmitter(Submitter[JobOptions]):
             if (answer := self._workdir.host.run(Command(["mkdir", "-p", "--", *some]))).code:
                 raise Refused(f"cannot make the folder of an output file: {answer.complaint}")
 
-    def _watcher(self, children: SubmitDescription, folder: str) -> WatcherJob:
+    def _watcher(self, children: SubmitDescription) -> WatcherJob:
         from psij_ext.schedulers.htcondor.watcher.job import WatcherJob
 
-        return WatcherJob(self._tools, self._settings, self._workdir, self._clock, children, folder)
+        return WatcherJob(self._tools, self._settings, self._workdir, self._clock, children, self._calls)
 
     def _keep_slots_of_parents(self, batch: Batch[JobOptions]) -> None:
         """A child then starts without the negotiator. It works only for a parent that has not started yet."""
         schedd = batch.options[0].description.schedd
-        parents = ids.by_schedd(parents_of(batch.requests))
+        parents = ids.by_schedd(parents_of(batch.requests) - self._keep_their_slots)
         ours = f"PsijBatch =!= undefined && Owner =?= {native.string(self._workdir.owner_at(ids.join('', schedd)))}"
         wanted = f"{ours} && KeepClaimIdle =?= undefined && (JobStatus == {states.IDLE} || JobStatus == {states.HELD})"
         for some in ids.exact_constraints(parents.get(schedd, ()))[:1]:
@@ -360,10 +363,11 @@ class CondorSubmitter(Submitter[JobOptions]):
             if shared.spooled and self._lacks_input(shared.schedd, cluster, queued):
                 raise CannotStart("condor_submit was cut short before it had sent the input files")
         if batch.first.is_gated:
-            watcher = self._watcher(shared, batch.folder)
             if recovered:
                 self._adopt_unwatched(batch, shared.schedd, cluster)
-            watcher.hand_over(batch.first)
+            self._watcher(shared).hand_over(batch.first, more_will_follow=batch.has_children and not recovered)
+        if batch.has_children:
+            self._keep_their_slots.update(native_ids)
         self._pool.save()
         entries = {archive.index_name(native_ids[0]): batch.folder}
         if not shared.schedd and self._pool.schedds.none_is_local:

@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from contextlib import suppress
+from functools import partial
 from typing import Any, Callable
 
 from psij_ext.core.clock import Clock
@@ -13,8 +14,9 @@ from psij_ext.core.errors import Error, Unreachable
 from psij_ext.core.lazy import cached_property
 from psij_ext.schedulers.htcondor.formats import native
 from psij_ext.schedulers.htcondor.query.schedds import Schedds
+from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.submit.placement import ALL, NONE, SOME, UNKNOWN, Disk
-from psij_ext.schedulers.htcondor.tools import CondorTools
+from psij_ext.schedulers.htcondor.tools import CondorTools, Configuration
 from psij_ext.store.layout import Workdir
 
 FILE = "pool.json"
@@ -25,6 +27,7 @@ _KEEP_SECONDS_UNANSWERED = 60
 _LAST_KNOWN = "last "
 #: Past this many, jobs of one submit that differ only in the values of their own attributes share an answer.
 _MOST_QUESTIONS = 20
+_CONFIGURATION = "configuration"
 _RELEASE = "SYSTEM_PERIODIC_RELEASE"
 _SCOPE = "(TARGET|MY)[.]"
 
@@ -32,7 +35,10 @@ _SCOPE = "(TARGET|MY)[.]"
 class Surroundings:
     """Made for one submit. A question that fails has the answer None, and never stops the submit."""
 
-    def __init__(self, tools: CondorTools, schedds: Schedds, workdir: Workdir, clock: Clock) -> None:
+    def __init__(
+        self, tools: CondorTools, settings: HTCondorSettings, schedds: Schedds, workdir: Workdir, clock: Clock
+    ) -> None:
+        self._settings = settings
         self.schedds = schedds
         self._tools = tools
         self._workdir = workdir
@@ -41,9 +47,26 @@ class Surroundings:
         self._fit_questions: set[str] = set()
         self._fits_by_kind: dict[tuple[str, ...], bool] = {}
 
-    @property
+    @cached_property
     def default_schedd(self) -> str | None:
-        return self.schedds.default
+        return self._settings.schedd or self.schedds.for_new_jobs(self._own_configuration())
+
+    def _own_configuration(self) -> Configuration | None:
+        """It is kept only if it names no schedd, and serves only while nothing that it is made from has changed."""
+        from psij_ext.schedulers.htcondor.submit import configuration
+
+        fingerprint = partial(configuration.fingerprint, self._workdir.host, self._settings)
+        if _CONFIGURATION in self._stored:
+            _, (then, values, files) = self._stored[_CONFIGURATION]
+            if fingerprint(kept := Configuration(values, files)) == then:
+                return kept
+        found = self.schedds.read_configuration()
+        if not found or found.values.get("SCHEDD_HOST") or (now := fingerprint(found)) is None:
+            return found
+        again = self.schedds.read_configuration()  # it may have changed before the fingerprint was taken
+        if again and vars(again) == vars(found):
+            self._keep(_CONFIGURATION, [now, found.values, found.files])
+        return again
 
     @cached_property
     def _stored(self) -> dict[str, list[Any]]:
@@ -64,8 +87,11 @@ class Surroundings:
                 answer = ask()
             except Unreachable:
                 answer = None
-            self._stored[question], self._has_new_answers = [self._clock.epoch(), answer], True
+            self._keep(question, answer)
         return self._stored[question][1]
+
+    def _keep(self, question: str, answer: object) -> None:
+        self._stored[question], self._has_new_answers = [self._clock.epoch(), answer], True
 
     def forget(self) -> None:
         self._stored.clear()
@@ -102,7 +128,7 @@ class Surroundings:
         return Disk(*answer) if answer else Disk(UNKNOWN)
 
     def _ask_disk(self, schedd: str | None, own_domain: str | None) -> Disk | None:
-        own = self._tools.own_configuration("FILESYSTEM_DOMAIN", "UID_DOMAIN")
+        own = self._tools.own_configuration("FILESYSTEM_DOMAIN", "UID_DOMAIN").values
         uid_domain = self._schedd_configuration(schedd).get("UID_DOMAIN") or own.get("UID_DOMAIN")
         file_system_domain = own_domain or own.get("FILESYSTEM_DOMAIN")
         if not (uid_domain and file_system_domain):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -29,6 +30,8 @@ _UNIVERSES = {"scheduler": 7, "local": 12}
 _LIFETIMES = (365 * 86400, 7 * 86400)
 #: A schedd with room starts one within 5 s. After so long, another way is tried as well.
 _SECONDS_TO_START = 8
+#: A watcher waits far longer for children that it expects.
+_SECONDS_BETWEEN_CALLS = 2
 _RULES = "START_(SCHEDULER|LOCAL)_UNIVERSE|MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER|SYSTEM_MAX_RELEASES"
 #: The child's commands that say who pays and with which rights, and those of its attributes that only suit itself.
 _SHARED_COMMANDS = (
@@ -48,14 +51,14 @@ class WatcherJob:
         workdir: Workdir,
         clock: Clock,
         child: SubmitDescription,
-        batch: str,
+        calls: waits.Calls,
     ) -> None:
         self._tools = tools
         self._settings = settings
         self._workdir = workdir
         self._clock = clock
         self._child = child
-        self._mark = os.path.basename(batch)
+        self._calls = calls
         self._schedd = child.schedd
         self.folder = waits.folder_of(workdir, child.schedd, spooled=child.spooled)
         self._owner = workdir.owner_at(ids.join("", child.schedd))
@@ -63,23 +66,32 @@ class WatcherJob:
 
     def expect(self, child: Request) -> None:
         """Before children are sent. Raises Refused, with the cause, if they could have no watcher."""
-        self._ensure(child, self._mark)
+        if not self._has_just_heard():
+            self._ensure(child, self._calls.sender)
+            self._calls.heard_at[self.folder.key] = self._clock.monotonic()
 
-    def hand_over(self, child: Request) -> None:
-        """Once they are in."""
+    def _has_just_heard(self) -> bool:
+        return self._clock.monotonic() - self._calls.heard_at.get(self.folder.key, -math.inf) < _SECONDS_BETWEEN_CALLS
+
+    def hand_over(self, child: Request, *, more_will_follow: bool) -> None:
+        """Once they are in. Each link of a chain is a batch, and a call for each would cost more than its submit."""
+        if more_will_follow and self._has_just_heard():
+            return
+        self._calls.heard_at.pop(self.folder.key, None)
         self._ensure(child, "")
         if not self._child.spooled:
             with suppress(Error):  # it would find them a little later
                 self.folder.tell()
 
     def expect_no_more(self) -> None:
+        self._calls.heard_at.pop(self.folder.key, None)
         with suppress(Error):
             self._call("")
 
     def _call(self, sender: str) -> bool:
         """Whether a watcher has heard it, and so will look at the queue again before it leaves."""
         at_work = f"{self._own} && {waits.AT_WORK} =?= true && JobStatus == {states.RUNNING}"
-        alone = " || ".join(f"{waits.SENDER} =?= {value}" for value in ('""', f'"{self._mark}"'))
+        alone = " || ".join(f"{waits.SENDER} =?= {value}" for value in ('""', f'"{self._calls.sender}"'))
         call = f'"{os.urandom(8).hex()}"'
         return any(
             not self._tools.edit_where(self._schedd, constraint, {waits.SENDER: f'"{name}"', waits.CALL: call})

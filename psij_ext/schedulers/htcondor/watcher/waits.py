@@ -5,6 +5,7 @@ A child's gate is a term of its requirements, which no `condor_release` can open
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -32,7 +33,7 @@ WHY_GATED, TROUBLE = "PsijWhyGated", "PsijTrouble"
 WATCHES = "PsijWatches"
 #: Submitters set it anew before and after they send children. The watcher leaves only if it is as last seen.
 CALL = "PsijCall"
-#: The mark of a batch that is being sent, and otherwise empty. The watcher stays for it, as its submitter may die.
+#: Names a submit that is sending children, and is otherwise empty. The watcher stays for it, as the submit may die.
 SENDER = "PsijSender"
 #: Stands there once two submits have overlapped, so that neither can speak for the other.
 SEVERAL = "several"
@@ -42,6 +43,15 @@ AT_WORK = "PsijAtWork"
 #: Seconds for which a slot is kept after a job, so that the next one need not wait for the negotiator.
 KEEP_CLAIM_IDLE = 20
 LIVE = f"JobStatus != {states.REMOVED} && JobStatus != {states.COMPLETED}"
+
+
+class Calls:
+    """What one submit has told its watchers."""
+
+    def __init__(self) -> None:
+        self.sender = os.urandom(8).hex()
+        #: By a watcher's key: when it last heard that children are on their way, if it still expects them.
+        self.heard_at: dict[str, float] = {}
 
 
 def folder_of(workdir: Workdir, schedd: str | None, *, spooled: bool) -> WatcherFolder:

@@ -112,7 +112,8 @@ def by_host(text: str) -> dict[str, list[Resource]]:
 
 def integer(value: object) -> int | None:
     """Some database drivers give numbers as text."""
-    return int(str(value)) if re.fullmatch("[0-9]{1,18}", str(value)) else None
+    text = str(value)
+    return int(text) if text.isascii() and text.isdecimal() and len(text) <= 18 else None
 
 
 def text_of(job: Job, key: str) -> str | None:

@@ -162,6 +162,7 @@ class OarJobs(Jobs):
             for key, record in records.items()
             if record.is_identified or record.is_unanswered or record.ended
         }
+        identified.update(self._vouched_for([record for key, record in records.items() if key not in identified]))
         for native_id, job in self._with_commands([key for key in records if key not in identified]).items():
             if record := records.get(native_id):
                 found = parse.origin_and_label(job)
@@ -172,6 +173,27 @@ class OarJobs(Jobs):
                     native={**record.native, **origin, "command": job.get("command")},
                 )
         return identified
+
+    def _vouched_for(self, briefs: Sequence[Record]) -> dict[str, Record]:
+        """For many waiting jobs. Ids only rise, so if a batch's last id still names its job, so do those before it."""
+        waiting = {one.native_id: one for one in briefs if one.current_state in State.WAITING}
+        origins = {key: origin for key in sorted(waiting, key=int) if (origin := self.origins.get(key))}
+        last_ids = {origin.batch: key for key, origin in origins.items()}
+        if len(origins) - len(last_ids) < _FEWEST_TO_SAMPLE:
+            return {}
+        witnesses = self._with_commands(list(last_ids.values()))
+        commands = {
+            batch: witnesses[key].get("command")
+            for batch, key in last_ids.items()
+            if parse.is_of_batch(witnesses.get(key, {}), batch)
+        }
+        return {
+            key: waiting[key]._replace(
+                native={**waiting[key].native, **origin.native_fields(), "command": commands[origin.batch]}
+            )
+            for key, origin in origins.items()
+            if origin.batch in commands
+        }
 
     def is_same_job(self, known: Record, answer: Record) -> bool:
         if known.batch:
