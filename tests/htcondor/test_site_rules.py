@@ -1,5 +1,6 @@
 """A site's rules, its variables and its choice of schedd."""
 
+import os
 import subprocess
 from datetime import timedelta
 from pathlib import Path
@@ -119,6 +120,41 @@ def test_an_id_outlasts_a_change_of_the_default_schedd(own_pool, folder, monkeyp
     bed.executor().attach(job := Job(), "1.0")
     bed.cli("release", "--id", "1.0")
     assert bed.ends(job) == [("COMPLETED", 0)] and bed.info(ids[1])["current_state"] == "HELD"
+
+
+def test_one_executor_follows_each_change_of_the_default_schedd(own_pool, folder, monkeypatch):
+    bed = own_pool(second_schedd(folder / "second"))
+    _, second = eventually(lambda: len(names := sorted(bed.cli("queues").column("name"))) == 2 and names)
+    config, executor = bed.cluster.folder / "condor_config.local", bed.executor()
+    plain_config = config.read_text()
+
+    def submit():
+        executor.submit(job := bed.job("true", custom={"hold": True}))
+        return job.native_id
+
+    assert submit() == "1.0"
+    assert (
+        "condor_config_val"
+        not in bed.cli("submit", "--hold", "--", "true", env={**os.environ, "PSIJ_EXT_DEBUG": "1"}).stderr
+    )
+    config.write_text(f"{plain_config}\nSCHEDD_HOST = {second}\n")
+    assert submit() == f"1.0@{second}"
+    config.write_text(plain_config)
+    assert submit() == "3.0"
+    monkeypatch.setenv("_condor_schedd_host", second)
+    assert submit() == f"2.0@{second}"
+    assert bed.cluster.run("condor_q", "-name", second, "-af", "ClusterId").split() == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "site", ["", "SUBMIT_FACTORY_JOBS_BY_DEFAULT = true", "SUBMIT_INSERT_DEFAULT_POLICY_EXPRS = true"]
+)
+def test_all_jobs_of_a_cluster_have_the_policy_that_only_the_first_is_given(own_pool, site):
+    bed = own_pool(site)
+    bed.cli("submit", "--array", "1-3", stdin=bed.spec(requirements="false", rerunnable=False))
+    names = ("PeriodicRemove", "PeriodicHold", "PeriodicHoldReason", "PeriodicHoldSubCode")
+    lines = eventually(lambda: len(found := bed.cluster.run("condor_q", "-af:rt", *names).splitlines()) == 3 and found)
+    assert len(set(lines)) == 1 and all("JobStatus" in text for text in lines[0].split("\t"))
 
 
 def test_a_request_of_one_job_is_not_demanded_of_the_others(bed):

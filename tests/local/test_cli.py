@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from support import CHECKOUT
+from support import CHECKOUT, write_program
 from support.cli import run_script
 from support.seams import imports
 from support.seams.command import EXAMPLES, VERBS, guarded, parse, verb_class
@@ -63,6 +63,32 @@ def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stderr) == (128 + signal.SIGINT, "psij-ext: interrupted\n")
+
+
+@pytest.mark.parametrize(
+    ("words", "name", "most"),
+    [
+        (["get_info", "--id", "1"], "htcondor", 72),
+        (["get_info", "--id", "1"], "oar", 74),
+        (["submit", "--dry-run", "--", "true"], "htcondor", 116),
+        (["submit", "--dry-run", "--", "true"], "oar", 109),
+    ],
+)
+def test_the_commands_that_portals_run_for_each_job_import_no_more_than_they_did(folder, words, name, most):
+    """Each module costs about a tenth of a millisecond. Raise a limit only for one that the call needs."""
+    (folder / "bin").mkdir()
+    for tool in ("condor_config_val", "condor_q", "condor_history", "condor_status", "oarstat"):
+        write_program(folder / "bin" / tool, '#!/bin/sh\n[ "$1" != -V ] || echo "OAR version : 2.5.9"\n')
+    (folder / "settings.ini").write_text(f"[{name}]\nbin = {folder}/bin\nwork_directory = {folder}/work\n")
+    program = "import sys, psij_ext.cli.main as m; code = m.main(); print(code, *sys.modules, file=sys.stderr)"
+    options = ["--executor", name, "--config", folder / "settings.ini"]
+    done = subprocess.run(
+        [sys.executable, "-c", program, words[0], *options, *words[1:]], capture_output=True, text=True
+    )
+    code, *loaded = done.stderr.splitlines()[-1].split()
+    assert code == "0", done.stderr
+    assert sum(module.startswith("psij_ext") for module in loaded) <= most
+    assert not {"tempfile", "shutil", "pickle", "random", "inspect", "socket", "sqlite3"} & set(loaded)
 
 
 def test_no_module_of_the_scripts_imports_anything_heavy_as_it_loads():

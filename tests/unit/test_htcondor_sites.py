@@ -1,8 +1,9 @@
 """What psij-ext decides from the answers of a pool."""
 
 import pytest
+from psij import SubmitException
 
-from support.scripted.world import World, spec
+from support.scripted.world import World, job, spec
 from support.seams.command import gate
 from support.seams.htcondor import ads, replies, states
 from support.seams.values import Record, Refused, Uncertain, Unreachable
@@ -120,19 +121,54 @@ def test_an_uncertain_submit_is_looked_for_on_the_schedd_that_it_went_to(pool):
         answer = effect() if words[0] != "condor_q" else (1, "", "Failed to connect")
         return (1, "", "ERROR: timed out") if words[0] == "condor_submit" else answer
 
-    pool.cluster.configuration["SCHEDD_HOST"] = "first"
+    pool.cluster.configure(SCHEDD_HOST="first")
     with pool.host.intercepting(lose_the_answer), pytest.raises(Uncertain):
         pool.submit(token="t")
-    pool.cluster.configuration["SCHEDD_HOST"] = "second"
+    pool.cluster.configure(SCHEDD_HOST="second")
     assert pool.submit(token="t") == ["1.0@first"] and len(pool.cluster.jobs) == 1
 
 
 def test_the_first_releases_ids_on_a_login_host_stay_as_they_are(pool):
     (native_id,) = pool.submit()
     del pool.host.files[pool.paths("clusters/local")[0]]
-    pool.cluster.configuration["SCHEDD_HOST"] = "far"
+    pool.cluster.configure(SCHEDD_HOST="far")
     session = pool.session()
     assert [session.scheduler.jobs.check_id(text) for text in (native_id, "7.0")] == [native_id, "7.0@far"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "text", "changed_file"),
+    [
+        ({}, "", "/etc/condor/condor_config"),
+        ({}, "", "/home/alice/.condor/user_config"),
+        ({"LOCAL_CONFIG_DIR": "/etc/a, /etc/b"}, "", "/etc/b/99-new"),
+        ({"LOCAL_CONFIG_FILE": "/etc/not-there-yet"}, "", "/etc/not-there-yet"),
+        ({"LOCAL_CONFIG_FILE": "/bin/choose |"}, "", None),
+        ({}, "include ifexist : /etc/other", None),
+        ({}, " @Include command : choose", None),
+        ({}, "SCHEDD_HOST = $ENV(CHOICE)", None),
+    ],
+)
+def test_a_job_goes_where_the_configuration_says_now(pool, settings, text, changed_file):
+    pool.cluster.configure(**settings)
+    pool.host.grow(pool.cluster.configuration_file, f"\n{text}\n")
+    executor = pool.executor()
+    executor.submit(first := job())
+    pool.cluster.configuration["SCHEDD_HOST"] = "far"
+    if changed_file:
+        pool.host.grow(changed_file, "SCHEDD_HOST = far\n")
+    assert pool.submit() == ["2.0@far"]
+    executor.submit(third := job())
+    assert (first.native_id, third.native_id) == ("1.0", "3.0@far")
+
+
+def test_a_job_is_not_kept_here_when_the_configuration_comes_to_name_an_address(pool):
+    executor = pool.executor()
+    executor.submit(job())
+    pool.cluster.configure(SCHEDD_HOST="<10.0.0.1:9618>")
+    with pytest.raises(SubmitException, match="SCHEDD_HOST is the address"):
+        executor.submit(job())
+    assert len(pool.cluster.jobs) == 1
 
 
 def test_a_known_local_id_costs_no_other_program(pool):

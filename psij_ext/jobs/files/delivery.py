@@ -107,18 +107,19 @@ class Delivery:
         for directory, orders in self._given.items():
             for order in orders:
                 new = parcels[order]
-                orders[order] = new if order.kept_in == directory else new.over(self._earlier_files(order, new))
+                orders[order] = (
+                    new if order.kept_in == directory else Parcel.merged([self._earlier_files(order, new), new])
+                )
         return list(map(self._load, self._given)), {order: parcels[order] for order in self._private}
 
     def _load(self, directory: str) -> _Load:
-        load = Parcel([], {})
-        for parcel in self._given[directory].values():
-            sources = load.sources()
-            if clashes := [name for name, source in parcel.sources().items() if sources.get(name, source) != source]:
+        parcels, sources = self._given[directory].values(), dict[str, object]()
+        for parcel in parcels:
+            if clashes := [name for name, own in parcel.sources().items() if sources.setdefault(name, own) != own]:
                 raise BadInput(
                     f"two jobs would each put their own {excerpt(clashes[0])} into {directory}", code=Code.FILE_CONFLICT
                 )
-            load = parcel.over(load)
+        load = Parcel.merged(list(parcels))
         return _Load(directory, load, copying.check_room(self._host, directory, load.kinds()))
 
     def _earlier_files(self, order: Order, new: Parcel) -> Parcel:
@@ -221,7 +222,7 @@ class Delivery:
         for name in different:
             if name in claims:
                 raise claims[name].refusal()
-        return [present[name].path for name in different if name in newer]
+        return [present[name].path for name in sorted({*different}.intersection(newer))]
 
     def _keep_originals(self, in_place: Mapping[str, set[str]]) -> None:
         """For a resubmit. Where files were there already, or are too large, the directory itself must serve."""

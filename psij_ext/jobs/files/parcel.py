@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import binascii
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -146,10 +146,20 @@ class Parcel(NamedTuple):
         trees = [(host, {name: e for name, e in tree.items() if name not in names}) for host, tree in self.trees]
         return Parcel(trees, {name: file for name, file in self.inline.items() if name not in names})
 
-    def over(self, below: Parcel) -> Parcel:
-        """Its own files win."""
-        below = below.without(self.kinds())
-        return Parcel([*below.trees, *self.trees], {**below.inline, **self.inline})
+    @classmethod
+    def merged(cls, parcels: Sequence[Parcel]) -> Parcel:
+        """Of files with one name, the last wins."""
+        trees: dict[Host, copying.Tree] = {}
+        inline: dict[str, tuple[str, bool]] = {}
+        for parcel in parcels:
+            for name in parcel.kinds():
+                inline.pop(name, None)
+                for tree in trees.values():
+                    tree.pop(name, None)
+            for host, tree in parcel.trees:
+                trees.setdefault(host, {}).update(tree)
+            inline.update(parcel.inline)
+        return cls(list(trees.items()), inline)
 
     def items(self) -> Iterator[Item]:
         for host, tree in self.trees:

@@ -44,6 +44,8 @@ def _read_submit_file(text):
     def expand(value, row):
         return re.sub(r"\$\((psij_\w+)\)", lambda name: expand({**commands, **row}[name[1]], row), value)
 
+    # What only the first job is given, the others have from their cluster's ad.
+    commands = {key: value.replace("_$(Process))", "_0)") for key, value in commands.items()}
     return [{key: expand(value, row) for key, value in commands.items()} for row in rows]
 
 
@@ -55,6 +57,7 @@ class ScriptedHTCondor(ScriptedCluster):
     unknown_id = "999.0"
     outage = "ERROR: Can't find address of local schedd"
     too_many = "Number of submitted jobs would exceed MAX_JOBS_PER_SUBMISSION"
+    configuration_file = "/etc/condor/condor_config"
     _last_cluster = 0
 
     def __init__(self, host):
@@ -64,8 +67,13 @@ class ScriptedHTCondor(ScriptedCluster):
         #: For each slot, whether it can use the submitter's files.
         self.slots_share = [True]
 
+    def configure(self, **values):
+        self.configuration.update(values)
+        self.host.files[self.configuration_file] = repr(self.configuration).encode()
+
     def condor_config_val(self, arguments, _):
         found = [f"{name} = {value}\n" for name, value in self.configuration.items() if re.match(arguments[-1], name)]
+        found.append(f"# Contributing configuration file(s):\n#\t{self.configuration_file}\n")
         return "".join(found) if "-dump" in arguments else (1, "", "Not defined")
 
     def condor_status(self, arguments, _):

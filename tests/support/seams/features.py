@@ -12,6 +12,7 @@ from psij_ext.jobs.files.parts import Part, names_to_fetch, places
 from psij_ext.jobs.follow.background import follow
 from psij_ext.jobs.follow.latest import latest_submits
 from psij_ext.jobs.output import OutputReader, read_logs
+from psij_ext.jobs.query import find as finding
 from psij_ext.jobs.query.answers import ask
 from psij_ext.jobs.query.find import Purpose, find
 from psij_ext.jobs.query.selection import Selection

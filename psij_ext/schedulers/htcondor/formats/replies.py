@@ -38,7 +38,7 @@ def configuration(dump: str) -> dict[str, str]:
 
 def configuration_files(dump: str) -> list[str]:
     """Those that it was read from. A command is among them with a `|` at its end."""
-    return re.findall(r"(?m)^#\t(.+)$", dump.partition("\n# Contributing configuration file")[2])
+    return re.findall(r"(?m)^#\t(.+)$", dump.partition("# Contributing configuration file")[2])
 
 
 def extended_commands(capabilities: str) -> list[str]:
