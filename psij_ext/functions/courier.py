@@ -86,6 +86,8 @@ class Courier:
         ]
         token = self._earlier.note(tasks, requests) if self._earlier else None
         submission = Submission(self._session, requests, token, self._throttle)
+        if self._earlier:
+            submission.require_turn = self._earlier.require_turn
         try:
             submission.send()
         except Error as error:

@@ -7,7 +7,7 @@ with that a later run can ask how far the submit got.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from psij_ext.core.model import Record
 from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt
 from psij_ext.functions.task import Task
+from psij_ext.host.base import LockCheck
 from psij_ext.jobs.files import parcel
 from psij_ext.jobs.files.omissions import Omissions
 from psij_ext.jobs.submit.submission import Submission
@@ -45,21 +46,22 @@ class EarlierRuns:
         self._known: dict[str, Note | None] = {}
         #: By key: the token of a submit, the position of a job in it, and the call's number in that job.
         self._places: dict[str, dict[tuple[str, int, int], None]] = {}
+        self._is_still_locked: LockCheck = lambda: False
         self._jobs_of = cache(self._settled)
 
     @contextmanager
     def kept_out(self) -> Iterator[None]:
         """Inside, all that other runs have sent is known, and they send no more."""
-        with ExitStack() as held:
-            try:
-                held.enter_context(self.notes.lock(_SECONDS_TO_AWAIT_TURN))
-            except TimeoutError:
-                raise Unreachable("another process is still submitting with this token") from None
+        with self.notes.lock(_SECONDS_TO_AWAIT_TURN) as self._is_still_locked:
             self._checksums = parcel.checksums([self._files], Omissions(), self._session.workdir.root)
             for token in self.notes.tokens():
                 if token not in self._known:
                     self._take(token, self.notes.read(token))
             yield
+
+    def require_turn(self) -> None:
+        if not self._is_still_locked():
+            raise Unreachable("the connection broke, and another process may have used this token meanwhile")
 
     def _take(self, token: str, note: Note | None) -> None:
         self._known[token] = note

@@ -26,11 +26,12 @@ from psij_ext.functions.courier import Courier, Job
 from psij_ext.functions.fingerprints import Fingerprints
 from psij_ext.functions.task import Task
 from psij_ext.jobs.follow.background import follow
+from psij_ext.jobs.follow.query_pace import pause_after_failure
 from psij_ext.session import Session
 
 #: Seconds. Tasks go in once no more have come for the first of these, or the oldest has waited for the second.
 _QUIET, _LONGEST_GATHERING = 0.05, 30
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30
+_SHORTEST_PAUSE = 1
 #: So long a cancel waits for a submit that is under way. It may be blocking an event loop.
 _SECONDS_TO_AWAIT_SUBMIT = 2
 
@@ -246,10 +247,12 @@ class Pool:
             self._waiting = {**dict.fromkeys(tasks), **self._waiting}
 
     def _sit_out(self, error: Error) -> None:
+        if not self._pause:  # each outage is told, but a cap, which is met again and again, only once
+            self._told &= {Code.OVER_LIMIT}
         if error.code not in self._told:
             self._told.add(error.code)
             warn(f"calls wait until this is over: {error}")
-        self._pause = min(max(_SHORTEST_PAUSE, 2 * self._pause), _LONGEST_PAUSE)
+        self._pause = pause_after_failure(self._pause, _SHORTEST_PAUSE)
         self._paused_until = time.monotonic() + self._pause
 
     def _follow_new_jobs(self) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-from psij_ext.core.errors import Code, Misconfigured, Unreachable
+from psij_ext.core.errors import Code, Misconfigured, Unreachable, Unreadable
 from psij_ext.core.text import excerpt, unknown
 from psij_ext.host import Command, Host, Result
 from psij_ext.inputs.settings import Settings
@@ -64,6 +65,12 @@ class Programs:
         if missing := [self.path(name) for name, path in paths.items() if not path]:
             raise Misconfigured(f"not found: {', '.join(missing)}", code=Code.NO_SUCH_COMMAND)
         return "found in " + ", ".join(sorted({os.path.dirname(path) for path in paths.values() if path}))
+
+    def is_script(self, name: str) -> bool:
+        path = self._which(name)
+        with suppress(Unreadable):
+            return bool(path and self._host.read(path, 0, 2) == b"#!")
+        return False
 
     def _which(self, name: str) -> str | None:
         # A PATH in the environment setting is the one that the commands are looked up in.

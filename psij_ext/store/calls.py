@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from psij_ext.core.errors import Misconfigured
+from psij_ext.core.errors import Unreachable
 from psij_ext.core.request import Request
 from psij_ext.host.base import LockCheck
 from psij_ext.store import specs
 from psij_ext.store.digest import sha256_of
-from psij_ext.store.layout import Workdir, new_mark
+from psij_ext.store.layout import Workdir, damaged, new_mark
 
 
 class Note(NamedTuple):
@@ -32,7 +32,9 @@ class CallNotes:
         self.name = self._digest[:32]
 
     def lock(self, timeout: float) -> AbstractContextManager[LockCheck]:
-        return self._workdir.lock(self._digest, timeout)
+        return self._workdir.lock(
+            self._digest, timeout, Unreachable("another process is still submitting with this token")
+        )
 
     def tokens(self) -> list[str]:
         return sorted(name for name in self._workdir.host.names(self._workdir.calls) if name.endswith(self.name))
@@ -45,7 +47,7 @@ class CallNotes:
             stored = json.loads(text)
             return Note(specs.from_differences(stored["requests"]), stored["keys"], stored["checksums"])
         except (ValueError, LookupError, TypeError):
-            raise Misconfigured(f"{path} is damaged: see what was submitted, then remove it") from None
+            raise damaged(path) from None
 
     def add(self, note: Note, epoch: float) -> str:
         token = f"{new_mark(epoch)}.{self.name}"

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, Callable
 
+from psij_ext.core.errors import Error, Misconfigured
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.model import Origin, Record, State, iso_time
 from psij_ext.host import Host
@@ -55,6 +56,11 @@ def marked_at(path: str) -> int | None:
 def submit_name(ledger_name: str) -> str:
     """It is the same at each repeat of a submit, and names the folder of the files that the submit sent."""
     return ledger_name[:16]
+
+
+def damaged(path: str) -> Error:
+    """For a file that says what went in under a token."""
+    return Misconfigured(f"{path} is damaged: see what was submitted, then remove it")
 
 
 def _root(host: Host, work_directory: str, scheduler: str) -> str:
@@ -128,8 +134,15 @@ class Workdir:
         """`name` may be that of a ledger's file."""
         return f"{self.locks}/{name.partition('.')[0]}"
 
-    def lock(self, name: str, timeout: float) -> AbstractContextManager[LockCheck]:
-        return self.host.lock(self.lock_path(name), timeout)
+    @contextmanager
+    def lock(self, name: str, timeout: float, if_busy: Error) -> Iterator[LockCheck]:
+        """Over ssh it goes with the connection, so ask whether it is still held before a step that needs it."""
+        with ExitStack() as held:
+            try:
+                is_still_locked = held.enter_context(self.host.lock(self.lock_path(name), timeout))
+            except TimeoutError:
+                raise if_busy from None
+            yield is_still_locked
 
     @property
     def groups(self) -> str:

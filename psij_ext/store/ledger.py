@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Callable, NamedTuple
 
-from psij_ext.core.errors import BadInput, Code, Error, Misconfigured, Uncertain
+from psij_ext.core.errors import BadInput, Code, Error, Uncertain
 from psij_ext.core.lazy import cached_property
 from psij_ext.core.request import Request
 from psij_ext.core.text import excerpt
@@ -22,7 +22,7 @@ from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs.secrets import without_secrets
 from psij_ext.store import upgrade
 from psij_ext.store.digest import digest, sha256_of
-from psij_ext.store.layout import Workdir, spare_tokens_folder
+from psij_ext.store.layout import Workdir, damaged, spare_tokens_folder
 
 #: A host and a folder on it.
 Place = tuple[Host, str]
@@ -77,7 +77,7 @@ def _read(host: Host, path: str) -> dict[str, Any] | None:
         entry = json.loads(first)
         attempts = {attempt["folder"]: attempt for attempt in entry["attempts"]}
     except (ValueError, LookupError, TypeError):
-        raise Misconfigured(f"{path} is damaged: see what was submitted, then remove it") from None
+        raise damaged(path) from None
     for line in changes:
         # Nothing is done until its line is whole, and an attempt that is left open is looked up again.
         with suppress(ValueError):

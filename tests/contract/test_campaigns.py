@@ -192,3 +192,21 @@ def test_from_python(bed, group, monkeypatch):
     assert executor.logs(executor.job(again.native_id), tail=1)["stdout"] == "first\n"
     (same,) = executor.resubmit([failing])
     assert (same.native_id, same.status.state) == (again.native_id, JobState.FAILED)
+
+
+@pytest.mark.parametrize("sent", ["sim.sh", "."])
+def test_a_mended_job_script_that_is_sent_along_is_the_one_that_runs(bed, sent, monkeypatch):
+    (project := bed.folder / "project").mkdir()
+    monkeypatch.chdir(project)
+    script = project / "sim.sh"
+    script.write_text("#!/bin/bash\nexit 3\n")
+    bed.cli("submit", "--send", ".", "--group", "g", "--array", "4-4", "--wait", "sim.sh", code=1)
+    script.write_text("#!/bin/bash\n#OAR -l walltime=0:5\necho mended\n")
+    assert "header lines" in bed.cli("resubmit", "--group", "g", "--send", sent, code=2).error["message"]
+    script.write_text('#!/bin/bash\necho "mended $SLURM_ARRAY_TASK_ID" | tee result\n')
+    (new,) = bed.cli("resubmit", "--group", "g", "--send", sent).column("native_id")
+    bed.cli("wait", "--group", "g")
+    assert bed.logs(new)["stdout"] == "mended 4\n"
+
+    bed.cli("clean", "--group", "g")
+    assert "have been cleared" in bed.cli("fetch", "--id", new, "--to", "back", code=1).stderr

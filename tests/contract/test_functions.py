@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import dask
@@ -16,7 +17,7 @@ import pytest
 
 from psij_ext import FunctionExecutor, JobError
 from support import CHECKOUT, HEARS_CTRL_C, eventually, readme
-from support.seams.functions import courier
+from support.seams.functions import CallNotes, courier
 
 #: What the work directory has for all submits together.
 COMMON_FILES = {"cleaned", "pool.json", "local", "probe"}
@@ -368,6 +369,14 @@ def test_a_refusal_is_each_futures_error(bed):
     assert isinstance(refused.exception(), psij.SubmitException) and "no room for you" in str(refused.exception())
     assert isinstance(not_sent.exception(), psij.InvalidJobException) and "'nothing'" in str(not_sent.exception())
     assert files_left(bed) == []
+
+
+def test_a_run_that_has_lost_its_tokens_lock_sends_nothing(bed, monkeypatch):
+    """Over ssh, the lock goes with the connection, and another run may then send the same calls."""
+    monkeypatch.setattr(CallNotes, "lock", lambda *_: nullcontext(lambda: False))
+    with FunctionExecutor(bed.name, token="t") as pool:
+        error = pool.submit(abs, -1).exception()
+    assert "another process may have used this token" in str(error) and bed.cluster.jobs_from(bed.folder) == []
 
 
 @pytest.mark.full

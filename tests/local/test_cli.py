@@ -80,7 +80,7 @@ def test_the_commands_that_portals_run_for_each_job_import_no_more_than_they_did
     for tool in ("condor_config_val", "condor_q", "condor_history", "condor_status", "oarstat"):
         write_program(folder / "bin" / tool, '#!/bin/sh\n[ "$1" != -V ] || echo "OAR version : 2.5.9"\n')
     (folder / "settings.ini").write_text(f"[{name}]\nbin = {folder}/bin\nwork_directory = {folder}/work\n")
-    program = "import sys, psij_ext.cli.main as m; code = m.main(); print(code, *sys.modules, file=sys.stderr)"
+    program = f"import sys, {guarded.__module__} as m; code = m.main(); print(code, *sys.modules, file=sys.stderr)"
     options = ["--executor", name, "--config", folder / "settings.ini"]
     done = subprocess.run(
         [sys.executable, "-c", program, words[0], *options, *words[1:]], capture_output=True, text=True

@@ -1,10 +1,13 @@
 """What the common calls run and read. The benchmark has their times; these counts keep a cost from coming back."""
 
+import json
+
 import pytest
 
 from support.scripted.following import Following, states
 from support.scripted.world import World, job, spec
 from support.seams.features import finding, follow
+from support.seams.values import Refused
 
 
 def calls_of(world, work):
@@ -126,3 +129,44 @@ def test_many_ids_in_portions_give_the_same_records_for_one_pass_over_the_histor
     world.host.calls.clear()
     assert cli(*words) == at_once and at_once.count('"native_id"') == 1900
     assert sum("-jsonl" in words for words in world.host.calls) == (world.name == "htcondor")
+
+
+def test_the_watcher_hears_of_the_links_that_went_in_before_a_refusal():
+    world = World("htcondor")
+    world.cluster.refusal = lambda jobs: len(world.cluster.users_jobs()) >= 2 and "no more"
+    with pytest.raises(Refused):
+        world.submit(spec(), spec(after_ok="#0"), spec(after_ok="#1"))
+    assert world.paths("/news/")
+
+
+def test_one_schedds_outage_spares_the_other_portions(monkeypatch, capsys):
+    world = World("htcondor")
+    monkeypatch.setattr(finding, "_IDS_PER_PORTION", 2)
+    ids = world.submit(spec(), spec())
+    with world.host.intercepting(lambda words, effect: (1, "", world.cluster.outage) if "far" in words else effect()):
+        assert world.command("get_info", *ids, "9.0@far", "9.1@far") == 0
+        assert [one["current_state"] for one in json.loads(capsys.readouterr().out)] == ["QUEUED"] * 2 + ["UNKNOWN"] * 2
+        assert world.command("get_info", "9.0@far", "9.1@far", "9.2@far") == 3
+
+
+def test_a_job_that_ends_during_a_long_look_up_is_not_taken_for_an_earlier_one_with_its_id(monkeypatch, capsys):
+    world = World("htcondor")
+    monkeypatch.setattr(finding, "_IDS_PER_PORTION", 501)
+    first, second = (world.submit(*[spec()] * 501) for _ in range(2))
+    world.cluster.run_all()
+    earlier = {f"earlier {native_id}": world.cluster.jobs.pop(native_id) for native_id in second}
+    world.cluster._last_cluster -= 1
+    world.clock.sleep(1000)
+    assert world.submit(*[spec()] * 501) == second
+    world.cluster.jobs.update(earlier)
+
+    def end_after_the_first_pass(words, effect):
+        answer = effect()
+        for native_id in second if words[0] == "condor_history" else ():
+            if not world.cluster.jobs[native_id].is_over:
+                world.cluster.run(native_id, 3)
+        return answer
+
+    with world.host.intercepting(end_after_the_first_pass):
+        assert world.command("get_info", *first, *second) == 0
+    assert [one["exit_code"] for one in json.loads(capsys.readouterr().out)] == [0] * 501 + [3] * 501

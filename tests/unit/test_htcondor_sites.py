@@ -166,9 +166,41 @@ def test_a_job_is_not_kept_here_when_the_configuration_comes_to_name_an_address(
     executor = pool.executor()
     executor.submit(job())
     pool.cluster.configure(SCHEDD_HOST="<10.0.0.1:9618>")
-    with pytest.raises(SubmitException, match="SCHEDD_HOST is the address"):
+    with pytest.raises(SubmitException, match="was the address <10"):
         executor.submit(job())
     assert len(pool.cluster.jobs) == 1
+
+
+def test_ids_that_were_given_under_an_address_are_not_made_local(pool):
+    pool.cluster.configure(SCHEDD_HOST="<10.0.0.1:9618>")
+    executor = pool.executor()
+    executor.submit(job())
+    pool.cluster.configure(SCHEDD_HOST="")
+    with pytest.raises(SubmitException, match="was the address <10"):
+        executor.submit(job())
+
+
+def test_a_local_id_stays_so_although_its_process_began_with_another_schedd(pool):
+    def choose(name):
+        pool.host.variables["_CONDOR_SCHEDD_HOST"] = name
+        pool.cluster.configure(SCHEDD_HOST=name)
+
+    choose("far")
+    executor = pool.executor()
+    executor.submit(job())
+    choose("")
+    executor.submit(local := job())
+    choose("far")
+    executor.submit(last := job())
+    assert (local.native_id, executor.job(local.native_id).native_id) == ("2.0", "2.0")
+    assert last.native_id == "3.0@far"
+
+
+def test_behind_a_sites_script_the_configuration_is_read_at_each_submit(pool):
+    pool.host.files["/usr/bin/condor_submit"] = b"#!/bin/sh\n"
+    pool.submit()
+    pool.cluster.configuration["SCHEDD_HOST"] = "far"
+    assert pool.submit() == ["2.0@far"]
 
 
 def test_a_known_local_id_costs_no_other_program(pool):

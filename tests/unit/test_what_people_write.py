@@ -355,14 +355,14 @@ def test_a_line_that_changes_no_result_gets_a_warning(lines):
     [
         ("#SBATCH --array=1-3", "--array 1-3", "oar"),
         ("#SBATCH -J x -c4", "--cores 4", "oar"),
-        ("#SBATCH --mem-per-cpu 2G", "--mem 8G", "htcondor"),
-        ("#SBATCH -t 48:00:00", "--time 2h", "oar"),
+        ("#SBATCH --mem-per-cpu 2G", "--mem SIZE", "htcondor"),
+        ("#SBATCH -t 48:00:00", "--time TIME", "oar"),
         ("#SBATCH -o result.txt", "--output FILE", "oar"),
         ("#PBS -l nodes=1:ppn=8", "--cores 8", "oar"),
         ("#PBS -J 0-9:2", "--array 0-9:2", "oar"),
         ('#BSUB -J "sweep[1-5]"', "--array 1-5", "oar"),
-        ("#$ -l h_rt=1:00:00", "--time 2h", "oar"),
-        ("#OAR -l nodes=1,walltime=$WT", "--time 2h", "oar"),
+        ("#$ -l h_rt=1:00:00", "--time TIME", "oar"),
+        ("#OAR -l nodes=1,walltime=$WT", "--time TIME", "oar"),
         ("#OAR -l /nodes=1/cpu=2", "--cores N", "htcondor"),
         ("#SBATCH --export=ALL,SEED=3", "--env SEED=VALUE", "oar"),
         ('#PBS -v "SEED=3"', "--env SEED=VALUE", "oar"),
@@ -372,7 +372,7 @@ def test_a_line_that_is_not_honoured_is_refused_until_a_flag_settles_it(line, fl
     with pytest.raises(BadInput) as refusal:
         script([line], on=on)
     assert f"line 2, {line!r}" in str(refusal.value) and flag in str(refusal.value)
-    assert script([line], *flag.replace("s N", "s 8").split(), on=on)
+    assert script([line], *flag.replace("s N", "s 8").replace("SIZE", "8G").replace("TIME", "2h").split(), on=on)
 
 
 def test_each_variable_of_a_line_needs_its_own_flag():

@@ -20,15 +20,15 @@ ALL_INDEX_VARIABLES = tuple(name for names in INDEX_VARIABLES.values() for name 
 #: Not in a comment or a message, and with no default.
 _USE_OF_A_VARIABLE = r"(?m)^(?![ \t]*(#|echo [^>|\n]*$)).*\$\{?(SLURM|PBS|SGE|LSB)_.*"
 
-#: By our flag: the field that it sets, an example of its value, and the words that ask for it in long options and in
+#: By our flag: the field that it sets, a word for its value, and the words that ask for it in long options and in
 #: lists such as `-l nodes=2:ppn=4`.
 _FLAGS = {
-    "--array": ("array", "1-10", "array|bulk|sparam"),
+    "--array": ("array", "INDICES", "array|bulk|sparam"),
     "--cores": ("cpu_cores_per_process", "N", r"[\w-]*(cpus|cores)[\w-]*|core|ntasks[\w-]*|ppn|\w*procs?|exclusive"),
     "--nodes": ("node_count", "N", r"nodes?|nodecount|select|machine_count"),
     "--gpus": ("gpu_cores_per_process", "N", r"gres|\w*gpus?[\w-]*"),
-    "--mem": ("memory", "8G", r"(p|v|pv|h_v|request_)?mem(ory|_free|-per-\w+)?"),
-    "--time": ("duration", "2h", r"time(-limit)?|walltime|[hs]_rt|elapse"),
+    "--mem": ("memory", "SIZE", r"(p|v|pv|h_v|request_)?mem(ory|_free|-per-\w+)?"),
+    "--time": ("duration", "TIME", r"time(-limit)?|walltime|[hs]_rt|elapse"),
     "--output": ("stdout_path", "FILE", "output"),
     "--error": ("stderr_path", "FILE", "error"),
     "--chdir": ("directory", "DIR", "chdir|workdir"),

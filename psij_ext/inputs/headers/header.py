@@ -102,6 +102,11 @@ def _line(found: re.Match[str]) -> Line:
     return Line(found.string.count("\n", 0, found.start()) + 1, found[0].rstrip())
 
 
+def header_lines(script: str) -> list[str]:
+    """Those for any scheduler."""
+    return [line[0].strip() for pattern in (_ANY_OAR_LINE, foreign.LINE) for line, _ in _matches(pattern, script)]
+
+
 class Header:
     """What a script asks for, as fields of a request."""
 
@@ -239,7 +244,7 @@ class Header:
             elif re.search(r"[,\s]", walltime):
                 self._refuse(line, "walltime=H:MM:SS must be last, so move what follows it")
             elif walltime:
-                self._refuse(line, "write walltime=H:MM:SS, or give --time 2h", "duration")
+                self._refuse(line, "write walltime=H:MM:SS, or give --time TIME", "duration")
         if walltimes:
             self.fields["duration"] = max(walltimes)
         size = _size(hierarchies[0][1], is_exact=self._is_own_scheduler) if len(hierarchies) == 1 else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Callable
 
@@ -13,6 +13,7 @@ from psij_ext.core.errors import BadInput, Code
 from psij_ext.core.request import Request
 from psij_ext.inputs import values
 from psij_ext.inputs.files import check_count, read_text
+from psij_ext.inputs.settings import Settings
 from psij_ext.inputs.specs import spec
 
 _BEFORE_A_COMMAND = "to run a program, put -- before it"
@@ -93,6 +94,28 @@ def place_of(path: str, text: str, *, is_remote: bool) -> dict[str, Any]:
         "script_path": path,
         "script_start": None if is_remote else os.getcwd(),
         "neighbours": tuple(dict.fromkeys(_neighbours(path, text))),
+    }
+
+
+def as_sent_again(request: Request, sent: Sequence[str], settings: Settings) -> dict[str, Any]:
+    """The fields that change if the job's script is among these paths to send, since its stored text is what runs."""
+    from psij_ext.inputs.headers.header import Header, header_lines
+
+    path = request.script_path or ""
+    whole = os.path.abspath(path)
+    if not (
+        os.path.isfile(path) and any(f"{whole}/".startswith(os.path.join(os.path.abspath(one), "")) for one in sent)
+    ):
+        return {}
+    if (text := text_of(path)) == request.script:
+        return {}
+    if header_lines(text) != header_lines(request.script or ""):
+        error = BadInput(f"the header lines of {path} have changed, and those of a job that is sent again cannot")
+        raise error.advised("Undo that and give the change as a flag, or use `psij-ext submit`.")
+    return {
+        **place_of(path, text, is_remote=not request.script_start),
+        "script": text,
+        "scheduler_variables": Header(text, settings, takes_arrays=True).fields.get("scheduler_variables", ()),
     }
 
 

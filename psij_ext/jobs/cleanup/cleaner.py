@@ -291,7 +291,7 @@ def _remove_ledgers(workdir: Workdir, names: Sequence[str]) -> None:
     for name in names:
         path = f"{workdir.tokens}/{name}"
         # A token that is in use, or damaged, stays.
-        with suppress(Error, TimeoutError), workdir.lock(name, 0):
+        with suppress(Error), workdir.lock(name, 0, Error("it is in use")):
             if all(size < 0 for size in host.sizes(ledger.batch_folders(host, path))):
                 host.remove([path, workdir.lock_path(name), *notes.get(name, ())])
 

@@ -6,7 +6,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -160,14 +160,9 @@ class Delivery:
     @contextmanager
     def carried_out(self, progress: copying.Progress | None) -> Iterator[None]:
         """The jobs go in before this is left. Until then, no other submit puts files into the user's directories."""
-        with ExitStack() as held:
-            try:
-                if self._given:
-                    is_still_locked = held.enter_context(self._workdir.lock("send", _SECONDS_TO_AWAIT_TURN))
-                    progress = _renewing(is_still_locked, progress)
-            except TimeoutError:
-                raise Unreachable("another submit is still sending its files") from None
-            self._carry_out(progress)
+        busy = Unreachable("another submit is still sending its files")
+        with self._workdir.lock("send", _SECONDS_TO_AWAIT_TURN, busy) if self._given else nullcontext() as is_locked:
+            self._carry_out(_renewing(is_locked, progress) if is_locked else progress)
             yield
 
     def _carry_out(self, progress: copying.Progress | None) -> None:

@@ -100,7 +100,7 @@ class JobFiles:
         #: What a job made or changed, and a newer file of this machine has kept out.
         self._kept_out: list[str] = []
         unnamed = [part.job for part in self._parts.values() if part.names is None]
-        if shared := [job for job in unnamed if not self._has_private_folder(job)]:
+        if shared := [job for job in unnamed if not (self._has_private_folder(job) or self._is_cleared(job))]:
             raise BadInput(
                 f"job {shared[0].native_id} has no folder of its own, so what it made in {shared[0].directory} "
                 "cannot be told from the rest"

@@ -13,6 +13,10 @@ _LONGEST_RETRY_PAUSE = 20
 _PAUSE_PER_JOB, _LONGEST_PAUSE, _BLIND_PAUSE = 0.2, 300, 15
 
 
+def pause_after_failure(last_pause: float, first_pause: float) -> float:
+    return min(max(2 * last_pause, first_pause), _LONGEST_RETRY_PAUSE)
+
+
 class Outage:
     """It is told once; and once more if it turns out to last until the user logs in."""
 
@@ -71,6 +75,5 @@ class QueryPace:
             self.next_query = max(self._earliest, min(self.next_query, now + _BLIND_PAUSE if is_blind else math.inf))
 
     def note_failure(self, now: float) -> None:
-        doubled = max(2 * self._retry_pause, min(1, self._slowest))
-        self._retry_pause = min(doubled, _LONGEST_RETRY_PAUSE)
+        self._retry_pause = pause_after_failure(self._retry_pause, min(1, self._slowest))
         self.next_query = now + self._retry_pause

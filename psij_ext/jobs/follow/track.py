@@ -282,7 +282,8 @@ class Tracker:
                 records[entry] = end
         cost = self._clock.monotonic() - started
         self._prompted = {entry: until for entry, until in self._prompted.items() if until > now}
-        self._fetcher.fetch([record for record in records.values() if output_waits(record)])
+        if not self._hand_on:  # two fetches of one job would write over each other
+            self._fetcher.fetch([record for record in records.values() if output_waits(record)])
         return self._publish(records, now), cost
 
     def _in_full(self, entries: Collection[_Entry]) -> dict[str, Record]:
@@ -356,7 +357,7 @@ class Tracker:
         for entry, record in zip(changes, with_notes(self._scheduler.workdir, list(changes.values()))):
             if record.ended:
                 self._remove(entry)
-            elif self._hand_on and not output_waits(record):  # whose fetch has begun here
+            elif self._hand_on:
                 self._remove(entry)
                 found.setdefault(entry.owner, []).append((record, entry.listener))
             else:

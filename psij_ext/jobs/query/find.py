@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from itertools import chain
 
-from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Refused
+from psij_ext.core.errors import UNKNOWN_ID, BadInput, Code, Refused, Unreachable
 from psij_ext.core.log import warn
-from psij_ext.core.model import OUTPUT_WAITS, Record, ids_of
+from psij_ext.core.model import OUTPUT_WAITS, Record, ids_of, unanswered
 from psij_ext.core.text import chunks
 from psij_ext.jobs.query.answers import Answer, Found, ask, require_answers
 from psij_ext.jobs.query.details import superseded, with_notes, with_stored
@@ -63,10 +63,17 @@ def find_compactly(session: Session, selection: Selection, purpose: Purpose) -> 
     import zlib
 
     session.scheduler.jobs.expect(ids)
-    packed = [
-        zlib.compress(pickle.dumps(list(map(Record.to_json, found.records))), 1)
-        for found in (find(session, selection._replace(ids=some), purpose) for some in chunks(ids, _IDS_PER_PORTION))
-    ]
+    packed, outages = [], []
+    for some in chunks(ids, _IDS_PER_PORTION):
+        try:
+            records = find(session, selection._replace(ids=some), purpose).records
+        except Unreachable as error:
+            outages.append(error)
+            records = [unanswered(native_id, error) for native_id in some]
+        packed.append(zlib.compress(pickle.dumps(list(map(Record.to_json, records))), 1))
+    if len(outages) == len(packed):
+        raise outages[0]
+    _warn_of_unanswered(map(str, outages))
     return (Record(**fields) for portion in packed for fields in pickle.loads(zlib.decompress(portion)))
 
 
@@ -107,9 +114,13 @@ def _from_scheduler(jobs: Jobs, selection: Selection, *, with_unmade: bool = Fal
         wanted = ids_of(wanted)
     found = _unless_all_unanswered(ask(jobs, wanted, hides=selection.hides if selection.hides_others else None))
     if not found.unknown_ids:
-        for reason in dict.fromkeys(record.reason for record in found.records if record.is_unanswered):
-            warn(f"some jobs are UNKNOWN, as the scheduler could not be asked about them: {reason}")
+        _warn_of_unanswered(record.reason for record in found.records if record.is_unanswered)
     return found
+
+
+def _warn_of_unanswered(reasons: Iterable[str | None]) -> None:
+    for reason in dict.fromkeys(reasons):
+        warn(f"some jobs are UNKNOWN, as the scheduler could not be asked about them: {reason}")
 
 
 def _targets(jobs: Jobs, selection: Selection) -> Found:

@@ -90,6 +90,8 @@ class Planner:
         self._groups: dict[Hashable, Hashable] = {}
         #: In a dry run, no inherited value is shown.
         self._is_masked = False
+        if any(request.dependencies for request in requests):
+            self.submitter.look_around()
         resolved = _each(lambda request: self._checked(request, len(requests)), requests)
         self._has_own_directory = [bool(request.directory) for request in requests]
         self._plans = _each(self._plan, with_shared_outputs(resolved))

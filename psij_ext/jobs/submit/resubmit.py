@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreachable
@@ -17,7 +17,7 @@ from psij_ext.core.model import Origin, Record, State, ids_of
 from psij_ext.core.request import Request
 from psij_ext.core.text import some_of
 from psij_ext.inputs import values
-from psij_ext.inputs.specs import output_paths, secrets
+from psij_ext.inputs.specs import output_paths, script_file, secrets
 from psij_ext.inputs.specs.overlay import changed
 from psij_ext.inputs.specs.spec import parents_of, throttled
 from psij_ext.jobs.query.answers import ask, require_answers
@@ -110,7 +110,8 @@ class Resubmitter:
         A pack is given as its rows, and naming it sends those that did not complete.
         """
         chosen, without_spec = self._choose(records, named, with_completed)
-        with self._lock():
+        busy = Unreachable("another resubmit is still at work")
+        with self._workdir.lock("resubmit", max(60, 3 * self._settings.command_timeout), busy):
             orders = list(self._settled_orders(chosen))
             earlier = successors_in(self._workdir, (origin.batch for origin in chosen))
             fresh = {origin: record for origin, record in chosen.items() if origin not in earlier}
@@ -154,19 +155,12 @@ class Resubmitter:
             )
         return chosen, without_spec
 
-    @contextmanager
-    def _lock(self) -> Iterator[None]:
-        with ExitStack() as held:
-            try:
-                held.enter_context(self._workdir.lock("resubmit", max(60, 3 * self._settings.command_timeout)))
-            except TimeoutError:
-                raise Unreachable("another resubmit is still at work") from None
-            yield
-
     # What is sent
 
     def _requests(self, jobs: Mapping[Origin, Record], changes: Changes) -> list[Request]:
         stored = [self._batches[folder].requests[member] for folder, member in jobs]
+        if sent := changes.fields.get("send"):
+            stored = self._with_scripts_as_sent(stored, sent)
         added = changes.fields.get("dependencies", ())
         requests = [
             changed(request, _new_fields(request, record, changes), self._settings)._replace(dependencies=parents)
@@ -177,6 +171,11 @@ class Resubmitter:
         # A throttle is for a whole submit, so the tightest of theirs holds for all.
         limit = changes.max_running or min(filter(None, (request.max_running for request in stored)), default=None)
         return throttled([request._replace(max_running=None) for request in requests], limit)
+
+    def _with_scripts_as_sent(self, requests: list[Request], sent: Sequence[str]) -> list[Request]:
+        scripts = {(one.script_path, one.script): one for one in requests}
+        fields = {key: script_file.as_sent_again(one, sent, self._settings) for key, one in scripts.items()}
+        return [one._replace(**fields[one.script_path, one.script]) for one in requests]
 
     def _new_parents(
         self, requests: Sequence[Request], jobs: Mapping[Origin, Record], added: _Conditions

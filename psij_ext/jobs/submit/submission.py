@@ -96,6 +96,8 @@ class Submission:
         self.empties_shared_outputs = True
         #: Told how many bytes of the jobs' files have gone, and of how many.
         self.progress: Callable[[int, int], None] | None = None
+        #: Raises if the caller has lost a lock of its own. Whoever takes that afterwards finds the batch in the ledger.
+        self.require_turn: Callable[[], None] = lambda: None
         #: For each request, once its job is in; also when a later batch fails. The rows of a pack share its record.
         self.records: list[Record | None] = [None] * len(requests)
 
@@ -186,13 +188,12 @@ class Submission:
         with ExitStack() as held:
             if self._has_callers_token:
                 patience = max(60, 3 * self._settings.command_timeout)
+                busy = Uncertain("another process is still submitting with this token")
                 try:
-                    lock = held.enter_context(self._workdir.lock(self._ledger.file_name, patience))
-                except TimeoutError:
-                    self._was_locked_out = True
-                    busy = Uncertain("another process is still submitting with this token")
-                    busy.token = self.token
-                    raise busy from None
+                    lock = held.enter_context(self._workdir.lock(self._ledger.file_name, patience, busy))
+                except Uncertain:
+                    self._was_locked_out, busy.token = True, self.token
+                    raise
                 self._ledger.load(earlier._ledger if earlier else None, lock)
             yield
 
@@ -243,7 +244,12 @@ class Submission:
         # If some jobs are in, all files were delivered before them, and those jobs may be using them.
         delivery = None if self._ledger.attempts else self._delivery
         with delivery.carried_out(self.progress) if delivery else nullcontext():
-            self._send_all(queue)
+            try:
+                self._send_all(queue)
+            except Error:
+                self._submitter.wind_up()
+                raise
+            self._submitter.wind_up()
 
     def _send_all(self, queue: deque[Sequence[int]]) -> None:
         while queue:
@@ -275,6 +281,7 @@ class Submission:
             if self._delivery:  # only now, or a repeat would find a batch there that the token does not know
                 self._delivery.note_batch(batch.folder)
             self._ledger.require_no_rival()
+            self.require_turn()
             if self.empties_shared_outputs and not any(self.records):
                 self._shared_outputs.empty(batch.folder)
         except Error:

@@ -72,6 +72,9 @@ class Submitter(ABC, Generic[Options]):
     #: A batch goes in whole or not at all. Otherwise, a `send` that is cut short may have made its first members.
     is_atomic: ClassVar[bool] = True
 
+    def look_around(self) -> None:
+        """Learns anew what an id means that names no server. Is called before the ids of any parents are checked."""
+
     @abstractmethod
     def plan(self, request: Request) -> Plan[Options]:
         """Raises BadInput or Unsupported, naming the field."""
@@ -119,6 +122,9 @@ class Submitter(ABC, Generic[Options]):
 
         Raises CannotStart only if nothing can have let them start.
         """
+
+    def wind_up(self) -> None:
+        """No more batches will come, so it does what `finish` has left for them. It raises nothing."""
 
     def leftovers(self, folder: str, ids: Sequence[str], /) -> list[str]:
         """Files outside a batch's folder that go when it does."""

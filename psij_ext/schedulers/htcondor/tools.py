@@ -59,6 +59,10 @@ class CondorTools:
     def locate(self) -> str:
         return self._programs.locate(_ESSENTIAL)
 
+    def is_wrapped(self) -> bool:
+        """Whether a script of the site's stands in front of the tools, and so may choose the schedd in any way."""
+        return any(map(self._programs.is_script, ("condor_submit", "condor_config_val")))
+
     def site_key(self, *, without_schedd_host: bool = False) -> str:
         configured, inherited = self._settings.environment, self._host.environment()
         if without_schedd_host:

@@ -4,3 +4,4 @@ from psij_ext.functions import bundles, courier, node, pickles, pool, start
 from psij_ext.functions.courier import Job
 from psij_ext.functions.fingerprints import Fingerprints
 from psij_ext.functions.task import Task
+from psij_ext.store.calls import CallNotes

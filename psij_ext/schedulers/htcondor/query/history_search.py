@@ -40,7 +40,10 @@ class ReadAhead:
             packer = zlib.compressobj(1, memLevel=4, zdict=self._first)
             packed.setdefault(job, packer.compress(marshal.dumps(ad)) + packer.flush())
 
-        _scan(self._tools, self._schedd, self._jobs, keep)
+        # The history can have only an earlier holder of an id that is still in the queue.
+        queued = set(self._tools.queued(self._schedd, self._jobs, ("ClusterId", "ProcId", "JobStatus")))
+        if gone := [job for job in self._jobs if job not in queued]:
+            _scan(self._tools, self._schedd, gone, keep)
         return packed
 
     def of(self, jobs: Sequence[str]) -> dict[str, Ad]:

@@ -102,11 +102,12 @@ class CondorJobs(Jobs):
         """The history is in the order of ends. But no job ends before its submit, so a time bounds the search."""
         # The queue comes first, so that a job which ends meanwhile is not missed.
         waiting = self.unfinished(owner, with_unmade=True)
-        in_queue, newest = self._over_in_queue(owner), before.submitted if before else None
-        search = partial(history_search.ended_since, self._tools, self._schedds.default, owner, submitted_by=newest)
+        schedd, newest = self._schedds.default, before.submitted if before else None
+        with_queue = partial(self._ended_records, schedd, self._over_in_queue(schedd, owner))
+        search = partial(history_search.ended_since, self._tools, schedd, owner, submitted_by=newest)
         if count is None:
             self._say_if_cut_short(since, in_history := search(since))
-            yield [*waiting, *self._ended_records(in_queue, in_history)], None
+            yield [*waiting, *with_queue(in_history)], None
             return
         while True:
             # Twice as many, as some of the last to end may have been submitted long ago.
@@ -115,10 +116,10 @@ class CondorJobs(Jobs):
             floor = times[count - 1] if len(times) >= count else 0
             if floor <= (since or 0):
                 self._say_if_cut_short(since, latest)
-                yield [*waiting, *self._ended_records(in_queue, search(since))], None
+                yield [*waiting, *with_queue(search(since))], None
                 return
             is_cut = self._say_if_cut_short(floor, latest)
-            yield [*waiting, *self._ended_records(in_queue, search(floor))], None if is_cut else Place(floor)
+            yield [*waiting, *with_queue(search(floor))], None if is_cut else Place(floor)
             if is_cut:
                 return
             count *= 4
@@ -136,13 +137,13 @@ class CondorJobs(Jobs):
         )
         return list(dict.fromkeys([*(ids.join(job, schedd) for job in (*in_queue, *ended)), *unmade]))
 
-    def _over_in_queue(self, owner: str | None) -> dict[str, Ad]:
+    def _over_in_queue(self, schedd: str | None, owner: str | None) -> dict[str, Ad]:
         """A spooled job stays in the queue until its output is fetched, and any other for a moment."""
         constraint = f'{_IS_OVER} && Owner =?= "{owner}"' if owner else _IS_OVER
-        return self._tools.queued_where(self._schedds.default, constraint, ads.FULL)
+        return self._tools.queued_where(schedd, constraint, ads.FULL)
 
-    def _ended_records(self, in_queue: dict[str, Ad], in_history: dict[str, Ad]) -> list[Record]:
-        schedd, found, now = self._schedds.default, {**in_history, **in_queue}, self._clock.epoch()
+    def _ended_records(self, schedd: str | None, in_queue: dict[str, Ad], in_history: dict[str, Ad]) -> list[Record]:
+        found, now = {**in_history, **in_queue}, self._clock.epoch()
         records = {job: ads.record(job, schedd, ad, now) for job, ad in found.items() if not ad.get("PsijWatcher")}
         for job in filter(lambda job: ads.output_is_spooled(in_queue[job]), in_queue.keys() & records.keys()):
             records[job] = self._active_until_fetched(records[job])

@@ -13,7 +13,12 @@ from psij_ext.schedulers.htcondor.tools import CondorTools, Configuration
 from psij_ext.store.layout import Workdir
 
 #: In the index of clusters: jobs have gone to this machine's own schedd, so the ids with no `@` there are its ids.
-HAS_LOCAL_JOBS = "local"
+_HAS_LOCAL_JOBS = "local"
+
+
+def _address_in(configuration: Configuration | None) -> str | None:
+    given = configuration.values.get("SCHEDD_HOST") if configuration else None
+    return given if given and not re.fullmatch(DAEMON_NAME, given) else None
 
 
 class Schedds:
@@ -28,7 +33,9 @@ class Schedds:
         self._local_clusters: set[str] = set()
         self._has_looked_in_index = False
         #: True once it is certain that None means this machine's own schedd.
-        self.none_is_local = False
+        self._none_is_local = False
+        #: The SCHEDD_HOST that None means otherwise, if that is an address.
+        self._address: str | None = None
 
     @property
     def default(self) -> str | None:
@@ -42,12 +49,20 @@ class Schedds:
             return None
         return None if self._schedd_host and cluster in self._bare_clusters else self._schedd_host
 
+    def add_to_index(self, native_id: str, batch: str) -> None:
+        entries, folders = {archive.index_name(native_id): batch}, {archive.index_folder(self._workdir)}
+        if "@" not in native_id and self._none_is_local:
+            entries[_HAS_LOCAL_JOBS] = ""
+            folders.add(archive.index_folder(self._plain_workdir))  # where a login with any SCHEDD_HOST looks
+        for folder in folders:
+            self._workdir.write(folder, entries)
+
     def _is_indexed_as_local(self, cluster: str) -> bool:
         """For the first id alone: reading the configuration takes a program, but then serves any number of ids."""
         if self._has_looked_in_index:
             return False
         self._has_looked_in_index = True
-        if not self._index_has(HAS_LOCAL_JOBS, cluster):
+        if not self._index_has(_HAS_LOCAL_JOBS, cluster):
             return False
         self._keep_to_local()
         self._local_clusters.add(cluster)
@@ -59,7 +74,7 @@ class Schedds:
 
     def _keep_to_local(self) -> None:
         self._tools.ignore_schedd_host()
-        self.none_is_local = True
+        self._none_is_local = True
 
     def read_configuration(self) -> Configuration | None:
         """None at a site that wraps the tools, and leaves this one out."""
@@ -69,10 +84,12 @@ class Schedds:
 
     def for_new_jobs(self, present: Configuration | None) -> str | None:
         """It becomes the default, as SCHEDD_HOST may have changed while this process ran."""
-        given = present and present.values.get("SCHEDD_HOST")
-        if self.none_is_local and given and not re.fullmatch(DAEMON_NAME, given):
-            error = Misconfigured(f"SCHEDD_HOST is the address {given}, which no id can tell from the local schedd")
-            raise error.advised("Set it to the schedd's name.")
+        address = _address_in(present)
+        if (self._none_is_local or self._address) and address != self._address:
+            error = Misconfigured(
+                f"SCHEDD_HOST is or was the address {address or self._address}, which no id can carry"
+            )
+            raise error.advised("Set it to a schedd's name, and start again.")
         vars(self)["_schedd_host"] = name = self._named_in(present)
         vars(self).pop("_bare_clusters", None)
         return name
@@ -90,9 +107,10 @@ class Schedds:
         if not name or name.lower() in self._local_names(found.get("SCHEDD_DAEMON_AD_FILE")):
             self._keep_to_local()
             return None
-        if not re.fullmatch(DAEMON_NAME, name):
-            return None  # an address, which no id can carry
-        if self._index_has(HAS_LOCAL_JOBS):
+        if address := _address_in(configuration):
+            self._address = address
+            return None
+        if self._index_has(_HAS_LOCAL_JOBS):
             self._keep_to_local()
         return name
 
@@ -105,4 +123,6 @@ class Schedds:
     @cached_property
     def _bare_clusters(self) -> set[str]:
         """Those whose ids were given out with no schedd's name."""
-        return set(self._host.names(archive.index_folder(self._plain_workdir if self.none_is_local else self._workdir)))
+        return set(
+            self._host.names(archive.index_folder(self._plain_workdir if self._none_is_local else self._workdir))
+        )

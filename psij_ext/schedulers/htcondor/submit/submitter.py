@@ -22,7 +22,6 @@ from psij_ext.inputs.specs.spec import parents_of
 from psij_ext.schedulers.base.submitter import Batch, Plan, Submitter
 from psij_ext.schedulers.htcondor.formats import ads, ids, native, states
 from psij_ext.schedulers.htcondor.query import archive, history_search
-from psij_ext.schedulers.htcondor.query.schedds import HAS_LOCAL_JOBS
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings
 from psij_ext.schedulers.htcondor.submit import render, transfer
 from psij_ext.schedulers.htcondor.submit.named_files import NamedFiles
@@ -88,6 +87,9 @@ class CondorSubmitter(Submitter[JobOptions]):
     @cached_property
     def _version(self) -> str:
         return self._tools.version()
+
+    def look_around(self) -> None:
+        _ = self._pool.default_schedd
 
     def plan_pack(self, job: Request, rows: Sequence[Plan[JobOptions]]) -> Plan[JobOptions]:
         from psij_ext.schedulers.htcondor.submit import packs
@@ -369,11 +371,13 @@ class CondorSubmitter(Submitter[JobOptions]):
         if batch.has_children:
             self._keep_their_slots.update(native_ids)
         self._pool.save()
-        entries = {archive.index_name(native_ids[0]): batch.folder}
-        if not shared.schedd and self._pool.schedds.none_is_local:
-            entries[HAS_LOCAL_JOBS] = ""
         with suppress(Error):  # it serves only when the history has forgotten a job, or SCHEDD_HOST has changed
-            self._workdir.write(archive.index_folder(self._workdir), entries)
+            self._pool.schedds.add_to_index(native_ids[0], batch.folder)
+
+    def wind_up(self) -> None:
+        for hand_over in list(self._calls.put_off.values()):
+            with suppress(Error):  # the watcher expects them, and lists the queue now and then
+                hand_over()
 
     def _adopt_unwatched(self, batch: Batch[JobOptions], schedd: str | None, cluster: str) -> None:
         """Children that name no watcher may have none. Two that agree do no harm."""

@@ -56,12 +56,14 @@ class Surroundings:
         from psij_ext.schedulers.htcondor.submit import configuration
 
         fingerprint = partial(configuration.fingerprint, self._workdir.host, self._settings)
-        if _CONFIGURATION in self._stored:
+        with suppress(AttributeError, KeyError, TypeError, ValueError):  # none is kept, or it is damaged
             _, (then, values, files) = self._stored[_CONFIGURATION]
             if fingerprint(kept := Configuration(values, files)) == then:
                 return kept
         found = self.schedds.read_configuration()
         if not found or found.values.get("SCHEDD_HOST") or (now := fingerprint(found)) is None:
+            return found
+        if self._tools.is_wrapped():
             return found
         again = self.schedds.read_configuration()  # it may have changed before the fingerprint was taken
         if again and vars(again) == vars(found):

@@ -76,8 +76,10 @@ class WatcherJob:
     def hand_over(self, child: Request, *, more_will_follow: bool) -> None:
         """Once they are in. Each link of a chain is a batch, and a call for each would cost more than its submit."""
         if more_will_follow and self._has_just_heard():
+            self._calls.put_off[self.folder.key] = lambda: self.hand_over(child, more_will_follow=False)
             return
         self._calls.heard_at.pop(self.folder.key, None)
+        self._calls.put_off.pop(self.folder.key, None)
         self._ensure(child, "")
         if not self._child.spooled:
             with suppress(Error):  # it would find them a little later

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Callable
 
 from psij_ext.core.reasons import why_gated
 from psij_ext.schedulers.htcondor.formats import ids, native, states
@@ -52,6 +52,8 @@ class Calls:
         self.sender = os.urandom(8).hex()
         #: By a watcher's key: when it last heard that children are on their way, if it still expects them.
         self.heard_at: dict[str, float] = {}
+        #: By the same key: the hand-over that a later batch was to make.
+        self.put_off: dict[str, Callable[[], None]] = {}
 
 
 def folder_of(workdir: Workdir, schedd: str | None, *, spooled: bool) -> WatcherFolder:
