@@ -8,13 +8,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from measuring import quietly, timed
-from waiting import default_intervals
+from waiting import SETTLING_SECONDS, default_intervals
 
 from support.cli import command_line
 
 ROWS, ROUNDS = 500, 3
-#: So that neither side waits out the pause after a negotiation cycle that the other has caused.
-SETTLING_SECONDS = 25
 CLOCK = ("date", "+%s%N")
 
 

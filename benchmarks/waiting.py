@@ -17,6 +17,8 @@ from support.clusters import HTCondorPool
 CHAIN = (3, 30, 45, 8, 70, 3, 0)
 #: Long enough to include the watcher's slowest round of queries.
 WAITING_SECONDS = 330
+#: So that neither side waits out the pause after a scheduler's first cycle, or after one that the other has caused.
+SETTLING_SECONDS = 25
 #: The pool then heeds condor_reschedule, which DAGMan may use and we do not, and DAGMan accepts a log in /tmp.
 FOR_DAGMAN = "SEC_DEFAULT_AUTHENTICATION = REQUIRED\nDAGMAN_USE_STRICT = 0\n"
 
@@ -70,14 +72,14 @@ def bare_chain(bed):
 
 def chain(bed, bare, sshd):
     with default_intervals(bed) as bed:
-        time.sleep(25)  # for the cycle with which the scheduler starts
+        time.sleep(SETTLING_SECONDS)
         specs = [
             bed.spec(stamped(bed, f"ours{n}", seconds), after_ok=f"#{n - 1}" if n else None)
             for n, seconds in enumerate(CHAIN)
         ]
         bed.cli("submit", stdin=specs)
         ours = gaps("ours")
-        time.sleep(25)  # for the slot that was kept, and the next cycle
+        time.sleep(SETTLING_SECONDS)
         bare_chain(bed)
         theirs = gaps("bare")
     mine, other = statistics.median(ours), statistics.median(theirs)
@@ -85,8 +87,8 @@ def chain(bed, bare, sshd):
     if bed.name == "htcondor":
         yield ratio(f"{work}, beside DAGMan", mine, other, 1)
     else:
-        verdict = "" if mine - other <= 5 else " MISSED"
-        yield f"{work}, beside `-a` | {shown(mine)} | {shown(other)} | {mine - other:+.1f} s | +5 s{verdict}"
+        verdict = "" if mine - other <= 2 else " MISSED"
+        yield f"{work}, beside `-a` | {shown(mine)} | {shown(other)} | {mine - other:+.1f} s | +2 s{verdict}"
     yield "each link | " + " | ".join(" ".join(f"{gap:.1f}" for gap in side) for side in (ours, theirs)) + " | | "
 
 
@@ -134,7 +136,7 @@ def waiting_children(bed, bare, sshd):
 
 def throttle(bed, bare, sshd):
     with default_intervals(bed) as bed:
-        time.sleep(25)
+        time.sleep(SETTLING_SECONDS)
         submitted = time.time()
         bed.cli("submit", "--array", "1-12%3", stdin=bed.spec(stamped(bed, "job$PSIJ_ARRAY_INDEX", 10)))
         spans = [(stamp(f"job{n}.start"), stamp(f"job{n}.end")) for n in range(1, 13)]

@@ -26,9 +26,7 @@ def run(*command, **options):
     return done
 
 
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git", "editable"])
-def test_install(folder, kind):
+def install(folder, kind):
     source = shutil.copytree(CHECKOUT, folder / "source", ignore=shutil.ignore_patterns(".*", "*.egg-info", "build"))
     target = ["-e", source]
     if kind == "git":
@@ -41,6 +39,20 @@ def test_install(folder, kind):
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     run(sys.executable, "-m", "pip", "--python", "venv/bin/python", "install", "--no-compile", *target)
 
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("kind", ["wheel", "git"])
+def test_an_installed_copy_runs_a_job(bed, kind):
+    install(bed.folder, kind)
+    shutil.rmtree(bed.folder / "source")
+    assert run("venv/bin/psij-ext", "run", "--executor", bed.name, "--", "echo", "ran").stdout == "ran\n"
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("kind", ["wheel", "sdist", "git", "editable"])
+def test_install(folder, kind):
+    install(folder, kind)
     for first, second in (("psij", "psij_ext"), ("psij_ext", "psij"), (psij_ext.OARExecutor.__module__, "psij")):
         assert run("venv/bin/python", "-c", CHECK.format(first=first, second=second)).stderr == ""
     for program in ("psij-ext", "psij-ext-ood", "psij-ext-gate"):

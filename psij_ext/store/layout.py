@@ -26,7 +26,8 @@ SPECS = "specs.json"
 #: A line for each member that has been sent again.
 RESENT = "resent"
 NOTES = "notes"
-#: The conditions that a watcher has seen met, which stay met when the scheduler forgets the parent.
+#: The conditions that a watcher has seen met, which stay met when the scheduler forgets the parent. The watcher of
+#: spooled jobs cannot reach it, and so loses them if it starts again.
 MET = "met"
 #: A folder with the notes that came back from nodes with no shared disk, in a file for each member.
 RETURNED_NOTES = "returned-notes"

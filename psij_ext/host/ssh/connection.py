@@ -1,6 +1,7 @@
 """The one ssh connection to a host that all of a user's processes share: their own, or else one that we open.
 
-A login is a step of its own, under a lock. Sessions only ever ride on a connection that is open.
+A login is a step of its own, under a lock. Sessions only ever ride on a connection that is open. So a killed call
+cannot take a jump host's proxy with it, and failed logins can be counted.
 """
 
 from __future__ import annotations

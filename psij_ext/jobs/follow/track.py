@@ -225,11 +225,9 @@ class Tracker:
             return
         started = self._clock.monotonic()
         answers = self._in_full(self._ending)
-        ended = self._clock.monotonic()
-        # The front end is shared, so queries run for half of the time at most, and less as the wait goes on.
-        self._next_look_at_ending = ended + max(
-            ended - started, _SHORTEST_PAUSE, (now - max(self._ending.values())) / 4
-        )
+        ended, waited = self._clock.monotonic(), now - max(self._ending.values())
+        # The front end is shared, so each query has a pause after it, which grows as the wait goes on.
+        self._next_look_at_ending = ended + max(_SHORTEST_PAUSE, (ended - started) / 2, waited / 4)
         records = {}
         for entry in list(self._ending):
             record = meaning_for(self._jobs, entry.record, answers.get(entry.record.native_id))
