@@ -85,7 +85,7 @@ class Schedds:
     def for_new_jobs(self, present: Configuration | None) -> str | None:
         """It becomes the default, as SCHEDD_HOST may have changed while this process ran."""
         address = _address_in(present)
-        if (self._none_is_local or self._address) and address != self._address:
+        if (address and self._none_is_local) or self._address not in (None, address):
             error = Misconfigured(
                 f"SCHEDD_HOST is or was the address {address or self._address}, which no id can carry"
             )
