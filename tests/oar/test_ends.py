@@ -47,7 +47,8 @@ def test_pre_emption_and_resubmission(bed):
 
 @pytest.mark.full
 def test_exit_99_of_an_idempotent_job_is_no_end(bed):
-    script = "echo step; [ -e second ] || { touch second; sleep 62; exit 99; }"
+    # OAR wants over 60 s from a start time that it plans up to 2 s ahead.
+    script = "echo step; [ -e second ] || { touch second; sleep 66; exit 99; }"
     job = bed.start(script, custom={"rerunnable": True})
     assert bed.output(job) == "step\nstep\n"
 
