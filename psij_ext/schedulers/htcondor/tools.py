@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from psij_ext.core.errors import INCOMPLETE, Interrupted, Misconfigured, Unreachable
 from psij_ext.core.model import Submitted
@@ -42,12 +42,11 @@ _FACTORY_BY_DEFAULT = "_CONDOR_SUBMIT_FACTORY_JOBS_BY_DEFAULT"
 _SHORT_WAIT = 10
 
 
-class Configuration:
-    def __init__(self, values: Mapping[str, str], files: Sequence[str]) -> None:
-        #: Those that were asked for, and those that say where further files may be.
-        self.values = values
-        #: Those that it was read from.
-        self.files = files
+class Configuration(NamedTuple):
+    #: Those that were asked for, and those that say where further files may be.
+    values: Mapping[str, str]
+    #: Those that it was read from.
+    files: Sequence[str]
 
 
 class CondorTools:

@@ -124,9 +124,9 @@ def from_queue(listed: list[Ad]) -> dict[str, Ad]:
 
 def integer(ad: Ad, name: str) -> int | None:
     """JSON leaves an expression unevaluated, as text, and then its value is not known."""
-    if (value := ad.get(name)) is None or type(value) is int:  # nearly always, and this runs 17 times for a job
-        return value
-    return int(value) if type(value) is float and abs(value) < 2**63 else None
+    if (value := ad.get(name)) is None:  # as most are, and this runs 17 times for a job
+        return None
+    return int(value) if type(value) in (int, float) and abs(value) < 2**63 else None
 
 
 def _text(ad: Ad, name: str) -> str | None:

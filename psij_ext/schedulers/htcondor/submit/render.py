@@ -240,9 +240,10 @@ def submit_file(jobs: Sequence[Mapping[str, str]], defaults: Mapping[str, list[s
     own = {key: [job.get(key) or _NEUTRAL.get(key, "undefined") for job in kinds] for key in keys}
     for key, cells in {**(defaults or {}), **own}.items():
         if len(set(cells)) == 1:
-            is_read_once = key in _INHERITED and len(jobs) > 1 and "$" not in cells[0]
-            lines += [f"{key} = $(psij_{key}_$(Process))"] if is_read_once else []
-            lines.append(f"psij_{key}_0 = {cells[0]}" if is_read_once else f"{key} = {cells[0]}")
+            if key in _INHERITED and len(jobs) > 1 and "$" not in cells[0]:
+                lines += [f"{key} = $(psij_{key}_$(Process))", f"psij_{key}_0 = {cells[0]}"]
+            else:
+                lines.append(f"{key} = {cells[0]}")
             continue
         name = f"psij_column{len(columns)}"
         lines.append(f"{key} = $({name})")

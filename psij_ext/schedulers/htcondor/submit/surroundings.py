@@ -66,7 +66,7 @@ class Surroundings:
         if self._tools.is_wrapped():
             return found
         again = self.schedds.read_configuration()  # it may have changed before the fingerprint was taken
-        if again and vars(again) == vars(found):
+        if again == found:
             self._keep(_CONFIGURATION, [now, found.values, found.files])
         return again
 
