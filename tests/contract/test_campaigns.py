@@ -210,3 +210,11 @@ def test_a_mended_job_script_that_is_sent_along_is_the_one_that_runs(bed, sent, 
 
     bed.cli("clean", "--group", "g")
     assert "have been cleared" in bed.cli("fetch", "--id", new, "--to", "back", code=1).stderr
+
+
+def test_a_mended_job_script_is_refused_if_it_now_relies_on_a_variable_that_is_not_set(bed):
+    script, start = bed.folder / "sim.sh", "#!/bin/bash\n#SBATCH -J sim\n"
+    script.write_text(f"{start}exit 3\n")
+    (old,) = bed.cli("submit", "--wait", "sim.sh", code=1).column("native_id")
+    script.write_text(f"{start}touch out-$SLURM_JOB_ID\n")
+    assert "SLURM_JOB_ID is not set here" in bed.cli("resubmit", old, "--send", "sim.sh", code=2).error["message"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, Callable
 
@@ -97,25 +97,24 @@ def place_of(path: str, text: str, *, is_remote: bool) -> dict[str, Any]:
     }
 
 
-def as_sent_again(request: Request, sent: Sequence[str], settings: Settings) -> dict[str, Any]:
-    """The fields that change if the job's script is among these paths to send, since its stored text is what runs."""
+def as_it_is_now(request: Request, settings: Settings) -> dict[str, Any]:
+    """The fields of a stored request that change if its script's file is read again."""
     from psij_ext.inputs.headers.header import Header, header_lines
 
     path = request.script_path or ""
-    whole = os.path.abspath(path)
-    if not (
-        os.path.isfile(path) and any(f"{whole}/".startswith(os.path.join(os.path.abspath(one), "")) for one in sent)
-    ):
-        return {}
     if (text := text_of(path)) == request.script:
         return {}
     if header_lines(text) != header_lines(request.script or ""):
         error = BadInput(f"the header lines of {path} have changed, and those of a job that is sent again cannot")
         raise error.advised("Undo that and give the change as a flag, or use `psij-ext submit`.")
+    header = Header(text, settings, takes_arrays=True)
+    settled = {one.advice for one in Header(request.script or "", settings, takes_arrays=True).unmet}
+    if new := [one for one in header.unmet if one.advice not in settled]:
+        raise BadInput(f"{path}, line {new[0].line.number}: {new[0].advice}").advised("Use `psij-ext submit` for it.")
     return {
         **place_of(path, text, is_remote=not request.script_start),
         "script": text,
-        "scheduler_variables": Header(text, settings, takes_arrays=True).fields.get("scheduler_variables", ()),
+        "scheduler_variables": header.fields.get("scheduler_variables", ()),
     }
 
 

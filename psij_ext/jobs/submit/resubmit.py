@@ -8,6 +8,7 @@ all of its jobs have been sent again, since the rest must join its throttle.
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from psij_ext.core.errors import BadInput, Code, Error, Refused, Unreachable
 from psij_ext.core.model import Origin, Record, State, ids_of
 from psij_ext.core.request import Request
 from psij_ext.core.text import some_of
+from psij_ext.host.base import is_inside
 from psij_ext.inputs import values
 from psij_ext.inputs.specs import output_paths, script_file, secrets
 from psij_ext.inputs.specs.overlay import changed
@@ -173,9 +175,16 @@ class Resubmitter:
         return throttled([request._replace(max_running=None) for request in requests], limit)
 
     def _with_scripts_as_sent(self, requests: list[Request], sent: Sequence[str]) -> list[Request]:
-        scripts = {(one.script_path, one.script): one for one in requests}
-        fields = {key: script_file.as_sent_again(one, sent, self._settings) for key, one in scripts.items()}
-        return [one._replace(**fields[one.script_path, one.script]) for one in requests]
+        """A job runs the stored text of its script, whatever is in its directory."""
+        fields = {}
+        for (path, text), one in {(one.script_path, one.script): one for one in requests}.items():
+            if (
+                path
+                and os.path.isfile(path)
+                and any(is_inside(os.path.abspath(path), os.path.abspath(top)) for top in sent)
+            ):
+                fields[path, text] = script_file.as_it_is_now(one, self._settings)
+        return [one._replace(**fields.get((one.script_path or "", one.script), {})) for one in requests]
 
     def _new_parents(
         self, requests: Sequence[Request], jobs: Mapping[Origin, Record], added: _Conditions
