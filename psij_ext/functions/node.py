@@ -7,14 +7,17 @@ import copyreg
 import io
 import os
 import pickle
+import resource
 import signal
 import struct
 import sys
+import time
 import traceback
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from types import FunctionType, MemberDescriptorType
-from typing import Any, Callable, NamedTuple
+from typing import Any, BinaryIO, Callable, NamedTuple
 
 import cloudpickle
 
@@ -24,6 +27,9 @@ BUNDLE, OUTCOMES = ".psij-ext-calls-", ".psij-ext-outcomes"
 SOME_CALL_RAISED = 70
 #: Before each outcome: its first two fields, and the sizes of the others.
 _HEADER = struct.Struct("!Q?QQ")
+#: A scheduler kills a job's processes one by one, the newest first, and a call that loses a child still has an outcome.
+#: So the outcome of a call with children counts only once this process has outlived it.
+_SECONDS_TO_OUTLIVE = 0.5
 
 
 class Outcome(NamedTuple):
@@ -99,6 +105,21 @@ def _outcome(number: int, call: Callable[[], object], names: Mapping[int, str]) 
     return Outcome(number, blames_node, trace.encode(errors="backslashreplace"), content)
 
 
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _keep(file: BinaryIO, outcome: Outcome, not_before: float = 0) -> None:
+    if (pause := not_before - time.monotonic()) > 0:
+        time.sleep(pause)
+    file.write(outcome.encoded())
+    file.flush()
+
+
 def _own_task() -> tuple[io.BytesIO, list[int]]:
     """Its pickles, and the numbers of the calls to make. bundles.py has the format."""
 
@@ -129,7 +150,7 @@ def main(import_folders: list[str]) -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     sys.path[1:1] = map(os.path.abspath, import_folders)
     del sys.argv[1:]
-    with open(OUTCOMES, "a+b") as file:
+    with open(OUTCOMES, "a+b") as file, ThreadPoolExecutor(1) as later:
         # After an eviction, the job goes on where it was.
         file.seek(0)
         has_raised, size = {}, 0
@@ -137,6 +158,7 @@ def main(import_folders: list[str]) -> None:
             has_raised[outcome.number], size = bool(outcome.traceback), size + len(outcome.encoded())
         file.truncate(size)
 
+        writes = []
         pickles, numbers = _own_task()
         function, *_, calls, definitions = _unpickled(pickles)
         names = {id(thing): name for name, thing in definitions.items()}
@@ -145,8 +167,13 @@ def main(import_folders: list[str]) -> None:
             setattr(sys.modules["__main__"], name.removeprefix("__main__."), definitions[name])
         for number in (number for number in numbers if number not in has_raised):
             arguments, keywords = calls[number]
+            ended_children = resource.getrusage(resource.RUSAGE_CHILDREN)
             outcome = _outcome(number, lambda: function(*arguments, **keywords), names)  # noqa: B023
             has_raised[number] = bool(outcome.traceback)
-            file.write(outcome.encoded())
-            file.flush()
+            if _has_children() or resource.getrusage(resource.RUSAGE_CHILDREN) != ended_children:
+                writes.append(later.submit(_keep, file, outcome, time.monotonic() + _SECONDS_TO_OUTLIVE))
+            else:
+                _keep(file, outcome)
+    for write in writes:
+        write.result()
     sys.exit(SOME_CALL_RAISED if any(has_raised.values()) else 0)

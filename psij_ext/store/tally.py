@@ -57,8 +57,8 @@ class Tally:
     def __init__(self, content: bytes) -> None:
         self.starts: dict[int, Start] = {}
         self.ends: dict[int, End] = {}
-        #: The row that the job's latest start is at.
-        self.present: int | None = None
+        #: The rows that the job's latest start has reached. A row's end is noted a moment after the next one's start.
+        self.reached: set[int] = set()
         #: The tally comes back only when the job leaves its node.
         self.is_away = False
         #: By path: the row that wrote it last, and its size. Empty once they have been looked for.
@@ -68,16 +68,16 @@ class Tally:
 
     def _take(self, line: str) -> None:
         if found := _START(line):
-            self.present = row = int(found[1])
+            self.reached.add(row := int(found[1]))
             self.starts[row] = Start(int(found[2]), found[3], self.starts[row].number + 1 if row in self.starts else 1)
         elif found := _END(line):
-            self.ends[int(found[1])], self.present = End(int(found[2]), int(found[3]), found[4]), None
+            self.ends[int(found[1])] = End(int(found[2]), int(found[3]), found[4])
         elif found := _FILE(line):
             self.unchecked[unescape(found[3])] = int(found[1]), int(found[2])
         elif found := _MISSING(line):
             self.ends.pop(int(found[1]), None)
         elif line in ("here", "away"):
-            self.is_away, self.present = line == "away", None
+            self.is_away, self.reached = line == "away", set()
         elif line == "checked":
             self.unchecked.clear()
 

@@ -55,7 +55,7 @@ _psij_set_deadlines() { # SECONDS_TO_TERM SECONDS_TO_KILL
     if [[ ! $_psij_timekeeper ]]; then
         _psij_deadlines=${_psij_ending%.*}.deadlines
         _psij_empty "$_psij_deadlines"
-        _psij_keep_time &>/dev/null 8>&- &
+        _psij_keep_time &>/dev/null 8>&- 9>&- &
         _psij_timekeeper=$!
         disown $! # or bash would report its end in the job's stderr
         trap 'kill -s KILL -- "-$_psij_timekeeper" 2>/dev/null' EXIT
@@ -71,7 +71,7 @@ _psij_attend() { # FUNCTION [SECONDS]
     set -m
     trap '{ jobs %1 1<>"$_psij_ending"; } 2>/dev/null' CHLD
     echo 1<>"$_psij_ending"
-    ("$1") 8>&- &
+    ("$1") 8>&- 9>&- &
     _psij_program=$!
     [[ ! $2 ]] || _psij_set_deadlines "$2" $(($2 + 1 + _psij_seconds_to_stop))
     [[ ! $_psij_stopped ]] || _psij_forward "$_psij_stopped"

@@ -156,6 +156,20 @@ def test_a_pack_that_is_pre_empted_goes_on_where_it_was(bed, group):
     assert bed.info(pack)["current_state"] == "COMPLETED"
 
 
+@pytest.mark.at("htcondor", "oar")
+def test_a_row_that_loses_a_child_as_its_pack_is_killed_has_not_completed(bed, group):
+    """HTCondor's kill reaches the child first, and about one row in three then gets as far as its own end."""
+    script = "echo $PSIJ_ARRAY_INDEX >>$TEST_FOLDER/runs; sleep 300; true"
+    flags = ("--array", "1-16", "--pack", "2", "-t", "5m")
+    packs = bed.cli("submit", *group, *flags, "--", "bash", "-c", script).column("native_id")
+    eventually(lambda: Path("runs").exists() and len(runs()) == len(packs))
+    if bed.name == "htcondor":
+        bed.cluster.run("condor_vacate_job", "-fast", *packs)
+        eventually(lambda: len(runs()) >= 2 * len(packs))
+    bed.cli("delete", *packs)
+    assert bed.cli("wait", *group, code=1).column("current_state") == ["CANCELED"] * 16
+
+
 @pytest.mark.at("no-shared-disk")
 @pytest.mark.parametrize("last_row", ["true", "false"])
 def test_a_row_whose_file_does_not_arrive_has_not_completed(bed, group, last_row):

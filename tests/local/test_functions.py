@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy
@@ -174,6 +175,22 @@ def test_a_job_that_starts_again_makes_only_the_calls_that_have_no_whole_outcome
     assert run_on_node(task, files).stdout == b"b\n"
     task.end()
     assert task.values == ["a", "b"]
+
+
+@pytest.mark.parametrize("start_child", [subprocess.run, subprocess.Popen])
+def test_the_outcome_of_a_call_with_a_child_counts_only_once_the_job_has_outlived_it(folder, start_child):
+    def call(is_first, outcomes=node.OUTCOMES):
+        if is_first:
+            start_child(["true"])
+        while not is_first and not os.path.getsize(outcomes):
+            time.sleep(0.01)
+        return time.monotonic()
+
+    (task,) = tasks = tasks_for(call, [(True,), (False,)])
+    run_on_node(task, files_for(tasks))
+    task.end()
+    returned, was_kept = task.values
+    assert was_kept - returned >= 0.5
 
 
 PROGRAM = """

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -92,6 +93,14 @@ def test_a_second_start_runs_only_the_rows_that_had_not_ended(folder, number):
     assert finish(start_pack(folder, *scripts))[0] == 1 and list(ends()) == [1, 2, 3, 4]
     assert Path("runs").read_text().split() == ["1", "2", "3", "3", "4"]
     assert sorted(contents("3")) == ["deep", "deep/run.sh"] and Path("3/deep/run.sh").read_text().endswith("ran\n1\n")
+
+
+def test_an_end_counts_only_once_the_job_has_outlived_it(folder):
+    wrapper = start_pack(folder, "date +%s.%N >../ended", "until [ -e ../go ]; do sleep 0.1; done")
+    eventually(lambda: Path("ended").exists() and ends(), pause=0.01)
+    assert time.time() - float(Path("ended").read_text()) >= 0.5
+    Path("go").touch()
+    assert finish(wrapper) == (0, "") and list(ends()) == [1, 2]
 
 
 def test_no_status_is_lost_among_many_short_rows(folder):

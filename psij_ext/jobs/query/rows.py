@@ -86,7 +86,7 @@ class Packs:
             noted.ends.clear()
         elif not job.ended and all(member in noted.ends for member in members):
             # As a job of its own would, the last row ends when the scheduler says so.
-            noted.present, _ = noted.ends.popitem()
+            noted.reached.add(noted.ends.popitem()[0])
         rows = []
         for member in members:
             own, start = batch.labels[member], noted.starts.get(member)
@@ -129,4 +129,4 @@ def _as_it_stands(row: Record, member: int, noted: Tally) -> Record:
         return row
     if noted.is_away:
         return row._replace(reason=_IS_AWAY)
-    return row if member == noted.present else row._replace(current_state=State.QUEUED, reason=_AWAITS_TURN)
+    return row if member in noted.reached else row._replace(current_state=State.QUEUED, reason=_AWAITS_TURN)

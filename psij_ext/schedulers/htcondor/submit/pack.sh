@@ -61,7 +61,11 @@ _psij_enter_row() {
 _psij_before_row() {
     local entry
     [[ $_psij_transferred ]] || return 0
-    _psij_enter_row || { _psij_member=$_psij_pack && _psij_fail 1 "Cannot copy a row's inputs on the node." node; }
+    if ! _psij_enter_row; then
+        _psij_await_recorder
+        _psij_member=$_psij_pack
+        _psij_fail 1 "Cannot copy a row's inputs on the node." node
+    fi
     _psij_notes=$_psij_gathered/$_psij_note_place/$_psij_member _psij_inputs=()
     [[ -d ${_psij_notes%/*} ]] || _psij_make_folders "${_psij_notes%/*}"
     _psij_scan
