@@ -15,7 +15,7 @@ from psij import Job, JobStatus
 
 from psij_ext.bridge import private
 from psij_ext.core import forks
-from psij_ext.core.log import warn
+from psij_ext.core.log import call_back
 
 #: A state waits for earlier callbacks, so that `wait` usually returns after them, as it does in PSI/J. But all the
 #: jobs wait with it, so callbacks get only this many seconds, and earn them back at this share of the time that passes.
@@ -115,10 +115,7 @@ class Callbacks:
             private.set_status(call.job, call.status)
             functions, began = call.functions(), time.monotonic()
             for function in functions:
-                try:
-                    function()
-                except BaseException as error:  # even sys.exit must not cost this job or another its end
-                    warn(f"a callback for job {call.job.native_id} raised {error!r}")
+                call_back(call.job.native_id, function)
             now = time.monotonic()
             with self._changed:
                 debt = max(0, self._in_debt_until - now) + (now - began) / _SHARE

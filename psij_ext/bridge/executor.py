@@ -363,7 +363,7 @@ class SchedulerExecutor(JobExecutor):
     def _follow_bare(self, jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> None:
         """A Job that has only an id must turn CANCELED too, once that is true."""
         for job, outcome in zip(jobs, outcomes):
-            if outcome.ok and outcome.native_id and job.executor is None and job.status.state == JobState.NEW:
+            if job.executor is None and outcome.ok and outcome.native_id and job.status.state == JobState.NEW:
                 self.attach(job, outcome.native_id)
 
     def cluster_info(self) -> dict[str, int]:

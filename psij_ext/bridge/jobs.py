@@ -72,6 +72,7 @@ def adopt(accepted: Mapping[Job, Record], session: Session) -> None:
 
 
 def _call_back(job: Job, status: JobStatus) -> None:
+    """On the caller's own thread, so Ctrl-C and sys.exit go through."""
     for callback in private.callbacks(job):
         try:
             callback(job, status)

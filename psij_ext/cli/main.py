@@ -68,6 +68,7 @@ def guarded(work: Callable[[], int], argv: Sequence[str] = ()) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.freeze()  # which spares the exit a search of all that was imported
     words = sys.argv[1:] if argv is None else argv
-    return guarded(lambda: run(verbs.parse(words)), words)
+    code = guarded(lambda: run(verbs.parse(words)), words)
+    gc.freeze()  # which spares the exit a search of all that was imported
+    return code

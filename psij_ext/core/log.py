@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Callable
 
 from psij_ext.core import forks
 
@@ -42,6 +43,16 @@ def _turn_to_speak() -> Iterator[bool]:
 
 def warn(message: str) -> None:
     _log(_WARNING, message)
+
+
+def call_back(native_id: str | None, callback: Callable[..., object], *arguments: object) -> BaseException | None:
+    """For our own threads, where even a user's sys.exit must not cost any job its end. Gives what was raised."""
+    try:
+        callback(*arguments)
+    except BaseException as error:
+        warn(f"a callback for job {native_id} raised {error!r}")
+        return error
+    return None
 
 
 def report_own_fault(message: str) -> None:

@@ -18,7 +18,7 @@ from itertools import islice
 from psij_ext.bridge.exceptions import psij_exception
 from psij_ext.core import forks
 from psij_ext.core.errors import Code, Error, Refused
-from psij_ext.core.log import report_own_fault, warn
+from psij_ext.core.log import call_back, report_own_fault, warn
 from psij_ext.core.model import Record, State
 from psij_ext.core.request import Request
 from psij_ext.functions import pickles
@@ -314,12 +314,9 @@ class Pool:
                     continue
                 del self._unfinished[task]
                 task.begin()
-            try:
-                task.end()
-            except BaseException as error:  # `Future` lets a callback's sys.exit through
-                warn(f"a callback for job {task.native_id} raised {error!r}")
-                if not task.done():
-                    task.set_exception(error)
+            # `Future` lets a callback's sys.exit through.
+            if (error := call_back(task.native_id, task.end)) is not None and not task.done():
+                task.set_exception(error)
 
     def _give_up(self, error: BaseException) -> None:
         with self._turn, self._changed:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -115,7 +114,6 @@ class Export(Verb):
     def run(self) -> int:
         session = self.open_session()
         _check_flags(self)
-        gc.set_threshold(100_000)  # rows make no cycles, and looking for them takes a tenth of the time
         keys = None if self.by is None else summary.keys_of(self.by)
         owner = allowed_owner(self, session, owner_in(self.owner)) if self.own_jobs else self.owner
         scope = export.Scope.of(self.since, self.until, owner, self.file or ())

@@ -14,7 +14,7 @@ from typing import Callable
 
 from psij_ext.core.clock import Clock, ThreadStarter
 from psij_ext.core.errors import Error
-from psij_ext.core.log import report_own_fault, warn
+from psij_ext.core.log import call_back, report_own_fault
 from psij_ext.core.model import Origin, Record, State, id_of, ids_of, lost, present_memory
 from psij_ext.jobs.follow.progress_files import ProgressFiles
 from psij_ext.jobs.follow.query_pace import Outage, QueryPace
@@ -360,7 +360,7 @@ class Tracker:
                 found.setdefault(entry.owner, []).append((record, entry.listener))
             else:
                 self._update(entry, record, now)
-            _tell(entry.listener, record)
+            call_back(record.native_id, entry.listener, record)
         if self._hand_on:
             for owner, jobs in found.items():
                 self._hand_on(owner, jobs)
@@ -411,10 +411,3 @@ def _merged(known: Record, brief: Record) -> Record:
     if (submitted, duration, cores, memory) != (known.submission_time, known.duration, known.cpu_cores, known.memory):
         record = record._replace(submission_time=submitted, duration=duration, cpu_cores=cores, memory=memory)
     return record
-
-
-def _tell(listener: Listener, record: Record) -> None:
-    try:
-        listener(record)
-    except BaseException as error:  # even sys.exit in one listener must not stop the other jobs
-        warn(f"a callback for job {record.native_id} raised {error!r}")
