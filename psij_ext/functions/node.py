@@ -7,17 +7,18 @@ import copyreg
 import io
 import os
 import pickle
-import resource
+import select
 import signal
 import struct
 import sys
 import time
 import traceback
+from collections import deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from types import FunctionType, MemberDescriptorType
-from typing import Any, BinaryIO, Callable, NamedTuple
+from typing import Any, BinaryIO, Callable, NamedTuple, NoReturn
 
 import cloudpickle
 
@@ -28,8 +29,9 @@ SOME_CALL_RAISED = 70
 #: Before each outcome: its first two fields, and the sizes of the others.
 _HEADER = struct.Struct("!Q?QQ")
 #: A scheduler kills a job's processes one by one, the newest first, and a call that loses a child still has an outcome.
-#: So the outcome of a call with children counts only once this process has outlived it.
+#: So an outcome goes into the file only once the job has outlived it.
 _SECONDS_TO_OUTLIVE = 0.5
+_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGTERM", "SIGXCPU")
 
 
 class Outcome(NamedTuple):
@@ -105,21 +107,6 @@ def _outcome(number: int, call: Callable[[], object], names: Mapping[int, str]) 
     return Outcome(number, blames_node, trace.encode(errors="backslashreplace"), content)
 
 
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def _keep(file: BinaryIO, outcome: Outcome, not_before: float = 0) -> None:
-    if (pause := not_before - time.monotonic()) > 0:
-        time.sleep(pause)
-    file.write(outcome.encoded())
-    file.flush()
-
-
 def _own_task() -> tuple[io.BytesIO, list[int]]:
     """Its pickles, and the numbers of the calls to make. bundles.py has the format."""
 
@@ -145,12 +132,61 @@ def _unpickled(file: io.BytesIO) -> list[Any]:
             )
 
 
+def _make_calls(has_raised: dict[int, bool], pipe: BinaryIO) -> NoReturn:
+    """`has_raised` has those that were made before."""
+    pickles, numbers = _own_task()
+    function, *_, calls, definitions = _unpickled(pickles)
+    names = {id(thing): name for name, thing in definitions.items()}
+    # There multiprocessing looks for them.
+    for name in (name for name in definitions if name.startswith("__main__.")):
+        setattr(sys.modules["__main__"], name.removeprefix("__main__."), definitions[name])
+    for number in (number for number in numbers if number not in has_raised):
+        arguments, keywords = calls[number]
+        outcome = _outcome(number, lambda: function(*arguments, **keywords), names)  # noqa: B023
+        has_raised[number] = bool(outcome.traceback)
+        pipe.write(outcome.encoded())
+        pipe.flush()
+    sys.exit(SOME_CALL_RAISED if any(has_raised.values()) else 0)
+
+
+def _record(pipe: int, file: BinaryIO) -> None:
+    held: deque[tuple[float, bytes]] = deque()
+    sources = [pipe]
+    while sources or held:
+        if select.select(sources, [], [], max(0, held[0][0] - time.monotonic()) if held else None)[0]:
+            if piece := os.read(pipe, 2**16):
+                held.append((time.monotonic() + _SECONDS_TO_OUTLIVE, piece))
+            else:
+                sources.clear()
+        while held and held[0][0] <= time.monotonic():
+            file.write(held.popleft()[1])
+            file.flush()
+
+
+def _attend(worker: int, pipe: int, file: BinaryIO) -> NoReturn:
+    """Passes signals on to the worker, keeps its outcomes, and ends as it did."""
+
+    def pass_on(number: int, _: object) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(worker, number)
+
+    for name in _PASSED_ON:
+        signal.signal(signal.Signals[name], pass_on)
+    _record(pipe, file)
+    code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+    if code < 0:
+        with suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    sys.exit(code)
+
+
 def main(import_folders: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # it stops the job, and is no call's outcome
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     sys.path[1:1] = map(os.path.abspath, import_folders)
     del sys.argv[1:]
-    with open(OUTCOMES, "a+b") as file, ThreadPoolExecutor(1) as later:
+    with open(OUTCOMES, "a+b") as file:
         # After an eviction, the job goes on where it was.
         file.seek(0)
         has_raised, size = {}, 0
@@ -158,22 +194,12 @@ def main(import_folders: list[str]) -> None:
             has_raised[outcome.number], size = bool(outcome.traceback), size + len(outcome.encoded())
         file.truncate(size)
 
-        writes = []
-        pickles, numbers = _own_task()
-        function, *_, calls, definitions = _unpickled(pickles)
-        names = {id(thing): name for name, thing in definitions.items()}
-        # There multiprocessing looks for them.
-        for name in (name for name in definitions if name.startswith("__main__.")):
-            setattr(sys.modules["__main__"], name.removeprefix("__main__."), definitions[name])
-        for number in (number for number in numbers if number not in has_raised):
-            arguments, keywords = calls[number]
-            ended_children = resource.getrusage(resource.RUSAGE_CHILDREN)
-            outcome = _outcome(number, lambda: function(*arguments, **keywords), names)  # noqa: B023
-            has_raised[number] = bool(outcome.traceback)
-            if _has_children() or resource.getrusage(resource.RUSAGE_CHILDREN) != ended_children:
-                writes.append(later.submit(_keep, file, outcome, time.monotonic() + _SECONDS_TO_OUTLIVE))
-            else:
-                _keep(file, outcome)
-    for write in writes:
-        write.result()
-    sys.exit(SOME_CALL_RAISED if any(has_raised.values()) else 0)
+        # The calls get a process of their own, so that one which crashes or blocks it costs no earlier outcome.
+        reading, writing = os.pipe()
+        if worker := os.fork():
+            os.close(writing)
+            _attend(worker, reading, file)
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        os.register_at_fork(after_in_child=pipe.raw.close)  # or a call's own workers would hold it open
+        _make_calls(has_raised, pipe)

@@ -287,7 +287,7 @@ _CAUSES = {f"[{cause}]": cause for cause in Cause}
 
 
 def _note(line: str) -> tuple[str, Note]:
-    """From `KEY [CAUSE] WORDS`."""
+    """From `KEY [CAUSE] WORDS`. A key alone takes its earlier note back."""
     key, _, text = line.partition(" ")
     code, _, words = text.partition(" ")
     return key, Note(_CAUSES[code], words) if code in _CAUSES else Note(upgrade.cause_of_note(key, text), text)

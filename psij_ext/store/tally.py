@@ -2,7 +2,7 @@
 
 A line `here` or `away` marks a start of the job, on a shared disk or with file transfer. The others
 are `M start TIME JOB_ID`, `M end TIME STATUS WORD`, and from away `M file SIZE PATH` for each file that row M left.
-In PATH, `%` and a line break are percent-encoded.
+An end may be repeated. In PATH, `%` and a line break are percent-encoded.
 A reader adds `M missing` if such a file did not arrive, and `checked` once it has looked for them all. A first
 line `after ...` names the hold for which the wrapper began the tally anew.
 """

@@ -2,13 +2,14 @@
 # For a wrapper that has work to do at its program's end, and so stays beside it.
 
 _psij_signals=(HUP INT QUIT ABRT USR1 USR2 ALRM TERM TSTP XCPU)
+_psij_stop_signals='SIGHUP SIGINT SIGQUIT SIGTERM'
 
 _psij_on_term() { :; }
 
 _psij_forward() { # SIGNAL
     [[ ! $_psij_program ]] || kill -s "$1" "$_psij_program" 2>/dev/null
     [[ $1 != TERM ]] || _psij_on_term
-    [[ ! $1 =~ HUP|INT|QUIT|TERM ]] || _psij_stopped=$1
+    [[ $_psij_stop_signals != *"SIG$1"* ]] || _psij_stopped=$1
 }
 
 _psij_catch_signals() {

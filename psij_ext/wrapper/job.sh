@@ -10,6 +10,11 @@ _psij_fail() { # CODE WORDS [CAUSE]
     exit "$1"
 }
 
+# A note from an earlier start would be taken for this one's.
+_psij_retract_note() {
+    [[ -s $_psij_notes ]] && command -p grep -q "^$_psij_member " "$_psij_notes" && echo "$_psij_member" >>"$_psij_notes"
+} 2>/dev/null
+
 _psij_default() { # NAME VALUE: for what the allocation may have set already
     [[ -n ${!1+set} ]] || export "$1=$2"
 }
@@ -191,6 +196,7 @@ _psij_other_node() { # NUMBER
 }
 
 _psij_first_node() {
+    _psij_retract_note
     _psij_enter_directory
     _psij_begin_output
     _psij_open_streams

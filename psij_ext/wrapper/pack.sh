@@ -23,22 +23,29 @@ _psij_add_to_tally() { # LINE...
 }
 
 # A scheduler kills a job's processes one by one, the newest first, and a row that loses a child can seem to end by itself.
-# So each end goes into the tally through this process, which must outlive it. A signal that stops the whole job stops it too.
+# So an end goes into the tally only once the job has outlived it.
+_psij_outlive() { until command -p sleep 0.5; do :; done; }
+
+# It runs beside the rows, so that none waits for that. A signal that stops all of the job's processes stops it too.
 _psij_record_ends() {
     local line lines TMOUT=
-    trap '' "${_psij_signals[@]}" $_psij_checkpoint_signal 2>/dev/null
+    exec &>/dev/null
+    trap '' "${_psij_signals[@]}" $_psij_checkpoint_signal
     trap - HUP INT QUIT TERM
     while read -r line; do
         lines=("$line")
         while read -t 0 && read -r line; do lines+=("$line"); done
-        until command -p sleep 0.5; do :; done
-        _psij_add_to_tally "${lines[@]}"
+        _psij_outlive
+        printf '%s\n' "${lines[@]}" >>"$_psij_tally"
     done
 }
 
-_psij_await_recorder() {
-    exec 9>&-
-    while kill -0 "$_psij_recorder" 2>/dev/null; do command -p sleep 0.05; done
+# It repeats them all, as the recorder may have failed.
+_psij_record_last_ends() {
+    ((${#_psij_new_ends[@]})) || return 0
+    _psij_outlive
+    [[ ! $_psij_stopped ]] || kill -0 "$_psij_recorder" 2>/dev/null || _psij_end_by "$_psij_stopped"
+    _psij_add_to_tally '' "${_psij_new_ends[@]}"
 }
 
 _psij_row_program() {
@@ -57,26 +64,30 @@ _psij_row() {
     [[ ! $_psij_sent ]] || _psij_plan_copy
     _psij_before_row
     _psij_attend _psij_row_program "$_psij_limit"
+    # A scheduler that stops the job may reach the row a moment before it reaches the wrapper.
+    [[ $_psij_stopped || $_psij_end == time || ! $_psij_status =~ ^(137|143)$ ]] || command -p sleep 1
     local is_cut_short=$_psij_stopped
     [[ ! $_psij_sent ]] || _psij_tidy
     _psij_after_row
     [[ ! $is_cut_short ]] || return 0
     [[ $_psij_end$_psij_status != exit0 ]] || _psij_end=completed
-    echo "$_psij_member end $((_psij_epoch + SECONDS)) $_psij_status $_psij_end" 2>/dev/null >&9
+    local line="$_psij_member end $((_psij_epoch + SECONDS)) $_psij_status $_psij_end"
+    _psij_new_ends+=("$line")
+    echo "$line" 2>/dev/null >&9
     _psij_ends[_psij_member]=$_psij_end
 }
 
 _psij_run_pack() {
-    _psij_pack=$_psij_member _psij_ends=() _psij_epoch=$(($(command -p date +%s) - SECONDS))
+    _psij_pack=$_psij_member _psij_ends=() _psij_new_ends=() _psij_epoch=$(($(command -p date +%s) - SECONDS))
     _psij_catch_signals
     _psij_begin_pack
     exec 9> >(_psij_record_ends)
     _psij_recorder=$!
-    trap 'exit 1' PIPE # the recorder has failed, and said why
+    trap : PIPE
     source "$_psij_rows_file"
-    _psij_await_recorder
     _psij_member=$_psij_pack
     _psij_drop_draft
+    _psij_record_last_ends
     local end left=$_psij_pack_size
     for end in "${_psij_ends[@]}"; do [[ $end != completed ]] || ((left--)); done
     ((left)) || exit 0

@@ -30,7 +30,7 @@ _psij_start_janitor() {
         TMOUT='' read -r _
         { IFS= read -rd '' _psij_sent && IFS= read -rd '' _psij_folder && IFS= read -rd '' _psij_draft; } <"$_psij_in_use" &&
             [[ $_psij_sent ]] && _psij_pack='' _psij_tidy
-    ) <&0 &>/dev/null 9>&- &)
+    ) <&0 &>/dev/null &)
 }
 
 # The copy is made in a draft, so that a job that is killed leaves no half file for its next start.

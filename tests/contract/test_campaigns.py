@@ -194,10 +194,12 @@ def test_from_python(bed, group, monkeypatch):
     assert (same.native_id, same.status.state) == (again.native_id, JobState.FAILED)
 
 
-@pytest.mark.parametrize("sent", ["sim.sh", "."])
+@pytest.mark.parametrize("sent", ["sim.sh", ".", "{folder}/link/sim.sh"])
 def test_a_mended_job_script_that_is_sent_along_is_the_one_that_runs(bed, sent, monkeypatch):
     (project := bed.folder / "project").mkdir()
     monkeypatch.chdir(project)
+    (bed.folder / "link").symlink_to(project)
+    sent = sent.format(folder=bed.folder)
     script = project / "sim.sh"
     script.write_text("#!/bin/bash\nexit 3\n")
     bed.cli("submit", "--send", ".", "--group", "g", "--array", "4-4", "--wait", "sim.sh", code=1)

@@ -48,7 +48,7 @@ def work(x):
     return 6 // x, where.job_id, where.array_task_id, os.path.exists("program.py")
 
 executor.update_parameters(name="fit", timeout_min=30, cpus_per_task=2, mem_gb=0.5)
-one = executor.submit(work, 1)
+one, clock = executor.submit(work, 1), executor.submit(time.time)
 two, zero = executor.map_array(work, [2, 0])
 with executor.batch():
     batched = [executor.submit(abs, -5), executor.submit(os._exit, 3)]
@@ -63,9 +63,10 @@ again = pickle.loads(pickle.dumps(one))
 while again.state != "COMPLETED":
     time.sleep(0.1)
 print(again.result() == one.result())
+print(-clock.result() + clock.paths.result_pickle.stat().st_mtime > 0.4)  # the job must outlive a result
 """
     native_id, *lines = run(START + text, bed.name).stdout.splitlines()
-    assert lines == ["True True 5", "True True True", "True FAILED", "True"]
+    assert lines == ["True True 5", "True True True", "True FAILED", "True", "True"]
     record = bed.info(native_id)
     assert [record[key] for key in ("name", "duration", "cpu_cores", "memory")] == ["fit", 1800, 2, 2**29]
 

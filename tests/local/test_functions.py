@@ -3,10 +3,12 @@
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy
@@ -177,11 +179,8 @@ def test_a_job_that_starts_again_makes_only_the_calls_that_have_no_whole_outcome
     assert task.values == ["a", "b"]
 
 
-@pytest.mark.parametrize("start_child", [subprocess.run, subprocess.Popen])
-def test_the_outcome_of_a_call_with_a_child_counts_only_once_the_job_has_outlived_it(folder, start_child):
+def test_an_outcome_counts_only_once_the_job_has_outlived_it(folder):
     def call(is_first, outcomes=node.OUTCOMES):
-        if is_first:
-            start_child(["true"])
         while not is_first and not os.path.getsize(outcomes):
             time.sleep(0.01)
         return time.monotonic()
@@ -191,6 +190,24 @@ def test_the_outcome_of_a_call_with_a_child_counts_only_once_the_job_has_outlive
     task.end()
     returned, was_kept = task.values
     assert was_kept - returned >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("last_act", "code"),
+    [
+        ("os._exit(9)", 9),
+        ("os.kill(os.getpid(), 9)", -9),
+        ("os.kill(os.getppid(), 15); time.sleep(300)", -15),
+        ("if not os.fork(): os.closerange(1, 3); time.sleep(300)\nos._exit(3)", 3),
+    ],
+)
+def test_a_job_ends_as_its_calls_process_does_and_keeps_the_earlier_outcomes(folder, last_act, code):
+    last_act = f"import os, time; os.setsid(); open('../group', 'w').write(str(os.getpid()))\n{last_act}"
+    (task,) = tasks = tasks_for(lambda text: exec(text, {}), [("",), ("",), (last_act,)])
+    done = run_on_node(task, files_for(tasks))
+    with suppress(ProcessLookupError):
+        os.killpg(int(Path("group").read_text()), signal.SIGKILL)
+    assert (done.returncode, list(task.outcomes)) == (code, [0, 1])
 
 
 PROGRAM = """

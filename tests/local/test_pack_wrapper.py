@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import eventually, process_file
+from support import eventually, process_file, processes_with
 from support.seams.features import Tally
 from support.seams.inputs import bash, jobscript
 from support.seams.values import Request
@@ -85,7 +85,8 @@ def test_a_second_start_runs_only_the_rows_that_had_not_ended(folder, number):
     wrapper.send_signal(number)
     if number == signal.SIGKILL:
         os.killpg(program, number)
-    assert finish(wrapper)[0] == -number and list(ends()) == [1, 2]
+    assert finish(wrapper)[0] == -number
+    eventually(lambda: list(ends()) == [1, 2])
     eventually(lambda: Path("batch/0.in-use").read_text().startswith("\0"))
     assert sorted(contents("3")) == ["deep", "deep/run.sh"]
     with open("batch/psij-ext-0.tally", "a") as tally:
@@ -101,6 +102,17 @@ def test_an_end_counts_only_once_the_job_has_outlived_it(folder):
     assert time.time() - float(Path("ended").read_text()) >= 0.5
     Path("go").touch()
     assert finish(wrapper) == (0, "") and list(ends()) == [1, 2]
+
+
+@pytest.mark.parametrize("stops_wrapper", [False, True])
+def test_the_last_ends_count_unless_a_signal_has_reached_all_of_the_job(folder, stops_wrapper):
+    last = f"kill {'-TERM' if stops_wrapper else '-0'} $PPID"
+    wrapper = start_pack(folder, "touch ../reached; until [ -e ../go ]; do sleep 0.1; done", last)
+    eventually(Path("reached").exists)
+    (recorder,) = {*processes_with(f"{folder}/batch/job-0.sh")} - {wrapper.pid}
+    os.kill(recorder, signal.SIGTERM)
+    Path("go").touch()
+    assert (finish(wrapper)[0], list(ends())) == ((-signal.SIGTERM, []) if stops_wrapper else (0, [1, 2]))
 
 
 def test_no_status_is_lost_among_many_short_rows(folder):

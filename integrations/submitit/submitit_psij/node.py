@@ -21,6 +21,9 @@ RUN_AGAIN = 99
 FEWEST_SECONDS_TO_SIGNAL = 62
 #: A large array takes a while to go in.
 _SECONDS_TO_AWAIT_TICKET = 600
+#: A scheduler kills a job's processes one by one, the newest first, and a function that loses a child still returns.
+#: So its result is written only once the job has outlived it.
+_SECONDS_TO_OUTLIVE = 0.5
 
 
 class Ticket(NamedTuple):
@@ -63,6 +66,15 @@ class PsijJobEnvironment(JobEnvironment):
     def _handle_signals(self, paths: JobPaths, submission: DelayedSubmission) -> None:
         super()._handle_signals(paths, submission)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit ignores it for Slurm's sake, and a cancel sends it
+        call = submission.result
+
+        def outlived_result() -> object:
+            try:
+                return call()
+            finally:
+                time.sleep(_SECONDS_TO_OUTLIVE)
+
+        vars(submission)["result"] = outlived_result  # submitit has no other hook that is given the submission
 
     def _requeue(self, countdown: int) -> None:
         PsijJobEnvironment.is_to_run_again = True

@@ -52,7 +52,7 @@ def _with_note(record: Record, member: int, notes: dict[str, Note]) -> Record:
     if record.current_state == State.CANCELED:
         if note := notes.get(f"id:{record.native_id}"):
             return record._replace(reason=note.words, cause=note.cause)
-    elif record.exit_code and (note := notes.get(str(member))):
+    elif record.exit_code and (note := notes.get(str(member))) and note.words:
         return record._replace(reason=f"{note.words} The job exited with code {record.exit_code}.", cause=note.cause)
     return record
 

@@ -181,7 +181,9 @@ class Resubmitter:
             if (
                 path
                 and os.path.isfile(path)
-                and any(is_inside(os.path.abspath(path), os.path.abspath(top)) for top in sent)
+                and any(
+                    is_inside(full(path), full(top)) for top in sent for full in (os.path.abspath, os.path.realpath)
+                )
             ):
                 fields[path, text] = script_file.as_it_is_now(one, self._settings)
         return [one._replace(**fields.get((one.script_path or "", one.script), {})) for one in requests]

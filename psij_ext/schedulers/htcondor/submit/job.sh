@@ -20,6 +20,7 @@ _psij_read_job_ad() {
             AcctGroup) _psij_account=${value//\"/} ;;
             AllowedJobDuration) _psij_seconds=$value ;;
             RequestCpus) _psij_cores=$value ;;
+            KillSig | RemoveKillSig | HoldKillSig) _psij_stop_signals+=" $value" ;;
             AllRemoteHosts) IFS=, read -ra slots <<<"${value//\"/}" ;;
         esac
     done <"$_CONDOR_JOB_AD"

@@ -62,7 +62,7 @@ _psij_before_row() {
     local entry
     [[ $_psij_transferred ]] || return 0
     if ! _psij_enter_row; then
-        _psij_await_recorder
+        _psij_record_last_ends
         _psij_member=$_psij_pack
         _psij_fail 1 "Cannot copy a row's inputs on the node." node
     fi
