@@ -30,6 +30,7 @@ _psij_outlive() { until command -p sleep 0.5; do :; done; }
 _psij_record_ends() {
     local line lines TMOUT=
     exec &>/dev/null
+    # shellcheck disable=SC2086
     trap '' "${_psij_signals[@]}" $_psij_checkpoint_signal
     trap - HUP INT QUIT TERM
     while read -r line; do
