@@ -202,15 +202,15 @@ def test_a_mended_job_script_that_is_sent_along_is_the_one_that_runs(bed, sent, 
     sent = sent.format(folder=bed.folder)
     script = project / "sim.sh"
     script.write_text("#!/bin/bash\nexit 3\n")
-    bed.cli("submit", "--send", ".", "--group", "g", "--array", "4-4", "--wait", "sim.sh", code=1)
+    bed.cli("submit", "--send", ".", "--group", bed.folder.name, "--array", "4-4", "--wait", "sim.sh", code=1)
     script.write_text("#!/bin/bash\n#OAR -l walltime=0:5\necho mended\n")
-    assert "header lines" in bed.cli("resubmit", "--group", "g", "--send", sent, code=2).error["message"]
+    assert "header lines" in bed.cli("resubmit", "--group", bed.folder.name, "--send", sent, code=2).error["message"]
     script.write_text('#!/bin/bash\necho "mended $SLURM_ARRAY_TASK_ID" | tee result\n')
-    (new,) = bed.cli("resubmit", "--group", "g", "--send", sent).column("native_id")
-    bed.cli("wait", "--group", "g")
+    (new,) = bed.cli("resubmit", "--group", bed.folder.name, "--send", sent).column("native_id")
+    bed.cli("wait", "--group", bed.folder.name)
     assert bed.logs(new)["stdout"] == "mended 4\n"
 
-    bed.cli("clean", "--group", "g")
+    bed.cli("clean", "--group", bed.folder.name)
     assert "have been cleared" in bed.cli("fetch", "--id", new, "--to", "back", code=1).stderr
 
 

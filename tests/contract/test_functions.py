@@ -144,7 +144,7 @@ def test_what_the_node_lacks_is_named(bed, monkeypatch):
 
 
 def test_the_keywords_reach_the_job_and_a_waiting_one_can_be_cancelled(bed):
-    asked = {"cores": 2, "gpus": 1, "memory": "100M", "duration": "20m", "account": "lab", "group": "fit"}
+    asked = {"cores": 2, "gpus": 1, "memory": "100M", "duration": "20m", "account": "lab", "group": "asked"}
     deletes = bed.record_calls(bed.cluster.delete_tool)
     with FunctionExecutor(bed.name, **asked, custom_attributes={"hold": True}) as pool:
         first, *others = (pool.submit(abs, number) for number in range(3))
@@ -158,7 +158,7 @@ def test_the_keywords_reach_the_job_and_a_waiting_one_can_be_cancelled(bed):
         with pytest.raises(RuntimeError, match="after shutdown"):
             pool.submit(abs, 1)
     fields = ("name", "cpu_cores", "gpus", "memory", "duration", "account", "group", "array_index")
-    assert [record[field] for field in fields] == ["abs", 2, 1, 100 * 2**20, 1200, "lab", "fit", 1]
+    assert [record[field] for field in fields] == ["abs", 2, 1, 100 * 2**20, 1200, "lab", "asked", 1]
     assert bed.cluster.unfinished_from(bed.folder) == [] and files_left(bed) == []
 
 

@@ -131,8 +131,10 @@ def test_a_send_tells_files_apart_that_have_one_size_and_time(bed):
 def test_jobs_that_share_an_output_file_append_to_it(bed):
     Path("all").write_text("of an earlier run\n")
     script = 'echo row $PSIJ_ARRAY_INDEX; [ $PSIJ_ARRAY_INDEX = 1 ] || [ "$FIX" ]'
-    bed.cli("submit", "--array", "1-2", "--group", "g", "-o", "all", "--wait", "--", "sh", "-c", script, code=1)
-    bed.wait(*bed.cli("resubmit", "--group", "g", "--env", "FIX=1").column("native_id"))
+    bed.cli(
+        "submit", "--array", "1-2", "--group", bed.folder.name, "-o", "all", "--wait", "--", "sh", "-c", script, code=1
+    )
+    bed.wait(*bed.cli("resubmit", "--group", bed.folder.name, "--env", "FIX=1").column("native_id"))
     assert sorted(Path("all").read_text().splitlines()) == ["row 1", "row 2", "row 2"]
 
     bed.replace_tool(bed.cluster.submit_tool, "echo ERROR: refused >&2; exit 1")

@@ -220,11 +220,11 @@ def test_a_campaign_through_a_jump_host_after_one_prompt(bed, logins):
     call("connect")
 
     command = ("sh", "-c", '(cat in.txt; echo "$1") | shout >out.txt', "sh", "{word}")
-    ids = call("submit", "--each", "t.csv", "--send", "in.txt", "--group", "g", "--token", "t", "--", *command).column(
-        "native_id"
-    )
+    ids = call(
+        "submit", "--each", "t.csv", "--send", "in.txt", "--group", bed.folder.name, "--token", "t", "--", *command
+    ).column("native_id")
     with ThreadPoolExecutor(5) as threads:
-        waited = threads.submit(call, "wait", "--group", "g")
+        waited = threads.submit(call, "wait", "--group", bed.folder.name)
         assert set(threads.map(lambda _: len(call("get_info", *ids).json), range(8))) == {2}
     assert waited.result().column("current_state") == ["COMPLETED"] * 2
     assert [call("fetch", one, "out.txt", "--to", "-").stdout for one in ids] == ["BLUE SEA\n", "BLUE SKY\n"]
