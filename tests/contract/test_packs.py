@@ -158,7 +158,7 @@ def test_a_pack_that_is_pre_empted_goes_on_where_it_was(bed, group):
 
 @pytest.mark.at("htcondor")
 def test_a_pack_stops_at_the_signal_that_its_user_chose(bed, group):
-    script = "trap 'exit 0' USR2; echo $PSIJ_ARRAY_INDEX >>runs; sleep 300 & wait"
+    script = "trap 'exit 0' USR2; echo $PSIJ_ARRAY_INDEX >>$TEST_FOLDER/runs; sleep 300 & wait"
     flags = ("--array", "1-2", "--pack", "2", "--set", "kill_sig=SIGUSR2")
     (pack,) = bed.cli("submit", *group, *flags, "--", "bash", "-c", script).column("native_id")
     eventually(Path("runs").exists)
@@ -168,11 +168,11 @@ def test_a_pack_stops_at_the_signal_that_its_user_chose(bed, group):
 
 @pytest.mark.at("htcondor")
 def test_what_a_row_said_as_it_was_evicted_is_not_the_reason_for_its_later_end(bed, group):
-    Path("before").write_text("[ -e runs ] || { echo 1 >runs; sleep 300; }\n")
-    spec = {**bed.spec("exit 7"), "pre_launch": f"{bed.folder}/before", "directory": str(bed.folder)}
+    Path("before").write_text("[ -e $TEST_FOLDER/runs ] || { echo 1 >$TEST_FOLDER/runs; sleep 300; }\n")
+    spec = {**bed.spec("exit 7"), "pre_launch": f"{bed.folder}/before"}
     (pack,) = bed.cli("submit", *group, "--array", "1-1", "--pack", "2", stdin=spec).column("native_id")
     eventually(Path("runs").exists)
-    bed.cluster.run("condor_vacate_job", pack)
+    bed.cluster.run("condor_vacate_job", pack.removesuffix(bed.cluster.suffix))
     (row,) = bed.cli("wait", *group, code=1).json
     assert (row["exit_code"], row["cause"], row["start_count"]) == (7, "exit", 2) and "pre_launch" not in row["reason"]
 
@@ -185,7 +185,7 @@ def test_a_row_that_loses_a_child_as_its_pack_is_killed_has_not_completed(bed, g
     packs = bed.cli("submit", *group, *flags, "--", "bash", "-c", script).column("native_id")
     eventually(lambda: Path("runs").exists() and len(runs()) == len(packs))
     if bed.name == "htcondor":
-        bed.cluster.run("condor_vacate_job", "-fast", *packs)
+        bed.cluster.run("condor_vacate_job", "-fast", *(pack.removesuffix(bed.cluster.suffix) for pack in packs))
         eventually(lambda: len(runs()) >= 2 * len(packs))
     bed.cli("delete", *packs)
     assert bed.cli("wait", *group, code=1).column("current_state") == ["CANCELED"] * 16
