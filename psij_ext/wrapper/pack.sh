@@ -10,6 +10,7 @@ _psij_open_tally() { # FOLDER PLACE
     local member word cause
     _psij_rows_file=$1/psij-ext-$_psij_pack.sh _psij_tally=$1/psij-ext-$_psij_pack.tally
     while read -r member word _ _ cause; do
+        [[ $word != start || ! $member =~ ^[0-9]+$ ]] || _psij_begun_before[10#$member]=1
         [[ $word != end || ! $cause =~ ^(completed|exit|signal|time)$ ]] || _psij_ends[10#$member]=$cause
     done 2>/dev/null <"$_psij_tally"
     _psij_add_to_tally '' "$2" # the empty line closes one that was cut short
@@ -79,7 +80,8 @@ _psij_row() {
 }
 
 _psij_run_pack() {
-    _psij_pack=$_psij_member _psij_ends=() _psij_new_ends=() _psij_epoch=$(($(command -p date +%s) - SECONDS))
+    _psij_pack=$_psij_member _psij_ends=() _psij_new_ends=() _psij_begun_before=()
+    _psij_epoch=$(($(command -p date +%s) - SECONDS))
     _psij_catch_signals
     _psij_begin_pack
     exec 9> >(_psij_record_ends)

@@ -68,6 +68,8 @@ _psij_before_row() {
     fi
     _psij_notes=$_psij_gathered/$_psij_note_place/$_psij_member _psij_inputs=()
     [[ -d ${_psij_notes%/*} ]] || _psij_make_folders "${_psij_notes%/*}"
+    # The note of an earlier start has been sent back, where this one replaces it.
+    [[ ! ${_psij_begun_before[_psij_member]} ]] || echo "$_psij_member" >>"$_psij_notes"
     _psij_scan
     for entry in "${_psij_found[@]}"; do _psij_inputs[x$entry]=1; done
 }
