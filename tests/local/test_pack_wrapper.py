@@ -86,7 +86,9 @@ def test_a_second_start_runs_only_the_rows_that_had_not_ended(folder, number):
     if number == signal.SIGKILL:
         os.killpg(program, number)
     assert finish(wrapper)[0] == -number
-    eventually(lambda: list(ends()) == [1, 2])
+    if number == signal.SIGKILL:  # only the recorder is left to note them
+        eventually(lambda: len(ends()) >= 2)
+    assert list(ends()) == [1, 2]
     eventually(lambda: Path("batch/0.in-use").read_text().startswith("\0"))
     assert sorted(contents("3")) == ["deep", "deep/run.sh"]
     with open("batch/psij-ext-0.tally", "a") as tally:
