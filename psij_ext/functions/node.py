@@ -31,7 +31,11 @@ _HEADER = struct.Struct("!Q?QQ")
 #: A scheduler kills a job's processes one by one, the newest first, and a call that loses a child still has an outcome.
 #: So an outcome goes into the file only once the job has outlived it.
 _SECONDS_TO_OUTLIVE = 0.5
-_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGTERM", "SIGXCPU")
+#: Any signal may be meant for a call, but for those that cannot be caught and those that tell a process about itself.
+_PASSED_ON = signal.valid_signals() - {
+    *(signal.SIGKILL, signal.SIGSTOP),
+    *(signal.SIGCHLD, signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGXFSZ),
+}
 
 
 class Outcome(NamedTuple):
@@ -170,8 +174,9 @@ def _attend(worker: int, pipe: int, file: BinaryIO) -> NoReturn:
         with suppress(ProcessLookupError):
             os.kill(worker, number)
 
-    for name in _PASSED_ON:
-        signal.signal(signal.Signals[name], pass_on)
+    for number in _PASSED_ON:
+        signal.signal(number, pass_on)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)
     _record(pipe, file)
     code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
     if code < 0:
@@ -196,9 +201,11 @@ def main(import_folders: list[str]) -> None:
 
         # The calls get a process of their own, so that one which crashes or blocks it costs no earlier outcome.
         reading, writing = os.pipe()
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _PASSED_ON)  # until they can be passed on
         if worker := os.fork():
             os.close(writing)
             _attend(worker, reading, file)
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     os.close(reading)
     with open(writing, "wb") as pipe:
         os.register_at_fork(after_in_child=pipe.raw.close)  # or a call's own workers would hold it open

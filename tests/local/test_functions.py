@@ -210,6 +210,20 @@ def test_a_job_ends_as_its_calls_process_does_and_keeps_the_earlier_outcomes(fol
     assert (done.returncode, list(task.outcomes)) == (code, [0, 1])
 
 
+@pytest.mark.parametrize("name", ["SIGABRT", "SIGTSTP", "SIGUSR2", "SIGTERM", "SIGWINCH", "SIGRTMIN"])
+def test_a_signal_to_the_job_reaches_the_handler_that_a_call_has_set(folder, name):
+    def wait_for_it():
+        heard = []
+        signal.signal(signal.Signals[name], lambda number, _: heard.append(signal.Signals(number).name))
+        os.kill(os.getppid(), signal.Signals[name])
+        deadline = time.monotonic() + 30
+        while not heard and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return heard
+
+    assert result_of(wait_for_it) == [name]
+
+
 PROGRAM = """
 import abc, dataclasses, enum, functools, os, typing, numpy, helper
 T = typing.TypeVar("T")
