@@ -70,7 +70,7 @@ def test_an_interrupt_that_lands_in_a_finaliser_is_not_lost():
     [
         (["get_info", "--id", "1"], "htcondor", 72),
         (["get_info", "--id", "1"], "oar", 74),
-        (["submit", "--dry-run", "--", "true"], "htcondor", 116),
+        (["submit", "--dry-run", "--", "true"], "htcondor", 115),
         (["submit", "--dry-run", "--", "true"], "oar", 109),
     ],
 )

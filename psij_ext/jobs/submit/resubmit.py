@@ -176,15 +176,14 @@ class Resubmitter:
 
     def _with_scripts_as_sent(self, requests: list[Request], sent: Sequence[str]) -> list[Request]:
         """A job runs the stored text of its script, whatever is in its directory."""
+
+        def is_sent(path: str) -> bool:
+            """By its own name, or through a symbolic link."""
+            return any(is_inside(full(path), full(top)) for top in sent for full in (os.path.abspath, os.path.realpath))
+
         fields = {}
         for (path, text), one in {(one.script_path, one.script): one for one in requests}.items():
-            if (
-                path
-                and os.path.isfile(path)
-                and any(
-                    is_inside(full(path), full(top)) for top in sent for full in (os.path.abspath, os.path.realpath)
-                )
-            ):
+            if path and os.path.isfile(path) and is_sent(path):
                 fields[path, text] = script_file.as_it_is_now(one, self._settings)
         return [one._replace(**fields.get((one.script_path or "", one.script), {})) for one in requests]
 

@@ -33,6 +33,11 @@ FOLLOWED = (
     *("AllowedJobDuration", "AllowedExecuteDuration", *_STANDING),
 )
 TRANSFER = ("ShouldTransferFiles", "StreamOut", "StreamErr", "TransferInStarted", "JobCurrentStartDate")
+#: Written to the event log, as an event's own time is local, with no zone.
+LOGGED = (
+    *("QDate", "JobCurrentStartDate", "EnteredCurrentStatus", "PsijNow", "RemoteWallClockTime"),
+    *("ExitCode", "ExitBySignal", "ExitSignal", "LastVacateTime", states.STAYS_HELD),
+)
 _NATIVE = ("JobUniverse", "JobPrio", "GlobalJobId", "HoldReasonCode", "HoldReasonSubCode", "UserLog")
 #: For the whole record of a job that is not over.
 UNFINISHED = (

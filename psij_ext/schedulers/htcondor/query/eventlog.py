@@ -9,25 +9,11 @@ from functools import lru_cache
 from psij_ext.core.model import Record, State, Status, iso_time
 from psij_ext.core.reasons import exited
 from psij_ext.schedulers.base.jobs import Hint, ProgressReader
-from psij_ext.schedulers.htcondor.formats import ids, states
+from psij_ext.schedulers.htcondor.formats import ads, ids, states
 
 TERMINATOR = b"\n...\n"
 
-_LOGGED = (
-    "QDate,JobCurrentStartDate,EnteredCurrentStatus,PsijNow,RemoteWallClockTime,ExitCode,ExitBySignal,ExitSignal"
-    f",LastVacateTime,{states.STAYS_HELD}"
-)
-#: An event's own time is local, with no zone. These commands have each event followed by one with the ad's own times.
-#: That is spared for a job that only waits, as it would slow down a submit.
-COMMANDS = {
-    "+PsijNow": "time()",
-    "+JobAdInformationAttrs": (
-        f"ifThenElse(JobStatus == {states.REMOVED} || JobCurrentStartDate =!= undefined || {states.STAYS_HELD} =?= true"
-        f', "{_LOGGED}", "")'
-    ),
-}
-
-_ATTRIBUTE = re.compile(rf"(?m)^({_LOGGED.replace(',', '|')}) = ([0-9]{{1,12}}|true)(?:\.[0-9]+)?$").findall
+_ATTRIBUTE = re.compile(rf"(?m)^({'|'.join(ads.LOGGED)}) = ([0-9]{{1,12}}|true)(?:\.[0-9]+)?$").findall
 _RESIDENT_SIZE = re.compile(r"\t([0-9]{1,15}) +- +ResidentSetSize").search
 _HEADER = re.compile(
     r"([0-9]{3}) \(([0-9]{1,10})\.([0-9]{1,10})\.[0-9]+\) (?:([0-9]{4})-)?([0-9]{2})[-/]([0-9]{2})[ T]"

@@ -10,8 +10,7 @@ from psij_ext.core.errors import BadInput, Unsupported
 from psij_ext.core.request import Request
 from psij_ext.inputs import values
 from psij_ext.inputs.specs.attributes import custom_field
-from psij_ext.schedulers.htcondor.formats import native, states
-from psij_ext.schedulers.htcondor.query import eventlog
+from psij_ext.schedulers.htcondor.formats import ads, native, states
 from psij_ext.schedulers.htcondor.settings import HTCondorSettings, schedd_name, transfer_mode, universe_name
 from psij_ext.schedulers.htcondor.submit import placement, policy
 from psij_ext.schedulers.htcondor.submit.placement import Placement, PoolFacts
@@ -34,6 +33,14 @@ _PER_BATCH = ("transfer_checkpoint_files",)
 #: Only the first job gets these, and with it the cluster's ad, from which the others have them without a new parse.
 #: That cannot be done for a `+` attribute, which an empty value makes undefined, or for the requirements.
 _INHERITED = ("periodic_remove", "periodic_hold", "periodic_hold_reason", "periodic_hold_subcode")
+#: These have each event followed by one with a part of the ad. A job that only waits has none, which saves time.
+_LOG_THE_AD = {
+    "+PsijNow": "time()",
+    "+JobAdInformationAttrs": (
+        f"ifThenElse(JobStatus == {states.REMOVED} || JobCurrentStartDate =!= undefined || {states.STAYS_HELD} =?= true"
+        f', "{",".join(ads.LOGGED)}", "")'
+    ),
+}
 _BARE_CELL = re.compile(r'[A-Za-z0-9_./:%"+-]+').fullmatch
 
 
@@ -185,7 +192,7 @@ def describe(
     # Without a bound, a removed job that ignores SIGTERM stays in the queue.
     defaults["job_max_vacate_time"] = "30"
     if "job_ad_information_attrs" not in own and "+JobAdInformationAttrs" not in own:
-        defaults.update(eventlog.COMMANDS)
+        defaults.update(_LOG_THE_AD)
     if mode == "spool":
         commands["+PsijSpooled"] = "true"
         commands["leave_in_queue"] = f"JobStatus == {states.COMPLETED} && (StageOutFinish ?: 0) == 0"
