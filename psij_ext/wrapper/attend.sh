@@ -65,27 +65,39 @@ _psij_set_deadlines() { # SECONDS_TO_TERM SECONDS_TO_KILL
     echo "$_psij_program $_psij_stop_at $((SECONDS + $2))" 1<>"$_psij_deadlines"
 }
 
+# Bash tells a signal from an exit code above 128 only in words: by itself on stderr, or else through `jobs`.
+# A trap on CHLD cannot ask it, as that can come too late, and can crash bash 4.1 and 4.2.
+_psij_await_program() {
+    set +o posix # in which `wait` gives a status only once
+    while _psij_is_running; do
+        wait "$_psij_program"
+        _psij_status=$?
+        _psij_is_running && continue # asked here too, as bash forgets the job at the loop's end
+        if ((_psij_status > 128)) && _psij_end_was_missed "$_psij_program"; then return 0; fi
+    done
+    wait "$_psij_program"
+    _psij_status=$?
+}
+
+_psij_is_running() { kill -0 "$_psij_program" || { jobs %1 1<>"$_psij_ending"; false; }; } 2>/dev/null
+
 # Sets _psij_status, and _psij_end to exit, signal or time. What the program leaves running is killed.
-# Only `jobs` tells a signal from an exit code above 128, and only until the job is forgotten.
 _psij_attend() { # FUNCTION [SECONDS]
     _psij_end=exit _psij_stop_at=''
     set -m
-    trap '{ jobs %1 1<>"$_psij_ending"; } 2>/dev/null' CHLD
     echo 1<>"$_psij_ending"
     ("$1") 8>&- 9>&- &
     _psij_program=$!
     [[ ! $2 ]] || _psij_set_deadlines "$2" $(($2 + 1 + _psij_seconds_to_stop))
     [[ ! $_psij_stopped ]] || _psij_forward "$_psij_stopped"
-    while kill -0 "$_psij_program"; do wait "$_psij_program"; done 2>/dev/null
-    wait "$_psij_program" 2>/dev/null
-    _psij_status=$?
-    { trap - CHLD && kill -s KILL -- "-$_psij_program"; disown -a; set +m; } 2>/dev/null
+    { _psij_await_program 2<>"$_psij_ending" || _psij_await_program; } 2>/dev/null # even if the file cannot be opened
+    { kill -s KILL -- "-$_psij_program"; disown -a; set +m; } 2>/dev/null
     _psij_program=''
     [[ ! $_psij_stop_at ]] || echo 1<>"$_psij_deadlines"
     local ending
     if [[ $2 ]] && ((SECONDS > _psij_stop_at)); then
         _psij_end='time'
-    elif ((_psij_status > 128)) && read -r ending <"$_psij_ending" && [[ $ending && $ending != *"$_psij_status"* ]]; then
+    elif ((_psij_status > 128)) && read -r ending <"$_psij_ending" && [[ $ending && $ending != \[*"$_psij_status"* ]]; then
         _psij_end=signal
     fi
 }

@@ -172,11 +172,17 @@ _psij_pass_signals() {
     done
 }
 
+# Bash misses an end that comes just as a trapped signal cuts `wait` short, and another `wait` could last for ever.
+# Most likely the signal went to both processes, so it stands for that end.
+_psij_end_was_missed() { # PID
+    ! kill -0 "$1" 2>/dev/null && [[ $'\n'$(jobs -pr)$'\n' == *$'\n'$1$'\n'* ]]
+}
+
 _psij_wait() { # PID...: the first failure is kept in _psij_status
     local pid status
     for pid; do
         while _psij_signalled='' && wait "$pid" 2>/dev/null; status=$? && [[ $_psij_signalled ]] && ((status > 128)); do
-            : # A signal cut the wait short. Waiting again gives the real status.
+            ! _psij_end_was_missed "$pid" || break # otherwise, waiting again gives the real status
         done
         ((_psij_status)) || _psij_status=$status
     done

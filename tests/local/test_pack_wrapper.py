@@ -31,13 +31,13 @@ def row(folder, number, script, **fields):
     )
 
 
-def start(folder, job, rows=None):
+def start(folder, job, rows=None, **login):
     Path("batch").mkdir(exist_ok=True), Path("ad").write_text("ClusterId = 7\n")
     files = jobscript.wrappers([job], f"{folder}/batch", HTCONDOR, {}, rows=[*(rows or {}).values()])
     files[jobscript.rows_file_name(0)] = jobscript.rows_file(0, rows or {}, f"{folder}/batch", {})
     for name, text in files.items():
         Path("batch", name).write_text(text)
-    variables = {"_CONDOR_JOB_AD": f"{folder}/ad", "PATH": os.defpath}
+    variables = {"_CONDOR_JOB_AD": f"{folder}/ad", "PATH": os.defpath, **login}
     # A suite that is started in the background ignores INT, which a scheduler's job does not.
     command = ["env", "--default-signal=INT", "/bin/bash", f"{folder}/batch/job-0.sh", "0"]
     return subprocess.Popen(command, env=variables, stderr=subprocess.PIPE)
@@ -64,6 +64,41 @@ def test_each_kind_of_end_is_told_apart_and_stops_no_other_row(folder, limit):
     assert finish(start_pack(folder, *scripts, duration=limit))[0] == 1
     words = [(139, "exit"), (139, "signal"), (143, "signal"), (130, "signal"), (127, "exit"), (255, "exit")]
     assert list(ends().values()) == [*words, (0, "completed")]
+
+
+def test_a_signal_is_told_from_an_exit_code_however_the_wrappers_wait_is_cut_short(folder):
+    signalled = "while sleep 0.2; do kill -USR2 $PPID; done"
+    paused = "(until grep -q stopped /proc/$$/status; do :; done; kill -CONT $$) & kill -STOP $$"
+    scripts = (signalled, f"trap 'exit 140' USR2; {signalled}", f"{paused}; kill -PIPE $$", f"{paused}; exit 141")
+    assert finish(start_pack(folder, *scripts)) == (1, "psij-ext: 4 of its 4 rows did not complete.\n")
+    assert list(ends().values()) == [(140, "signal"), (140, "exit"), (141, "signal"), (141, "exit")]
+
+
+def signal_to_both():
+    """On one core, and as a batch process, the wrapper mostly wakes to find both the signal and its program's end."""
+    core = min(os.sched_getaffinity(0))
+    return f"taskset -cp {core} $PPID; taskset -cp {core} $$; chrt -bp 0 $PPID; sleep 0.2; kill -USR2 $PPID $$"
+
+
+def test_a_pack_goes_on_when_a_signal_ends_a_row_and_reaches_the_wrapper_at_once(folder):
+    assert finish(start_pack(folder, *[signal_to_both()] * 8, "true"))[0] == 1
+    assert list(ends().values()) == [*[(140, "signal")] * 8, (0, "completed")]
+
+
+def test_a_job_with_a_post_launch_has_the_code_of_a_signal_that_reached_its_wrapper_too(folder):
+    Path("after").touch()
+    assert finish(start(folder, row(folder, 1, signal_to_both(), post_launch=f"{folder}/after")))[0] == 140
+
+
+def test_rows_keep_their_exit_codes_when_the_wrapper_cannot_open_its_own_note(folder):
+    finish(start_pack(folder, "rm ../batch/0.ending; mkdir ../batch/0.ending", "sleep 0.2; exit 3", "true"))
+    assert ends() == {1: (0, "completed"), 2: (3, "exit"), 3: (0, "completed")}
+
+
+def test_rows_keep_their_ends_on_a_node_whose_login_sets_posixly_correct(folder):
+    rows = {number: row(folder, number, script, pack=9) for number, script in enumerate(("true", "kill $$"), 1)}
+    finish(start(folder, Request("bash", pack_size=2), rows, POSIXLY_CORRECT="1"))
+    assert ends() == {1: (0, "completed"), 2: (143, "signal")}
 
 
 def test_a_row_is_stopped_at_its_limit_with_all_that_it_started(folder):
