@@ -15,6 +15,12 @@ _psij_retract_note() {
     [[ -s $_psij_notes ]] && command -p grep -q "^$_psij_member " "$_psij_notes" && echo "$_psij_member" >>"$_psij_notes"
 } 2>/dev/null
 
+# The job's environment may have POSIXLY_CORRECT, with which bash before 5.1 has no >(...).
+_psij_without_posix() { # FUNCTION
+    [[ ! -o posix ]] || { local POSIXLY_CORRECT && set +o posix; }
+    "$1"
+}
+
 _psij_default() { # NAME VALUE: for what the allocation may have set already
     [[ -n ${!1+set} ]] || export "$1=$2"
 }

@@ -37,7 +37,7 @@ _psij_start_janitor() {
 _psij_plan_copy() {
     local draft=$_psij_sent.${_psij_batch##*/}.${_psij_pack:-$_psij_member}
     [[ $draft == "$_psij_draft" ]] || { _psij_drop_draft && _psij_draft=$draft && _psij_drop_draft; }
-    [[ $_psij_in_use ]] || _psij_start_janitor
+    [[ $_psij_in_use ]] || _psij_without_posix _psij_start_janitor
     _psij_note_in_use
 }
 

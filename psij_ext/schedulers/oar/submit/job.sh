@@ -159,16 +159,20 @@ _psij_await_gate() {
     _psij_fail 1 "It was released before its dependencies were met." dependency
 }
 
+# The program inherits a pipe, so the reader at its other end learns at once of the job's end.
+_psij_report_progress() {
+    local progress=$_psij_batch/progress lifeline
+    echo "$_psij_member start" >>"$progress"
+    exec {lifeline}> >( (TMOUT='' read -r _; echo "$_psij_member end" >>"$progress") <&0 >/dev/null 2>&1 &)
+}
+
 _psij_main() { # LABEL [node NODE NODES JOB_ID ...]
     _psij_job_id=$OAR_JOB_ID
     [[ $_psij_pack_size ]] || _psij_prepare "$OAR_JOB_ID"
     [[ $2 != node ]] || _psij_run_other_node "${@:3}"
     _psij_attempt=$OAR_JOB_ID
     exec </dev/null # OAR's is a spent pipe that belongs to another user
-    # The program inherits this pipe, so the reader at its other end learns at once of the job's end.
-    local progress=$_psij_batch/progress lifeline
-    echo "$_psij_member start" >>"$progress"
-    exec {lifeline}> >( (TMOUT='' read -r _; echo "$_psij_member end" >>"$progress") <&0 >/dev/null 2>&1 &)
+    _psij_without_posix _psij_report_progress
     [[ ! $_psij_is_gated ]] || _psij_await_gate
     _psij_read_hosts
     _psij_find_gpus "${_psij_hosts[0]}"
